@@ -1,0 +1,83 @@
+"""Base classes for the models at Outlast's boundaries."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    model_validator,
+)
+
+from .errors import InvalidInput
+from .text import clip, scrub_json, suggest
+
+
+class Frozen(BaseModel):
+    """What Outlast writes. Readers ignore unknown fields, so that later releases can add some."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Given(Frozen):
+    """What people write. An unknown key is a mistake, and the error names the nearest."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            for key in data:
+                if key not in cls.model_fields:
+                    raise ValueError(f'unknown key "{clip(str(key), 80)}". {suggest(str(key), cls.model_fields)}')
+        return data
+
+    @classmethod
+    def parse(cls, data: object, what: str) -> Self:
+        """Validate JSON from outside, or raise `InvalidInput` about `what`."""
+        try:
+            return cls.model_validate(scrub_json(data))
+        except ValidationError as error:
+            raise InvalidInput(f"{what} is not valid: {explain(error)}") from None
+        except RecursionError:
+            raise InvalidInput(f"{what} is nested too deeply.") from None
+
+
+def explain(error: ValidationError) -> str:
+    """A validation error as one line that names each place, without repeating the input."""
+    problems = []
+    for problem in error.errors(include_url=False)[:10]:
+        place = clip(".".join(str(part) for part in problem["loc"]), 200)
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "model_type":
+            message = "Input should be a JSON object"
+        problems.append(f"{place}: {message}" if place else message)
+    return "; ".join(problems)
+
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def read_duration(value: object) -> object:
+    """Read `90`, `"90s"`, `"15m"`, `"2h"` and `"7d"`, and leave anything else to the next validator."""
+    if isinstance(value, bool):
+        raise ValueError('a duration is a number of seconds, or text such as "15m"')  # noqa: TRY004
+    if isinstance(value, str) and (found := re.fullmatch(r"(-?\d{1,9}(?:\.\d+)?) ?([smhd]?)", value.strip())):
+        return timedelta(seconds=float(found[1]) * _SECONDS[found[2]])
+    return value
+
+
+LONGEST = timedelta(days=3650)
+
+Duration = Annotated[
+    timedelta,
+    Field(gt=timedelta(0), le=LONGEST),
+    BeforeValidator(read_duration),
+    PlainSerializer(timedelta.total_seconds, return_type=float, when_used="json"),
+]

@@ -1,0 +1,49 @@
+"""Targets that are denied by default, and what it takes for a rule to lift that."""
+
+import fnmatch
+import re
+
+from .rules import Rule, Subject
+
+SECRET_NAMES = (
+    *(".env*", "*.env", "*.pem", "*.key", "*.p12", "*.pfx", "*.p8", "*.ppk", "*.jks", "*.keystore", "*.kdbx"),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker"),
+    *(".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".htpasswd", ".git-credentials", ".vault-token"),
+    *("credentials.json", "credentials.toml", "credentials.y*ml", ".credentials*", "client_secret*.json"),
+    *("secrets.json", "secrets.toml", "secrets.y*ml", ".secrets", "service[-_]account*.json", "*.tfstate"),
+)
+_SECRET = re.compile("|".join(fnmatch.translate(name) for name in SECRET_NAMES), re.IGNORECASE)
+
+
+def is_secret(path: str) -> bool:
+    return bool(_secret_parts(path))
+
+
+def why_guarded(subject: Subject) -> str | None:
+    """Why the subject is denied by default, if it is."""
+    if subject.guarded or subject.act not in ("read", "write"):
+        return subject.guarded
+    if is_secret(subject.target):
+        return "it may hold secrets"
+    return "it belongs to git" if _git_parts(subject) else None
+
+
+def lifts(rule: Rule, subject: Subject) -> bool:
+    """Whether the rule matches the guarded subject and spells out, with no wildcard, what is guarded."""
+    if not rule.matches(subject):
+        return False
+    if subject.act == "net":
+        return subject.target in (rule.pattern, f"{rule.pattern}:{subject.target.rpartition(':')[2]}")
+    if subject.guarded:
+        return rule.pattern == subject.target
+    return {*_secret_parts(subject.target), *_git_parts(subject)} <= set(rule.pattern.split("/"))
+
+
+def _secret_parts(path: str) -> list[str]:
+    parts = path.split("/")
+    # A folder named "credentials" is usually source code; a file of that name is not.
+    return [part for part in parts if _SECRET.match(part)] + parts[-1:] * (parts[-1].lower() == "credentials")
+
+
+def _git_parts(subject: Subject) -> list[str]:
+    return [part for part in subject.target.split("/") if subject.act == "write" and part.lower() == ".git"]

@@ -1,0 +1,89 @@
+"""What a model sees and says, in no provider's format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue
+
+from .base import Frozen
+from .usage import Usage
+
+
+class Call(Frozen):
+    """A tool call. `arguments` is the text that the model wrote, which may not be JSON."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+class Echo(Frozen):
+    """Parts of a reply, such as signed reasoning, that go back unchanged to the vendor that made them."""
+
+    vendor: str
+    data: JsonValue
+
+
+class _Message(Frozen):
+    @cached_property
+    def wire(self) -> dict[str, bytes]:
+        """Providers keep their encoding of the message here, so that a long run encodes it once."""
+        return {}
+
+
+class UserMessage(_Message):
+    role: Literal["user"] = "user"
+    text: str
+
+
+class AssistantMessage(_Message):
+    role: Literal["assistant"] = "assistant"
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    echo: Echo | None = None
+
+
+class ResultMessage(_Message):
+    role: Literal["tool"] = "tool"
+    call_id: str
+    text: str
+    is_error: bool = False
+
+
+Message = Annotated[UserMessage | AssistantMessage | ResultMessage, Field(discriminator="role")]
+
+
+class ToolSpec(_Message):
+    """A tool as the model sees it. `parameters` is a JSON schema."""
+
+    name: str
+    description: str
+    parameters: dict[str, JsonValue]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Prompt:
+    """One model call. Each call in `messages` is followed by its result, before any other message."""
+
+    instructions: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    forbid_tools: bool = False
+    max_output_tokens: int | None = None
+
+
+Stop = Literal["end", "tool_use", "max_tokens", "refusal"]
+
+
+class Reply(Frozen):
+    """A whole reply. `stop_reason` is the provider's own word; `usage` is None when it reported none."""
+
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    usage: Usage | None = None
+    stop: Stop = "end"
+    stop_reason: str | None = None
+    refusal: str | None = None
+    echo: Echo | None = None

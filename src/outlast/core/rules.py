@@ -1,0 +1,110 @@
+"""Subjects, which say what a call would touch, and the rules that match them."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, Literal, get_args
+
+from pydantic import model_validator
+from wcmatch import glob
+
+from .base import Frozen, Given
+from .text import clip, suggest
+
+Act = Literal["read", "write", "exec", "net", "tool"]
+Effect = Literal["allow", "ask", "deny"]
+MAX_RULE = 1000
+
+_PATH_FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX
+
+
+class Subject(Frozen):
+    """One thing that a call would do.
+
+    The target of a `read` or `write` is the resolved path from the workspace, with forward slashes.
+    `barred` says why it is denied whatever the rules say, and `guarded` why it is denied unless a
+    rule names it literally.
+    """
+
+    act: Act
+    target: str
+    barred: str | None = None
+    guarded: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.act}:{clip(self.target, 300)}"
+
+
+class Rule(Given):
+    """`act:pattern`, written as that text or as an object."""
+
+    act: Act
+    pattern: str
+    effect: Effect = "allow"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read(cls, data: Any) -> Any:
+        if isinstance(data, str):
+            act, colon, pattern = data.partition(":")
+            if not colon:
+                raise ValueError(f'rule "{clip(data, 80)}" is not written act:pattern, as in "write:src/**"')
+            data = {"act": act.strip(), "pattern": pattern}
+        if isinstance(data, dict) and isinstance(data.get("act"), str) and isinstance(data.get("pattern"), str):
+            return {**data, "pattern": _tidy(data["act"], data["pattern"])}
+        return data
+
+    def __str__(self) -> str:
+        return f"{self.act}:{self.pattern}"
+
+    def matches(self, subject: Subject, *, widely: bool = False) -> bool:
+        """`widely` is for rules that restrict: any letter case, and all that is inside a matching folder."""
+        return self.act == subject.act and _matcher(self.act, self.pattern, widely)(subject.target)
+
+
+def _tidy(act: str, pattern: str) -> str:
+    """A rule that could never match is refused, because a silent deny rule protects nothing."""
+    rule, pattern = clip(f"{act}:{pattern}", 80), pattern.strip()
+    if act not in get_args(Act):
+        raise ValueError(f'rule "{rule}" has an unknown act. {suggest(act, get_args(Act))}')
+    if not pattern or len(pattern) > MAX_RULE:
+        raise ValueError(f'rule "{rule}" needs a pattern of 1 to {MAX_RULE} characters')
+    if act in ("read", "write"):
+        if pattern.startswith(("/", "~")) or ".." in pattern.split("/") or re.search(r"\\[\w*]", pattern):
+            raise ValueError(f'rule "{rule}" needs a path inside the workspace, with forward slashes')
+        parts = [part for part in pattern.split("/") if part not in ("", ".")]
+        return "/".join([*parts, "**"] if pattern.endswith("/") or not parts else parts)
+    if act == "net":
+        if "/" in pattern:
+            raise ValueError(f'rule "{rule}" needs a host, as in "net:*.python.org", not a URL')
+        return pattern.lower().rstrip(".")
+    return pattern
+
+
+@lru_cache(maxsize=16384)
+def _matcher(act: Act, pattern: str, widely: bool) -> Callable[[str], bool]:
+    if act in ("read", "write"):
+        patterns = [pattern, f"{pattern}/**", pattern.removesuffix("/**")] if widely else [pattern]
+        paths = glob.compile(patterns, flags=_PATH_FLAGS | (glob.IGNORECASE if widely else 0))
+        return lambda target: pattern == "**" or paths.match(target)
+    if act == "exec" and pattern.endswith(" *"):
+        return lambda target: _stars(pattern, target) or _stars(pattern[:-2], target)
+    if act == "net":
+        return lambda target: _stars(pattern, target) or _stars(pattern, target.rpartition(":")[0])
+    return lambda target: _stars(pattern, target)
+
+
+def _stars(pattern: str, text: str) -> bool:
+    """Match with `*` as the only wildcard, in linear time: brackets and `?` are common in commands."""
+    first, *rest = pattern.split("*")
+    if not rest:
+        return text == pattern
+    *middle, last = rest
+    at, end = len(first), len(text) - len(last)
+    if at > end or not text.startswith(first) or not text.endswith(last):
+        return False
+    for piece in middle:
+        if (found := text.find(piece, at, end)) < 0:
+            return False
+        at = found + len(piece)
+    return True

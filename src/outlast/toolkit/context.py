@@ -1,0 +1,33 @@
+"""What a tool knows about the run that calls it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from outlast.core.policy import Gate, Ruling
+from outlast.core.rules import Subject
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolContext:
+    """Annotate a parameter with this type to receive it. The model neither sees nor sets it.
+
+    Attributes:
+        run_id: The run that makes the call.
+        workspace: The run's folder, resolved, or None when the agent has none.
+        idempotency_key: The same for every attempt at this call, and different for every other call.
+        context: The JSON that the caller started the run with.
+        deps: The worker's live objects.
+        judge: What the run's policy says about something that this call comes across as it works,
+            such as a file in a folder that it lists. What a person approved for this call is allowed.
+        reserved: Outlast's own data, which no tool may touch.
+    """
+
+    run_id: str
+    workspace: Path | None = None
+    idempotency_key: str = ""
+    context: Any = None
+    deps: Any = None
+    judge: Callable[[Subject], Ruling] = Gate().judge_subject
+    reserved: tuple[Path, ...] = ()

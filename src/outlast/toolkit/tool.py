@@ -1,0 +1,133 @@
+"""What a tool is, and the decorator that makes one from a function."""
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+
+from outlast.core.errors import InvalidInput
+from outlast.core.messages import ToolSpec
+from outlast.core.rules import Subject
+
+from .context import ToolContext
+from .signature import FunctionSignature, Signature
+from .threads import call_function
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)  # noqa: PLC0105
+
+TIMEOUT = timedelta(seconds=120)
+QUICK_TIMEOUT = timedelta(seconds=5)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Intent:
+    """What a call would do, worked out before it runs and again just before it starts.
+
+    Attributes:
+        subjects: What the policy judges. With none, it judges `tool:NAME`.
+        doubt: Why a person must look at the call whatever the rules allow.
+        preview: Works out what an approver should see beside the arguments, such as a diff.
+    """
+
+    subjects: tuple[Subject, ...] = ()
+    doubt: str | None = None
+    preview: Callable[[], str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tool(Generic[P, R]):
+    """A function that a model can call. It can still be called as the plain function.
+
+    `intent` and `ask_if` take the context and then the validated arguments by name. Change a label
+    with `dataclasses.replace`.
+    """
+
+    function: Callable[P, R]
+    signature: Signature
+    name: str
+    read_only: bool = False
+    idempotent: bool = False
+    quick: bool = False
+    private: bool = True
+    untrusted: bool = False
+    sends: bool = True
+    timeout: timedelta = TIMEOUT
+    needs_workspace: bool = False
+    ask_if: Callable[..., Any] | None = None
+    intent: Callable[..., Any] | None = None
+    spec: ToolSpec = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise InvalidInput(f'Tool "{self.name}" needs a name of 1 to 64 letters, digits, "_" or "-".')
+        if self.timeout <= timedelta(0):
+            raise InvalidInput(f'Tool "{self.name}" needs a timeout above zero.')
+        if self.quick and (not self.read_only or self.timeout > QUICK_TIMEOUT):
+            raise InvalidInput(f'Tool "{self.name}" is quick, so it must be read_only and take 5 s at most.')
+        spec = ToolSpec(name=self.name, description=self.signature.description, parameters=self.signature.schema)
+        object.__setattr__(self, "spec", spec)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether it is safe to run again when nobody knows how far the last attempt got."""
+        return self.read_only or self.idempotent
+
+    async def inspect(self, ctx: ToolContext, arguments: dict[str, Any]) -> Intent:
+        intent: Intent = await call_function(self.intent, ctx, **arguments) if self.intent else Intent()
+        return intent
+
+    async def run(self, ctx: ToolContext, arguments: dict[str, Any]) -> Any:
+        return await call_function(self.function, **arguments, **dict.fromkeys(self.signature.contexts, ctx))
+
+
+class Options(TypedDict, total=False):
+    name: str
+    read_only: bool
+    idempotent: bool
+    quick: bool
+    private: bool
+    untrusted: bool
+    sends: bool
+    timeout: timedelta | float
+    needs_workspace: bool
+    ask_if: Callable[..., Any]
+    intent: Callable[..., Any]
+
+
+@overload
+def tool(function: Callable[P, R], /, **options: Unpack[Options]) -> Tool[P, R]: ...
+@overload
+def tool(**options: Unpack[Options]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Options]) -> Any:
+    """Make a tool from a sync or async function. Its type hints and docstring describe it to the model.
+
+    Args:
+        name: The name that the model sees. Unset: the function's.
+        read_only: It changes nothing, so it is allowed by default, runs beside others and may run again.
+        idempotent: Running it twice is the same as running it once, so it may run again after a crash.
+        quick: A read-only tool of at most 5 s. It runs as a local activity, which saves a round trip.
+        private: Its results are private data. Unset: true.
+        untrusted: Its results may hold a stranger's words.
+        sends: It can carry data out. Unset: true unless it is read-only.
+        timeout: Unset: 120 s, or 5 s when quick.
+        ask_if: `ask_if(ctx, **arguments)`. True or an exception asks a person; false allows the call.
+    """
+    if function is None:
+        return lambda function: tool(function, **options)
+    if not callable(function) or inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InvalidInput(f"@tool needs a function that returns its result, not {function!r}.")
+    settings: dict[str, Any] = {
+        "name": getattr(function, "__name__", ""),
+        "sends": not options.get("read_only"),
+        "timeout": QUICK_TIMEOUT if options.get("quick") else TIMEOUT,
+        **options,
+    }
+    if not isinstance(settings["timeout"], timedelta):
+        settings["timeout"] = timedelta(seconds=settings["timeout"])
+    return Tool(function=function, signature=FunctionSignature(function), **settings)
