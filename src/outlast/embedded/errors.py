@@ -1,0 +1,7 @@
+"""The one way in which reaching Temporal fails."""
+
+from outlast.core.errors import OutlastError
+
+
+class TemporalUnavailable(OutlastError):
+    """A Temporal server could not be found, started or reached."""

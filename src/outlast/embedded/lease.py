@@ -1,0 +1,73 @@
+"""Sharing the data folder's one server between processes.
+
+A lease is a shared lock on one file, so the system takes it back when its holder dies.
+Every start and stop happens under a second, exclusive lock.
+"""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from filelock import FileLock
+
+from outlast.embedded.dev_server import DevServer, ServerInfo
+from outlast.settings import home
+
+
+def server() -> ServerInfo | None:
+    """This data folder's embedded server, if it is running."""
+    return DevServer(_folder()).info()
+
+
+def down() -> bool:
+    """Stop this data folder's embedded server, whoever is using it. False if it was not running."""
+    folder = _folder()
+    with _turn(folder):
+        return DevServer(folder).stop()
+
+
+@contextmanager
+def lease(*, keep: bool) -> Iterator[ServerInfo]:
+    """Share or start the server. The last holder stops it, unless a holder has asked to keep it."""
+    folder = _folder()
+    dev_server, kept, holders = DevServer(folder), folder / "keep", folder / "leases"
+    holders.touch(mode=0o600)
+    with holders.open("rb") as held:
+        with _turn(folder):
+            if dev_server.info() is None:
+                kept.unlink(missing_ok=True)
+            info = dev_server.start()
+            if keep:
+                kept.touch(mode=0o600)
+            fcntl.flock(held, fcntl.LOCK_SH)
+        try:
+            yield info
+        finally:
+            # A scratch data folder may be gone by now.
+            if folder.exists():
+                with _turn(folder):
+                    if _release(held) and not kept.exists():
+                        dev_server.stop()
+
+
+def _release(held: BinaryIO) -> bool:
+    """Give up a lease, and say whether it was the last."""
+    try:
+        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    finally:
+        fcntl.flock(held, fcntl.LOCK_UN)
+    return True
+
+
+def _folder() -> Path:
+    folder = home() / "temporal"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+def _turn(folder: Path) -> FileLock:
+    return FileLock(folder / "server.lock", mode=0o600)

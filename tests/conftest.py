@@ -1,0 +1,70 @@
+"""Fixtures that every test can use. No test sees the developer's data, keys or Temporal settings."""
+
+import os
+import re
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, settings
+from temporalio.client import Client
+
+from outlast.embedded import DevServer
+from support import ModelServer
+from support.processes import WorkerProcess
+
+settings.register_profile(
+    "outlast",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("outlast")
+
+PERSONAL = re.compile(r"TEMPORAL_.*|OUTLAST_(STORE|MODEL)|(?!OUTLAST_).*_(API_KEY|BASE_URL|AUTH_TOKEN)")
+
+
+@pytest.fixture(autouse=True)
+def outlast_home(tmp_path_factory, monkeypatch):
+    """A data folder of the test's own, outside `tmp_path`. Whatever the test leaves running is ended."""
+    home = tmp_path_factory.mktemp("home")
+    for name in filter(PERSONAL.fullmatch, list(os.environ)):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("OUTLAST_HOME", str(home))
+    monkeypatch.setenv("TEMPORAL_CONFIG_FILE", os.devnull)
+    yield home
+    WorkerProcess.kill_all()
+    DevServer(home / "temporal").kill()
+
+
+@pytest.fixture(scope="session")
+def temporal_server(tmp_path_factory):
+    """A tuned server that this process's tests share. A test that kills a server starts its own."""
+    server = DevServer(tmp_path_factory.mktemp("temporal"))
+    server.start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+async def client(temporal_server):
+    return await Client.connect(temporal_server.address)
+
+
+@pytest.fixture
+def task_queue():
+    return f"test-{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def store_url(outlast_home):
+    """The test's SQLite store, which is also the one that its subprocesses use by default."""
+    return f"sqlite:///{outlast_home / 'store.db'}"
+
+
+@pytest.fixture
+def model_server(monkeypatch):
+    with ModelServer() as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        yield server

@@ -1,0 +1,85 @@
+"""A request to a `ModelServer`, read the same way for both vendors."""
+
+import json
+from functools import cached_property
+
+
+class Request:
+    def __init__(self, path, headers, raw):
+        self.path = path
+        self.headers = headers
+        self.raw = raw
+        self.anthropic = path.endswith("/messages")
+        self.tokens = len(raw) // 4
+
+    def __repr__(self):
+        return f"<Request {self.path} {self.raw[-200:]!r}>"
+
+    @cached_property
+    def body(self):
+        return json.loads(self.raw)
+
+    @property
+    def messages(self):
+        return self.body["messages"]
+
+    @property
+    def turn(self):
+        """How many assistant messages the prompt holds."""
+        return sum(message["role"] == "assistant" for message in self.messages)
+
+    @property
+    def tool_results(self):
+        """The text of every tool result, in order."""
+        return [_text(result) for message in self.messages for _, result in _results(message)]
+
+    @property
+    def last_text(self):
+        """The text of the last message, tool results included."""
+        return _text(self.messages[-1].get("content"))
+
+    @property
+    def tools_forbidden(self):
+        return self.body.get("tool_choice") in ("none", {"type": "none"})
+
+    @property
+    def tool_names(self):
+        return [tool.get("function", tool)["name"] for tool in self.body.get("tools", [])]
+
+    def fault(self):
+        """Why the vendor would refuse this request, or None."""
+        try:
+            return self._unpaired() if self.messages else "messages must not be empty"
+        except (ValueError, KeyError, TypeError) as error:
+            return f"malformed request: {error!r}"
+
+    def _unpaired(self):
+        waiting = []
+        for message in self.messages:
+            for call_id, _ in _results(message):
+                if call_id not in waiting:
+                    return f"tool result {call_id} answers no call in the message before it"
+                waiting.remove(call_id)
+            if message["role"] == "tool":
+                continue
+            if waiting:
+                break
+            waiting = [each["id"] for each in message.get("tool_calls") or _blocks(message, "tool_use")]
+        return f"tool calls {waiting} are not followed by their results" if waiting else None
+
+
+def _blocks(message, kind):
+    content = message.get("content")
+    return [block for block in content if block["type"] == kind] if isinstance(content, list) else []
+
+
+def _results(message):
+    if message["role"] == "tool":
+        return [(message["tool_call_id"], message["content"])]
+    return [(block["tool_use_id"], block.get("content")) for block in _blocks(message, "tool_result")]
+
+
+def _text(content):
+    if isinstance(content, list):
+        return "\n".join(_text(block.get("text", block.get("content"))) for block in content)
+    return content or ""

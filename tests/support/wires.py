@@ -1,0 +1,107 @@
+"""Replies as each vendor puts them on the wire. A stream is its content, then its ending."""
+
+import json
+
+from support.replies import Error
+
+CHAT_STOPS = {
+    "end_turn": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "refusal": "content_filter",
+}
+ANTHROPIC_STOPS = {chat: anthropic for anthropic, chat in CHAT_STOPS.items()}
+ANTHROPIC_ERRORS = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+
+
+def halves(text):
+    middle = len(text) // 2
+    return [piece for piece in (text[:middle], text[middle:]) if piece]
+
+
+class Chat:
+    def __init__(self, request, number):
+        self.request = request
+        self.number = number
+
+    def overflow(self, window):
+        message = (
+            f"This model's maximum context length is {window} tokens. However, your messages resulted in "
+            f"{self.request.tokens} tokens. Please reduce the length of the messages."
+        )
+        return Error(400, message, "context_length_exceeded")
+
+    def envelope(self, error):
+        kind = "server_error" if error.status >= 500 else "invalid_request_error"
+        return {"error": {"message": error.message, "type": kind, "param": None, "code": error.code}}
+
+    def content(self, reply, usage):
+        yield self._delta({"role": "assistant", "content": ""})
+        for piece in halves(reply.text):
+            yield self._delta({"content": piece})
+        for index, (name, arguments) in enumerate(reply.calls):
+            head = {"index": index, "id": f"call_{self.number}_{index}", "type": "function"}
+            yield self._delta({"tool_calls": [{**head, "function": {"name": name, "arguments": ""}}]})
+            for piece in halves(arguments):
+                yield self._delta({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
+
+    def ending(self, stop, usage):
+        yield self._delta({}, CHAT_STOPS.get(stop, stop))
+        if self.request.body.get("stream_options", {}).get("include_usage"):
+            counts = {"prompt_tokens": usage[0], "completion_tokens": usage[1], "total_tokens": sum(usage)}
+            yield self._chunk(choices=[], usage=counts)
+        yield "data: [DONE]\n\n"
+
+    def _delta(self, delta, finish=None):
+        return self._chunk(choices=[{"index": 0, "delta": delta, "finish_reason": finish}])
+
+    def _chunk(self, **fields):
+        head = {"id": f"chatcmpl-{self.number}", "object": "chat.completion.chunk"}
+        return f"data: {json.dumps({**head, 'model': self.request.body.get('model'), **fields})}\n\n"
+
+
+class Anthropic:
+    def __init__(self, request, number):
+        self.request = request
+        self.number = number
+
+    def overflow(self, window):
+        return Error(400, f"prompt is too long: {self.request.tokens} tokens > {window} maximum")
+
+    def envelope(self, error):
+        kind = error.code or ANTHROPIC_ERRORS.get(error.status, "api_error")
+        return {"type": "error", "error": {"type": kind, "message": error.message}}
+
+    def content(self, reply, usage):
+        message = {"id": f"msg_{self.number}", "type": "message", "role": "assistant", "content": []}
+        message |= {
+            "model": self.request.body.get("model"),
+            "usage": {"input_tokens": usage[0], "output_tokens": 1},
+        }
+        yield self._event("message_start", message=message)
+        yield self._event("ping")
+        blocks = [({"type": "text", "text": ""}, "text_delta", "text", reply.text)] if reply.text else []
+        for index, (name, arguments) in enumerate(reply.calls):
+            block = {"type": "tool_use", "id": f"toolu_{self.number}_{index}", "name": name, "input": {}}
+            blocks.append((block, "input_json_delta", "partial_json", arguments))
+        for index, (block, kind, key, text) in enumerate(blocks):
+            yield self._event("content_block_start", index=index, content_block=block)
+            for piece in halves(text):
+                yield self._event("content_block_delta", index=index, delta={"type": kind, key: piece})
+            if not (reply.hang or reply.cut):
+                yield self._event("content_block_stop", index=index)
+
+    def ending(self, stop, usage):
+        delta = {"stop_reason": ANTHROPIC_STOPS.get(stop, stop), "stop_sequence": None}
+        yield self._event("message_delta", delta=delta, usage={"output_tokens": usage[1]})
+        yield self._event("message_stop")
+
+    def _event(self, kind, **fields):
+        return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
