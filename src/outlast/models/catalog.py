@@ -1,0 +1,52 @@
+"""Prices and context windows, from the data that ships inside genai-prices."""
+
+import re
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from outlast.core.usage import Prices
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+_RELEASE = re.compile(r"-(?:\d{4}-\d\d-\d\d|\d{8}|latest)$")
+_OPEN_WEIGHTS = "gpt-oss"
+
+
+@lru_cache(maxsize=1024)
+def look_up(catalog: str, address: str, name: str) -> "ModelInfo | None":
+    """The entry of the vendor at this address. An unknown address may be a gateway to the `catalog` vendor."""
+    from genai_prices.data import providers
+
+    for provider in providers:
+        if re.match(provider.api_pattern, address):
+            return provider.find_model(name, all_providers=providers)
+    model = next(provider for provider in providers if provider.id == catalog).find_model(name)
+    # The catalog matches by prefix, which would also price a local "gpt-4o-distill".
+    if model and _plain(model.id) == _plain(name) and not model.id.startswith(_OPEN_WEIGHTS):
+        return model
+    return None
+
+
+def _plain(name: str) -> str:
+    return _RELEASE.sub("", name.lower()).removesuffix("-0")
+
+
+def prices_of(model: "ModelInfo", input_tokens: int) -> Prices | None:
+    from genai_prices.types import TieredPrices
+
+    listed = model.get_prices(datetime.now(UTC))
+
+    def rate(name: str) -> float | None:
+        price = getattr(listed, f"{name}_mtok", None)
+        if isinstance(price, TieredPrices):
+            price = next(
+                (tier.price for tier in reversed(price.tiers) if input_tokens > tier.start), price.base
+            )
+        return None if price is None else float(price)
+
+    fresh, output = rate("input"), rate("output")
+    if fresh is None or output is None:
+        return None
+    return Prices(input=fresh, output=output, cache_read=rate("cache_read"), cache_write=rate("cache_write"))

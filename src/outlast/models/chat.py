@@ -1,0 +1,196 @@
+"""The Chat Completions wire format, as OpenAI and the servers that imitate it speak it."""
+
+from collections import defaultdict
+from typing import Any
+
+from pydantic import JsonValue
+
+from outlast.core.messages import AssistantMessage, Message, Prompt, ResultMessage, Stop, ToolSpec
+from outlast.core.usage import Usage
+
+from .draft import Draft, DraftCall
+from .protocol import ModelError
+from .thinking import ThinkFilter
+from .wire import (
+    EMPTY,
+    Json,
+    Target,
+    Wire,
+    echo_for,
+    encode,
+    first_count,
+    open_object,
+    replayed_arguments,
+    replayed_name,
+    tools_field,
+)
+
+_STOPS: dict[str, Stop] = {"length": "max_tokens", "model_length": "max_tokens", "content_filter": "refusal"}
+_FAILED = {"error", "network_error", "insufficient_system_resource"}
+_TEXT_FIELD = {"reasoning.text": "text", "reasoning.summary": "summary"}
+
+
+def _body(prompt: Prompt, target: Target) -> list[bytes]:
+    head: Json = {"model": target.model, "stream": True, "stream_options": {"include_usage": True}}
+    if target.limit:
+        head[target.limit_field] = target.limit
+    if prompt.tools and prompt.forbid_tools:
+        head["tool_choice"] = "none"
+    tools = tools_field(prompt.tools, "chat", _tool) if prompt.tools else b""
+    origin = target.origin
+    # Each message is cached with the comma before it, which only the first has to lose.
+    messages = [message.wire.get(origin) or _encode(message, origin) for message in prompt.messages]
+    if prompt.instructions.strip():
+        messages.insert(0, encode({"role": "system", "content": prompt.instructions}))
+    elif messages:
+        messages[0] = messages[0][1:]
+    return [open_object(head), tools, b',"messages":[', *messages, b"]}"]
+
+
+def _tool(tool: ToolSpec) -> Json:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
+
+
+def _encode(message: Message, origin: str) -> bytes:
+    fields: Json = {"role": message.role, "content": message.text or EMPTY}
+    if isinstance(message, ResultMessage):
+        fields["tool_call_id"] = message.call_id
+    elif isinstance(message, AssistantMessage):
+        echo = echo_for(message, origin) or {}
+        fields |= echo.get("message", {})
+        if message.calls:
+            fields["content"] = message.text or None
+            fields["tool_calls"] = [
+                {
+                    "id": call.id,
+                    "type": "function",
+                    "function": {"name": replayed_name(call), "arguments": replayed_arguments(call)},
+                    **echo.get("calls", {}).get(str(place), {}),
+                }
+                for place, call in enumerate(message.calls)
+            ]
+    message.wire[origin] = encoded = b"," + encode(fields)
+    return encoded
+
+
+def _usage(counts: Json) -> Usage:
+    details = counts.get("prompt_tokens_details") or {}
+    prompt = first_count([counts.get("prompt_tokens")])
+    # Gemini leaves reasoning out of `completion_tokens`, and bills it.
+    rest = first_count([counts.get("total_tokens")]) - prompt if prompt else 0
+    return Usage(
+        input_tokens=prompt,
+        output_tokens=max(first_count([counts.get("completion_tokens")]), rest),
+        cache_read_tokens=first_count(
+            [
+                details.get("cached_tokens"),
+                counts.get("prompt_cache_hit_tokens"),
+                counts.get("num_cached_tokens"),
+            ]
+        ),
+        cache_write_tokens=first_count([details.get("cache_write_tokens")]),
+    )
+
+
+class _Reader:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._think = ThinkFilter()
+        self._places: dict[object, int] = {}
+        self._reasoning: list[str] | None = None
+        self._details: list[tuple[Json, list[str]]] = []
+        self._message_echo: Json = {}
+        self._call_echo: defaultdict[str, Json] = defaultdict(dict)
+
+    def event(self, event: Json) -> None:
+        for choice in (event.get("choices") or ())[:1]:
+            self._draft.begin()
+            self._delta(choice.get("delta") or choice.get("message") or {})
+            if reason := choice.get("finish_reason"):
+                if reason in _FAILED:
+                    raise ModelError("server", f'The reply ended with "{reason}".')
+                self._draft.stop, self._draft.stop_reason = _STOPS.get(reason, "end"), str(reason)
+        if counts := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
+            self._draft.set_usage(_usage(counts))
+
+    def whole(self, body: Json) -> None:
+        for choice in body["choices"][:1]:
+            for place, call in enumerate(choice["message"].get("tool_calls") or ()):
+                call["index"] = place
+        self.event(body)
+
+    def finish(self) -> JsonValue:
+        self._draft.add_text(self._think.flush())
+        message = self._message_echo
+        if self._reasoning is not None and self._draft.calls:
+            message["reasoning_content"] = "".join(self._reasoning)
+        if self._details:
+            message["reasoning_details"] = [
+                detail | {_TEXT_FIELD[detail["type"]]: "".join(text)} if text else detail
+                for detail, text in self._details
+            ]
+        return {"message": message, "calls": dict(self._call_echo)} if message or self._call_echo else None
+
+    def _delta(self, delta: Json) -> None:
+        draft = self._draft
+        if content := delta.get("content"):
+            if not isinstance(content, str):
+                content = "".join(part["text"] for part in content if part.get("type") == "text")
+            draft.add_text(self._think.feed(content))
+        if refusal := delta.get("refusal"):
+            draft.refusal.append(draft.keep(refusal))
+        if (reasoning := delta.get("reasoning_content")) is not None:
+            self._reasoning = self._reasoning or []
+            self._reasoning.append(draft.keep(reasoning))
+        for detail in delta.get("reasoning_details") or ():
+            self._detail(detail)
+        if extra := delta.get("extra_content"):
+            self._message_echo["extra_content"] = extra
+        for piece in delta.get("tool_calls") or ():
+            self._call(piece)
+        if (legacy := delta.get("function_call")) and any(legacy.values()) and not delta.get("tool_calls"):
+            self._call({"function": legacy})
+
+    def _call(self, piece: Json) -> None:
+        draft, function = self._draft, piece.get("function") or {}
+        index, call_id, name = piece.get("index"), str(piece.get("id") or ""), function.get("name") or ""
+        place = self._places.get(index)
+        if place is None or _starts_another(draft.calls[place], index, call_id, name):
+            place = self._places[index] = self._places[None] = len(draft.calls)
+            draft.add_call()
+        call = draft.calls[place]
+        call.id = call.id or draft.keep(call_id)
+        call.name = call.name or draft.keep(name)
+        if (arguments := function.get("arguments")) is not None:
+            call.arguments.append(draft.keep(arguments))
+        if extra := piece.get("extra_content"):
+            draft.keep(extra)
+            self._call_echo[str(place)]["extra_content"] = extra
+
+    def _detail(self, detail: Json) -> None:
+        """Merge the streamed pieces of one thought. Encrypted entries stay whole."""
+        self._draft.keep(detail)
+        field = _TEXT_FIELD.get(detail.get("type", ""))
+        last = self._details[-1][0] if self._details else {}
+        if not field or any(last.get(key) != detail.get(key) for key in ("type", "index")):
+            self._details.append((detail, []))
+        merged, text = self._details[-1]
+        if field:
+            text.append(detail.get(field) or "")
+            merged.update({key: value for key, value in detail.items() if value})
+
+
+def _starts_another(call: DraftCall, index: Any, call_id: str, name: str) -> bool:
+    """Ollama streams every call at index 0, and Gemini with neither an index nor an id."""
+    if call_id and call.id:
+        return call_id != call.id and bool(name or index is None)
+    return bool(name and call.name) and (index is None or name != call.name)
+
+
+WIRE = Wire(
+    url=lambda base: f"{base}/chat/completions",
+    headers=lambda key: {"authorization": f"Bearer {key}"} if key else {},
+    body=_body,
+    reader=_Reader,
+)

@@ -1,0 +1,124 @@
+"""A reply while it arrives, in no provider's format."""
+
+import json
+import secrets
+from dataclasses import dataclass, field
+
+from pydantic import JsonValue
+
+from outlast.core.messages import Call, Echo, Reply, Stop
+from outlast.core.text import clip, scrub, scrub_json
+from outlast.core.usage import Usage
+
+from .protocol import ModelError, Stream
+
+MAX_REPLY = 32 * 2**20
+_PART_SIZE = 1024
+"""What a call or a block counts for, so that endless empty ones reach the limit too."""
+
+
+def check_size(size: int) -> None:
+    if size > MAX_REPLY:
+        raise ModelError(
+            "server",
+            f"The reply is over the limit of {MAX_REPLY // 2**20} MB. Set max_output_tokens to keep it short.",
+            transient=False,
+        )
+
+
+@dataclass(slots=True)
+class DraftCall:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+
+class Draft:
+    """Collects a reply, reports it to the `Stream`, and bounds its size.
+
+    `stop` is set once the provider has said why it stopped, and `closed` once it has ended the stream.
+    """
+
+    def __init__(self, stream: Stream) -> None:
+        self.calls: list[DraftCall] = []
+        self.refusal: list[str] = []
+        self.stop: Stop | None = None
+        self.stop_reason: str | None = None
+        self.closed = False
+        self.text_length = 0
+        self._stream = stream
+        self._begun = False
+        self._text: list[str] = []
+        self._half_pair = ""
+        self._usage: Usage | None = None
+        self._size = 0
+
+    @property
+    def complete(self) -> bool:
+        return self.closed or self.stop is not None
+
+    def begin(self) -> None:
+        if not self._begun:
+            self._begun = True
+            self._stream.begin()
+
+    def keep(self, piece: object) -> str:
+        """Count a piece towards the size limit. A value sent in place of its JSON text becomes that text."""
+        text = piece if isinstance(piece, str) else json.dumps(piece, ensure_ascii=False)
+        self._size += len(text)
+        check_size(self._size)
+        return text
+
+    def keep_part(self) -> None:
+        self._size += _PART_SIZE
+        check_size(self._size)
+
+    def add_text(self, delta: str) -> None:
+        delta = self._half_pair + self.keep(delta)
+        # The second half of a surrogate pair may come in the next delta.
+        self._half_pair = delta[-1] if "\ud800" <= delta[-1:] <= "\udbff" else ""
+        self._emit(delta.removesuffix(self._half_pair))
+
+    def add_call(self) -> DraftCall:
+        self.keep_part()
+        self.calls.append(DraftCall())
+        return self.calls[-1]
+
+    def set_usage(self, usage: Usage) -> None:
+        # No call is free of tokens: all zeros is a placeholder from a server that does not count.
+        if usage.total and usage != self._usage:
+            self._usage = usage
+            self._stream.usage(usage)
+
+    def reply(self, origin: str, echo: JsonValue) -> Reply:
+        self._emit(self._half_pair)
+        refusal = scrub("".join(self.refusal)) or None
+        stop: Stop = "refusal" if refusal else self.stop or "end"
+        calls = () if stop == "refusal" else self._finished_calls()
+        return Reply(
+            text="".join(self._text),
+            calls=calls,
+            usage=self._usage,
+            stop="tool_use" if calls and stop == "end" else stop,
+            stop_reason=self.stop_reason and scrub(clip(self.stop_reason, 100)),
+            refusal=refusal,
+            echo=Echo(vendor=origin, data=scrub_json(echo)) if echo else None,
+        )
+
+    def _emit(self, delta: str) -> None:
+        if delta:
+            delta = scrub(delta)
+            self._text.append(delta)
+            self.text_length += len(delta)
+            self._stream.text(delta)
+
+    def _finished_calls(self) -> tuple[Call, ...]:
+        calls: dict[str, Call] = {}
+        for call in self.calls:
+            call_id = scrub(call.id)
+            while not call_id or call_id in calls:
+                call_id = secrets.token_hex(5)[:9]  # Mistral takes only nine letters and digits.
+            arguments = scrub("".join(call.arguments))
+            absent = arguments.strip() in ("", "null")
+            calls[call_id] = Call(id=call_id, name=scrub(call.name), arguments="{}" if absent else arguments)
+        return tuple(calls.values())

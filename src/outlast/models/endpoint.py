@@ -1,0 +1,96 @@
+"""Where a request goes, with what credentials, and how they are kept out of errors."""
+
+import base64
+import os
+import re
+from dataclasses import dataclass, field
+from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
+
+from .protocol import ModelError
+from .vendors import Vendor
+
+_SHORT_SECRET = 8
+
+
+def split_address(address: str) -> SplitResult:
+    """Raises a `ValueError` that does not repeat the address, which may hold a password."""
+    address = address.strip()
+    try:
+        parts = urlsplit(address)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not address.isprintable() or " " in address:
+        raise ValueError('an address looks like "https://host/v1" or "http://localhost:8080/v1"')
+    return parts
+
+
+def address_of(vendor: Vendor, base_url: str | None) -> str:
+    return (base_url or os.environ.get(vendor.address_env, "")).strip() or vendor.address
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Endpoint:
+    """`shown` is the URL without credentials or query. `own` is true at the vendor's own address."""
+
+    shown: str
+    origin: str
+    own: bool
+    key_env: str
+    url: str = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
+    secrets: tuple[str, ...] = field(repr=False)
+
+    def redact(self, text: str) -> str:
+        spellings = {
+            spelling
+            for secret in self.secrets
+            if secret
+            for spelling in (secret, quote(secret, safe=""), secret.replace("/", "\\/"))
+        }
+        for secret in sorted(spellings, key=len, reverse=True):
+            # A stand-in key such as "x" must not eat the letters of other words.
+            edge = r"\b" if len(secret) < _SHORT_SECRET and secret.isalnum() else ""
+            text = re.sub(edge + re.escape(secret) + edge, "[hidden]", text)
+        return re.sub(r"(?<=://)[^/\s]{1,500}@", "[hidden]@", text)
+
+
+def locate(vendor: Vendor, base_url: str | None, key_env: str | None) -> Endpoint:
+    """Read the address and the key as they are now."""
+    try:
+        parts = split_address(address_of(vendor, base_url))
+    except ValueError as error:
+        raise ModelError("bad_request", f"{vendor.address_env} is not valid: {error}.") from None
+    own = parts.hostname == urlsplit(vendor.address).hostname
+    key = _read_key(key_env or vendor.key_env, vendor, required=own or key_env is not None)
+    login, _, host = parts.netloc.rpartition("@")
+    headers = vendor.wire.headers(key)
+    secrets = [key, *(value for _, value in parse_qsl(parts.query))]
+    if login:
+        user, password = unquote(parts.username or ""), unquote(parts.password or "")
+        token = base64.b64encode(f"{user}:{password}".encode()).decode()
+        headers["authorization"] = f"Basic {token}"
+        secrets += (login, password or user, token)
+    shown = vendor.wire.url(f"{parts.scheme}://{host}{parts.path.rstrip('/')}")
+    return Endpoint(
+        shown=shown,
+        origin=f"{vendor.name}@{host}",
+        own=own,
+        key_env=key_env or vendor.key_env,
+        url=f"{shown}?{parts.query}" if parts.query else shown,
+        headers=headers,
+        secrets=tuple(secrets),
+    )
+
+
+def _read_key(variable: str, vendor: Vendor, *, required: bool) -> str:
+    key = os.environ.get(variable, "").strip()
+    if required and not key:
+        raise ModelError(
+            "auth", f"{variable} is not set. Set it to your {vendor.name} key where the worker runs."
+        )
+    if not (key.isascii() and key.isprintable()):
+        raise ModelError(
+            "auth", f"{variable} holds a line break or another character that no key has. Set it again."
+        )
+    return key

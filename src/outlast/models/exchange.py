@@ -1,0 +1,172 @@
+"""One HTTP request and its streamed reply, for any wire format. This module is slow to import."""
+
+import asyncio
+import json
+import os
+import ssl
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, suppress
+from functools import cache
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+
+import aiohttp
+import httpx
+from httpx_aiohttp import HttpxAiohttpClient
+from httpx_sse import EventSource
+
+from outlast.core.text import describe
+
+from .draft import Draft, check_size
+from .endpoint import Endpoint
+from .failures import failure, reports_error
+from .pool import connections
+from .protocol import ModelError
+from .wire import Json, Reader
+
+CONNECT_SECONDS = 10.0
+SILENCE_SECONDS = 600.0
+_DRAIN_SECONDS = 0.25
+_IDLE_SECONDS = 4.0
+"""Under the 5 seconds after which llama.cpp and uvicorn close a connection, so that no request races that."""
+
+_ERROR_BYTES = 2**20
+_PIECES_A_WRITE = 128
+_HEADERS = {"content-type": "application/json", "accept": "text/event-stream", "user-agent": "outlast"}
+# The transport lets some of aiohttp's own errors through.
+_BROKEN = (httpx.RequestError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+
+
+def trust() -> ssl.SSLContext:
+    return _trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@cache
+def _trust(*_variables: str | None) -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+def _new_client() -> httpx.AsyncClient:
+    try:
+        return HttpxAiohttpClient(
+            verify=trust(),
+            timeout=httpx.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS),
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS),
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+        )
+    except (OSError, ValueError, httpx.InvalidURL) as error:
+        advice = "Check SSL_CERT_FILE, SSL_CERT_DIR and the proxy variables."
+        raise ModelError("connection", f"{describe(error)}. {advice}", transient=False) from None
+
+
+async def exchange(endpoint: Endpoint, body: list[bytes], reader: Reader, draft: Draft) -> None:
+    """Send the request and fill the draft, or raise a `ModelError` that is not yet redacted."""
+    headers = {**_HEADERS, **endpoint.headers, "content-length": str(sum(map(len, body)))}
+    try:
+        request = httpx.Request("POST", endpoint.url, headers=headers, content=_upload(body))
+    except (httpx.InvalidURL, ValueError) as error:
+        raise ModelError("bad_request", f"The address or a header is not valid: {error}") from None
+    async with connections() as pool:
+        pool.client = pool.client or _new_client()
+        try:
+            async with aclosing(await pool.client.send(request, stream=True)) as response:
+                await _Download(response, reader, draft).read()
+        except _BROKEN as error:
+            if not draft.complete:
+                raise _broken(error) from None
+    if not draft.complete:
+        raise ModelError("connection", "The stream ended before the reply did.")
+
+
+async def _upload(pieces: list[bytes]) -> AsyncIterator[bytes]:
+    """A long prompt is never copied whole, and nothing holds it while the model answers."""
+    for start in range(0, len(pieces), _PIECES_A_WRITE):
+        yield b"".join(pieces[start : start + _PIECES_A_WRITE])
+
+
+def _broken(error: Exception) -> ModelError:
+    if isinstance(error, httpx.ReadTimeout):
+        return ModelError("connection", f"The server sent nothing for {SILENCE_SECONDS:g} seconds.")
+    if isinstance(error.__cause__, ssl.SSLCertVerificationError):
+        advice = "If the server has a private certificate authority, set SSL_CERT_FILE."
+        return ModelError("connection", f"{error}. {advice}", transient=False)
+    return ModelError("connection", f"The connection failed: {describe(error)}")
+
+
+class _Download:
+    """Reads a response as events, or as one JSON reply. The content type is no guide: some servers send none."""
+
+    def __init__(self, response: httpx.Response, reader: Reader, draft: Draft) -> None:
+        self._response = response
+        self._reader = reader
+        self._draft = draft
+        self._chunks = response.aiter_bytes()
+        self._unparsed = 0
+
+    async def read(self) -> None:
+        response, start = self._response, bytearray()
+        if not response.is_success:
+            # The status says enough when the body is cut.
+            with suppress(*_BROKEN):
+                await self._fill(start, until=lambda _: len(start) > _ERROR_BYTES)
+            raise failure(response.status_code, response.headers, start.decode(errors="replace"))
+        await self._fill(start, until=lambda chunk: not chunk.isspace())
+        match bytes(start.lstrip()[:1]):
+            case b"{" | b"[":
+                await self._fill(start, until=lambda _: False)
+                self._take(start.decode(errors="replace"), self._reader.whole)
+                self._draft.closed = True
+            case b"<":
+                raise ModelError(
+                    "not_found", "The answer is a web page, not a model's reply. Check the address."
+                )
+            case _:
+                await self._read_events(bytes(start))
+
+    async def _fill(self, buffer: bytearray, until: Callable[[bytes], bool]) -> None:
+        async for chunk in self._chunks:
+            buffer += chunk
+            check_size(len(buffer))
+            if until(chunk):
+                return
+
+    async def _bounded(self, start: bytes) -> AsyncIterator[bytes]:
+        yield start
+        async for chunk in self._chunks:
+            self._unparsed += len(chunk)
+            check_size(self._unparsed)
+            yield chunk
+        yield b"\n\n"  # Some servers leave the last event open.
+
+    async def _read_events(self, start: bytes) -> None:
+        as_events = {"content-type": "text/event-stream; charset=utf-8-sig"}
+        source = EventSource(httpx.Response(200, headers=as_events, content=self._bounded(start)))
+        async with aclosing(source.aiter_sse()) as events:
+            async for event in events:
+                self._unparsed = 0
+                if event.event == "error":
+                    raise failure(200, {}, event.data)
+                if (data := event.data.strip()) == "[DONE]":
+                    self._draft.closed = True
+                elif data and event.event != "ping":
+                    self._take(data, self._reader.event)
+                if self._draft.closed:
+                    break
+            # Only a response that is read to its end gives its connection back to the pool.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_DRAIN_SECONDS):
+                    async for _ in events:
+                        pass
+
+    def _take(self, data: str, read: Callable[[Json], None]) -> None:
+        try:
+            value = json.loads(data)
+        except (ValueError, RecursionError):
+            raise ModelError("connection", f"The reply was cut off or is not JSON: {data}") from None
+        if not isinstance(value, dict) or reports_error(value):
+            raise failure(200, {}, data)
+        try:
+            read(value)
+        except (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError) as error:
+            raise ModelError(
+                "server", f"The reply has an unknown shape ({describe(error)}): {data}"
+            ) from None
