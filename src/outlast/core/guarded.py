@@ -7,10 +7,22 @@ from .rules import Rule, Subject
 
 SECRET_NAMES = (
     *(".env*", "*.env", "*.pem", "*.key", "*.p12", "*.pfx", "*.p8", "*.ppk", "*.jks", "*.keystore", "*.kdbx"),
-    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker"),
+    *(
+        "id_rsa*",
+        "id_dsa*",
+        "id_ecdsa*",
+        "id_ed25519*",
+        ".ssh",
+        ".gnupg",
+        ".aws",
+        ".azure",
+        ".kube",
+        ".docker",
+    ),
     *(".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".htpasswd", ".git-credentials", ".vault-token"),
     *("credentials.json", "credentials.toml", "credentials.y*ml", ".credentials*", "client_secret*.json"),
     *("secrets.json", "secrets.toml", "secrets.y*ml", ".secrets", "service[-_]account*.json", "*.tfstate"),
+    ".outlast-*.tmp",  # a draft that a crash left behind, which may be of any file
 )
 _SECRET = re.compile("|".join(fnmatch.translate(name) for name in SECRET_NAMES), re.IGNORECASE)
 

@@ -1,6 +1,7 @@
 """Subjects, which say what a call would touch, and the rules that match them."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Literal, get_args
@@ -50,7 +51,11 @@ class Rule(Given):
             if not colon:
                 raise ValueError(f'rule "{clip(data, 80)}" is not written act:pattern, as in "write:src/**"')
             data = {"act": act.strip(), "pattern": pattern}
-        if isinstance(data, dict) and isinstance(data.get("act"), str) and isinstance(data.get("pattern"), str):
+        if (
+            isinstance(data, dict)
+            and isinstance(data.get("act"), str)
+            and isinstance(data.get("pattern"), str)
+        ):
             return {**data, "pattern": _tidy(data["act"], data["pattern"])}
         return data
 
@@ -84,14 +89,23 @@ def _tidy(act: str, pattern: str) -> str:
 @lru_cache(maxsize=16384)
 def _matcher(act: Act, pattern: str, widely: bool) -> Callable[[str], bool]:
     if act in ("read", "write"):
-        patterns = [pattern, f"{pattern}/**", pattern.removesuffix("/**")] if widely else [pattern]
-        paths = glob.compile(patterns, flags=_PATH_FLAGS | (glob.IGNORECASE if widely else 0))
-        return lambda target: pattern == "**" or paths.match(target)
+        if widely:
+            return _wide_paths(pattern)
+        paths = glob.compile(pattern, flags=_PATH_FLAGS)
+        return lambda target: pattern in ("**", target) or paths.match(target)
     if act == "exec" and pattern.endswith(" *"):
         return lambda target: _stars(pattern, target) or _stars(pattern[:-2], target)
     if act == "net":
         return lambda target: _stars(pattern, target) or _stars(pattern, target.rpartition(":")[0])
     return lambda target: _stars(pattern, target)
+
+
+def _wide_paths(pattern: str) -> Callable[[str], bool]:
+    """Brackets also match themselves, as in `app/[id]`, and an accent matches however it is composed."""
+    pattern = unicodedata.normalize("NFC", pattern)
+    stems = {stem.removesuffix("/**") for stem in (pattern, pattern.replace("[", "[[]"))}
+    paths = glob.compile([*stems, *(f"{stem}/**" for stem in stems)], flags=_PATH_FLAGS | glob.IGNORECASE)
+    return lambda target: pattern == "**" or paths.match(unicodedata.normalize("NFC", target))
 
 
 def _stars(pattern: str, text: str) -> bool:

@@ -12,7 +12,9 @@ _STYLES: dict[Literal["sphinx", "numpy", "google"], str] = {
 
 def read_docstring(text: str) -> tuple[str, dict[str, str]]:
     """The description, and a note for each parameter, from the Google, NumPy or Sphinx style."""
-    style = next((name for name, mark in _STYLES.items() if re.search(mark, text, re.IGNORECASE | re.MULTILINE)), None)
+    style = next(
+        (name for name, mark in _STYLES.items() if re.search(mark, text, re.IGNORECASE | re.MULTILINE)), None
+    )
     if style is None:
         return text, {}
     import griffe

@@ -1,0 +1,1 @@
+"""The tools that `files()` returns, and their workings."""

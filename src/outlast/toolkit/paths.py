@@ -1,0 +1,93 @@
+"""What a path really names, as a subject for the policy."""
+
+import os
+import posixpath
+from pathlib import Path
+from typing import Literal
+
+from outlast.core.errors import ToolError
+from outlast.core.guarded import is_secret, why_guarded
+from outlast.core.rules import Subject
+from outlast.core.text import clip, scrub
+
+from .context import ToolContext
+
+PathAct = Literal["read", "write"]
+MAX_PATH = 4096
+MAX_NAME = 255
+_DATABASE_SUFFIXES = ("", "-wal", "-shm", "-journal")
+
+
+class Workspace:
+    """A run's folder and the reserved paths, resolved once for any number of subjects."""
+
+    def __init__(self, ctx: ToolContext) -> None:
+        if ctx.workspace is None:
+            raise ToolError("This agent has no workspace, so it cannot use files.")
+        self.root = os.path.realpath(ctx.workspace)
+        self._prefix = self.root.rstrip("/") + "/"
+        self._reserved = tuple(
+            f"{spelling}{suffix}/".casefold()
+            for path in ctx.reserved
+            for spelling in (os.path.realpath(path), path.absolute())
+            for suffix in _DATABASE_SUFFIXES
+        )
+
+    def subject(self, act: PathAct, path: str) -> Subject:
+        """Follow every link in `path`, which need not exist."""
+        _check(path)
+        if path == "~" or path.startswith("~/"):
+            path = f"{Path.home()}{path[1:]}"
+        written = posixpath.join(self.root, path)
+        try:
+            real = os.path.realpath(written)
+        except (OSError, RecursionError):
+            raise ToolError(f'The links in "{clip(path, 200)}" cannot be followed.') from None
+        if not f"{real}/".startswith(self._prefix):
+            return Subject(act=act, target=scrub(real), barred="it is outside the workspace")
+        if scrub(real) != real:
+            raise ToolError(f'"{clip(path, 200)}" leads to a name that is not UTF-8.')
+        subject = self.resolved(act, real[len(self._prefix) :] or ".", folder=os.path.isdir(real))  # noqa: PTH112
+        name = os.path.relpath(written, self.root)
+        if name != subject.target.rstrip("/") and not why_guarded(subject):
+            why = why_guarded(Subject(act=act, target=scrub(name)))
+            return subject.model_copy(
+                update={"guarded": why and f'"{clip(name, 200)}" leads to it, and {why}'}
+            )
+        return subject
+
+    def resolved(self, act: PathAct, target: str, *, folder: bool = False) -> Subject:
+        """The subject for a path from the workspace that is known to hold no link."""
+        full = self._prefix if target == "." else f"{self._prefix}{target}/"
+        if self._reserved and full.casefold().startswith(self._reserved):
+            return Subject(act=act, target=target, barred="it is Outlast's own data")
+        # Some names are secret only as files, and the slash tells the policy that this is not one.
+        if folder and is_secret(target) and not is_secret(f"{target}/"):
+            target += "/"
+        return Subject(act=act, target=target)
+
+
+def path_subject(ctx: ToolContext, act: PathAct, path: str) -> Subject:
+    """The subject for reading or writing `path`, which is absolute or starts from the workspace."""
+    return Workspace(ctx).subject(act, path)
+
+
+def permitted(ctx: ToolContext, *acts: PathAct, path: str) -> str:
+    """The resolved path from the workspace, or `ToolError` unless the policy allows every act on it."""
+    subjects = [path_subject(ctx, act, path) for act in acts]
+    for subject in subjects:
+        if subject.barred:
+            raise ToolError(f"Refused: {subject} is always denied: {subject.barred}.")
+        if (ruling := ctx.judge(subject)).effect != "allow":
+            raise ToolError(f"Refused: {ruling.reason}.")
+        if subject.target != subjects[0].target:
+            raise ToolError(f'"{clip(path, 200)}" changed while it was being checked. Try again.')
+    return subjects[0].target.rstrip("/")
+
+
+def _check(path: str) -> None:
+    if "\0" in path or scrub(path) != path:
+        raise ToolError("The path holds a NUL or a broken character, which no file name can.")
+    data = path.encode()
+    if len(data) > MAX_PATH or any(len(name) > MAX_NAME for name in data.split(b"/")):
+        raise ToolError(f"The path is too long: the limit is {MAX_PATH} bytes, and {MAX_NAME} for each name.")
