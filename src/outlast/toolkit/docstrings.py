@@ -19,7 +19,10 @@ def read_docstring(text: str) -> tuple[str, dict[str, str]]:
         return text, {}
     import griffe
 
-    paragraphs, notes = [], {}
+    # Griffe sees a Google section only after a blank line, which people often leave out.
+    text = re.sub(rf"(?<=.\n)(?={_STYLES['google']})", "\n", text, flags=re.IGNORECASE | re.MULTILINE)
+    paragraphs: list[str] = []
+    notes: dict[str, str] = {}
     # The leading line break keeps the indentation under a section that opens the docstring.
     for section in griffe.Docstring(f"\n{text}").parse(style, warnings=False):
         match section.kind.value:

@@ -51,7 +51,7 @@ def open_folder(root: str | Path, path: str, *, create: bool = False) -> Iterato
 
 
 def open_in(folder: int, name: str) -> BufferedReader:
-    """Open a regular file. Merely opening a pipe or a device has effects, so the kind is checked first too."""
+    """Open a regular file. Merely opening a pipe or device has effects, so its kind is checked first."""
     _require_regular(os.stat(name, dir_fd=folder, follow_symlinks=False))
     descriptor = os.open(name, _FILE, dir_fd=folder)
     try:

@@ -3,7 +3,8 @@
 import difflib
 import re
 from collections import defaultdict
-from itertools import islice
+from collections.abc import Iterable
+from itertools import chain, islice, pairwise
 
 from outlast.core.errors import ToolError
 from outlast.core.text import clip, head_and_tail
@@ -52,7 +53,7 @@ def edited(old: bytes, old_text: str, new_text: str, *, replace_all: bool) -> tu
     pieces = [mark, original(first)]
     for piece in rest:
         pieces += _with_ends(new_text, like=original(old_text), usual=usual), original(piece)
-    return _encode("".join(pieces)), count
+    return _encode(_join(pieces)), count
 
 
 def diff(path: str, old: bytes, new: bytes) -> str:
@@ -125,7 +126,13 @@ def _with_ends(text: str, *, like: str, usual: str) -> str:
     for line, end in zip(_END.split(like)[-2::-1], _END.findall(like)[::-1], strict=True):
         known[line].append(end)
     *lines, last = text.split("\n")
-    return "".join(line + (known[line].pop() if known.get(line) else usual) for line in lines) + last
+    return _join(line + (known[line].pop() if known.get(line) else usual) for line in lines) + last
+
+
+def _join(pieces: Iterable[str]) -> str:
+    """A lone CR that meets an LF would turn two line ends into one, so that LF becomes CRLF."""
+    pairs = pairwise(chain([""], filter(None, pieces)))
+    return "".join(f"\r{this}" if last.endswith("\r") and this[0] == "\n" else this for last, this in pairs)
 
 
 def _count(text: str, old_text: str, *, replace_all: bool) -> int:
