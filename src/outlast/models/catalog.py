@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from outlast.core.usage import Prices
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo
+    from genai_prices.types import MatchLogic, ModelInfo
 
 _RELEASE = re.compile(r"-(?:\d{4}-\d\d-\d\d|\d{8}|latest)$")
 _OPEN_WEIGHTS = "gpt-oss"
@@ -16,7 +16,7 @@ _OPEN_WEIGHTS = "gpt-oss"
 
 @lru_cache(maxsize=1024)
 def look_up(catalog: str, address: str, name: str) -> "ModelInfo | None":
-    """The entry of the vendor at this address. An unknown address may be a gateway to the `catalog` vendor."""
+    """The entry of the vendor at this address. An unknown address may be a gateway to `catalog`."""
     from genai_prices.data import providers
 
     for provider in providers:
@@ -24,9 +24,17 @@ def look_up(catalog: str, address: str, name: str) -> "ModelInfo | None":
             return provider.find_model(name, all_providers=providers)
     model = next(provider for provider in providers if provider.id == catalog).find_model(name)
     # The catalog matches by prefix, which would also price a local "gpt-4o-distill".
-    if model and _plain(model.id) == _plain(name) and not model.id.startswith(_OPEN_WEIGHTS):
-        return model
-    return None
+    if model is None or model.id.startswith(_OPEN_WEIGHTS):
+        return None
+    return model if _plain(name) in map(_plain, [model.id, *_exact_names(model.match)]) else None
+
+
+def _exact_names(match: "MatchLogic") -> list[str]:
+    from genai_prices.types import ClauseEquals, ClauseOr
+
+    if isinstance(match, ClauseOr):
+        return [name for clause in match.or_ for name in _exact_names(clause)]
+    return [match.equals] if isinstance(match, ClauseEquals) else []
 
 
 def _plain(name: str) -> str:

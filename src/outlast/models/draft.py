@@ -21,7 +21,7 @@ def check_size(size: int) -> None:
     if size > MAX_REPLY:
         raise ModelError(
             "server",
-            f"The reply is over the limit of {MAX_REPLY // 2**20} MB. Set max_output_tokens to keep it short.",
+            f"The reply is over the limit of {MAX_REPLY // 2**20} MB. Set a lower max_output_tokens.",
             transient=False,
         )
 

@@ -93,7 +93,7 @@ def _broken(error: Exception) -> ModelError:
 
 
 class _Download:
-    """Reads a response as events, or as one JSON reply. The content type is no guide: some servers send none."""
+    """Reads a response as events, or as one JSON reply. Some servers send no content type to go by."""
 
     def __init__(self, response: httpx.Response, reader: Reader, draft: Draft) -> None:
         self._response = response

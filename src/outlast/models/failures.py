@@ -17,8 +17,9 @@ _BILLING = re.compile(
     r"|insufficient (?:balance|credits)|reached your specified (?:workspace )?api usage limits"
 )
 _OVERFLOW = re.compile(
-    r"context_length_exceeded|exceed_context_size|maximum context length|exceeds? (?:the )?context (?:window|limit)"
-    r"|(?:prompt|input) is too long|reduce the length of the messages|too large for model with|request_too_large"
+    r"context_length_exceeded|exceed_context_size|maximum context length|request_too_large"
+    r"|exceeds? (?:the )?context (?:window|limit)"
+    r"|(?:prompt|input) is too long|reduce the length of the messages|too large for model with"
     r"|exceeds the available context size|current length is \d+ while limit is"
     r"|input token count.{0,40}exceeds the maximum"
 )
@@ -55,7 +56,7 @@ def reports_error(event: Json) -> bool:
 
 
 def failure(status: int, headers: Mapping[str, str], body: str) -> ModelError:
-    """The error for a failed response, or for an error inside a successful one. Its message is not redacted."""
+    """The error for a failed response, or for an error inside a successful one. It is not redacted."""
     error = _unwrap(body)
     message = _message(error) or body.strip() or "(no message)"
     lead = f"HTTP {status}" if status >= 300 else "The reply failed"

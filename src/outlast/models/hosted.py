@@ -74,7 +74,7 @@ class HostedModel:
         return look_up(self.vendor.catalog, address_of(self.vendor, self.settings.base_url), self.model)
 
     def _explain(self, error: ModelError, endpoint: Endpoint) -> str:
-        """One short, printable line with no credential in it. Redaction comes first, as a cut could split a key."""
+        """One short line with no credential in it. Redaction comes first, as a cut could split a key."""
         said = clip(endpoint.redact(str(error)), _MESSAGE_LIMIT)
         said = "".join(char for char in " ".join(scrub(said).split()) if char.isprintable())
         advice = f" (The key is read from {endpoint.key_env}.)" if error.kind == "auth" else ""

@@ -1,0 +1,23 @@
+import os
+
+import pytest
+
+from models.loopback import WIRES, Loopback
+
+
+@pytest.fixture(autouse=True)
+def _no_proxies(monkeypatch):
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+async def server():
+    async with Loopback() as server:
+        yield server
+
+
+@pytest.fixture(params=WIRES)
+def wire(request):
+    return request.param
