@@ -1,0 +1,1 @@
+"""One module for each group of commands: their options and help. The work is imported on use."""

@@ -1,0 +1,33 @@
+"""Every exit code."""
+
+from enum import IntEnum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from outlast.core.outcomes import RunResult
+
+
+class Exit(IntEnum):
+    OK = 0
+    ERROR = 1
+    USAGE = 2
+    CHECK_FAILED = 3
+    SEAL_BREACH = 4
+    REFUSED = 5
+    BUDGET_EXHAUSTED = 6
+    STUCK = 7
+    CANCELLED = 8
+    FAILED = 9
+    DECISION_LOST = 10
+    INTERRUPTED = 130
+
+    @classmethod
+    def of(cls, result: "RunResult") -> "Exit":
+        outcome = result.outcome
+        if result.ok:
+            return cls.OK
+        if outcome.kind != "done":
+            return cls[outcome.kind.upper()]
+        if outcome.seal_breach:
+            return cls.SEAL_BREACH
+        return cls.REFUSED if result.stats.stop_cause == "refused" else cls.CHECK_FAILED

@@ -1,0 +1,53 @@
+"""The work of `outlast worker` and `outlast down`."""
+
+import asyncio
+from pathlib import Path
+
+from temporalio.worker import Worker
+
+from outlast import embedded
+from outlast.core.errors import InvalidInput
+from outlast.core.steps import ROLLOVER_EVENTS
+from outlast.plugin import OutlastPlugin
+
+from .agents import load_agents
+from .running import on_interrupt
+from .terminal import err, out
+
+
+async def serve(file: Path, task_queue: str, rollover_events: int | None) -> None:
+    if not task_queue.strip():
+        raise InvalidInput("The task queue's name is empty. Give one, or leave out --task-queue.")
+    agents = load_agents(file)
+    plugin = OutlastPlugin(
+        *agents, rollover_events=ROLLOVER_EVENTS if rollover_events is None else rollover_events
+    )
+    await plugin.store.id()
+    stop = asyncio.Event()
+    on_interrupt(stop.set, "Stopped without draining. Another worker can take over the runs.")
+    async with embedded.temporal_client(keep=True) as client:
+        worker = Worker(client, task_queue=task_queue, plugins=[plugin])
+        async with worker:
+            await polling(worker)
+            names, address = (
+                ", ".join(agent.name for agent in agents),
+                client.service_client.config.target_host,
+            )
+            out.line(f'Serving {names} on task queue "{task_queue}" at {address}')
+            await stop.wait()
+            err.line("Draining: steps in flight get time to finish. Interrupt again to stop at once.")
+
+
+async def polling(worker: Worker) -> None:
+    """Entering a worker only schedules its start."""
+    while not worker.is_running:  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+
+
+async def down() -> None:
+    stopped = await asyncio.to_thread(embedded.down)
+    out.line(
+        "Stopped the embedded server. Its runs are kept."
+        if stopped
+        else "The embedded server is not running."
+    )
