@@ -35,7 +35,9 @@ class Given(Frozen):
         if isinstance(data, dict):
             for key in data:
                 if key not in cls.model_fields:
-                    raise ValueError(f'unknown key "{clip(str(key), 80)}". {suggest(str(key), cls.model_fields)}')
+                    raise ValueError(
+                        f'unknown key "{clip(str(key), 80)}". {suggest(str(key), cls.model_fields)}'
+                    )
         return data
 
     @classmethod
@@ -67,7 +69,7 @@ _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 def read_duration(value: object) -> object:
     """Read `90`, `"90s"`, `"15m"`, `"2h"` and `"7d"`, and leave anything else to the next validator."""
     if isinstance(value, bool):
-        raise ValueError('a duration is a number of seconds, or text such as "15m"')  # noqa: TRY004
+        raise ValueError('a duration is a number of seconds, or text such as "15m"')
     if isinstance(value, str) and (found := re.fullmatch(r"(-?\d{1,9}(?:\.\d+)?) ?([smhd]?)", value.strip())):
         return timedelta(seconds=float(found[1]) * _SECONDS[found[2]])
     return value

@@ -21,7 +21,9 @@ class RunNotFound(OutlastError, LookupError):
     """No run has this id."""
 
     def __init__(self, run_id: str) -> None:
-        super().__init__(f'There is no run "{run_id}" in this store. `outlast runs` lists those that there are.')
+        super().__init__(
+            f'There is no run "{run_id}" in this store. `outlast runs` lists those that there are.'
+        )
         self.run_id = run_id
 
 

@@ -62,6 +62,10 @@ class ToolSpec(_Message):
     description: str
     parameters: dict[str, JsonValue]
 
+    @cached_property
+    def size(self) -> int:
+        return len(self.model_dump_json())
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Prompt:
@@ -87,3 +91,8 @@ class Reply(Frozen):
     stop_reason: str | None = None
     refusal: str | None = None
     echo: Echo | None = None
+
+    @property
+    def whole(self) -> bool:
+        """Neither cut off nor empty."""
+        return self.stop == "refusal" or (self.stop != "max_tokens" and bool(self.calls or self.text.strip()))

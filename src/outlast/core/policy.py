@@ -1,7 +1,7 @@
 """Policy, and the one function that applies it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
@@ -32,7 +32,7 @@ class Policy(Given):
         allow, ask, deny: Rules written `act:pattern`.
         remembered: Allow rules kept from an earlier run's result. Unlike `allow`, they beat `ask`.
         trusted: Destinations that may receive data whatever the run has read.
-        on_tainted_send: What happens to a send once the run has read both private and untrusted data.
+        on_tainted_send: What happens to a send once the run has read private and untrusted data.
         unattended: Deny at once whatever would ask.
         request_timeout: How long a request waits before it counts as denied. Unset: 7 days.
     """
@@ -68,7 +68,7 @@ class Gate:
     runs, which can only narrow.
     """
 
-    policy: Policy = Policy()
+    policy: Policy = field(default_factory=Policy)
     limits: Sequence[Policy] = ()
     remembered: Sequence[Rule] = ()
 
@@ -100,9 +100,9 @@ class Gate:
         for source in (policy, *self.limits):
             if rule := find(source.deny, widely=True):
                 return Ruling(effect="deny", reason=f'the rule "{rule}" denies {subject}', rule=rule)
-        if why := why_guarded(subject):
-            if not any(lifts(named, subject) for named in (*policy.allow, *policy.ask, *policy.remembered)):
-                return Ruling(effect="deny", reason=f"{subject} is denied unless a rule names it: {why}")
+        why = why_guarded(subject)
+        if why and not any(lifts(own, subject) for own in (*policy.allow, *policy.ask, *policy.remembered)):
+            return Ruling(effect="deny", reason=f"{subject} is denied unless a rule names it: {why}")
         for source in self.limits:
             if rule := find(source.ask, widely=True):
                 reason = f'the rule "{rule}" of the caller or a parent run asks about {subject}'

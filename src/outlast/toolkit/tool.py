@@ -16,7 +16,7 @@ from .signature import FunctionSignature, Signature
 from .threads import call_function
 
 P = ParamSpec("P")
-R = TypeVar("R", covariant=True)  # noqa: PLC0105
+R = TypeVar("R", covariant=True)
 
 TIMEOUT = timedelta(seconds=120)
 QUICK_TIMEOUT = timedelta(seconds=5)
@@ -55,6 +55,7 @@ class Tool(Generic[P, R]):
     untrusted: bool = False
     sends: bool = True
     timeout: timedelta = TIMEOUT
+    interruptible: bool = False
     needs_workspace: bool = False
     ask_if: Callable[..., Any] | None = None
     intent: Callable[..., Any] | None = None
@@ -67,7 +68,9 @@ class Tool(Generic[P, R]):
             raise InvalidInput(f'Tool "{self.name}" needs a timeout above zero.')
         if self.quick and (not self.read_only or self.timeout > QUICK_TIMEOUT):
             raise InvalidInput(f'Tool "{self.name}" is quick, so it must be read_only and take 5 s at most.')
-        spec = ToolSpec(name=self.name, description=self.signature.description, parameters=self.signature.schema)
+        spec = ToolSpec(
+            name=self.name, description=self.signature.description, parameters=self.signature.schema
+        )
         object.__setattr__(self, "spec", spec)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -95,6 +98,7 @@ class Options(TypedDict, total=False):
     untrusted: bool
     sends: bool
     timeout: timedelta | float
+    interruptible: bool
     needs_workspace: bool
     ask_if: Callable[..., Any]
     intent: Callable[..., Any]
@@ -116,14 +120,20 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
         untrusted: Its results may hold a stranger's words.
         sends: It can carry data out. Unset: true unless it is read-only.
         timeout: Unset: 120 s, or 5 s when quick.
+        interruptible: Cancel this async tool when its run stops or its time is up. Unset: only read-only
+            and idempotent tools are cancelled, and others are left to finish.
         ask_if: `ask_if(ctx, **arguments)`. True or an exception asks a person; false allows the call.
     """
     if function is None:
         return lambda function: tool(function, **options)
-    if not callable(function) or inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+    if (
+        not callable(function)
+        or inspect.isgeneratorfunction(function)
+        or inspect.isasyncgenfunction(function)
+    ):
         raise InvalidInput(f"@tool needs a function that returns its result, not {function!r}.")
     settings: dict[str, Any] = {
-        "name": getattr(function, "__name__", ""),
+        "name": getattr(getattr(function, "func", function), "__name__", ""),
         "sends": not options.get("read_only"),
         "timeout": QUICK_TIMEOUT if options.get("quick") else TIMEOUT,
         **options,

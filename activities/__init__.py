@@ -1,0 +1,27 @@
+"""A run's side effects. Each activity is one journalled step."""
+
+from collections.abc import Callable
+from typing import Any
+
+from outlast.core import steps
+
+from .attempts import serve
+from .begin import begin, prepare
+from .finish import finish
+from .host import Host
+from .model import call_model
+from .signals import note
+from .tools import run_call
+
+__all__ = ["Host", "activities_of"]
+
+
+def activities_of(host: Host) -> list[Callable[..., Any]]:
+    return [
+        serve(host, steps.Begin, begin),
+        serve(host, steps.Prepare, prepare),
+        serve(host, steps.CallModel, call_model),
+        serve(host, steps.RunCall, run_call),
+        serve(host, steps.Note, note),
+        serve(host, steps.Finish, finish),
+    ]

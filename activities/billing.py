@@ -1,0 +1,155 @@
+"""One model call, from its reservation to its bill. Every call that a run pays for goes through here."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from outlast.core import entries as e
+from outlast.core.budget import NOTHING, Amount, Draw, Quote, Spent, draw
+from outlast.core.ending import lost
+from outlast.core.messages import AssistantMessage, Prompt, Reply
+from outlast.core.outcomes import Error
+from outlast.core.text import clip, describe, scrub
+from outlast.core.transcript import BYTES_A_TOKEN, size_of
+from outlast.core.usage import Usage
+from outlast.models import Model, ModelError
+from outlast.store.deltas import drop_deltas
+from outlast.store.journal import Transaction
+
+from .attempts import Attempt
+from .streaming import LiveReply
+
+OUTPUT_TOKENS = 8192
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Order:
+    """A model call that a step wants to make."""
+
+    purpose: e.Purpose
+    model: Model
+    prompt: Prompt
+    prompt_tokens: int
+    growth: int = 0
+    seconds: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Broken:
+    """Why a call gave no reply. `cause` is None when the run stopped it."""
+
+    error: Error
+    cause: ModelError | None = None
+
+
+def release_lost(tx: Transaction, attempt: Attempt, step: str) -> None:
+    """Take the step over from an attempt that claimed it and has not reported."""
+    if holder := tx.state.segment.claims.get(step):
+        attempt.outrank(holder.attempt)
+        tx.append(lost(holder))
+        drop_deltas(tx.connection, tx.run_id)
+
+
+def reserve(tx: Transaction, attempt: Attempt, step: str, order: Order) -> "BilledCall | Spent":
+    """Claim the step and reserve the most that the call can cost."""
+    prices, drawn = order.model.prices(order.prompt_tokens), None
+    budget = tx.state.segment.started.budget
+    if budget.caps_spend:
+        quote = Quote(
+            prompt_tokens=order.prompt_tokens,
+            output_tokens=order.prompt.max_output_tokens or OUTPUT_TOKENS,
+            prices=prices,
+            growth=order.growth,
+            last=order.purpose == "forced_answer",
+        )
+        drawn = draw(quote, (budget, tx.state.spend.charged))
+        if not isinstance(drawn, Draw):
+            return drawn
+        order = replace(order, prompt=replace(order.prompt, max_output_tokens=drawn.max_output_tokens))
+    claim = e.Asked(
+        step=step,
+        attempt=attempt.number,
+        purpose=order.purpose,
+        model=order.model.name,
+        priced=prices is not None,
+        draw=drawn,
+    )
+    return BilledCall(attempt, order, tx.append(claim))
+
+
+class BilledCall:
+    def __init__(self, attempt: Attempt, order: Order, claim: e.Asked) -> None:
+        self.order, self._attempt, self._claim = order, attempt, claim
+        shown = order.purpose in e.SPOKEN
+        self._stream = LiveReply(attempt.host.deltas, attempt.run_id, claim.seq, shown=shown)
+        self._text = ""
+
+    async def make(self) -> Reply | Broken:
+        order, flight = self.order, self._attempt.flight
+        task = asyncio.create_task(order.model.complete(order.prompt, self._stream))
+        try:
+            if await flight.wait(task, order.seconds):
+                return task.result()
+            task.cancel()
+            with contextlib.suppress(asyncio.CancelledError, Exception):
+                await task
+            # The provider may bill for a request that it has received and not begun to answer.
+            self._stream.begin()
+            if flight.stopped.done():
+                return Broken(Error(kind="stopped", message="The run was stopped."))
+            return Broken(Error(kind="timeout", message=f"The model took more than {order.seconds:g} s."))
+        except ModelError as error:
+            return Broken(Error(kind=error.kind, message=clip(scrub(str(error)), 4000)), error)
+        except Exception as error:
+            message = clip(f'Model "{order.model.name}" raised {describe(error)}', 4000)
+            return Broken(Error(kind="model", message=message), ModelError("bad_request", message))
+        finally:
+            self._text = self._stream.close()
+
+    def held(self, tx: Transaction) -> bool:
+        holder = tx.state.segment.claims.get(self._claim.step)
+        return holder is not None and holder.seq == self._claim.seq
+
+    def bill(self, tx: Transaction, reply: Reply, first_call: int | None = None) -> e.Replied:
+        said = size_of([AssistantMessage(text=reply.text, calls=reply.calls)]) if reply.usage is None else 0
+        usage = reply.usage or Usage(
+            input_tokens=self.order.prompt_tokens, output_tokens=said // BYTES_A_TOKEN
+        )
+        cost = self._cost(usage)
+        entry = e.Replied(
+            **vars(reply),
+            step=self._claim.step,
+            purpose=self.order.purpose,
+            model=self._claim.model,
+            cost_usd=cost if reply.usage else None,
+            charged=Amount(tokens=usage.total, usd=cost or 0),
+            first_call=first_call,
+        )
+        self._drop_deltas(tx)
+        return tx.append(entry)
+
+    def bill_broken(self, tx: Transaction, broken: Broken, retry_at: datetime | None = None) -> None:
+        cut, claim = self._stream.begun, self._claim
+        entry = e.Unanswered(
+            step=claim.step,
+            purpose=claim.purpose,
+            model=claim.model,
+            error=broken.error,
+            cut=cut,
+            text=self._text,
+            usage=self._stream.so_far,
+            cost_usd=self._cost(self._stream.so_far) if cut else 0,
+            charged=claim.draw.reserved if cut and claim.draw else NOTHING,
+            retry_at=retry_at,
+        )
+        self._drop_deltas(tx)
+        tx.append(entry)
+
+    def _cost(self, usage: Usage) -> float | None:
+        prices = self.order.model.prices(usage.input_tokens)
+        return prices.cost(usage) if prices else None
+
+    def _drop_deltas(self, tx: Transaction) -> None:
+        if self._stream.stored:
+            drop_deltas(tx.connection, tx.run_id)

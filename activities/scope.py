@@ -1,0 +1,67 @@
+"""What a step needs to know about its run, copied out so that it can be used outside a transaction."""
+
+from collections.abc import Collection, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from outlast.agent import Agent
+from outlast.core.outcomes import Taint
+from outlast.core.policy import Gate, Ruling
+from outlast.core.rules import Subject
+from outlast.core.state import RunState
+from outlast.core.text import digest
+from outlast.toolkit.context import ToolContext
+
+from .host import Host
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """`gate` holds today's policy of the agent, so a rule deployed in the middle of a run applies to it."""
+
+    host: Host
+    agent: Agent
+    run_id: str
+    origin: str
+    workspace: Path | None
+    context: JsonValue
+    gate: Gate
+    denials: Mapping[str, str]
+    taint: Taint
+
+    @classmethod
+    def of(cls, host: Host, state: RunState) -> "Scope":
+        agent = host.agent(state.first.agent)
+        return cls(
+            host=host,
+            agent=agent,
+            run_id=state.run_id,
+            origin=state.first.execution,
+            workspace=Path(state.workspace) if state.workspace else None,
+            context=state.first.context,
+            gate=Gate(agent.policy, tuple(state.limits), tuple(state.remembered)),
+            denials=dict(state.denials),
+            taint=state.taint,
+        )
+
+    def tool_context(
+        self, call: int = 0, tool: str | None = None, cleared: Collection[Subject] = ()
+    ) -> ToolContext:
+        def judge(subject: Subject) -> Ruling:
+            ruling = self.gate.judge_subject(subject, tool=tool)
+            if ruling.effect == "ask" and subject in cleared:
+                return Ruling(effect="allow", reason=f"{subject} was cleared for this call")
+            return ruling
+
+        return ToolContext(
+            run_id=self.run_id,
+            workspace=self.workspace,
+            idempotency_key=digest(self.run_id, self.origin, str(call))[:32],
+            context=deepcopy(self.context),
+            deps=self.host.deps,
+            judge=judge,
+            reserved=self.host.reserved,
+        )

@@ -1,0 +1,187 @@
+"""Running one call. It is on record as dispatched before it starts, so a crash cannot hide it."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from temporalio.exceptions import ApplicationError
+
+from outlast.core import entries as e
+from outlast.core.calls import late_note
+from outlast.core.errors import ToolError
+from outlast.core.inputs import MAX_TEXT
+from outlast.core.outcomes import Taint
+from outlast.core.steps import Ran, RunCall
+from outlast.core.text import describe, head_and_tail, scrub
+from outlast.core.transcript import OpenCall
+from outlast.store.journal import StepKey, Transaction
+from outlast.toolkit.context import ToolContext
+from outlast.toolkit.results import render
+from outlast.toolkit.threads import is_blocking
+
+from .attempts import Attempt
+from .gate import Invalid, Valid, ask, ask_approval, examine, refuse, settle
+from .scope import Scope
+
+logger = logging.getLogger("outlast")
+
+IN_DOUBT = "It may or may not have taken effect. Do not repeat it without finding out."
+_CRASHED = "it began, and its worker stopped or went silent before it finished"
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    status: e.CallStatus
+    text: str
+
+
+async def run_call(attempt: Attempt, step: RunCall) -> Ran:
+    return await _CallStep(attempt, step.call, attempt.key(f"c{step.call}.{step.tries}")).take()
+
+
+@dataclass(slots=True)
+class _CallStep:
+    attempt: Attempt
+    number: int
+    key: StepKey
+
+    async def take(self) -> Ran:
+        found = await self.attempt.transact(self._look)
+        if isinstance(found, Ran):
+            return found
+        scope, name, arguments, gated = found
+        examined = await examine(scope, self.number, name, arguments, gated)
+        claim = await self.attempt.transact(lambda tx: self._claim(tx, scope, examined))
+        if isinstance(claim, Ran) or isinstance(examined, Invalid):
+            return claim if isinstance(claim, Ran) else Ran()
+        return await self._run(scope, examined, claim)
+
+    def _open(self, tx: Transaction) -> OpenCall | Ran:
+        """The call, if it is this attempt's to run."""
+        if recorded := tx.recorded(self.key, Ran):
+            return recorded
+        call = tx.state.transcript.calls.get(self.number)
+        if call is None or call.result or not self.attempt.current(tx.state) or tx.state.segment.stop:
+            return Ran()
+        if call.running and call.running.step == self.key.step:
+            self.attempt.outrank(call.running.attempt)
+        if call.in_doubt:
+            return tx.record(self.key, recover(tx, Scope.of(self.attempt.host, tx.state), call, _CRASHED))
+        return call
+
+    def _look(self, tx: Transaction) -> Ran | tuple[Scope, str, str, e.Gated | None]:
+        call = self._open(tx)
+        if isinstance(call, Ran):
+            return call
+        return Scope.of(self.attempt.host, tx.state), call.call.name, call.arguments, call.gated
+
+    def _claim(self, tx: Transaction, scope: Scope, examined: Valid | Invalid) -> Ran | e.Dispatched:
+        """Judge the call again, by today's rules and the files as they are now, and dispatch it."""
+        call = self._open(tx)
+        if isinstance(call, Ran):
+            return call
+        if isinstance(examined, Invalid) or examined.ruling.effect == "deny":
+            refuse(tx, call, examined)
+            return tx.record(self.key, Ran())
+        if call.approved is not None and call.approved != examined.facts.subjects:
+            settle(tx, call, "denied", "Denied: what the call would touch has changed since it was approved.")
+            return tx.record(self.key, Ran())
+        if call.approved is None and examined.ruling.effect == "ask":
+            return tx.record(self.key, Ran(request=ask_approval(tx, scope, call, examined)))
+        tool = examined.tool
+        if self.attempt.number == 0 and not tool.quick:
+            raise ApplicationError(f'Tool "{tool.name}" is no longer quick.', type="not_quick")
+        dispatch = e.Dispatched(
+            call=self.number,
+            tool=tool.name,
+            step=self.key.step,
+            attempt=self.attempt.number,
+            repeatable=tool.repeatable,
+            taint=Taint(private=tool.private, untrusted=tool.untrusted),
+        )
+        return tx.append(dispatch)
+
+    async def _run(self, scope: Scope, valid: Valid, claim: e.Dispatched) -> Ran:
+        attempt, tool = self.attempt, valid.tool
+        task = asyncio.create_task(
+            _invoke(valid, scope.tool_context(self.number, tool.name, valid.facts.subjects))
+        )
+        if await attempt.flight.wait(task, tool.timeout.total_seconds()):
+            return await attempt.commit(lambda tx: self._finish(tx, claim, _result_of(task)))
+        # A thread cannot be stopped, and a side effect that is torn in half is worse than a late one.
+        if (tool.repeatable or tool.interruptible) and not is_blocking(tool.function):
+            task.cancel()
+        try:
+            if attempt.flight.stopped.done():
+                return Ran()
+            return await attempt.commit(
+                lambda tx: self._time_out(tx, scope, claim, tool.timeout.total_seconds())
+            )
+        finally:
+            attempt.host.flights.detach(self._audit_late(claim, task))
+
+    def _held(self, tx: Transaction, claim: e.Dispatched) -> OpenCall | None:
+        """The call, while the claim on it is still this attempt's."""
+        call = tx.state.transcript.calls.get(self.number)
+        mine = call and call.running and call.running.seq == claim.seq and not call.request
+        return call if mine and self.attempt.current(tx.state) else None
+
+    def _finish(self, tx: Transaction, claim: e.Dispatched, result: Result) -> Ran:
+        if call := self._held(tx, claim):
+            settle(tx, call, result.status, result.text)
+            return tx.record(self.key, Ran())
+        _record_late(tx, claim, result)
+        return self._superseded(tx)
+
+    def _time_out(self, tx: Transaction, scope: Scope, claim: e.Dispatched, seconds: float) -> Ran:
+        if (call := self._held(tx, claim)) is None:
+            return self._superseded(tx)
+        if call.in_doubt:
+            why = f"it timed out after {seconds:g} s and may still be running"
+            return tx.record(self.key, recover(tx, scope, call, why))
+        settle(tx, call, "error", f"The call timed out after {seconds:g} s.")
+        return tx.record(self.key, Ran())
+
+    def _superseded(self, tx: Transaction) -> Ran:
+        return tx.recorded(self.key, Ran) or Ran(again=True)
+
+    async def _audit_late(self, claim: e.Dispatched, task: asyncio.Task[Result]) -> None:
+        result = await task
+        await self.attempt.commit(lambda tx: _record_late(tx, claim, result))
+
+
+def recover(tx: Transaction, scope: Scope, call: OpenCall, why: str) -> Ran:
+    """Ask a person what became of a call that must not run twice."""
+    reason = f'"{call.call.name}" is not safe to repeat: {why}'
+    if scope.gate.unattended:
+        settle(tx, call, "interrupted", f"{reason}. {IN_DOUBT}")
+        return Ran()
+    late = None if call.late_result is None else late_note(call.late_result)
+    return Ran(request=ask(tx, scope, call, "recovery", reason, text=late))
+
+
+def _record_late(tx: Transaction, claim: e.Dispatched, result: Result) -> None:
+    tx.append(e.LateResult(call=claim.call, tool=claim.tool, status=result.status, text=result.text))
+
+
+def _result_of(task: asyncio.Task[Result]) -> Result:
+    return Result("error", "The tool cancelled itself.") if task.cancelled() else task.result()
+
+
+async def _invoke(valid: Valid, ctx: ToolContext) -> Result:
+    value: Any
+    try:
+        value = await valid.tool.run(ctx, valid.values)
+    except ToolError as error:
+        result = Result("error", scrub(str(error)))
+    except (Exception, SystemExit) as error:
+        logger.info('Tool "%s" raised in run "%s".', valid.tool.name, ctx.run_id, exc_info=True)
+        result = Result("error", describe(error))
+    else:
+        result = Result("ok", render(value))
+    return (
+        result
+        if len(result.text) <= MAX_TEXT
+        else Result(result.status, head_and_tail(result.text, MAX_TEXT))
+    )

@@ -1,0 +1,5 @@
+"""`python -m outlast`."""
+
+from .cli import main
+
+main()

@@ -1,0 +1,93 @@
+"""An agent: a model, tools and limits. It is data to the one workflow that runs every agent."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from .core.budget import Budget
+from .core.errors import InvalidInput
+from .core.policy import Policy
+from .models import Model, ModelSettings, resolve
+from .toolkit.context import ToolContext
+from .toolkit.tool import Tool, tool
+
+ToolItem: TypeAlias = Callable[..., Any] | Iterable["ToolItem"]
+
+
+@dataclass(frozen=True, eq=False)
+class Agent:
+    """What a worker serves and a run names.
+
+    Attributes:
+        model: `provider:name`, or your own `Model`.
+        tools: Tools, plain functions, and groups such as `files()`.
+        workspace: The folder that the run works in, or an idempotent function that takes the run's
+            `ToolContext`, prepares a folder and returns it.
+        context_window: The model's window in tokens. Unset: the known one.
+    """
+
+    name: str
+    _: KW_ONLY
+    model: str | Model
+    instructions: str = ""
+    tools: Iterable[ToolItem] = ()
+    policy: Policy = field(default_factory=Policy)
+    budget: Budget = field(default_factory=Budget)
+    workspace: str | os.PathLike[str] | Callable[[ToolContext], Any] | None = None
+    context_window: int | None = None
+    settings: ModelSettings = field(default_factory=ModelSettings)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not re.fullmatch(r"\w[\w .-]{0,63}", self.name):
+            raise InvalidInput(
+                f'An agent\'s name is 1 to 64 letters, digits, spaces, "_", "." or "-": {self.name!r}.'
+            )
+        for name, kind in (
+            ("policy", Policy),
+            ("budget", Budget),
+            ("settings", ModelSettings),
+            ("instructions", str),
+        ):
+            if not isinstance(getattr(self, name), kind):
+                raise InvalidInput(f'Agent "{self.name}" needs a {kind.__name__} as its {name}.')
+        if self.context_window is not None and self.context_window <= 0:
+            raise InvalidInput(f'Agent "{self.name}" needs a context_window above zero.')
+        object.__setattr__(self, "tools", tuple(self._flatten(self.tools)))
+        if self.workspace is not None and not callable(self.workspace):
+            object.__setattr__(self, "workspace", Path(self.workspace).expanduser().absolute())
+        for item in self.toolbox.values():
+            if item.needs_workspace and self.workspace is None:
+                raise InvalidInput(f'Agent "{self.name}" has the tool "{item.name}", so give it a workspace.')
+        _ = self.models
+
+    @cached_property
+    def models(self) -> tuple[Model, ...]:
+        return (resolve(self.model, self.settings),)
+
+    @cached_property
+    def toolbox(self) -> dict[str, Tool[..., Any]]:
+        """The tools by name."""
+        found: dict[str, Tool[..., Any]] = {}
+        for item in self._flatten(self.tools):
+            if found.setdefault(item.name, item) is not item:
+                raise InvalidInput(f'Agent "{self.name}" has two tools named "{item.name}". Rename one.')
+        return found
+
+    def _flatten(self, item: ToolItem) -> Iterator[Tool[..., Any]]:
+        if isinstance(item, Tool):
+            yield item
+        elif callable(item):
+            if getattr(item, "__module__", "").startswith("outlast.toolkit"):
+                raise InvalidInput(
+                    f'Agent "{self.name}" needs {item.__name__}() among its tools, with brackets.'
+                )
+            yield tool(item)
+        elif isinstance(item, Iterable) and not isinstance(item, str):
+            for inner in item:
+                yield from self._flatten(inner)
+        else:
+            raise InvalidInput(f'Agent "{self.name}" has {item!r} among its tools, which is not a tool.')

@@ -1,0 +1,68 @@
+"""A run as a stream: its entries, with the model's text among them as it arrives."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Literal
+
+import sqlalchemy as sa
+
+from outlast.core import entries as e
+from outlast.core.base import Frozen
+from outlast.store.deltas import read_deltas
+from outlast.store.queries import read_entries
+
+_PAGE = 500
+
+
+class TextDelta(Frozen):
+    """More of a reply. The deltas since the last `model_call` or reset add up to its text."""
+
+    kind: Literal["text"] = "text"
+    text: str
+
+
+class TextReset(Frozen):
+    """The reply so far is void: its stream broke, and the model will be asked again."""
+
+    kind: Literal["text_reset"] = "text_reset"
+
+
+Event = e.Entry | TextDelta | TextReset
+
+
+class Cursor:
+    """A reader's place in a run. It needs only the store."""
+
+    def __init__(self, run_id: str, after: int = 0) -> None:
+        self.run_id = run_id
+        # The entry at `after` is read too: it may be the model call whose text is streaming.
+        self.seq, self._after = max(after - 1, 0), after
+        self._claim: e.Asked | None = None
+        self._shown: list[str] = []
+        self._length = 0
+
+    def read(self, connection: sa.Connection) -> list[Event]:
+        """What is new, up to a page of it."""
+        entries = list(islice(read_entries(connection, self.run_id, after=self.seq), _PAGE))
+        events = [event for entry in entries for event in self._take(entry) if entry.seq > self._after]
+        if self._claim and len(entries) < _PAGE:
+            events += self._show(read_deltas(connection, self.run_id, self._claim.seq, self._length))
+        return events
+
+    def _take(self, entry: e.Entry) -> Iterator[Event]:
+        self.seq = entry.seq
+        if isinstance(entry, e.Asked | e.Replied | e.Unanswered) and entry.purpose in e.SPOKEN:
+            if not isinstance(entry, e.Asked):
+                text = "" if isinstance(entry, e.Unanswered) and entry.retry_at else entry.text
+                if not text.startswith("".join(self._shown)):
+                    self._length = 0
+                    yield TextReset()
+                yield from self._show(text[self._length :])
+            self._claim, self._shown, self._length = entry if isinstance(entry, e.Asked) else None, [], 0
+        yield entry
+
+    def _show(self, text: str) -> Iterator[TextDelta]:
+        if text:
+            self._shown.append(text)
+            self._length += len(text)
+            yield TextDelta(text=text)

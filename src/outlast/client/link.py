@@ -1,0 +1,140 @@
+"""A Temporal client and a store, used together."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from temporalio.client import (
+    Client,
+    WorkflowExecutionDescription,
+    WorkflowExecutionStatus,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
+from temporalio.service import RPCError, RPCStatusCode
+
+from outlast.core.base import Given
+from outlast.core.errors import InvalidInput, RunEnded
+from outlast.core.inputs import MAX_TEXT
+from outlast.core.requests import Ack, Decision
+from outlast.core.steps import WORKFLOW
+from outlast.store import RunInfo, Store
+from outlast.store.parcels import PARCEL, put_parcel
+
+_INLINE = 64 * 1024
+_ANSWER_SECONDS = 8
+_DESCRIBE_UP_TO = 25
+_GLANCE = timedelta(seconds=2)
+_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+
+
+def not_found(error: RPCError) -> bool:
+    return error.status == RPCStatusCode.NOT_FOUND
+
+
+@dataclass(frozen=True)
+class Link:
+    """`via` is the door that the audit names for what is sent through this link."""
+
+    client: Client
+    store: Store
+    via: str
+
+    async def pack(self, run_id: str, given: Given) -> dict[str, Any]:
+        """The payload as plain JSON. A large one goes through the store and stays out of history."""
+        payload = given.model_dump(mode="json", exclude_unset=True)
+        if len(text := json.dumps(payload)) <= _INLINE:
+            return payload
+        if len(text) > 8 * MAX_TEXT:
+            raise InvalidInput(f"The payload is larger than {8 * MAX_TEXT:,} bytes of JSON.")
+        return {PARCEL: await self.store.database.write(lambda c: put_parcel(c, run_id, text))}
+
+    async def signal(self, run_id: str, name: str, given: Given) -> None:
+        try:
+            await self.client.get_workflow_handle(run_id).signal(name, await self.pack(run_id, given))
+        except RPCError as error:
+            if not_found(error):
+                raise RunEnded(run_id) from None
+            raise
+
+    async def decide(self, run_id: str, decision: Decision) -> Ack:
+        """Send a decision and say whether it won."""
+        found = await self.store.request(decision.request_id)
+        handle = self.client.get_workflow_handle(run_id)
+        try:
+            try:
+                async with asyncio.timeout(_ANSWER_SECONDS):
+                    return Ack.model_validate(
+                        await handle.execute_update("decide", await self.pack(run_id, decision))
+                    )
+            except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise asyncio.CancelledError from None
+            if found and found[1]:
+                return Ack(accepted=False, reason=found[1].lost_to())
+            # An update that no worker takes is forgotten. A signal is kept, and only one of the two can win.
+            await self.signal(run_id, "decide", decision)
+        except (RPCError, RunEnded, WorkflowUpdateFailedError) as error:
+            if isinstance(error, RPCError) and not not_found(error):
+                raise
+            await self.reconcile(await self.store.info(run_id))
+            found = await self.store.request(decision.request_id)
+            return Ack(
+                accepted=False, reason=found[1].lost_to() if found and found[1] else str(RunEnded(run_id))
+            )
+        reason = "No worker answered. The decision is queued for one that starts before the request expires."
+        return Ack(accepted=False, queued=True, reason=reason)
+
+    async def describe(
+        self, run_id: str, timeout: timedelta | None = None
+    ) -> WorkflowExecutionDescription | None:
+        try:
+            return await self.client.get_workflow_handle(run_id).describe(rpc_timeout=timeout)
+        except RPCError as error:
+            if not_found(error):
+                return None
+            raise
+
+    async def is_open(self, run_id: str) -> bool:
+        described = await self.describe(run_id)
+        return described is not None and described.status in _OPEN
+
+    async def reconcile(self, info: RunInfo) -> RunInfo:
+        """Record the ending of a run whose workflow Temporal has closed without one.
+
+        A workflow that Temporal does not know is left alone: it may be in another namespace.
+        """
+        if info.state == "ended":
+            return info
+        try:
+            described = await self.describe(info.run_id, _GLANCE)
+        except RPCError:
+            return info
+        if described is None or described.status in _OPEN or described.status is None:
+            return info
+        if info.execution not in (None, described.raw_info.first_run_id):
+            return info
+        await self.store.close_abandoned(info, described.status.name.lower())
+        return await self.store.info(info.run_id)
+
+    async def reconcile_all(self, run_ids: Collection[str]) -> bool:
+        """Reconcile live runs, and say whether any has ended. For many, one search finds the suspects."""
+        suspects = set(run_ids)
+        if len(suspects) > _DESCRIBE_UP_TO:
+            query = f"WorkflowType = '{WORKFLOW}' AND ExecutionStatus IN ('Terminated', 'TimedOut')"
+            closed: set[str] = set()
+            with contextlib.suppress(RPCError):
+                closed = {
+                    found.id
+                    async for found in self.client.list_workflows(query, limit=1000, rpc_timeout=_GLANCE)
+                }
+            suspects &= closed
+
+        async def ended(run_id: str) -> bool:
+            return (await self.reconcile(await self.store.info(run_id))).state == "ended"
+
+        return any(await asyncio.gather(*map(ended, suspects)))

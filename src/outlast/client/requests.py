@@ -1,0 +1,70 @@
+"""A request that can be decided."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic import PrivateAttr
+
+from outlast.core.requests import Ack, Choice, Decision, Request
+from outlast.core.rules import Rule
+
+from .link import Link
+
+
+def decision(link: Link, request_id: str, choice: Choice, details: Mapping[str, Any]) -> Decision:
+    given = {name: value for name, value in details.items() if value is not None}
+    return Decision.parse(
+        {"request_id": request_id, "decision": choice, "via": link.via, **given}, "The decision"
+    )
+
+
+class OpenRequest(Request):
+    """Each decision returns an `Ack`, which says whether it won. The first one does."""
+
+    _link: Link = PrivateAttr()
+
+    @classmethod
+    def of(cls, link: Link, request: Request) -> "OpenRequest":
+        bound = cls.model_construct(**vars(request))
+        bound._link = link
+        return bound
+
+    @property
+    def id(self) -> str:
+        return self.request_id
+
+    async def decide(self, choice: Choice, **details: Any) -> Ack:
+        return await self._link.decide(self.run_id, decision(self._link, self.request_id, choice, details))
+
+    async def approve(
+        self,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+        remember: Iterable[str | Rule] | None = None,
+    ) -> Ack:
+        """`arguments` replaces the model's. `remember` has rules to allow for the rest of the run."""
+        return await self.decide("approve", by=by, reason=reason, arguments=arguments, remember=remember)
+
+    async def deny(self, reason: str | None = None, *, by: str | None = None) -> Ack:
+        return await self.decide("deny", by=by, reason=reason)
+
+    async def answer(self, text: str, *, by: str | None = None) -> Ack:
+        return await self.decide("answer", by=by, text=text)
+
+    async def revise(self, text: str, *, by: str | None = None) -> Ack:
+        """Send a plan back with what should change."""
+        return await self.decide("revise", by=by, text=text)
+
+    async def retry(self, *, by: str | None = None, reason: str | None = None) -> Ack:
+        """Run an interrupted call again, with the same idempotency key."""
+        return await self.decide("retry", by=by, reason=reason)
+
+    async def completed(self, text: str | None = None, *, by: str | None = None) -> Ack:
+        """Say that an interrupted call took effect. The model gets `text` as its result."""
+        return await self.decide("completed", by=by, text=text)
+
+    async def abort(self, reason: str | None = None, *, by: str | None = None) -> Ack:
+        """Give up on an interrupted call. The run goes on without it."""
+        return await self.decide("abort", by=by, reason=reason)

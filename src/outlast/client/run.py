@@ -1,0 +1,158 @@
+"""A handle on one run."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+from temporalio.client import WorkflowFailureError
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError, RPCStatusCode
+
+from outlast.core.errors import OutlastError, RunEnded
+from outlast.core.outcomes import Error, RunResult, Summary
+from outlast.core.requests import Ack, Choice, Signed, Steer
+from outlast.core.steps import Status
+from outlast.store import RunInfo, ToolCall
+
+from .events import Cursor, Event
+from .link import Link, not_found
+from .requests import OpenRequest, decision
+
+_POLL_SECONDS = 0.04
+_IDLE_POLL_SECONDS = 0.1
+_RECONCILE_SECONDS = 2
+_PASSING = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.UNKNOWN)
+
+
+class Run:
+    """Get one from `Runs`. Only `result` and the decisions need a worker to be up."""
+
+    def __init__(self, link: Link, run_id: str, *, execution: str | None = None) -> None:
+        self.id = run_id
+        self._link, self._store = link, link.store
+        self._execution = execution
+
+    def __repr__(self) -> str:
+        return f"Run({self.id!r})"
+
+    @property
+    def run_id(self) -> str:
+        return self.id
+
+    async def info(self) -> RunInfo:
+        """The run's line in the list of runs."""
+        return await self._look(reconcile=True)
+
+    async def status(self) -> Status:
+        info, requests = await self.info(), await self._store.requests(self.id)
+        pending = [request.pending() for request in requests]
+        return Status(
+            state=info.state, turns=info.turns, usage=info.usage, cost_usd=info.cost_usd, pending=pending
+        )
+
+    async def result(self) -> RunResult:
+        """Wait for the run to end. Every ending is a result, a failure or a cancellation too."""
+        failure = await self._closed()
+        info = await self._link.reconcile(await self._store.info(self.id))
+        begun = info.seq and (failure is None or self._execution in (None, info.execution))
+        if begun and (result := await self._store.result(self.id)):
+            return result
+        if failure is None:
+            raise OutlastError(
+                f'Run "{self.id}" has not ended in the store, and Temporal has no open workflow for it. '
+                "Check that the client uses the run's Temporal server and store, or resume the run."
+            )
+        if isinstance(failure, ApplicationError) and failure.details:
+            return RunResult.model_validate(failure.details[0])
+        return RunResult.unstarted(
+            self.id, Error(kind="terminated", message=f"Temporal closed the run: {failure}")
+        )
+
+    async def summary(self) -> Summary | None:
+        """None until the run ends."""
+        return await self._store.summary(self.id)
+
+    async def tool_calls(self) -> list[ToolCall]:
+        return await self._store.tool_calls(self.id)
+
+    async def events(self, after: int = 0) -> AsyncIterator[Event]:
+        """Each entry whose `seq` is above `after`, and the streamed text, until the run ends."""
+        cursor = Cursor(self.id, after)
+        async for info in self._polls():
+            while events := await self._store.database.read(cursor.read):
+                for event in events:
+                    yield event
+                if cursor.seq >= info.seq:
+                    break
+
+    async def requests(self) -> AsyncIterator[OpenRequest]:
+        """Each request as it opens, those already open first, until the run ends."""
+        seen: set[str] = set()
+        async for _ in self._polls():
+            while new := [r for r in await self._store.requests(self.id) if r.request_id not in seen]:
+                seen.add(new[0].request_id)
+                yield OpenRequest.of(self._link, new[0])
+
+    async def decide(self, request_id: str, choice: Choice, **details: Any) -> Ack:
+        """`details` are `by`, `reason`, `arguments`, `remember` and `text`."""
+        return await self._link.decide(self.id, decision(self._link, request_id, choice, details))
+
+    async def cancel(self, *, by: str | None = None, reason: str | None = None) -> None:
+        """Does nothing to a run that has ended. The other signals raise `RunEnded`."""
+        with contextlib.suppress(RunEnded):
+            await self._signal("cancel", Signed, by=by, reason=reason)
+
+    async def pause(self, *, by: str | None = None, reason: str | None = None) -> None:
+        """Hold the run once its current step is done."""
+        await self._signal("pause", Signed, by=by, reason=reason)
+
+    async def unpause(self, *, by: str | None = None, reason: str | None = None) -> None:
+        await self._signal("unpause", Signed, by=by, reason=reason)
+
+    async def steer(self, text: str, *, by: str | None = None) -> None:
+        """Say something to the model before its next turn."""
+        await self._signal("steer", Steer, text=text, by=by)
+
+    async def _signal(self, name: str, kind: type[Signed], **fields: Any) -> None:
+        await self._link.signal(
+            self.id, name, kind.parse({"via": self._link.via, **fields}, f'The "{name}" signal')
+        )
+
+    async def _closed(self) -> BaseException | None:
+        """Wait until Temporal has no open workflow for the run, and return why that failed if it did."""
+        while True:
+            try:
+                await self._link.client.get_workflow_handle(self.id).result()
+            except WorkflowFailureError as error:
+                return error.cause
+            except RPCError as error:
+                if error.status in _PASSING:
+                    await asyncio.sleep(1)
+                    continue
+                if not not_found(error):
+                    raise
+            return None
+
+    async def _look(self, *, reconcile: bool) -> RunInfo:
+        info = await self._store.info(self.id)
+        if info.state == "ended" and self._execution not in (None, info.execution):
+            # The ending is an earlier segment's, until a worker begins the one that this handle started.
+            if await self._link.is_open(self.id):
+                return info.model_copy(
+                    update={"state": "working", "outcome": None, "ok": None, "ended_at": None}
+                )
+            return await self._store.info(self.id)
+        return await self._link.reconcile(info) if reconcile else info
+
+    async def _polls(self) -> AsyncIterator[RunInfo]:
+        """Yields again and again, the last time after the run has ended."""
+        reconciled = time.monotonic()
+        while True:
+            if due := time.monotonic() - reconciled > _RECONCILE_SECONDS:
+                reconciled = time.monotonic()
+            yield (info := await self._look(reconcile=due))
+            if info.state == "ended":
+                return
+            await asyncio.sleep(_POLL_SECONDS if info.state == "working" else _IDLE_POLL_SECONDS)

@@ -1,0 +1,123 @@
+"""Budgets, and how much of one a model call may draw."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import AwareDatetime, Discriminator, Field, Tag
+
+from .base import Duration, Frozen, Given
+from .usage import Prices
+
+DEFAULT_TURNS = 50
+LONGEST_ENDING = 1024
+
+Spent = Literal["token_budget", "cost_budget"]
+
+
+def _kind_of_deadline(value: Any) -> str:
+    dated = isinstance(value, datetime) or (isinstance(value, str) and value[4:5] == "-")
+    return "time" if dated else "duration"
+
+
+Deadline = Annotated[
+    Annotated[Duration, Tag("duration")] | Annotated[AwareDatetime, Tag("time")],
+    Discriminator(_kind_of_deadline),
+]
+
+
+class Budget(Given):
+    """Caps on a run. With none set, it has 50 turns. `deadline` is a duration or a time with a zone."""
+
+    turns: int | None = Field(default=None, gt=0, lt=2**53, strict=True)
+    tokens: int | None = Field(default=None, gt=0, lt=2**53, strict=True)
+    usd: float | None = Field(default=None, gt=0, strict=True)
+    deadline: Deadline | None = None
+
+    def overridden_by(self, other: "Budget | None") -> "Budget":
+        return self.model_copy(update=other.model_dump(exclude_none=True)) if other else self
+
+    def or_default(self) -> "Budget":
+        return Budget(turns=DEFAULT_TURNS) if self == Budget() else self
+
+    def deadline_from(self, start: datetime) -> datetime | None:
+        if self.deadline is None or isinstance(self.deadline, datetime):
+            return self.deadline
+        return start + self.deadline
+
+    @property
+    def caps_spend(self) -> bool:
+        return self.tokens is not None or self.usd is not None
+
+
+class Amount(Frozen):
+    """A quantity of both things that a budget meters."""
+
+    tokens: int = 0
+    usd: float = 0.0
+
+    def __add__(self, other: "Amount") -> "Amount":
+        return Amount(tokens=self.tokens + other.tokens, usd=self.usd + other.usd)
+
+    def __sub__(self, other: "Amount") -> "Amount":
+        return Amount(tokens=self.tokens - other.tokens, usd=self.usd - other.usd)
+
+
+NOTHING = Amount()
+
+
+class Draw(Frozen):
+    """What one call reserves, and what is held back so that the run can still give a last answer."""
+
+    max_output_tokens: int
+    reserved: Amount
+    held: Amount = NOTHING
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Quote:
+    """A call that is about to be made. `growth` is how much longer the prompt after it may be."""
+
+    prompt_tokens: int
+    output_tokens: int
+    prices: Prices | None
+    growth: int = 0
+    last: bool = False
+
+    def worst(self, prompt_tokens: int, output_tokens: int) -> Amount:
+        prices = self.prices or Prices(input=0, output=0)
+        usd = prompt_tokens * max(prices.input, prices.cache_write or 0) + output_tokens * prices.output
+        return Amount(tokens=prompt_tokens + output_tokens, usd=usd / 1e6)
+
+
+def draw(quote: Quote, *accounts: tuple[Budget, Amount]) -> Draw | Spent:
+    """The longest reply that every `(budget, used)` can pay for, or which cap stands in the way."""
+    meters: list[tuple[Spent, str, float, float]] = []
+    for budget, used in accounts:
+        if budget.tokens is not None:
+            meters.append(("token_budget", "tokens", budget.tokens, used.tokens))
+        if budget.usd is not None:
+            meters.append(("cost_budget", "usd", budget.usd, used.usd))
+
+    def price(unit: str, prompt_tokens: int, output_tokens: int) -> float:
+        return float(getattr(quote.worst(prompt_tokens, output_tokens), unit))
+
+    def buys(amount: float, each: float) -> float:
+        return amount / each if each else math.copysign(math.inf, amount)
+
+    # A small budget gives its ending a tenth, so that most of it goes to the work.
+    tenths = (buys(cap / 10, price(unit, 0, 1)) for _, unit, cap, _ in meters)
+    ending = max(1, int(min([LONGEST_ENDING, *tenths])))
+    output = quote.output_tokens
+    for cause, unit, cap, spent in meters:
+        left, each = cap - spent - price(unit, quote.prompt_tokens, 0), price(unit, 0, 1)
+        if not quote.last:
+            # This call's reply is paid for twice: as output now, and as part of the ending's prompt.
+            left -= price(unit, quote.prompt_tokens + quote.growth, ending)
+            each += price(unit, 1, 0)
+        if (affordable := buys(left, each)) < min(output, max(1, ending // 4)):
+            return cause
+        output = int(min(output, affordable))
+    held = NOTHING if quote.last else quote.worst(quote.prompt_tokens + quote.growth + output, ending)
+    return Draw(max_output_tokens=output, reserved=quote.worst(quote.prompt_tokens, output), held=held)

@@ -1,0 +1,59 @@
+"""The calls that a model writes."""
+
+import json
+from typing import NoReturn
+
+from pydantic import JsonValue
+
+from .errors import InvalidInput
+from .inputs import MAX_TEXT
+from .text import canonical, digest, scrub_json
+
+MAX_CALLS_A_TURN = 500
+MAX_DEPTH = 64
+
+
+class MalformedArguments(InvalidInput):
+    """The arguments are not a JSON object."""
+
+
+def read_arguments(text: str) -> dict[str, JsonValue]:
+    if len(text) > MAX_TEXT:
+        raise InvalidInput(f"The arguments are longer than {MAX_TEXT:,} characters. Send less in one call.")
+    try:
+        arguments = json.loads(text.strip() or "{}", parse_constant=_refuse, parse_float=_finite)
+    except (ValueError, RecursionError) as error:
+        raise MalformedArguments(f"The arguments are not valid JSON: {error}") from None
+    if not isinstance(arguments, dict):
+        raise MalformedArguments("The arguments must be a JSON object.")
+    if _too_deep(arguments, MAX_DEPTH):
+        raise InvalidInput(f"The arguments are nested more than {MAX_DEPTH} deep.")
+    scrubbed: dict[str, JsonValue] = scrub_json(arguments)
+    return scrubbed
+
+
+def call_key(tool: str, arguments: str) -> str:
+    """The same for calls that differ only in spacing or the order of keys."""
+    try:
+        return digest(tool, canonical(read_arguments(arguments)))
+    except InvalidInput:
+        return digest(tool, arguments)
+
+
+def late_note(result: str) -> str:
+    return f"The call has since finished. Its result: {result}"
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not a JSON number")
+
+
+def _finite(text: str) -> float:
+    return number if abs(number := float(text)) != float("inf") else _refuse(text)
+
+
+def _too_deep(value: JsonValue, room: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return room == 0 or any(_too_deep(item, room - 1) for item in items)

@@ -1,0 +1,116 @@
+"""The one place where a run's ending is worked out."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from . import entries as e
+from .budget import NOTHING
+from .outcomes import (
+    BudgetExhausted,
+    Cancelled,
+    Done,
+    Error,
+    Failed,
+    Outcome,
+    RunResult,
+    Stats,
+    StopCause,
+    Stuck,
+    Summary,
+)
+from .state import RunState
+
+LOST = Error(kind="lost", message="The attempt that made this call did not report back.")
+
+
+def abandoned(status: str) -> Error:
+    """Why a run ended whose workflow Temporal closed with this status."""
+    return Error(kind=status, message=f"The workflow closed in Temporal ({status}) before the run had ended.")
+
+
+def lost(claim: e.Asked, text: str = "") -> e.Unanswered:
+    """A model call whose attempt is gone. It may have been billed, so its reservation stays."""
+    return e.Unanswered(
+        step=claim.step,
+        purpose=claim.purpose,
+        model=claim.model,
+        error=LOST,
+        cut=True,
+        text=text,
+        cost_usd=0 if claim.priced else None,
+        charged=claim.draw.reserved if claim.draw else NOTHING,
+    )
+
+
+def loose_ends(state: RunState) -> Iterator[e.Entry]:
+    """Entries that close a stopped run's requests and calls. A call in doubt stays open for a resume."""
+    for request in list(state.requests.values()):
+        yield e.Decided(
+            request_id=request.request_id, call=request.call, decision="withdrawn", reason="The run stopped."
+        )
+    for call in state.transcript.unfinished():
+        if not call.dispatched:
+            text = "Not run: the run was stopped first."
+            yield e.Returned(call=call.number, tool=call.call.name, status="skipped", text=text)
+        elif not call.in_doubt:
+            text = "The run was stopped before this call finished."
+            yield e.Returned(call=call.number, tool=call.call.name, status="interrupted", text=text)
+
+
+def ending(state: RunState, cause: StopCause, error: Error | None, now: datetime) -> e.Ended:
+    segment, spend, counts = state.segment, state.spend, state.counts
+    refused = cause == "completed" and segment.answer is not None and segment.answer.stop == "refusal"
+    stats = Stats(
+        stop_cause="refused" if refused else cause,
+        stop_reason=segment.stop_reason,
+        refusal=segment.answer.refusal if refused and segment.answer else None,
+        exhausted=cause == "max_turns",
+        malformed_tool_args=counts["malformed_tool_args"],
+        taint=state.taint,
+        cost_usd=spend.cost_usd,
+        ended_on_failed_call=cause == "completed" and not refused and segment.last_call_failed,
+        usage_complete=spend.complete,
+    )
+    outcome = _outcome(state, cause, error)
+    result = RunResult(run_id=state.run_id, outcome=outcome, remembered=state.remembered, stats=stats)
+    summary = Summary(
+        run_id=state.run_id,
+        agent=state.first.agent,
+        model=segment.started.model,
+        outcome=outcome.kind,
+        stop_cause=stats.stop_cause,
+        ok=result.ok,
+        turns=outcome.turns,
+        tools_called=outcome.tools_called,
+        tokens=spend.usage.total,
+        usage=spend.usage,
+        usage_complete=spend.complete,
+        cost_usd=spend.cost_usd,
+        started_at=state.first.at,
+        ended_at=now,
+        duration_seconds=state.worked_seconds + (now - segment.started.at).total_seconds(),
+        waited_seconds=state.waited_seconds,
+    )
+    return e.Ended(segment=segment.started.segment, result=result, summary=summary)
+
+
+def _outcome(state: RunState, cause: StopCause, error: Error | None) -> Outcome:
+    segment = state.segment
+    work: dict[str, Any] = {
+        "turns": state.turns,
+        "tools_called": state.counts["tools_called"],
+        "usage": state.spend.usage,
+    }
+    if cause == "completed" and segment.answer:
+        return Done(text=segment.answer.text, **work)
+    work["last_text"] = segment.last_text
+    if cause in ("max_turns", "token_budget", "cost_budget", "deadline"):
+        return BudgetExhausted(deadline_reached=cause == "deadline", **work)
+    if cause in ("repeat", "monotony", "no_output") and segment.stuck:
+        return Stuck(reason=segment.stuck.text, repeated=segment.stuck.count, **work)
+    if cause == "cancelled":
+        return Cancelled(**work)
+    return Failed(
+        error=error or Error(kind="internal", message=f"The record does not explain {cause}."), **work
+    )

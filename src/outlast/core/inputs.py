@@ -1,0 +1,41 @@
+"""What a caller starts a run with."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, JsonValue, StringConstraints, model_validator
+
+from .base import Given
+from .budget import Budget
+from .errors import InvalidInput
+from .policy import Policy
+
+MAX_TEXT = 16 * 1024 * 1024
+MAX_RUN_ID = 200
+
+Label = Annotated[str, StringConstraints(max_length=200, pattern=r"^[^\x00]*$")]
+
+
+class RunInput(Given):
+    """The input of the `AgentRun` workflow. `store` is the id of the store that the caller reads."""
+
+    agent: Label = ""
+    task: str = Field(default="", max_length=MAX_TEXT)
+    budget: Budget | None = None
+    policy: Policy | None = None
+    context: JsonValue = None
+    labels: dict[Label, Label] | None = Field(default=None, max_length=50)
+    resume: bool = False
+    store: str | None = None
+
+    @model_validator(mode="after")
+    def _has_work(self) -> Self:
+        if not self.resume and not self.agent:
+            raise ValueError('"agent" is missing. Name the agent that should do the task.')
+        if not self.resume and not self.task.strip():
+            raise ValueError('"task" is empty. Say what the agent should do.')
+        return self
+
+
+def check_run_id(run_id: str, limit: int = MAX_RUN_ID) -> None:
+    if not run_id.strip() or len(run_id) > limit or not run_id.isprintable():
+        raise InvalidInput(f"A run id is 1 to {limit} printable characters, not {run_id[:80]!r}.")

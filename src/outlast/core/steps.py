@@ -1,0 +1,188 @@
+"""What the workflow and its activities say to each other. All of it enters history, so it stays small.
+
+Waiting runs replay these: a field may be added with a default, and never changed or removed.
+"""
+
+from datetime import datetime
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+from .base import Frozen
+from .entries import Halt
+from .outcomes import Error, RunResult, StopCause
+from .requests import Ack, Pending
+from .state import RunState, State
+from .usage import Usage
+
+WORKFLOW = "AgentRun"
+SIGNALS = ("decide", "cancel", "pause", "unpause", "steer")
+MAX_PAYLOAD = 1_500_000
+ROLLOVER_EVENTS = 1000
+
+
+def to_payload(message: Frozen) -> dict[str, Any]:
+    """Plain JSON, which any data converter can carry."""
+    return message.model_dump(mode="json", exclude_defaults=not isinstance(message, Finished))
+
+
+def mark_of(identifier: str) -> str:
+    """Enough of a random id to tell it from another."""
+    return identifier[-6:]
+
+
+class Tally(Frozen):
+    turns: int = 0
+    usage: Usage = Usage()
+    cost_usd: float | None = 0.0
+
+    @classmethod
+    def of(cls, state: RunState) -> "Tally":
+        return cls(turns=state.turns, usage=state.spend.usage, cost_usd=state.spend.cost_usd)
+
+
+class Status(Tally):
+    """The answer to the `status` query."""
+
+    state: State
+    pending: list[Pending]
+
+
+class Planned(Frozen):
+    """A call that has yet to finish. `tries` counts its steps so far."""
+
+    call: int
+    tool: str
+    lane: Literal["alone", "together", "quick"] = "alone"
+    request: Pending | None = None
+    tries: int = 0
+
+
+class Begun(Frozen):
+    """Segment 0 means that the run was refused, and nothing was written."""
+
+    segment: int = 0
+    store: str = ""
+    rollover_events: int = ROLLOVER_EVENTS
+    deadline_at: datetime | None = None
+    prepare: bool = False
+    tally: Tally = Tally()
+    error: Error | None = None
+
+
+class Turned(Frozen):
+    """The calls to run, or the reason to end. With neither, the loop goes round again."""
+
+    calls: tuple[Planned, ...] = ()
+    cause: StopCause | None = None
+    error: Error | None = None
+    tally: Tally | None = None
+
+
+class Ran(Frozen):
+    """The call has its result, unless it needs a person first or another step."""
+
+    request: Pending | None = None
+    again: bool = False
+
+
+class Signal(Frozen):
+    """A signal as it came, unread. `payload` is JSON text, or None when it could not be carried.
+
+    The workflow's own timers post `tick` and `deadline`.
+    """
+
+    name: str
+    payload: str | None = "null"
+    known: bool = True
+
+
+class Noted(Frozen):
+    """What a signal changed. `closed` has each request that it closed, and whether its call is to run."""
+
+    ack: Ack
+    closed: dict[str, bool] = {}  # noqa: RUF012
+    paused: bool = False
+    stop: Halt | None = None
+    busy: bool = False
+
+
+class Notes(Frozen):
+    notes: tuple[Noted, ...]
+
+
+class Finished(Frozen):
+    """No result means that steering arrived, and the run goes on."""
+
+    result: RunResult | None = None
+
+
+R = TypeVar("R", bound=Frozen)
+
+
+class Step(Frozen, Generic[R]):
+    """The input of an activity.
+
+    `mark` differs from the activity's own in a workflow that was reset, and `store` from the
+    worker's own when the run's record is in another store.
+    """
+
+    activity: ClassVar[str]
+    returns: ClassVar[type[Any]]
+    segment: int = 0
+    mark: str = ""
+    store: str = ""
+
+
+class Begin(Step[Begun]):
+    activity = "outlast.begin"
+    returns = Begun
+    execution: str
+    payload: str | None
+
+
+class Prepare(Step[Turned]):
+    activity = "outlast.prepare"
+    returns = Turned
+
+
+class CallModel(Step[Turned]):
+    """`forced` is the reason for a last answer without tools."""
+
+    activity = "outlast.model"
+    returns = Turned
+    n: int
+    forced: StopCause | None = None
+
+
+class RunCall(Step[Ran]):
+    activity = "outlast.tool"
+    returns = Ran
+    call: int
+    tries: int = 0
+
+
+class Note(Step[Notes]):
+    """Signals are numbered from `n`. `now` is the workflow's time, by which requests expire."""
+
+    activity = "outlast.note"
+    returns = Notes
+    n: int
+    now: datetime
+    signals: tuple[Signal, ...]
+
+
+class Finish(Step[Finished]):
+    activity = "outlast.finish"
+    returns = Finished
+    cause: StopCause
+    error: Error | None = None
+
+
+class Progress(Frozen):
+    """All that the workflow carries over a rollover. The rest is in the store."""
+
+    begun: Begun
+    tally: Tally
+    steps: int = 0
+    signals: int = 0
+    calls: tuple[Planned, ...] = ()
+    paused: bool = False

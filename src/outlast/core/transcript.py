@@ -1,0 +1,113 @@
+"""What the model sees of a run."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from .entries import Dispatched, Gated, Returned
+from .messages import AssistantMessage, Call, Message, ResultMessage
+from .requests import Request
+from .rules import Subject
+
+BYTES_A_TOKEN = 3
+_FRAMING_BYTES = 24
+UNKNOWN_EFFECT = "The run was stopped while this call was running. It may or may not have taken effect."
+
+
+def size_of(messages: Iterable[Message]) -> int:
+    """About how many bytes the messages add to a prompt."""
+    size = 0
+    for message in messages:
+        size += _FRAMING_BYTES + len(message.text.encode())
+        if isinstance(message, AssistantMessage):
+            size += sum(_FRAMING_BYTES * 2 + len(c.name) + len(c.arguments.encode()) for c in message.calls)
+    return size
+
+
+@dataclass(slots=True)
+class OpenCall:
+    """A call of the turn in progress.
+
+    Attributes:
+        arguments: What will run: the model's, or a person's edit.
+        approved: The subjects that a person approved.
+        running: The dispatch whose result has not come back.
+    """
+
+    number: int
+    call: Call
+    arguments: str
+    gated: Gated | None = None
+    request: Request | None = None
+    approved: tuple[Subject, ...] | None = None
+    running: Dispatched | None = None
+    dispatched: bool = False
+    late_result: str | None = None
+    result: Returned | None = None
+
+    @property
+    def in_doubt(self) -> bool:
+        """It began, has no result, and is not safe to run again."""
+        return self.running is not None and not self.running.repeatable
+
+    def message(self) -> ResultMessage:
+        if self.result is None:
+            return ResultMessage(call_id=self.call.id, text=UNKNOWN_EFFECT, is_error=True)
+        return ResultMessage(call_id=self.call.id, text=self.result.text, is_error=self.result.status != "ok")
+
+
+@dataclass(slots=True)
+class Transcript:
+    """Every call is followed by its result, in call order, whenever `view` is taken.
+
+    Results arrive in any order and other messages may arrive among them, so both wait outside
+    `messages` until the round is whole.
+    """
+
+    messages: list[Message] = field(default_factory=list)
+    calls: dict[int, OpenCall] = field(default_factory=dict)
+    size: int = 0
+    _after_round: list[Message] = field(default_factory=list)
+    _measured: tuple[int, int] | None = None
+
+    def add(self, *messages: Message) -> None:
+        if self.calls:
+            self._after_round.extend(messages)
+        else:
+            self.messages.extend(messages)
+            self.size += size_of(messages)
+
+    def open_round(self, message: AssistantMessage, first: int) -> None:
+        self.add(message)
+        self.calls = {n: OpenCall(n, call, call.arguments) for n, call in enumerate(message.calls, first)}
+
+    def answer(self, result: Returned) -> list[OpenCall]:
+        """Take a call's result, and return the round if that completes it."""
+        self.calls[result.call].result = result
+        if any(call.result is None for call in reversed(self.calls.values())):
+            return []
+        finished, rest = list(self.calls.values()), self._rest()
+        self.calls, self._after_round = {}, []
+        self.add(*rest)
+        return finished
+
+    def unfinished(self) -> list[OpenCall]:
+        return [call for call in self.calls.values() if call.result is None]
+
+    def view(self) -> list[Message]:
+        return [*self.messages, *self._rest()]
+
+    def measured(self, tokens: int) -> None:
+        """The provider counted this many tokens for the messages so far, with instructions and tools."""
+        self._measured = (tokens, self.size)
+
+    def tokens(self, preamble_bytes: int) -> int:
+        """The size of the next prompt: the last one reported, plus an estimate of what was added."""
+        tokens, size = self._measured or (0, -preamble_bytes)
+        return tokens + -(-(self.size + size_of(self._rest()) - size) // BYTES_A_TOKEN)
+
+    def growth(self) -> int:
+        """The tokens added since the last call, as a guess at what the next round will add."""
+        return (self.size - self._measured[1]) // BYTES_A_TOKEN if self._measured else 0
+
+    def _rest(self) -> list[Message]:
+        return [*(call.message() for call in self.calls.values()), *self._after_round]

@@ -1,0 +1,64 @@
+"""The worker plugin. It is the one place that joins the workflow to its activities."""
+
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import Any
+
+from temporalio.plugin import SimplePlugin
+from temporalio.worker import Worker, WorkerConfig
+
+from .activities import Host, activities_of
+from .agent import Agent
+from .core.errors import InvalidInput
+from .core.steps import ROLLOVER_EVENTS
+from .store import Store
+from .workflows import AgentRun
+
+_SLOTS = 1000
+# Each setting as (the SDK's default, ours). One that the user has changed is left alone.
+_TUNING: dict[str, tuple[timedelta, timedelta]] = {
+    # How long a dead worker's runs wait for it before another worker takes them.
+    "sticky_queue_schedule_to_start_timeout": (timedelta(seconds=10), timedelta(seconds=2)),
+    # The SDK would hold heartbeats back until 2 s before they are due, which a busy worker misses.
+    "max_heartbeat_throttle_interval": (timedelta(seconds=60), timedelta(seconds=4)),
+    "graceful_shutdown_timeout": (timedelta(0), timedelta(seconds=25)),
+}
+
+
+class OutlastPlugin(SimplePlugin):
+    """Serves agents on a Temporal worker, beside its other workflows and with its own data converter.
+
+    Args:
+        store: A `Store` or a database URL. Unset: `OUTLAST_STORE`, or else SQLite in Outlast's data folder.
+        deps: What tools receive as `ToolContext.deps`.
+        rollover_events: The length of history at which a run continues as new.
+    """
+
+    def __init__(
+        self,
+        *agents: Agent,
+        store: Store | str | None = None,
+        deps: Any = None,
+        rollover_events: int = ROLLOVER_EVENTS,
+    ) -> None:
+        if not 10 <= rollover_events <= 10_000:
+            raise InvalidInput("rollover_events must be between 10 and 10,000.")
+        self.store = Store.of(store)
+        self._host = Host(agents, store=self.store, deps=deps, rollover_events=rollover_events)
+        super().__init__("outlast", workflows=[AgentRun], activities=activities_of(self._host))
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        tuned: Any = super().configure_worker(config)
+        for name, (default, ours) in _TUNING.items():
+            if tuned.get(name, default) == default:
+                tuned[name] = ours
+        if tuned.get("tuner") is None:
+            # An activity mostly waits for a model, so the SDK's 100 slots would leave runs queueing.
+            for name in ("max_concurrent_activities", "max_concurrent_local_activities"):
+                tuned[name] = tuned.get(name) or _SLOTS
+        result: WorkerConfig = tuned
+        return result
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        async with self._host.running():
+            await next(worker)

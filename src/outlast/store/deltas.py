@@ -1,0 +1,40 @@
+"""Text that a model is still streaming. It is marked by the claim of the attempt that streams it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from .database import insert_new
+from .schema import deltas
+
+
+class Delta(NamedTuple):
+    """`start` is the position of its first character in the reply."""
+
+    run_id: str
+    claim: int
+    start: int
+    text: str
+
+
+def write_deltas(connection: sa.Connection, batch: Iterable[Delta]) -> None:
+    insert_new(connection, deltas, [{**delta._asdict(), "text": delta.text.encode()} for delta in batch])
+
+
+def read_deltas(connection: sa.Connection, run_id: str, claim: int, start: int = 0) -> str:
+    """The text from `start` on, as far as it has no gap."""
+    where = (deltas.c.run_id == run_id, deltas.c.claim == claim, deltas.c.start >= start)
+    pieces = []
+    for row in connection.execute(
+        sa.select(deltas.c.start, deltas.c.text).where(*where).order_by("start")
+    ).all():
+        if row.start != start:
+            break
+        pieces.append(row.text.decode())
+        start += len(pieces[-1])
+    return "".join(pieces)
+
+
+def drop_deltas(connection: sa.Connection, run_id: str) -> None:
+    connection.execute(deltas.delete().where(deltas.c.run_id == run_id))

@@ -1,0 +1,231 @@
+"""Writing to a run: one transaction at a time, on the state that its entries add up to."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from outlast.core import entries as e
+from outlast.core.base import Frozen
+from outlast.core.ending import ending, loose_ends, lost
+from outlast.core.errors import OutlastError, RunNotFound
+from outlast.core.outcomes import Error, StopCause
+from outlast.core.state import RunState
+from outlast.core.text import digest
+
+from . import projection, schema
+from .database import Database, insert_new
+from .deltas import drop_deltas, read_deltas
+
+T = TypeVar("T")
+M = TypeVar("M", bound=Frozen)
+E = TypeVar("E", bound=e.Entry)
+
+_runs, _entries, _steps = schema.runs, schema.entries, schema.steps
+_RUN = sa.bindparam("run", type_=sa.Text)
+_LOCK = sa.select(_runs.c.seq, _runs.c.head).where(_runs.c.run_id == _RUN).with_for_update()
+_UPDATE = _runs.update().where(_runs.c.run_id == _RUN)
+_APPEND = _entries.insert()
+_RECORD = _steps.insert()
+_RECORDED = sa.select(_steps.c.input, _steps.c.result).where(
+    _steps.c.run_id == _RUN,
+    _steps.c.segment == sa.bindparam("segment"),
+    _steps.c.step == sa.bindparam("step"),
+)
+_PAGE = (
+    sa.select(_entries.c.body)
+    .where(_entries.c.run_id == _RUN, _entries.c.seq > sa.bindparam("after"))
+    .order_by(_entries.c.seq)
+    .limit(500)
+)
+
+
+class DamagedRecord(OutlastError):
+    def __init__(self, run_id: str) -> None:
+        super().__init__(f'The record of run "{run_id}" was changed. `outlast verify` says where.')
+
+
+class StepConflict(OutlastError):
+    """A step's key was used before with another input."""
+
+
+@dataclass(frozen=True, slots=True)
+class StepKey:
+    """Where a step is journalled. `input` is a digest of what it was asked to do."""
+
+    segment: int
+    step: str
+    input: str
+
+
+def link(head: str, run_id: str, body: str) -> str:
+    """The hash of an entry, which covers every entry before it."""
+    return digest(head, run_id, body)
+
+
+@dataclass(slots=True)
+class Folded:
+    """A run's state as of entry `seq`. `row` is its projection, when this process last wrote it."""
+
+    run_id: str
+    seq: int = 0
+    head: str = ""
+    state: RunState | None = None
+    row: dict[str, Any] = field(default_factory=dict)
+
+    def take(self, entry: e.Entry, body: str) -> None:
+        self.seq, self.head = entry.seq, link(self.head, self.run_id, body)
+        if self.state:
+            self.state.apply(entry)
+        elif isinstance(entry, e.Started):
+            self.state = RunState.begin(self.run_id, entry)
+
+    def catch_up(self, connection: sa.Connection, seq: int) -> None:
+        self.row = {}
+        while self.seq < seq:
+            bodies = connection.scalars(_PAGE, {"run": self.run_id, "after": self.seq}).all()
+            if not bodies:
+                raise DamagedRecord(self.run_id)
+            for body in bodies[: seq - self.seq]:
+                self.take(e.read_entry(body), body)
+
+
+class Transaction:
+    """Exclusive access to one run. All that is done here is committed together or not at all."""
+
+    def __init__(self, connection: sa.Connection, folded: Folded) -> None:
+        self.connection = connection
+        self.run_id = folded.run_id
+        self.now = datetime.now(UTC)
+        self._folded = folded
+        self._rows: list[dict[str, Any]] = []
+
+    @property
+    def begun(self) -> bool:
+        return self._folded.state is not None
+
+    @property
+    def state(self) -> RunState:
+        if self._folded.state is None:
+            raise RunNotFound(self.run_id)
+        return self._folded.state
+
+    def append(self, entry: E) -> E:
+        folded = self._folded
+        turn = folded.state.turn_of(entry) if folded.state else 0
+        stamped: E = entry.model_copy(update={"seq": folded.seq + 1, "at": self.now, "turn": turn})  # type: ignore[assignment]
+        body = stamped.model_dump_json()
+        folded.take(stamped, body)
+        row = {"seq": folded.seq, "kind": entry.kind, "turn": turn, "hash": folded.head, "body": body}
+        self._rows.append({"run_id": self.run_id, **row})
+        projection.note(self.connection, self.state, stamped)
+        return stamped
+
+    def recorded(self, key: StepKey, returns: type[M]) -> M | None:
+        """The step's result, if an attempt has committed one."""
+        where = {"run": self.run_id, "segment": key.segment, "step": key.step}
+        if (row := self.connection.execute(_RECORDED, where).first()) is None:
+            return None
+        if row.input != key.input:
+            raise StepConflict(f'Step {key.step} of run "{self.run_id}" is on record with another input.')
+        return returns.model_validate_json(row.result)
+
+    def record(self, key: StepKey, result: M) -> M:
+        row = {"segment": key.segment, "step": key.step, "input": key.input}
+        text = result.model_dump_json(exclude_defaults=True)
+        self.connection.execute(_RECORD, {"run_id": self.run_id, **row, "result": text})
+        return result
+
+    def abandon_work(self) -> None:
+        """Take back the claims of attempts that have not reported, and close what is open."""
+        for claim in list(self.state.segment.claims.values()):
+            self.append(lost(claim, read_deltas(self.connection, self.run_id, claim.seq)))
+        for entry in loose_ends(self.state):
+            self.append(entry)
+
+    def end(self, cause: StopCause, error: Error | None = None) -> e.Ended:
+        """End the segment, unless it has ended. Every ending passes through here."""
+        if ended := self.state.segment.ended:
+            return ended
+        self.abandon_work()
+        drop_deltas(self.connection, self.run_id)
+        return self.append(ending(self.state, cause, error, self.now))
+
+    def flush(self) -> None:
+        if not self._rows:
+            return
+        folded = self._folded
+        self.connection.execute(_APPEND, self._rows)
+        row = projection.run_row(self.state)
+        changed = {name: value for name, value in row.items() if folded.row.get(name, ...) != value}
+        self.connection.execute(
+            _UPDATE, {"run": self.run_id, "seq": folded.seq, "head": folded.head, **changed}
+        )
+        folded.row, self._rows = row, []
+
+
+class Journal:
+    """Hands out transactions, and keeps recent runs folded so that a step reads only what is new."""
+
+    def __init__(self, database: Database, *, max_runs: int = 1000, max_bytes: int = 256 << 20) -> None:
+        self._database = database
+        self._max_runs, self._max_bytes = max_runs, max_bytes
+        self._kept: OrderedDict[str, tuple[Folded, int]] = OrderedDict()
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    async def transact(self, run_id: str, function: Callable[[Transaction], T], *, create: bool = False) -> T:
+        """Call the function with the run locked. With `create`, the run need not exist."""
+
+        def run(connection: sa.Connection) -> T:
+            if create:
+                insert_new(connection, _runs, [projection.queued_row(run_id)])
+            if (row := connection.execute(_LOCK, {"run": run_id}).first()) is None:
+                raise RunNotFound(run_id)
+            folded = self._fold(connection, run_id, row.seq, row.head)
+            transaction = Transaction(connection, folded)
+            result = function(transaction)
+            transaction.flush()
+            self._keep(folded)
+            return result
+
+        return await self._database.write(run)
+
+    def _fold(self, connection: sa.Connection, run_id: str, seq: int, head: str) -> Folded:
+        # A kept state that is ahead of the store or on another chain comes from a failed commit.
+        kept = self._take(run_id)
+        if kept and kept.head == head:
+            return kept
+        if kept and kept.seq < seq and _hash_at(connection, run_id, kept.seq) == kept.head:
+            folded = kept
+        else:
+            folded = Folded(run_id)
+        folded.catch_up(connection, seq)
+        if folded.head != head:
+            raise DamagedRecord(run_id)
+        return folded
+
+    def _take(self, run_id: str) -> Folded | None:
+        with self._lock:
+            folded, size = self._kept.pop(run_id, (None, 0))
+            self._bytes -= size
+            return folded
+
+    def _keep(self, folded: Folded) -> None:
+        if folded.state is None or folded.state.segment.ended:
+            return
+        with self._lock:
+            self._kept[folded.run_id] = (folded, folded.state.transcript.size)
+            self._bytes += folded.state.transcript.size
+            while len(self._kept) > self._max_runs or (self._bytes > self._max_bytes and len(self._kept) > 1):
+                self._bytes -= self._kept.popitem(last=False)[1][1]
+
+
+def _hash_at(connection: sa.Connection, run_id: str, seq: int) -> str | None:
+    query = sa.select(_entries.c.hash).where(_entries.c.run_id == run_id, _entries.c.seq == seq)
+    found: str | None = connection.scalar(query)
+    return found

@@ -1,0 +1,93 @@
+"""The tables that make runs and requests quick to list. They are written with the entries behind them."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from outlast.core import entries as e
+from outlast.core.inputs import RunInput
+from outlast.core.state import RunState
+from outlast.core.text import clip
+
+from . import schema
+from .database import insert_new
+
+
+def preview(text: str) -> str:
+    return clip(text, 300).replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+def queued_row(run_id: str, **known: Any) -> dict[str, Any]:
+    """A run that no worker has begun."""
+    blank = {"task_queue": "", "agent": "", "task": "", "labels": {}, "state": "working", "cost_usd": 0}
+    return {"run_id": run_id, "started_at": datetime.now(UTC), **blank, **known}
+
+
+def enqueue(connection: sa.Connection, run_id: str, given: RunInput | None, task_queue: str) -> None:
+    """List the run, unless a worker has begun it meanwhile."""
+    known = {"agent": given.agent, "task": preview(given.task), "labels": given.labels or {}} if given else {}
+    row = queued_row(run_id, task_queue=task_queue, **known)
+    insert_new(connection, schema.runs, [row])
+    if (
+        given
+        and connection.execute(_unbegun(run_id).values(**row, outcome=None, ok=None, ended_at=None)).rowcount
+    ):
+        set_labels(connection, run_id, given.labels or {})
+
+
+def drop_out(connection: sa.Connection, run_id: str, now: datetime) -> None:
+    """Show that a listed run will never begin."""
+    connection.execute(_unbegun(run_id).values(state="ended", outcome="failed", ok=False, ended_at=now))
+
+
+def _unbegun(run_id: str) -> sa.Update:
+    return schema.runs.update().where(schema.runs.c.run_id == run_id, schema.runs.c.seq == 0)
+
+
+def run_row(state: RunState) -> dict[str, Any]:
+    segment, started, ended = state.segment, state.segment.started, state.segment.ended
+    failure = segment.failures[-1] if segment.failures and not ended else None
+    return {
+        "stop": None if ended else segment.stop,
+        "segment": started.segment,
+        "execution": started.execution,
+        "task_queue": started.task_queue,
+        "agent": started.agent,
+        "model": started.model,
+        "task": preview(state.first.task),
+        "labels": started.labels,
+        "state": state.state,
+        "retrying": preview(failure.error.message) if failure and failure.retry_at else None,
+        "outcome": ended and ended.summary.outcome,
+        "ok": ended and ended.summary.ok,
+        "turns": state.turns,
+        **vars(state.spend.usage),
+        "cost_usd": state.spend.cost_usd,
+        "started_at": state.first.at,
+        "ended_at": ended and ended.at,
+    }
+
+
+def set_labels(connection: sa.Connection, run_id: str, labels: Mapping[str, str]) -> None:
+    rows = [{"run_id": run_id, "key": key, "value": value} for key, value in labels.items()]
+    connection.execute(schema.labels.delete().where(schema.labels.c.run_id == run_id))
+    insert_new(connection, schema.labels, rows)
+
+
+def note(connection: sa.Connection, state: RunState, entry: e.Entry) -> None:
+    """Update what the entry changes outside the run's own row."""
+    requests = schema.requests
+    match entry:
+        case e.Started():
+            set_labels(connection, state.run_id, entry.labels)
+        case e.Requested(request=request):
+            row = {"request_id": request.request_id, "run_id": state.run_id, "opened_at": request.opened_at}
+            connection.execute(requests.insert(), {**row, "body": request.model_dump_json()})
+        case e.Decided():
+            closed = requests.update().where(requests.c.request_id == entry.request_id)
+            connection.execute(closed.values(closed_seq=entry.seq))
+        case e.LateResult() if (call := state.transcript.calls.get(entry.call)) and call.request:
+            shown = requests.update().where(requests.c.request_id == call.request.request_id)
+            connection.execute(shown.values(body=call.request.model_dump_json()))

@@ -1,0 +1,130 @@
+"""What the store tells its readers."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from pydantic import JsonValue
+
+from outlast.core import entries as e
+from outlast.core.base import Frozen
+from outlast.core.calls import read_arguments
+from outlast.core.errors import InvalidInput
+from outlast.core.state import State
+from outlast.core.usage import Usage
+
+
+class RunInfo(Frozen):
+    """A line in the list of runs.
+
+    Attributes:
+        task: Its first 300 characters.
+        seq: How many entries it has: 0 until a worker begins it.
+        retrying: Why its model call is being retried, if it is.
+    """
+
+    run_id: str
+    agent: str
+    model: str | None
+    task: str
+    labels: dict[str, str]
+    state: State
+    retrying: str | None
+    outcome: str | None
+    ok: bool | None
+    turns: int
+    usage: Usage
+    cost_usd: float | None
+    started_at: datetime
+    ended_at: datetime | None
+    task_queue: str
+    execution: str | None
+    segment: int
+    seq: int
+
+    @property
+    def id(self) -> str:
+        return self.run_id
+
+
+class ToolCall(Frozen):
+    """An attempted call.
+
+    Attributes:
+        arguments: What the model wrote: an object, or the text when that was not one.
+        edited_arguments: What a person changed them to.
+        decision: `allow`, `ask` or `deny` from the policy, until a person or an expiry decides.
+        status: None while it has no result, which for an ended run means that its effect is unknown.
+    """
+
+    call: int
+    turn: int
+    id: str
+    tool: str
+    arguments: JsonValue
+    edited_arguments: JsonValue = None
+    decision: str = "deny"
+    reason: str | None = None
+    by: str | None = None
+    status: e.CallStatus | None = None
+    result: str | None = None
+    late_result: str | None = None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    duration_seconds: float | None = None
+
+
+def trace_calls(entries: Iterable[e.Entry]) -> list[ToolCall]:
+    """Every call in the entries, in the order that the model made them."""
+    calls: list[dict[str, Any]] = []
+    numbered: dict[int, dict[str, Any]] = {}
+    for entry in entries:
+        match entry:
+            case e.Replied():
+                made = [
+                    {"turn": entry.turn, "id": c.id, "tool": c.name, **_read(c.arguments)}
+                    for c in entry.calls
+                ]
+                for number, call in enumerate(made, entry.first_call or 0):
+                    if entry.first_call:
+                        numbered[number] = call
+                        call["call"] = number
+                    else:
+                        call.update(
+                            call=0, status="skipped", reason="The reply that made it could not be used."
+                        )
+                calls += made
+            case e.Gated() | e.Decided() | e.Dispatched() | e.Returned() | e.LateResult() if (
+                entry.call in numbered
+            ):
+                numbered[entry.call].update(_changes(entry, numbered[entry.call].get("started_at")))
+    return [ToolCall(**call) for call in calls]
+
+
+def _read(arguments: str) -> dict[str, Any]:
+    try:
+        return {"arguments": read_arguments(arguments)}
+    except InvalidInput:
+        return {"arguments": arguments}
+
+
+def _changes(entry: e.Entry, started_at: datetime | None) -> dict[str, Any]:
+    match entry:
+        case e.Gated():
+            return {"decision": entry.ruling.effect, "reason": entry.ruling.reason}
+        case e.Decided():
+            edit = {} if entry.arguments is None else {"edited_arguments": entry.arguments}
+            return {"decision": entry.decision, "reason": entry.reason, "by": entry.by, **edit}
+        case e.Dispatched():
+            return {"started_at": started_at or entry.at}
+        case e.LateResult():
+            return {"late_result": entry.text}
+        case e.Returned():
+            seconds = (entry.at - started_at).total_seconds() if started_at else None
+            return {
+                "status": entry.status,
+                "result": entry.text,
+                "ended_at": entry.at,
+                "duration_seconds": seconds,
+            }
+    return {}

@@ -1,0 +1,115 @@
+"""The tables. `entries` is the record; the others are the journal, stream deltas and projections."""
+
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+
+class Time(sa.TypeDecorator[datetime]):
+    """A time in UTC, stored as seconds so that both databases order and subtract it alike."""
+
+    impl = sa.Double
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> float | None:
+        return None if value is None else value.timestamp()
+
+    def process_result_value(self, value: float | None, dialect: sa.Dialect) -> datetime | None:
+        return None if value is None else datetime.fromtimestamp(value, UTC)
+
+
+metadata = sa.MetaData()
+
+identity = sa.Table("outlast_identity", metadata, sa.Column("id", sa.Text, primary_key=True))
+
+runs = sa.Table(
+    "outlast_runs",
+    metadata,
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("seq", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("head", sa.Text, nullable=False, server_default=""),
+    sa.Column("stop", sa.Text),
+    sa.Column("segment", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("execution", sa.Text),
+    sa.Column("task_queue", sa.Text, nullable=False),
+    sa.Column("agent", sa.Text, nullable=False),
+    sa.Column("model", sa.Text),
+    sa.Column("task", sa.Text, nullable=False),
+    sa.Column("labels", sa.JSON, nullable=False),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("retrying", sa.Text),
+    sa.Column("outcome", sa.Text),
+    sa.Column("ok", sa.Boolean),
+    sa.Column("turns", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("input_tokens", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("output_tokens", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("cache_read_tokens", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("cache_write_tokens", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("cost_usd", sa.Double),
+    sa.Column("started_at", Time, nullable=False),
+    sa.Column("ended_at", Time),
+    sa.Index("outlast_runs_by_start", "started_at"),
+    sa.Index("outlast_runs_by_state", "state", "started_at"),
+    sa.Index("outlast_runs_by_stop", "stop"),
+)
+
+labels = sa.Table(
+    "outlast_labels",
+    metadata,
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("value", sa.Text, nullable=False),
+    sa.Index("outlast_labels_by_value", "key", "value", "run_id"),
+)
+
+entries = sa.Table(
+    "outlast_entries",
+    metadata,
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("seq", sa.Integer, primary_key=True),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("turn", sa.Integer, nullable=False),
+    sa.Column("hash", sa.Text, nullable=False),
+    sa.Column("body", sa.Text, nullable=False),
+    sa.Index("outlast_entries_by_kind", "run_id", "kind", "turn"),
+)
+
+steps = sa.Table(
+    "outlast_steps",
+    metadata,
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("segment", sa.Integer, primary_key=True),
+    sa.Column("step", sa.Text, primary_key=True),
+    sa.Column("input", sa.Text, nullable=False),
+    sa.Column("result", sa.Text, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+requests = sa.Table(
+    "outlast_requests",
+    metadata,
+    sa.Column("request_id", sa.Text, primary_key=True),
+    sa.Column("run_id", sa.Text, nullable=False),
+    sa.Column("opened_at", Time, nullable=False),
+    sa.Column("closed_seq", sa.Integer),
+    sa.Column("body", sa.Text, nullable=False),
+    sa.Index("outlast_requests_by_run", "run_id"),
+    sa.Index("outlast_requests_open", "closed_seq", "opened_at"),
+)
+
+deltas = sa.Table(
+    "outlast_deltas",
+    metadata,
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("claim", sa.Integer, primary_key=True),
+    sa.Column("start", sa.Integer, primary_key=True),
+    sa.Column("text", sa.LargeBinary, nullable=False),
+)
+
+parcels = sa.Table(
+    "outlast_parcels",
+    metadata,
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+)

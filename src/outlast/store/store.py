@@ -1,0 +1,105 @@
+"""The store's public face."""
+
+from collections.abc import Collection, Mapping
+from itertools import islice
+
+import sqlalchemy as sa
+
+from outlast import settings
+from outlast.core import entries as e
+from outlast.core.ending import abandoned
+from outlast.core.inputs import RunInput
+from outlast.core.outcomes import RunResult, Summary
+from outlast.core.requests import Request
+
+from . import projection, queries, schema
+from .database import Database
+from .journal import Journal, Transaction
+from .queries import RunFilter
+from .records import RunInfo, ToolCall, trace_calls
+
+
+class Store:
+    """The record of every run. Reading it needs no Temporal and no worker.
+
+    Args:
+        url: A database URL. Unset: `OUTLAST_STORE`, or else SQLite in Outlast's data folder.
+    """
+
+    def __init__(self, url: str | None = None) -> None:
+        self.database = Database(url or settings.store_url())
+        self.journal = Journal(self.database)
+        self._id: str | None = None
+
+    @classmethod
+    def of(cls, store: "Store | str | None") -> "Store":
+        return store if isinstance(store, Store) else cls(store)
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.database.url)!r})"
+
+    def close(self) -> None:
+        self.database.close()
+
+    async def id(self) -> str:
+        """What tells this store from every other."""
+        if self._id is None:
+            self._id = await self.database.read(lambda c: c.scalars(sa.select(schema.identity.c.id)).one())
+        return self._id
+
+    async def info(self, run_id: str) -> RunInfo:
+        """Raises `RunNotFound`, as does everything else that takes a run's id."""
+        return await self.database.read(lambda c: queries.run_info(c, run_id))
+
+    async def runs(self, wanted: RunFilter | None = None, *, limit: int | None = 100) -> list[RunInfo]:
+        """Newest first."""
+        return await self.database.read(lambda c: queries.list_runs(c, wanted or RunFilter(), limit))
+
+    async def ending(self, run_id: str) -> e.Ended | None:
+        return await self.database.read(lambda c: queries.ending(c, run_id))
+
+    async def result(self, run_id: str) -> RunResult | None:
+        """None until the run ends."""
+        return ended.result if (ended := await self.ending(run_id)) else None
+
+    async def summary(self, run_id: str) -> Summary | None:
+        """None until the run ends."""
+        return ended.summary if (ended := await self.ending(run_id)) else None
+
+    async def entries(
+        self, run_id: str, *, after: int = 0, kinds: Collection[str] | None = None, limit: int | None = None
+    ) -> list[e.Entry]:
+        def read(connection: sa.Connection) -> list[e.Entry]:
+            queries.run_info(connection, run_id)
+            return list(islice(queries.read_entries(connection, run_id, after=after, kinds=kinds), limit))
+
+        return await self.database.read(read)
+
+    async def tool_calls(self, run_id: str) -> list[ToolCall]:
+        """Every attempted call in order, with its decision, result and timing."""
+        return trace_calls(await self.entries(run_id))
+
+    async def requests(
+        self, run_id: str | None = None, *, labels: Mapping[str, str] | None = None, limit: int | None = None
+    ) -> list[Request]:
+        """The open requests, oldest first."""
+        return await self.database.read(lambda c: queries.open_requests(c, run_id, labels, limit))
+
+    async def request(self, request_id: str) -> tuple[Request, e.Decided | None] | None:
+        """A request, open or not, with the decision that closed it."""
+        return await self.database.read(lambda c: queries.find_request(c, request_id))
+
+    async def enqueue(self, run_id: str, given: RunInput | None, task_queue: str) -> None:
+        """List a run that has been started in Temporal, in case no worker begins it soon."""
+        await self.database.write(lambda c: projection.enqueue(c, run_id, given, task_queue))
+
+    async def close_abandoned(self, info: RunInfo, status: str) -> None:
+        """End a run whose workflow closed, with this Temporal status, before it could end the run itself."""
+
+        def close(tx: Transaction) -> None:
+            if not tx.begun:
+                projection.drop_out(tx.connection, tx.run_id, tx.now)
+            elif tx.state.segment.started.segment == info.segment:
+                tx.end("failed", abandoned(status))
+
+        await self.journal.transact(info.run_id, close)

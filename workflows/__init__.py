@@ -1,0 +1,5 @@
+"""Deterministic code. It orders a run's steps and keeps its time; the content stays in the store."""
+
+from .agent_run import AgentRun
+
+__all__ = ["AgentRun"]

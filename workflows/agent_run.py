@@ -1,0 +1,118 @@
+"""The workflow as a Temporal client sees it."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
+
+from outlast.core.outcomes import Cancelled, Failed, RunResult
+from outlast.core.steps import SIGNALS, WORKFLOW, Begin, Begun, Progress, Signal, Status, Tally, to_payload
+from outlast.core.text import clip
+
+from .inbox import Inbox, carry
+from .loop import Loop
+from .steps import StepFailed, Steps
+
+_CARRIED = "$progress"
+_TEMPORAL_CANCEL = Signal(name="cancel", payload='{"reason": "The workflow was cancelled in Temporal."}')
+
+
+# The sandbox would import the package again for every run. Replay tests hold this code to determinism.
+@workflow.defn(
+    name=WORKFLOW, sandboxed=False, failure_exception_types=[json.JSONDecodeError, UnicodeDecodeError]
+)
+class AgentRun:
+    """Payloads arrive unread, so that a malformed one is answered and recorded instead of dropped."""
+
+    def __init__(self) -> None:
+        self._inbox = Inbox()
+        self._loop: Loop | None = None
+        self._ended = False
+        self._tasks: list[asyncio.Task[None]] = []
+
+    @workflow.run
+    async def run(self, *inputs: Any) -> dict[str, Any]:
+        # Temporal cancels this task alone. The work goes on in another, so that it ends in good order.
+        work = asyncio.create_task(self._work(inputs))
+        with contextlib.suppress(asyncio.CancelledError):
+            await workflow.wait_condition(lambda: work.done() or workflow.cancellation_reason() is not None)
+        cancelled = workflow.cancellation_reason() is not None
+        if cancelled and not work.done():
+            self._inbox.post(_TEMPORAL_CANCEL)
+        while not work.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await workflow.wait_condition(work.done)
+        result = work.result()
+        if isinstance(result, Progress):
+            workflow.continue_as_new({_CARRIED: to_payload(result)})
+        payload = result.model_dump(mode="json")
+        if isinstance(result.outcome, Failed):
+            error = result.outcome.error
+            raise ApplicationError(error.message, payload, type=error.kind, non_retryable=True)
+        if cancelled and isinstance(result.outcome, Cancelled):
+            raise asyncio.CancelledError
+        return payload
+
+    @workflow.signal(dynamic=True)
+    def signal(self, name: str, payloads: Sequence[RawValue]) -> None:
+        self._inbox.post(Signal(name=clip(name, 80), payload=_carry(payloads), known=name in SIGNALS))
+
+    @workflow.update(dynamic=True)
+    async def update(self, name: str, payloads: Sequence[RawValue]) -> dict[str, Any]:
+        """Any signal can be sent as an update, which answers whether it was accepted."""
+        letter = self._inbox.post(
+            Signal(name=clip(name, 80), payload=_carry(payloads), known=name in SIGNALS)
+        )
+        await workflow.wait_condition(lambda: letter.ack is not None)
+        return letter.ack.model_dump(mode="json") if letter.ack else {}
+
+    @workflow.query
+    def status(self) -> dict[str, Any]:
+        loop = self._loop
+        return Status(
+            state="ended" if self._ended else loop.state if loop else "working",
+            pending=[] if self._ended else list(self._inbox.requests.values()),
+            **dict(loop.tally if loop else Tally()),
+        ).model_dump(mode="json")
+
+    async def _work(self, inputs: Sequence[Any]) -> RunResult | Progress:
+        inbox, progress = self._inbox, await _begin(inputs)
+        steps = Steps(progress.begun)
+        if error := progress.begun.error:
+            inbox.fail(error)
+        loop = self._loop = Loop(steps, inbox, progress)
+        self._tasks = [asyncio.create_task(inbox.serve(steps))]
+        self._tasks.append(asyncio.create_task(inbox.keep_time(progress.begun.deadline_at)))
+        refused = (
+            error and not progress.begun.segment and RunResult.unstarted(workflow.info().workflow_id, error)
+        )
+        while True:
+            result = refused or await loop.run()
+            self._ended = result is not None
+            await workflow.wait_condition(lambda: inbox.drained and workflow.all_handlers_finished())
+            if result or not inbox.stop:
+                return result or loop.progress()
+
+
+async def _begin(inputs: Sequence[Any]) -> Progress:
+    info = workflow.info()
+    if info.continued_run_id and inputs and isinstance(inputs[0], dict) and _CARRIED in inputs[0]:
+        return Progress.model_validate(inputs[0][_CARRIED])
+    step = Begin(execution=info.original_execution_run_id, payload=carry(inputs))
+    try:
+        begun = await Steps(Begun()).take(step, local=True)
+    except StepFailed as failure:
+        begun = Begun(error=failure.error)
+    return Progress(begun=begun, tally=begun.tally)
+
+
+def _carry(payloads: Sequence[RawValue]) -> str | None:
+    try:
+        return carry([workflow.payload_converter().from_payload(raw.payload) for raw in payloads])
+    except Exception:
+        return None

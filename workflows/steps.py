@@ -1,0 +1,81 @@
+"""Calling activities by name."""
+
+import asyncio
+from datetime import timedelta
+from typing import TypeVar
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, FailureError
+
+from outlast.core.base import Frozen
+from outlast.core.outcomes import Error
+from outlast.core.steps import Begun, Step, mark_of, to_payload
+
+R = TypeVar("R", bound=Frozen)
+
+# Activities keep their own time limits and heartbeat meanwhile, so this one is never reached.
+_NO_LIMIT = timedelta(days=365)
+_HEARTBEAT = timedelta(seconds=10)
+_LOCAL_LIMIT = timedelta(seconds=7)
+# An activity that should give up says so in its result. What is left is an outage, which only delays.
+_FOREVER = RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_interval=timedelta(seconds=5))
+_ONCE = RetryPolicy(maximum_attempts=1)
+
+
+class Steps:
+    def __init__(self, begun: Begun) -> None:
+        self.begun = begun
+        self._address = {
+            "segment": begun.segment,
+            "store": begun.store,
+            "mark": mark_of(workflow.info().original_execution_run_id),
+        }
+
+    async def take(self, step: Step[R], *, local: bool = False, summary: str | None = None) -> R:
+        """Run the step until it has a result.
+
+        A local step gets one try. Its retries would each add to history, so a regular one takes over.
+        """
+        payload = {**to_payload(step), **self._address}
+        result: R
+        if local:
+            try:
+                done = await workflow.execute_local_activity(
+                    step.activity,
+                    payload,
+                    start_to_close_timeout=_LOCAL_LIMIT,
+                    retry_policy=_ONCE,
+                    summary=summary,
+                )
+            except FailureError as error:
+                if isinstance(error.cause or error, CancelledError):
+                    raise asyncio.CancelledError from error
+            else:
+                result = step.returns.model_validate(done)
+                return result
+        try:
+            done = await workflow.execute_activity(
+                step.activity,
+                payload,
+                start_to_close_timeout=_NO_LIMIT,
+                heartbeat_timeout=_HEARTBEAT,
+                retry_policy=_FOREVER,
+                summary=summary,
+            )
+        except ActivityError as error:
+            if isinstance(error.cause, CancelledError):
+                raise asyncio.CancelledError from error
+            raise StepFailed(error) from error
+        result = step.returns.model_validate(done)
+        return result
+
+
+class StepFailed(Exception):
+    """A step that no retry can mend."""
+
+    def __init__(self, error: ActivityError) -> None:
+        cause = error.cause if isinstance(error.cause, FailureError) else error
+        kind = cause.type if isinstance(cause, ApplicationError) else None
+        self.error = Error(kind=kind or "internal", message=cause.message)
+        super().__init__(cause.message)
