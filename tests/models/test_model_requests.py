@@ -99,12 +99,21 @@ async def test_each_request_extends_the_one_before_byte_for_byte(send, wire):
         before = request.raw.replace(MARKER, b"").rstrip(b"]}")
 
 
-@pytest.mark.parametrize(("calls", "marked"), [(1, [False, False, True]), (12, [True, False, True])])
+@pytest.mark.parametrize(("calls", "marked"), [(1, [4]), (12, [2, 4])])
 async def test_cache_markers_keep_the_last_request_within_reach(send, calls, marked):
-    messages = [*HELLO.messages, *turn(*(Call(id=f"c{n}", name="f", arguments="{}") for n in range(calls)))]
+    made = [Call(id=f"c{n}", name="f", arguments="{}") for n in range(calls + 1)]
+    messages = [*HELLO.messages, *turn(made[0]), *turn(*made[1:])]
     body = (await send("anthropic", replace(HELLO, messages=messages))).body
     assert "cache_control" in body["system"][0]
-    assert ["cache_control" in message["content"][-1] for message in body["messages"]] == marked
+    assert [
+        n for n, message in enumerate(body["messages"]) if "cache_control" in message["content"][-1]
+    ] == marked
+
+
+async def test_a_users_lone_text_is_a_plain_string_and_the_turn_before_it_is_marked(send):
+    messages = [*HELLO.messages, AssistantMessage(text="Hi."), UserMessage(text="More.")]
+    _, answer, more = (await send("anthropic", replace(HELLO, messages=messages))).body["messages"]
+    assert (more["content"], "cache_control" in answer["content"][-1]) == ("More.", True)
 
 
 async def test_signed_thoughts_go_back_in_their_places(server, send):

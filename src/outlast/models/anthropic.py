@@ -33,8 +33,9 @@ _MARKER = b',"cache_control":{"type":"ephemeral"}}'
 _LOOK_BACK = 16
 """The cache is searched about 20 blocks back from a marker, so a longer turn needs a second one."""
 
-_TO_USER = b']},{"role":"user","content":['
-_TO_ASSISTANT = b']},{"role":"assistant","content":['
+_USER = b',{"role":"user","content":'
+_ASSISTANT = b',{"role":"assistant","content":'
+_TEXT = b'{"type":"text","text":'
 _EMPTY_BLOCK = encode({"type": "text", "text": EMPTY})
 _STOPS: dict[str, Stop] = {
     "max_tokens": "max_tokens",
@@ -57,37 +58,38 @@ def _body(prompt: Prompt, target: Target) -> list[bytes]:
         pieces.append(tools_field(prompt.tools, "anthropic", _tool))
     if prompt.instructions.strip():
         pieces.append(b',"system":[%b]' % _marked(_text(prompt.instructions)))
-    turns = _turns(prompt.messages, target.origin)
-    return [*pieces, b',"messages":[{"role":"user","content":[', *turns, b"]}]}"]
+    return [*pieces, b',"messages":[', *_turns(prompt.messages, target.origin), b"]}"]
 
 
-def _turns(messages: Sequence[Message], origin: str) -> list[bytes]:
-    """The messages' blocks, in turns that alternate and that begin and end with the user."""
-    pieces: list[bytes] = []
-    answering = False
-    last_request_end = 0
+def _turns(messages: Sequence[Message], origin: str) -> Iterator[bytes]:
+    """The messages in turns that alternate and that begin and end with the user.
+
+    A user's lone text goes as a plain string, since the chat templates of some compatible servers
+    drop text blocks. A string cannot carry a cache marker, so the turn before it does.
+    """
+    turns: list[list[bytes]] = [[]]
     for message in messages:
         blocks = message.wire.get(origin)
         if blocks is None:
             blocks = message.wire[origin] = b",".join(_blocks(message, origin))
-        if not blocks:
-            continue
-        if (message.role == "assistant") is answering:
-            pieces += (b",", blocks) if pieces else (blocks,)
-        elif answering := not answering:
-            pieces = pieces or [_EMPTY_BLOCK]
-            last_request_end = len(pieces) - 1
-            pieces += (_TO_ASSISTANT, blocks)
-        else:
-            pieces += (_TO_USER, blocks)
-    if answering:
-        pieces += (_TO_USER, _EMPTY_BLOCK)
-    pieces = pieces or [_EMPTY_BLOCK]
-    # A result is two pieces, and stands for two blocks: itself and its call.
-    if len(pieces) - last_request_end > _LOOK_BACK:
-        pieces[last_request_end] = _marked(pieces[last_request_end])
-    pieces[-1] = _marked(pieces[-1])
-    return pieces
+        if blocks and (message.role == "assistant") is bool(len(turns) % 2):
+            turns.append([blocks])
+        elif blocks:
+            turns[-1].append(blocks)
+    if not len(turns) % 2:
+        turns.append([])
+    turns[0], turns[-1] = turns[0] or [_EMPTY_BLOCK], turns[-1] or [_EMPTY_BLOCK]
+
+    def plain(at: int) -> bool:
+        return not at % 2 and len(turns[at]) == 1 and turns[at][0].startswith(_TEXT)
+
+    # A result stands for two blocks: itself and its call.
+    for end in (len(turns) - 1, len(turns) - 3)[: 1 + (2 * len(turns[-1]) > _LOOK_BACK)]:
+        if end >= 0 and (at := end - plain(end)) >= 0:
+            turns[at][-1] = _marked(turns[at][-1])
+    for at, turn in enumerate(turns):
+        yield _ASSISTANT if at % 2 else _USER if at else _USER[1:]
+        yield from (turn[0][len(_TEXT) :],) if plain(at) else (b"[", b",".join(turn), b"]}")
 
 
 def _marked(block: bytes) -> bytes:
