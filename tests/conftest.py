@@ -1,15 +1,20 @@
 """Fixtures that every test can use. No test sees the developer's data, keys or Temporal settings."""
 
+import contextlib
 import os
 import re
 import uuid
+from datetime import timedelta
 
 import pytest
 from hypothesis import HealthCheck, settings
 from temporalio.client import Client
+from temporalio.worker import Worker
 
+from outlast import OutlastPlugin, Runs
 from outlast.embedded import DevServer
 from support import ModelServer
+from support.deployment import Deployment
 from support.processes import WorkerProcess
 
 settings.register_profile(
@@ -68,3 +73,30 @@ def model_server(monkeypatch):
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
         yield server
+
+
+@pytest.fixture
+async def serve(client, task_queue, store_url, model_server):
+    """`await serve(*agents)` starts a worker in this process, in place of the last, and gives its `Runs`."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def start(*agents, **options):
+            await stack.aclose()
+            plugin = OutlastPlugin(*agents, **{"store": store_url, **options})
+            stack.callback(plugin.store.close)
+            brief = timedelta(milliseconds=100)
+            await stack.enter_async_context(
+                Worker(client, task_queue=task_queue, plugins=[plugin], graceful_shutdown_timeout=brief)
+            )
+            return Runs(client, store=plugin.store, task_queue=task_queue)
+
+        yield start
+    assert model_server.invalid == []
+
+
+@pytest.fixture
+def deployment(client, temporal_server, task_queue, store_url, model_server, tmp_path):
+    """Workers in processes of their own, serving `support/shop.py`."""
+    runs = Runs(client, store=store_url, task_queue=task_queue)
+    yield Deployment(runs, temporal_server.address, tmp_path)
+    runs.store.close()

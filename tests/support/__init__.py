@@ -4,8 +4,10 @@ from support.model_server import ModelServer
 from support.processes import WorkerProcess, eventually, outlast
 from support.replies import call, calls, error, raw_call, say
 from support.requests import Request
+from support.runs import MODEL, histories, kinds, next_request, reaches, turns
 
 __all__ = [
+    "MODEL",
     "ModelServer",
     "Request",
     "WorkerProcess",
@@ -13,7 +15,12 @@ __all__ = [
     "calls",
     "error",
     "eventually",
+    "histories",
+    "kinds",
+    "next_request",
     "outlast",
     "raw_call",
+    "reaches",
     "say",
+    "turns",
 ]

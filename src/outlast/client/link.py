@@ -12,14 +12,18 @@ from temporalio.client import (
     Client,
     WorkflowExecutionDescription,
     WorkflowExecutionStatus,
+    WorkflowFailureError,
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
+from temporalio.exceptions import ApplicationError, TerminatedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from outlast.core.base import Given
+from outlast.core.ending import abandoned
 from outlast.core.errors import InvalidInput, RunEnded
 from outlast.core.inputs import MAX_TEXT
+from outlast.core.outcomes import Error
 from outlast.core.requests import Ack, Decision
 from outlast.core.steps import WORKFLOW
 from outlast.store import RunInfo, Store
@@ -29,6 +33,7 @@ _INLINE = 64 * 1024
 _ANSWER_SECONDS = 8
 _DESCRIBE_UP_TO = 25
 _GLANCE = timedelta(seconds=2)
+_PASSING = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.UNKNOWN)
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
@@ -103,6 +108,23 @@ class Link:
         described = await self.describe(run_id)
         return described is not None and described.status in _OPEN
 
+    async def closed(self, run_id: str) -> Error | None:
+        """Wait until Temporal has no open workflow for the run, and return why that failed if it did."""
+        while True:
+            try:
+                await self.client.get_workflow_handle(run_id).result()
+            except WorkflowFailureError as error:
+                if isinstance(cause := error.cause, ApplicationError):
+                    return Error(kind=cause.type or "internal", message=cause.message)
+                return abandoned(str(cause), "terminated" if isinstance(cause, TerminatedError) else "closed")
+            except RPCError as error:
+                if error.status in _PASSING:
+                    await asyncio.sleep(1)
+                    continue
+                if not not_found(error):
+                    raise
+            return None
+
     async def reconcile(self, info: RunInfo) -> RunInfo:
         """Record the ending of a run whose workflow Temporal has closed without one.
 
@@ -118,7 +140,7 @@ class Link:
             return info
         if info.execution not in (None, described.raw_info.first_run_id):
             return info
-        await self.store.close_abandoned(info, described.status.name.lower())
+        await self.store.close_abandoned(info, await self.closed(info.run_id) or abandoned("it completed"))
         return await self.store.info(info.run_id)
 
     async def reconcile_all(self, run_ids: Collection[str]) -> bool:

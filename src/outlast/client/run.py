@@ -6,24 +6,19 @@ import time
 from collections.abc import AsyncIterator
 from typing import Any
 
-from temporalio.client import WorkflowFailureError
-from temporalio.exceptions import ApplicationError
-from temporalio.service import RPCError, RPCStatusCode
-
 from outlast.core.errors import OutlastError, RunEnded
-from outlast.core.outcomes import Error, RunResult, Summary
+from outlast.core.outcomes import RunResult, Summary
 from outlast.core.requests import Ack, Choice, Signed, Steer
 from outlast.core.steps import Status
 from outlast.store import RunInfo, ToolCall
 
 from .events import Cursor, Event
-from .link import Link, not_found
+from .link import Link
 from .requests import OpenRequest, decision
 
 _POLL_SECONDS = 0.04
 _IDLE_POLL_SECONDS = 0.1
 _RECONCILE_SECONDS = 2
-_PASSING = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.UNKNOWN)
 
 
 class Run:
@@ -54,7 +49,7 @@ class Run:
 
     async def result(self) -> RunResult:
         """Wait for the run to end. Every ending is a result, a failure or a cancellation too."""
-        failure = await self._closed()
+        failure = await self._link.closed(self.id)
         info = await self._link.reconcile(await self._store.info(self.id))
         begun = info.seq and (failure is None or self._execution in (None, info.execution))
         if begun and (result := await self._store.result(self.id)):
@@ -64,11 +59,7 @@ class Run:
                 f'Run "{self.id}" has not ended in the store, and Temporal has no open workflow for it. '
                 "Check that the client uses the run's Temporal server and store, or resume the run."
             )
-        if isinstance(failure, ApplicationError) and failure.details:
-            return RunResult.model_validate(failure.details[0])
-        return RunResult.unstarted(
-            self.id, Error(kind="terminated", message=f"Temporal closed the run: {failure}")
-        )
+        return RunResult.unstarted(self.id, failure)
 
     async def summary(self) -> Summary | None:
         """None until the run ends."""
@@ -119,21 +110,6 @@ class Run:
         await self._link.signal(
             self.id, name, kind.parse({"via": self._link.via, **fields}, f'The "{name}" signal')
         )
-
-    async def _closed(self) -> BaseException | None:
-        """Wait until Temporal has no open workflow for the run, and return why that failed if it did."""
-        while True:
-            try:
-                await self._link.client.get_workflow_handle(self.id).result()
-            except WorkflowFailureError as error:
-                return error.cause
-            except RPCError as error:
-                if error.status in _PASSING:
-                    await asyncio.sleep(1)
-                    continue
-                if not not_found(error):
-                    raise
-            return None
 
     async def _look(self, *, reconcile: bool) -> RunInfo:
         info = await self._store.info(self.id)

@@ -24,9 +24,8 @@ from .state import RunState
 LOST = Error(kind="lost", message="The attempt that made this call did not report back.")
 
 
-def abandoned(status: str) -> Error:
-    """Why a run ended whose workflow Temporal closed with this status."""
-    return Error(kind=status, message=f"The workflow closed in Temporal ({status}) before the run had ended.")
+def abandoned(how: str, kind: str = "terminated") -> Error:
+    return Error(kind=kind, message=f"The workflow closed in Temporal before the run had ended: {how}")
 
 
 def lost(claim: e.Asked, text: str = "") -> e.Unanswered:

@@ -48,7 +48,7 @@ class Policy(Given):
 
 
 class Ruling(Frozen):
-    """`rule` is the one that decided, if one did. No rule that a person remembers can silence a `firm` ask."""
+    """`rule` is the one that decided, if one did. No remembered rule can silence a `firm` ask."""
 
     effect: Effect
     reason: str

@@ -52,7 +52,11 @@ class OpenCall:
     def message(self) -> ResultMessage:
         if self.result is None:
             return ResultMessage(call_id=self.call.id, text=UNKNOWN_EFFECT, is_error=True)
-        return ResultMessage(call_id=self.call.id, text=self.result.text, is_error=self.result.status != "ok")
+        # Most wire formats have no flag for an error, so the text says it.
+        text = (
+            f"Error: {self.result.text}" if self.result.status in ("error", "invalid") else self.result.text
+        )
+        return ResultMessage(call_id=self.call.id, text=text, is_error=self.result.status != "ok")
 
 
 @dataclass(slots=True)

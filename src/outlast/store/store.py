@@ -7,9 +7,8 @@ import sqlalchemy as sa
 
 from outlast import settings
 from outlast.core import entries as e
-from outlast.core.ending import abandoned
 from outlast.core.inputs import RunInput
-from outlast.core.outcomes import RunResult, Summary
+from outlast.core.outcomes import Error, RunResult, Summary
 from outlast.core.requests import Request
 
 from . import projection, queries, schema
@@ -93,13 +92,13 @@ class Store:
         """List a run that has been started in Temporal, in case no worker begins it soon."""
         await self.database.write(lambda c: projection.enqueue(c, run_id, given, task_queue))
 
-    async def close_abandoned(self, info: RunInfo, status: str) -> None:
-        """End a run whose workflow closed, with this Temporal status, before it could end the run itself."""
+    async def close_abandoned(self, info: RunInfo, error: Error) -> None:
+        """End a run whose workflow closed before it could end the run itself."""
 
         def close(tx: Transaction) -> None:
             if not tx.begun:
                 projection.drop_out(tx.connection, tx.run_id, tx.now)
             elif tx.state.segment.started.segment == info.segment:
-                tx.end("failed", abandoned(status))
+                tx.end("failed", error)
 
         await self.journal.transact(info.run_id, close)

@@ -1,0 +1,124 @@
+"""The store's own promises."""
+
+import asyncio
+import stat
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from outlast import Budget, OutlastError, RunNotFound, Store
+from outlast.core import entries as e
+from outlast.core.steps import Ran
+from outlast.store import RunFilter, schema
+from outlast.store.journal import StepConflict, StepKey
+from outlast.store.migrate import VERSION_TABLE
+
+
+@pytest.fixture
+def open_store(store_url):
+    opened = []
+    yield lambda: opened.append(Store(store_url)) or opened[-1]
+    for store in opened:
+        store.close()
+
+
+async def start(store, run_id, task="Go.", **labels):
+    started = e.Started(
+        segment=1,
+        execution="x",
+        task_queue="q",
+        agent="a",
+        model=None,
+        task=task,
+        budget=Budget(),
+        labels=labels,
+    )
+    await store.journal.transact(run_id, lambda tx: tx.append(started), create=True)
+
+
+async def test_the_migrations_give_the_schema_that_the_code_uses(open_store):
+    def differences(connection):
+        return compare_metadata(
+            MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE}), schema.metadata
+        )
+
+    assert await open_store().database.read(differences) == []
+
+
+async def test_stores_that_open_at_once_agree_on_their_identity(open_store):
+    assert len(set(await asyncio.gather(*(open_store().id() for _ in range(4))))) == 1
+
+
+async def test_a_store_from_a_later_release_is_refused(open_store):
+    await open_store().database.write(
+        lambda c: c.execute(sa.text(f"UPDATE {VERSION_TABLE} SET version_num = '9999'"))
+    )
+    with pytest.raises(OutlastError, match="later release"):
+        await open_store().id()
+
+
+async def test_sqlite_files_are_private(tmp_path):
+    await start(Store(f"sqlite:///{tmp_path}/s.db"), "r")
+    assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()} == {0o600}
+
+
+async def test_writers_in_turn_and_at_once_see_each_others_entries(open_store):
+    stores = [open_store(), open_store()]
+    await start(stores[0], "r")
+
+    def steer(tx):
+        tx.append(e.Steered(text=str(len(tx.state.steering))))
+
+    await asyncio.gather(*(stores[n % 2].journal.transact("r", steer) for n in range(40)))
+
+    assert [entry.text for entry in await stores[1].entries("r", kinds=["steer"])] == [
+        str(n) for n in range(40)
+    ]
+
+
+async def test_a_failed_transaction_leaves_no_trace_in_the_store_or_in_memory(open_store):
+    store = open_store()
+    await start(store, "r")
+
+    def fail(tx):
+        tx.append(e.Steered(text="Lost."))
+        tx.flush()
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        await store.journal.transact("r", fail)
+
+    assert await store.journal.transact("r", lambda tx: tx.state.steering) == []
+    assert len(await store.entries("r")) == 1
+
+
+async def test_a_step_returns_its_recorded_result_and_refuses_another_input(open_store):
+    store = open_store()
+    await start(store, "r")
+    await store.journal.transact("r", lambda tx: tx.record(StepKey(1, "c1", "a"), Ran(again=True)))
+
+    assert await store.journal.transact("r", lambda tx: tx.recorded(StepKey(1, "c1", "a"), Ran)) == Ran(
+        again=True
+    )
+    assert await store.journal.transact("r", lambda tx: tx.recorded(StepKey(2, "c1", "b"), Ran)) is None
+    with pytest.raises(StepConflict):
+        await store.journal.transact("r", lambda tx: tx.recorded(StepKey(1, "c1", "b"), Ran))
+
+
+async def test_runs_are_found_by_label_and_by_text_that_stays_text(open_store):
+    store = open_store()
+    await start(store, "one", "100% \0sure", tenant="a", team="x")
+    await start(store, "two", "100 percent", tenant="b", team="x")
+
+    async def found(**wanted):
+        return [info.run_id for info in await store.runs(RunFilter(**wanted))]
+
+    assert await found(labels={"team": "x"}) == ["two", "one"]
+    assert await found(labels={"team": "x", "tenant": "a"}) == await found(search="0%") == ["one"]
+    assert await found(search="' OR 1=1 --") == []
+    assert (await store.entries("one"))[0].task == "100% \0sure"
+    assert await store.summary("one") is None
+    with pytest.raises(RunNotFound):
+        await store.summary("three")
