@@ -1,17 +1,74 @@
 """Agents from the command line: those of a file, and the default one."""
 
+import dataclasses
 import importlib.machinery
 import importlib.util
 import sys
 import traceback
 from pathlib import Path
+from typing import Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from outlast.agent import Agent
-from outlast.core.base import explain
+from outlast.core.base import Given, explain
 from outlast.core.errors import InvalidInput
-from outlast.core.text import describe
+from outlast.core.text import describe, suggest
+from outlast.toolkit import files
+
+INSTRUCTIONS = (
+    "You work on the files in a workspace folder. Paths are relative to it. Read a file before you change "
+    "it. When the task is done, say briefly what you did."
+)
+
+
+class AgentOptions(Given):
+    """All that is needed to build the agent of an `outlast run` again. Paths are absolute.
+
+    With a `file`, the other fields override those of its agent.
+    """
+
+    file: Path | None = None
+    name: str | None = None
+    model: str | None = None
+    instructions: str | None = None
+    workspace: Path | None = None
+    context_window: int | None = Field(default=None, gt=0)
+    max_output_tokens: int | None = Field(default=None, gt=0)
+
+    def build(self) -> Agent:
+        if self.workspace and not self.workspace.is_dir():
+            raise InvalidInput(f"The workspace {self.workspace} is not a folder. Create it, or give another.")
+        given: dict[str, Any] = self.model_dump(
+            exclude={"file", "name", "max_output_tokens"}, exclude_none=True
+        )
+        if self.file:
+            agent = self._choose(load_agents(self.file))
+        elif self.model:
+            agent = Agent(
+                "assistant",
+                model=self.model,
+                instructions=INSTRUCTIONS,
+                tools=[files()],
+                workspace=self.workspace,
+            )
+        else:
+            raise InvalidInput("No model is chosen. Give --model PROVIDER:NAME, or set OUTLAST_MODEL.")
+        if self.max_output_tokens:
+            given["settings"] = agent.settings.model_copy(
+                update={"max_output_tokens": self.max_output_tokens}
+            )
+        return dataclasses.replace(agent, **given)
+
+    def _choose(self, agents: list[Agent]) -> Agent:
+        named = {agent.name: agent for agent in agents}
+        if self.name is None and len(agents) > 1:
+            raise InvalidInput(
+                f"{self.file} has several agents. Choose with --agent FILE:NAME: {', '.join(named)}."
+            )
+        if self.name is not None and self.name not in named:
+            raise InvalidInput(f'{self.file} has no agent "{self.name}". {suggest(self.name, named)}')
+        return agents[0] if self.name is None else named[self.name]
 
 
 def load_agents(file: Path) -> list[Agent]:

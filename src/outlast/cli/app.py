@@ -1,8 +1,10 @@
 """The list of commands."""
 
+from typing import Annotated
+
 import typer
 
-from .commands import serving
+from .commands import deciding, reporting, serving, starting
 
 app = typer.Typer(
     help="Run AI agents that can be left alone for days.",
@@ -12,8 +14,30 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (serving.worker, serving.down):
+for command in (
+    *(starting.demo, starting.run),
+    *(reporting.runs, reporting.show, reporting.watch, reporting.inbox),
+    *(deciding.approve, deciding.deny, deciding.resolve, deciding.cancel),
+    *(serving.worker, serving.down),
+):
     app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"outlast {version('outlast')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

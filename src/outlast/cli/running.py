@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, NoReturn
 
 import sqlalchemy as sa
 import typer
@@ -23,7 +23,7 @@ def execute(work: Coroutine[Any, Any, Exit | None]) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[_Log()])
     try:
         code = asyncio.run(work)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, asyncio.CancelledError):
         code = Exit.INTERRUPTED
     except Exception as error:
         if (message := _explain(error)) is None:
@@ -47,22 +47,27 @@ def _explain(error: Exception) -> str | None:
     return None
 
 
-def on_interrupt(first: Callable[[], object], parting: str) -> None:
-    """Call `first` on SIGINT or SIGTERM. A second signal says `parting` and exits at once."""
+def on_interrupt(first: Callable[[], object], second: Callable[[], object], *also: signal.Signals) -> None:
+    """Call `first` on the event loop at SIGINT or SIGTERM, and `second` at once if another follows."""
     loop = asyncio.get_running_loop()
     seen = False
 
     def handle(*_: object) -> None:
         nonlocal seen
-        if seen:
-            # This may interrupt a print, and a tool's thread may never end: no buffers, no clean-up.
-            os.write(2, f"\n{parting}\n".encode())
-            os._exit(Exit.INTERRUPTED)
-        seen = True
-        loop.call_soon_threadsafe(first)
+        if seen or loop.is_closed():
+            second()
+        else:
+            seen = True
+            loop.call_soon_threadsafe(first)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, *also):
         signal.signal(number, handle)
+
+
+def exit_at_once(parting: str) -> NoReturn:
+    # This may interrupt a print, and a tool's thread may never end: no buffers, no clean-up.
+    os.write(2, f"\n{parting}\n".encode())
+    os._exit(Exit.INTERRUPTED)
 
 
 class _Log(logging.Handler):

@@ -11,7 +11,7 @@ from outlast.core.steps import ROLLOVER_EVENTS
 from outlast.plugin import OutlastPlugin
 
 from .agents import load_agents
-from .running import on_interrupt
+from .running import exit_at_once, on_interrupt
 from .terminal import err, out
 
 
@@ -24,7 +24,9 @@ async def serve(file: Path, task_queue: str, rollover_events: int | None) -> Non
     )
     await plugin.store.id()
     stop = asyncio.Event()
-    on_interrupt(stop.set, "Stopped without draining. Another worker can take over the runs.")
+    on_interrupt(
+        stop.set, lambda: exit_at_once("Stopped without draining. Another worker can take the runs.")
+    )
     async with embedded.temporal_client(keep=True) as client:
         worker = Worker(client, task_queue=task_queue, plugins=[plugin])
         async with worker:

@@ -64,9 +64,17 @@ class Output:
     def width(self) -> int | None:
         return self._console.width if self._console.is_terminal else None
 
-    def line(self, *parts: Part, end: str = "\n") -> None:
+    def line(self, *parts: Part) -> None:
         """Print one line. A part is text, or text and its style."""
-        self.lines([parts], end=end)
+        self.lines([parts])
+
+    def prompt(self, *parts: Part) -> None:
+        self.lines([parts], end="")
+        self._mid_line = True
+
+    def answered(self) -> None:
+        """The person's Enter has ended the prompt's line."""
+        self._mid_line = False
 
     def lines(self, lines: Iterable[Line], *, end: str = "\n") -> None:
         for output in (out, err):

@@ -11,7 +11,10 @@ def worker(
     task_queue: Annotated[str, Option(metavar="QUEUE", help="The task queue to serve.")] = "outlast",
     rollover_events: Annotated[int | None, Option(hidden=True, envvar="OUTLAST_ROLLOVER_EVENTS")] = None,
 ) -> None:
-    """Serve every Agent in a file. SIGTERM or Ctrl-C drains the worker."""
+    """Serve every Agent in a file.
+
+    SIGTERM or Ctrl-C drains the worker.
+    """
     from ..running import execute
     from ..serve import serve
 

@@ -1,0 +1,58 @@
+"""Commands that read. None of them starts Temporal."""
+
+from typing import Annotated, Literal
+
+from typer import Option
+
+from .options import Json, Labels, RunId, read_labels
+
+
+def runs(
+    *,
+    labels: Labels = None,
+    agent: Annotated[str | None, Option(metavar="NAME", help="Only this agent's runs.")] = None,
+    state: Annotated[Literal["working", "waiting", "sleeping", "paused", "ended"] | None, Option()] = None,
+    outcome: Annotated[
+        Literal["done", "budget_exhausted", "stuck", "cancelled", "failed"] | None, Option()
+    ] = None,
+    search: Annotated[str | None, Option(metavar="TEXT", help="Text in the id, agent or task.")] = None,
+    limit: Annotated[int, Option(metavar="N", min=1, max=10**9, help="The most runs to list.")] = 100,
+    json: Json = False,
+) -> None:
+    """List runs, newest first."""
+    from outlast.store import RunFilter
+
+    from ..reports import list_runs
+    from ..running import execute
+
+    wanted = RunFilter(labels=read_labels(labels), agent=agent, state=state, outcome=outcome, search=search)
+    execute(list_runs(wanted, limit=limit, json=json))
+
+
+def show(
+    run: RunId,
+    *,
+    brief: Annotated[bool, Option("--brief", help="One line for each entry.")] = False,
+    json: Json = False,
+) -> None:
+    """Print a run's whole record and its outcome."""
+    from ..reports import show_run
+    from ..running import execute
+
+    execute(show_run(run, brief=brief, json=json))
+
+
+def watch(run: RunId, *, json: Json = False) -> None:
+    """Follow a run from its start until it ends."""
+    from ..reports import watch_run
+    from ..running import execute
+
+    execute(watch_run(run, json=json))
+
+
+def inbox(*, labels: Labels = None, json: Json = False) -> None:
+    """List the requests that wait for a person."""
+    from ..reports import list_requests
+    from ..running import execute
+
+    execute(list_requests(read_labels(labels), json=json))

@@ -1,0 +1,1 @@
+"""`outlast demo`: a run that outlasts its worker."""

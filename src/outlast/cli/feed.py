@@ -1,0 +1,53 @@
+"""A run's events, printed as they happen."""
+
+from typing import TYPE_CHECKING
+
+from outlast.core import entries as e
+from outlast.core.spend import Spend
+
+from .render.entries import Told, tell, tell_call
+from .render.figures import spend
+from .terminal import Output
+
+if TYPE_CHECKING:
+    from outlast.client import Event
+
+# Bookkeeping, or said better by what comes next: a refused call's result gives the reason.
+_QUIET = (e.Prepared, e.Asked, e.Gated, e.Dispatched, e.Heard, e.Ended)
+
+
+class Feed:
+    """The model's words go to `text`, and everything else to `notes`."""
+
+    def __init__(self, *, text: Output, notes: Output) -> None:
+        self.text, self.notes = text, notes
+        self._spend = Spend()
+
+    def show(self, event: "Event") -> None:
+        if event.kind == "text":
+            self.text.stream(event.text)
+        elif event.kind == "text_reset":
+            self.text.end_line()
+            self._note(Told("void", "yellow", "The reply above broke off, and does not count."))
+        elif isinstance(event, e.Replied | e.Unanswered):
+            self.text.end_line()
+            self._spend.bill(event)
+            self._billed(event)
+        elif not isinstance(event, _QUIET):
+            self._note(tell(event))
+
+    def _billed(self, entry: e.Replied | e.Unanswered) -> None:
+        if isinstance(entry, e.Unanswered):
+            if entry.retry_at:
+                self._note(tell(entry))
+            return
+        if not entry.whole:
+            self._note(Told("unusable", "yellow", "The reply was cut off or empty."))
+        if entry.first_call:
+            so_far = spend(self._spend.usage.total, self._spend.cost_usd, complete=self._spend.complete)
+            self._note(Told(f"turn {entry.turn}", "dim", "", f"{so_far} so far"))
+            for call in entry.calls:
+                self._note(tell_call(call))
+
+    def _note(self, told: Told) -> None:
+        self.notes.line(*told.line(self.notes.width))

@@ -1,0 +1,69 @@
+"""The work of `outlast run`."""
+
+import asyncio
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from temporalio.worker import Worker
+
+from outlast.client import Runs
+from outlast.core.budget import Budget
+from outlast.core.errors import InvalidInput
+from outlast.core.inputs import MAX_TEXT, RunInput, check_run_id
+from outlast.embedded import temporal_client
+from outlast.plugin import OutlastPlugin
+
+from .agents import AgentOptions
+from .attend import Attendant
+from .exits import Exit
+from .feed import Feed
+from .render.results import result_lines
+from .running import exit_at_once, on_interrupt
+from .terminal import err, out
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """The command's options, not yet validated."""
+
+    task: str
+    agent: Mapping[str, object]
+    budget: Mapping[str, object]
+    run_id: str | None
+    labels: Mapping[str, str] | None
+
+
+async def launch(wanted: Launch, *, by: str, json: bool) -> Exit:
+    # Bad input is refused before Temporal starts.
+    budget = Budget.parse(wanted.budget, "The budget")
+    agent = AgentOptions.parse(wanted.agent, "An option").build()
+    task = _read_task() if wanted.task == "-" else wanted.task
+    RunInput.parse({"agent": agent.name, "task": task, "labels": wanted.labels}, "The run's input")
+    if wanted.run_id is not None:
+        check_run_id(wanted.run_id)
+    plugin = OutlastPlugin(agent)
+    await plugin.store.id()
+
+    queue, interrupted = f"outlast-run-{secrets.token_hex(8)}", asyncio.Event()
+    async with temporal_client(keep=True) as client, Worker(client, task_queue=queue, plugins=[plugin]):
+        on_interrupt(
+            interrupted.set, lambda: exit_at_once("Left without waiting. `outlast runs` lists the run.")
+        )
+        runs = Runs(client, store=plugin.store, task_queue=queue, via="cli")
+        run = await runs.start(agent, task, id=wanted.run_id, budget=budget, labels=wanted.labels)
+        err.line(("Run ", "bold"), (run.id, "bold"))
+        feed = Feed(text=err if json else out, notes=err)
+        result = await Attendant(run, feed, by=by, interrupted=interrupted).attend()
+        err.lines(result_lines(result, await run.summary()))
+        if json:
+            out.json(result)
+    return Exit.of(result)
+
+
+def _read_task() -> str:
+    try:
+        with open(0, encoding="utf-8-sig", closefd=False) as stdin:
+            return stdin.read(MAX_TEXT + 1)
+    except UnicodeDecodeError:
+        raise InvalidInput("The task on standard input is not UTF-8 text. Convert it first.") from None

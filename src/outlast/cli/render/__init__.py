@@ -1,0 +1,1 @@
+"""Records as lines to print. Nothing here does I/O."""

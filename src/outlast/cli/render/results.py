@@ -1,0 +1,64 @@
+"""Outcomes, and the list of runs."""
+
+from outlast.core.outcomes import Done, Failed, RunResult, Stuck, Summary
+from outlast.core.text import clip
+from outlast.store import RunInfo
+
+from ..exits import Exit
+from ..terminal import Line, quoted
+from .figures import count, duration, moment, money, spend
+
+RUN_COLUMNS = ("RUN", "AGENT", "STATE", "TURNS", "COST", "STARTED", "TASK")
+_LIMITS = {"max_turns": "turn", "token_budget": "token", "cost_budget": "cost"}
+
+
+def result_lines(result: RunResult, summary: Summary | None) -> list[Line]:
+    outcome, stats, code = result.outcome, result.stats, Exit.of(result)
+    title = "Done" if result.ok else code.name.replace("_", " ").capitalize()
+    figures = [
+        count(outcome.turns, "turn"),
+        count(outcome.tools_called, "tool call"),
+        spend(outcome.usage.total, stats.cost_usd, complete=stats.usage_complete),
+    ]
+    if summary:
+        waited = f" ({duration(summary.waited_seconds)} waiting)" if summary.waited_seconds else ""
+        figures.append(duration(summary.duration_seconds) + waited)
+    lines: list[Line] = [[(title, "bold green" if result.ok else "bold red"), ": ", ", ".join(figures)]]
+    if cause := _cause(result):
+        lines += quoted(cause)
+    if stats.ended_on_failed_call:
+        lines.append([("The run's last tool call had failed.", "yellow")])
+    return lines
+
+
+def _cause(result: RunResult) -> str | None:
+    stats = result.stats
+    match result.outcome:
+        case Failed(error=error):
+            return f"{error.kind}: {error.message}"
+        case Stuck(reason=reason):
+            return reason
+        case Done(seal_breach=str(breach)):
+            return breach
+        case Done() if stats.stop_cause == "refused":
+            return stats.refusal
+        case Done(verified=verdict) if verdict:
+            return "The checks passed." if verdict.passed else verdict.reason
+    if stats.stop_cause in _LIMITS:
+        return f"The {_LIMITS[stats.stop_cause]} budget ran out."
+    return "The deadline passed." if stats.stop_cause == "deadline" else None
+
+
+def state_of(info: RunInfo) -> tuple[str, str]:
+    """The run's outcome or state, and its style."""
+    if info.outcome:
+        word = "done, not ok" if info.outcome == "done" and not info.ok else info.outcome
+        return word, "green" if info.ok else "red"
+    if info.state == "working" and (info.retrying or not info.seq):
+        return "retrying" if info.retrying else "queued", "yellow"
+    return info.state, "cyan" if info.state == "working" else "yellow"
+
+
+def run_row(info: RunInfo) -> Line:
+    figures = f"{info.turns:,}", money(info.cost_usd, "-"), moment(info.started_at)
+    return [info.run_id, info.agent, state_of(info), *figures, clip(" ".join(info.task.split()), 80)]

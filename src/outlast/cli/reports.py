@@ -1,0 +1,138 @@
+"""The work of the commands that read. Temporal is consulted only about live runs, and only if it is up."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from outlast.core import entries as e
+from outlast.core.errors import RunNotFound
+from outlast.core.requests import Request
+from outlast.store import RunFilter, RunInfo, Store
+from outlast.store.records import trace_calls
+
+from .feed import Feed
+from .render.entries import trail
+from .render.figures import count, spend
+from .render.requests import how_to_decide, request_lines
+from .render.results import RUN_COLUMNS, result_lines, run_row, state_of
+from .terminal import err, out
+
+if TYPE_CHECKING:
+    from outlast.client import Event, Runs
+
+_POLL_SECONDS = 0.1
+
+
+async def list_runs(wanted: RunFilter, *, limit: int, json: bool) -> None:
+    store = Store()
+    found = await store.runs(wanted, limit=limit)
+    # A run that the store takes for live may have ended, and so belong in a list of ended ones.
+    unsure = wanted.outcome or wanted.state == "ended" or any(info.state != "ended" for info in found)
+    if unsure and (runs := await _if_up(store)):
+        found = await runs.list(limit=limit, **vars(wanted))
+    if json:
+        out.json(found)
+    elif found:
+        out.table(RUN_COLUMNS, [run_row(info) for info in found])
+    else:
+        out.line("No runs yet. Start one with `outlast run`." if wanted == RunFilter() else "No runs match.")
+    if len(found) == limit and not json:
+        err.line((f"These are the newest {limit:,}. Raise --limit for more.", "dim"))
+
+
+async def list_requests(labels: Mapping[str, str] | None, *, json: bool) -> None:
+    store = Store()
+    found: Sequence[Request] = await store.requests(labels=labels)
+    if found and (runs := await _if_up(store)):
+        found = await runs.inbox(labels=labels)
+    if json:
+        out.json(found)
+        return
+    for request in found:
+        _print_request(request)
+    out.line(f"{count(len(found), 'request')} waiting." if found else "Nothing is waiting.")
+
+
+async def show_run(run_id: str, *, brief: bool, json: bool) -> None:
+    store = Store()
+    info, _ = await _find(store, run_id)
+    entries = await store.entries(run_id)
+    ended = await store.ending(run_id) if info.state == "ended" else None
+    if json:
+        ending = {"summary": ended and ended.summary, "result": ended and ended.result}
+        out.json({**ending, "tool_calls": trace_calls(entries), "entries": entries})
+        return
+    out.line((f"Run {run_id}", "bold"), *(f"  {key}={value}" for key, value in info.labels.items()))
+    out.lines([*trail(entries, brief=brief, width=out.width), []])
+    for request in await store.requests(run_id):
+        _print_request(request)
+    _print_standing(info, ended)
+
+
+async def watch_run(run_id: str, *, json: bool) -> None:
+    store, feed = Store(), Feed(text=out, notes=out)
+    info, runs = await _find(store, run_id)
+    if runs is None and info.state != "ended":
+        err.line(("Temporal is not answering. The run goes on once it and a worker are up.", "yellow"))
+    async for event in (await runs.get(run_id)).events() if runs else _stored_events(store, run_id):
+        if json:
+            out.json(event, indent=None)
+        elif isinstance(event, e.Requested) and await _is_open(store, event.request):
+            out.line()
+            _print_request(event.request)
+        else:
+            feed.show(event)
+    if not json:
+        _print_standing(await store.info(run_id), await store.ending(run_id))
+
+
+def _print_request(request: Request) -> None:
+    out.lines([*request_lines(request), *how_to_decide(request), []])
+
+
+def _print_standing(info: RunInfo, ended: e.Ended | None) -> None:
+    if ended:
+        out.lines(result_lines(ended.result, ended.summary))
+    else:
+        word, style = state_of(info)
+        figures = f"{count(info.turns, 'turn')}, {spend(info.usage.total, info.cost_usd)}"
+        out.line((word.capitalize(), f"bold {style}"), f": {figures}")
+
+
+async def _is_open(store: Store, request: Request) -> bool:
+    found = await store.request(request.request_id)
+    return found is not None and found[1] is None
+
+
+async def _stored_events(store: Store, run_id: str) -> AsyncIterator["Event"]:
+    from outlast.client.events import Cursor
+
+    cursor = Cursor(run_id)
+    while True:
+        info = await store.info(run_id)
+        for event in await store.database.read(cursor.read):
+            yield event
+        if cursor.seq >= info.seq:
+            if info.state == "ended":
+                return
+            await asyncio.sleep(_POLL_SECONDS)
+
+
+async def _find(store: Store, run_id: str) -> tuple[RunInfo, "Runs | None"]:
+    """The run, and a client if the run may be live and Temporal is up."""
+    try:
+        if (info := await store.info(run_id)).state == "ended":
+            return info, None
+    except RunNotFound:
+        pass
+    if runs := await _if_up(store):
+        return await (await runs.get(run_id)).info(), runs
+    return await store.info(run_id), None
+
+
+async def _if_up(store: Store) -> "Runs | None":
+    from outlast.client import Runs
+    from outlast.embedded import running_client
+
+    client = await running_client()
+    return Runs(client, store=store, via="cli") if client else None
