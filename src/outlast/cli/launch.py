@@ -1,10 +1,14 @@
 """The work of `outlast run`."""
 
 import asyncio
+import logging
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import get_args
 
+from temporalio.exceptions import ApplicationError
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.worker import Worker
 
 from outlast.client import Runs
@@ -12,6 +16,7 @@ from outlast.core.budget import Budget
 from outlast.core.errors import InvalidInput
 from outlast.core.inputs import MAX_TEXT, RunInput, check_run_id
 from outlast.embedded import temporal_client
+from outlast.models.protocol import ErrorKind
 from outlast.plugin import OutlastPlugin
 
 from .agents import AgentOptions
@@ -42,6 +47,7 @@ async def launch(wanted: Launch, *, by: str, json: bool) -> Exit:
     RunInput.parse({"agent": agent.name, "task": task, "labels": wanted.labels}, "The run's input")
     if wanted.run_id is not None:
         check_run_id(wanted.run_id)
+    _quieten_temporal()
     plugin = OutlastPlugin(agent)
     await plugin.store.id()
 
@@ -59,6 +65,20 @@ async def launch(wanted: Launch, *, by: str, json: bool) -> Exit:
         if json:
             out.json(result)
     return Exit.of(result)
+
+
+def _quieten_temporal() -> None:
+    """The feed already tells of retries and stopped steps, which Temporal would warn of again."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        error = record.exc_info[1] if record.exc_info else None
+        return not (
+            isinstance(error, ApplicationError) and error.type in (*get_args(ErrorKind), "superseded")
+        )
+
+    logging.getLogger("temporalio.activity").addFilter(is_news)
+    errors = LoggingConfig(filter=TelemetryFilter(core_level="ERROR", other_level="ERROR"))
+    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=errors)), error_if_already_set=False)
 
 
 def _read_task() -> str:

@@ -90,7 +90,7 @@ class _Guide(Attendant):
             "decide", {"request_id": request.request_id, "decision": "approve", "by": self.by}
         )
         # The decision's entry cancels this wait.
-        return await asyncio.Future[None]()
+        return await asyncio.Future[Answer]()
 
     async def _replace_worker(self) -> None:
         # The store has a request a moment before Temporal does.
