@@ -45,7 +45,7 @@ def lifts(rule: Rule, subject: Subject) -> bool:
     if not rule.matches(subject):
         return False
     if subject.act == "net":
-        return subject.target in (rule.pattern, f"{rule.pattern}:{subject.target.rpartition(':')[2]}")
+        return f"{rule.pattern}:".startswith(f"{subject.target.rpartition(':')[0] or subject.target}:")
     if subject.guarded:
         return rule.pattern == subject.target
     return {*_secret_parts(subject.target), *_git_parts(subject)} <= set(rule.pattern.split("/"))

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from functools import lru_cache
+from ipaddress import IPv4Address, IPv6Address
 from typing import Any, Literal, get_args
 
 from pydantic import model_validator
@@ -24,13 +25,14 @@ class Subject(Frozen):
 
     The target of a `read` or `write` is the resolved path from the workspace, with forward slashes.
     `barred` says why it is denied whatever the rules say, and `guarded` why it is denied unless a
-    rule names it literally.
+    rule names it literally. `aliases` are other spellings of the target, for rules that restrict.
     """
 
     act: Act
     target: str
     barred: str | None = None
     guarded: str | None = None
+    aliases: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.act}:{clip(self.target, 300)}"
@@ -64,7 +66,10 @@ class Rule(Given):
 
     def matches(self, subject: Subject, *, widely: bool = False) -> bool:
         """`widely` is for rules that restrict: any letter case, and all that is inside a matching folder."""
-        return self.act == subject.act and _matcher(self.act, self.pattern, widely)(subject.target)
+        if self.act != subject.act:
+            return False
+        match = _matcher(self.act, self.pattern, widely)
+        return match(subject.target) or (widely and any(map(match, subject.aliases)))
 
 
 def _tidy(act: str, pattern: str) -> str:
@@ -82,8 +87,59 @@ def _tidy(act: str, pattern: str) -> str:
     if act == "net":
         if "/" in pattern:
             raise ValueError(f'rule "{rule}" needs a host, as in "net:*.python.org", not a URL')
-        return pattern.lower().rstrip(".")
+        try:
+            return _net_pattern(pattern)
+        except ValueError as error:
+            raise ValueError(f'rule "{rule}" needs a host or host:port, but {error}') from None
     return pattern
+
+
+def _net_pattern(pattern: str) -> str:
+    """Spell the pattern as targets are spelled."""
+    host, colon, port = pattern.rpartition(":")
+    if not colon or pattern.endswith("]") or (":" in host and not host.endswith("]")):
+        host, colon, port = pattern, "", ""
+    if colon and not re.fullmatch(r"[0-9]*\*[0-9*]*", port):
+        if not re.fullmatch(r"[0-9]+", port) or not 0 < int(port) < 65536:
+            raise ValueError("its port is not from 1 to 65535")
+        port = str(int(port))
+    if "*" not in host:
+        return canonical_host(host) + colon + port
+    host = ".".join(label if "*" in label else _ascii(label) for label in host.lower().rstrip(".").split("."))
+    if not re.fullmatch(r"[a-z0-9_*-]+(\.[a-z0-9_*-]+)*|\[[0-9a-f:*]+\]?", host):
+        raise ValueError("no host can match it")
+    return host + colon + port
+
+
+def canonical_host(host: str) -> str:
+    """The one spelling of a host: lower case, IDNA, no final dot, IPv4 dotted and IPv6 in brackets."""
+    if ":" in host:
+        address = IPv6Address(host.removeprefix("[").removesuffix("]"))
+        if address.scope_id:
+            raise ValueError("an IPv6 address cannot have a zone")
+        return str(address.ipv4_mapped or f"[{address}]")
+    name = _ascii(host.lower()).removesuffix(".")
+    labels = name.split(".")
+    if len(name) > 253 or not all(re.fullmatch(r"[a-z0-9_-]{1,63}", label) for label in labels):
+        raise ValueError(f"{clip(host, 80)!r} is not a host name")
+    return _ipv4(labels) if re.fullmatch(r"[0-9]+|0x[0-9a-f]*", labels[-1]) else name
+
+
+def _ascii(name: str) -> str:
+    if name.isascii():
+        return name
+    import idna
+
+    return idna.encode(name, uts46=True).decode()
+
+
+def _ipv4(labels: list[str]) -> str:
+    """As resolvers and browsers read it: decimal, octal or hex, with the last number filling the rest."""
+    if len(labels) <= 4 and all(re.fullmatch(r"0x[0-9a-f]+|0[0-7]*|[1-9][0-9]*", label) for label in labels):
+        *head, last = (int(label, 16 if "x" in label else 8 if label[0] == "0" else 10) for label in labels)
+        if max(head, default=0) < 256 and last < 256 ** (4 - len(head)):
+            return str(IPv4Address(bytes(head) + last.to_bytes(4 - len(head))))
+    raise ValueError(f"{clip('.'.join(labels), 80)!r} is not an IPv4 address")
 
 
 @lru_cache(maxsize=16384)
@@ -96,7 +152,9 @@ def _matcher(act: Act, pattern: str, widely: bool) -> Callable[[str], bool]:
     if act == "exec" and pattern.endswith(" *"):
         return lambda target: _stars(pattern, target) or _stars(pattern[:-2], target)
     if act == "net":
-        return lambda target: _stars(pattern, target) or _stars(pattern, target.rpartition(":")[0])
+        # A pattern with no port is matched against the host alone, so "*80*" cannot match by a port.
+        whole = ":" in pattern.rpartition("]")[2] and (not pattern.startswith("[") or "]" in pattern)
+        return lambda target: _stars(pattern, target if whole else re.sub(r":[0-9]+$", "", target))
     return lambda target: _stars(pattern, target)
 
 

@@ -1,0 +1,6 @@
+"""The `fetch` tool."""
+
+from .targets import net_subject
+from .tools import fetch
+
+__all__ = ["fetch", "net_subject"]
