@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 from typing import Any
 
+from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 
 from outlast import settings
@@ -28,6 +29,7 @@ class Host:
             if self.agents.setdefault(agent.name, agent) is not agent:
                 raise InvalidInput(f'Two agents are named "{agent.name}". Rename one.')
         self.store, self.deps, self.rollover_events = store, deps, rollover_events
+        self.temporal_address: str | None = None
         self.flights = Flights(store)
         self.deltas = DeltaWriter(store)
         self.reserved: tuple[Path, ...] = (settings.home().resolve(), *store.database.files)
@@ -42,7 +44,8 @@ class Host:
         return self.agents[name]
 
     @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self, client: Client) -> AsyncIterator[None]:
+        self.temporal_address = client.service_client.config.target_host
         await asyncio.to_thread(warm_up, [model for agent in self.agents.values() for model in agent.models])
         async with connections():
             try:

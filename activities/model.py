@@ -1,27 +1,27 @@
 """The model step: decide whether the run may go on, call the model, and gate the calls that it makes."""
 
-import asyncio
+import secrets
 from dataclasses import dataclass
 from datetime import timedelta
 
 from temporalio.exceptions import ApplicationError
 
 from outlast.core import entries as e
-from outlast.core.calls import MAX_CALLS_A_TURN
+from outlast.core.gate import PLAN_TOOL
 from outlast.core.guards import watch
-from outlast.core.messages import Reply
+from outlast.core.messages import Call, Reply
 from outlast.core.outcomes import Error, StopCause
 from outlast.core.retries import model_in_turn, next_try
 from outlast.core.steps import CallModel, Planned, Tally, Turned
+from outlast.core.text import canonical
 from outlast.store.journal import StepKey, Transaction
 
 from .attempts import Attempt
 from .billing import BilledCall, Broken, release_lost, reserve
-from .gate import Invalid, Valid, admit, examine
+from .examine import Invalid, Judged, judge_turn
+from .gate import admit
 from .prompts import forced_notice, turn_order
 from .scope import Scope
-
-_TOO_MANY = Invalid(f"Not run: a reply may make at most {MAX_CALLS_A_TURN} calls.")
 
 
 async def call_model(attempt: Attempt, step: CallModel) -> Turned:
@@ -35,6 +35,7 @@ class _Claimed:
     scope: Scope
     call: BilledCall
     first_call: int
+    owes_plan: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +55,10 @@ class _ModelStep:
         if isinstance(claimed, Turned):
             return claimed
         reply = await claimed.call.make()
-        examined = await self._examine(claimed, reply) if isinstance(reply, Reply) else []
+        examined: list[Judged | Invalid] = []
+        if isinstance(reply, Reply) and reply.whole and reply.stop != "refusal" and not self.forced:
+            reply = _as_plan(reply) if claimed.owes_plan and not reply.calls else reply
+            examined = await judge_turn(claimed.scope, reply.calls, claimed.first_call) if reply.calls else []
 
         def commit(tx: Transaction) -> Turned | _Retry:
             if not claimed.call.held(tx):
@@ -87,13 +91,15 @@ class _ModelStep:
             tx.append(e.Noticed(guard="forced_answer", text=forced_notice(self.forced)))
         if not self.forced and (cause := self._reason_to_end(tx)):
             return self._done(tx, cause)
-        models = scope.agent.models
+        models, owes_plan = scope.agent.models, scope.gate.planning and state.plan is None
         model = models[model_in_turn(state.segment.failures, len(models))]
         call = reserve(
             tx, attempt, self.key.step, turn_order(scope.agent, model, state, forced=bool(self.forced))
         )
         return (
-            _Claimed(scope, call, state.calls + 1) if isinstance(call, BilledCall) else self._done(tx, call)
+            _Claimed(scope, call, state.calls + 1, owes_plan)
+            if isinstance(call, BilledCall)
+            else self._done(tx, call)
         )
 
     def _reason_to_end(self, tx: Transaction) -> StopCause | None:
@@ -107,16 +113,8 @@ class _ModelStep:
         turns = segment.started.budget.turns
         return "max_turns" if turns is not None and segment.turns >= turns else None
 
-    async def _examine(self, claimed: _Claimed, reply: Reply) -> list[Valid | Invalid]:
-        if self.forced or not reply.whole or reply.stop == "refusal":
-            return []
-        calls = enumerate(reply.calls[:MAX_CALLS_A_TURN], claimed.first_call)
-        work = [examine(claimed.scope, number, call.name, call.arguments) for number, call in calls]
-        examined = [await work[0]] if len(work) == 1 else await asyncio.gather(*work)
-        return [*examined, *[_TOO_MANY] * (len(reply.calls) - len(examined))]
-
     def _hear(
-        self, tx: Transaction, claimed: _Claimed, reply: Reply, examined: list[Valid | Invalid]
+        self, tx: Transaction, claimed: _Claimed, reply: Reply, examined: list[Judged | Invalid]
     ) -> Turned:
         claimed.call.bill(tx, reply, claimed.first_call if examined else None)
         calls = list(tx.state.transcript.calls.values()) if examined else []
@@ -147,3 +145,11 @@ class _ModelStep:
         error: Error | None = None,
     ) -> Turned:
         return tx.record(self.key, Turned(calls=calls, cause=cause, error=error, tally=Tally.of(tx.state)))
+
+
+def _as_plan(reply: Reply) -> Reply:
+    """A model that stops before it has proposed a plan has written its plan as text."""
+    call = Call(
+        id=f"plan{secrets.token_hex(3)[:5]}", name=PLAN_TOOL, arguments=canonical({"plan": reply.text})
+    )
+    return reply.model_copy(update={"calls": (call,), "echo": None})

@@ -1,6 +1,7 @@
 """What is sent to the model for each purpose."""
 
 from outlast.agent import Agent
+from outlast.core.gate import PLAN_TOOL
 from outlast.core.messages import Prompt
 from outlast.core.outcomes import StopCause
 from outlast.core.state import RunState
@@ -10,6 +11,10 @@ from .billing import Order
 
 FORCED_SECONDS = 60
 
+PLAN_FIRST = (
+    f"Read what you need, then put your plan to a person with {PLAN_TOOL}. "
+    "Nothing that changes anything will run until they approve it."
+)
 _RAN_OUT: dict[StopCause, str] = {
     "max_turns": "The run has used all its turns.",
     "token_budget": "The run has used its token budget.",
@@ -27,9 +32,10 @@ def forced_notice(cause: StopCause) -> str:
 
 def turn_order(agent: Agent, model: Model, state: RunState, *, forced: bool) -> Order:
     tools = [tool.spec for tool in agent.toolbox.values()]
-    preamble = len(agent.instructions.encode()) + sum(spec.size for spec in tools)
+    instructions = "\n\n".join(filter(None, [agent.instructions, PLAN_FIRST if agent.plan_first else ""]))
+    preamble = len(instructions.encode()) + sum(spec.size for spec in tools)
     prompt = Prompt(
-        instructions=agent.instructions,
+        instructions=instructions,
         messages=state.transcript.view(),
         tools=tools,
         forbid_tools=forced,

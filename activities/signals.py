@@ -10,7 +10,7 @@ from outlast.core.text import clip, suggest
 from outlast.store.journal import Transaction
 
 from .attempts import Attempt
-from .decisions import decide, expire
+from .decisions import decide, examine_edit, expire
 
 _PAYLOADS: dict[str, type[Signed]] = {"decide": Decision, "steer": Steer}
 
@@ -27,6 +27,7 @@ async def _note(attempt: Attempt, n: int, signal: Signal, now: datetime) -> Note
         given = await _read(attempt, signal)
     except InvalidInput as error:
         given = error
+    edit = await examine_edit(attempt, given) if isinstance(given, Decision) else None
 
     def record(tx: Transaction) -> Noted:
         if recorded := tx.recorded(key, Noted):
@@ -36,7 +37,10 @@ async def _note(attempt: Attempt, n: int, signal: Signal, now: datetime) -> Note
         try:
             if isinstance(given, InvalidInput):
                 raise given
-            closed |= _apply(tx, signal.name, given, live=live)
+            if isinstance(given, Decision):
+                closed |= decide(tx, attempt, given, edit)
+            else:
+                _apply(tx, signal.name, given, live=live)
             ack = Ack(accepted=True)
         except InvalidInput as refusal:
             ack = Ack(accepted=False, reason=clip(str(refusal), 2000))
@@ -62,15 +66,13 @@ async def _read(attempt: Attempt, signal: Signal) -> Signed:
     )
 
 
-def _apply(tx: Transaction, name: str, given: Signed, *, live: bool) -> dict[str, bool]:
+def _apply(tx: Transaction, name: str, given: Signed, *, live: bool) -> None:
     """Raises `InvalidInput`, with nothing changed, when the signal cannot take effect."""
     segment, who = tx.state.segment, {"by": given.by, "via": given.via, "reason": given.reason}
-    if isinstance(given, Decision):
-        return decide(tx, given)
     if name == "deadline" and live and not segment.stop:
         tx.append(e.Stopping(cause="deadline"))
     if name in ("tick", "deadline"):
-        return {}
+        return
     if not live:
         raise InvalidInput("The run has already ended.")
     if segment.stop == "cancelled":
@@ -83,4 +85,3 @@ def _apply(tx: Transaction, name: str, given: Signed, *, live: bool) -> dict[str
         raise InvalidInput("The run is already paused." if segment.paused else "The run is not paused.")
     else:
         tx.append(e.Paused(**who) if name == "pause" else e.Unpaused(**who))
-    return {}

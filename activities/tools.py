@@ -21,7 +21,8 @@ from outlast.toolkit.results import render
 from outlast.toolkit.threads import is_blocking
 
 from .attempts import Attempt
-from .gate import Invalid, Valid, ask, ask_approval, examine, refuse, settle
+from .examine import Invalid, Judged, Valid, examine
+from .gate import ask, ask_approval, refuse, settle
 from .scope import Scope
 
 logger = logging.getLogger("outlast")
@@ -81,15 +82,18 @@ class _CallStep:
         call = self._open(tx)
         if isinstance(call, Ran):
             return call
-        if isinstance(examined, Invalid) or examined.ruling.effect == "deny":
-            refuse(tx, call, examined)
+        # A call that runs again has sent what it had to send, and its own result does not count.
+        taint = Taint() if call.dispatched else tx.state.taint
+        judged = examined if isinstance(examined, Invalid) else Judged.of(scope, examined, taint)
+        if isinstance(judged, Invalid) or judged.ruling.effect == "deny":
+            refuse(tx, call, judged)
             return tx.record(self.key, Ran())
-        if call.approved is not None and call.approved != examined.facts.subjects:
+        facts, tool, ruling = judged.valid.facts, judged.valid.tool, judged.ruling
+        if call.approved is not None and call.approved != facts.subjects:
             settle(tx, call, "denied", "Denied: what the call would touch has changed since it was approved.")
             return tx.record(self.key, Ran())
-        if call.approved is None and examined.ruling.effect == "ask":
-            return tx.record(self.key, Ran(request=ask_approval(tx, scope, call, examined)))
-        tool = examined.tool
+        if ruling.effect == "ask" and (call.approved is None or (ruling.interlock and not call.may_send)):
+            return tx.record(self.key, Ran(request=ask_approval(tx, scope, call, judged)))
         if self.attempt.number == 0 and not tool.quick:
             raise ApplicationError(f'Tool "{tool.name}" is no longer quick.', type="not_quick")
         dispatch = e.Dispatched(
@@ -98,15 +102,13 @@ class _CallStep:
             step=self.key.step,
             attempt=self.attempt.number,
             repeatable=tool.repeatable,
-            taint=Taint(private=tool.private, untrusted=tool.untrusted),
+            taint=facts.reads,
         )
         return tx.append(dispatch)
 
     async def _run(self, scope: Scope, valid: Valid, claim: e.Dispatched) -> Ran:
         attempt, tool = self.attempt, valid.tool
-        task = asyncio.create_task(
-            _invoke(valid, scope.tool_context(self.number, tool.name, valid.facts.subjects))
-        )
+        task = asyncio.create_task(_invoke(valid, scope.tool_context(self.number, tool.name, valid.facts)))
         if await attempt.flight.wait(task, tool.timeout.total_seconds()):
             return await attempt.commit(lambda tx: self._finish(tx, claim, _result_of(task)))
         # A thread cannot be stopped, and a side effect that is torn in half is worse than a late one.

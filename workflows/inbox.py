@@ -103,20 +103,25 @@ class Inbox:
             with contextlib.suppress(TimeoutError):
                 await workflow.wait_condition(partial(moved, due), timeout=due - now if due else None)
 
-    async def unless_stopped(self, work: Awaitable[T]) -> T | None:
+    async def unless_stopped(self, work: Awaitable[T], *, past_deadline: bool = False) -> T | None:
         """The work's result, or None if the run is told to stop first.
 
         An attempt that is at work sees the stop in the store, and has a moment to record what it has.
         """
-        before, task = self.stop, asyncio.ensure_future(work)
-        await workflow.wait_condition(lambda: task.done() or self.stop != before)
+
+        def stopped() -> bool:
+            return self.stop is not None and not (past_deadline and self.stop == "deadline")
+
+        task = asyncio.ensure_future(work)
+        await workflow.wait_condition(lambda: task.done() or stopped())
         if not task.done() and self._busy:
             with contextlib.suppress(TimeoutError):
                 await workflow.wait_condition(task.done, timeout=_GRACE_SECONDS)
         if not task.done():
             task.cancel()
             return None
-        return task.result() if self.stop == before else None
+        result = task.result()
+        return None if stopped() else result
 
     def fail(self, error: Error) -> None:
         self.stop, self.error = "failed", self.error or error

@@ -92,7 +92,7 @@ class Loop:
     async def _call_model(self, forced: StopCause | None = None) -> Turned:
         self._count += 1
         step = self._steps.take(CallModel(n=self._count, forced=forced))
-        turned = await self._inbox.unless_stopped(step) or Turned()
+        turned = await self._inbox.unless_stopped(step, past_deadline=forced is not None) or Turned()
         self.tally = turned.tally or self.tally
         return turned
 

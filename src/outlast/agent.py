@@ -12,6 +12,7 @@ from .core.budget import Budget
 from .core.errors import InvalidInput
 from .core.policy import Policy
 from .models import Model, ModelSettings, resolve
+from .toolkit import people
 from .toolkit.context import ToolContext
 from .toolkit.tool import Tool, tool
 
@@ -27,6 +28,7 @@ class Agent:
         tools: Tools, plain functions, and groups such as `files()`.
         workspace: The folder that the run works in, or an idempotent function that takes the run's
             `ToolContext`, prepares a folder and returns it.
+        plan_first: Only reads run until a person approves the model's plan.
         context_window: The model's window in tokens. Unset: the known one.
     """
 
@@ -38,6 +40,7 @@ class Agent:
     policy: Policy = field(default_factory=Policy)
     budget: Budget = field(default_factory=Budget)
     workspace: str | os.PathLike[str] | Callable[[ToolContext], Any] | None = None
+    plan_first: bool = False
     context_window: int | None = None
     settings: ModelSettings = field(default_factory=ModelSettings)
 
@@ -72,7 +75,7 @@ class Agent:
     def toolbox(self) -> dict[str, Tool[..., Any]]:
         """The tools by name."""
         found: dict[str, Tool[..., Any]] = {}
-        for item in self._flatten(self.tools):
+        for item in self._flatten([self.tools, people.PROPOSE_PLAN if self.plan_first else ()]):
             if found.setdefault(item.name, item) is not item:
                 raise InvalidInput(f'Agent "{self.name}" has two tools named "{item.name}". Rename one.')
         return found

@@ -60,5 +60,5 @@ class OutlastPlugin(SimplePlugin):
         return result
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        async with self._host.running():
+        async with self._host.running(worker.client):
             await next(worker)

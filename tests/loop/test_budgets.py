@@ -104,3 +104,9 @@ async def test_a_usd_cap_on_a_model_with_no_price_fails_before_any_call(serve, m
     assert isinstance(result.outcome, Failed)
     assert "no known price" in result.outcome.error.message
     assert model_server.count == 0
+
+
+async def test_a_deadline_does_not_cut_a_forced_answer_short(serve, model_server):
+    model_server.script(call("page", n=1), say("In the end.", delay=4))
+    runs = await serve(Agent("a", model=MODEL, tools=[page], budget=Budget(turns=1, deadline=2)))
+    assert (await (await runs.start("a", "Go.")).result()).outcome.last_text == "In the end."

@@ -66,6 +66,7 @@ def ending(state: RunState, cause: StopCause, error: Error | None, now: datetime
         refusal=segment.answer.refusal if refused and segment.answer else None,
         exhausted=cause == "max_turns",
         malformed_tool_args=counts["malformed_tool_args"],
+        blocked_sends=counts["blocked_sends"],
         taint=state.taint,
         cost_usd=spend.cost_usd,
         ended_on_failed_call=cause == "completed" and not refused and segment.last_call_failed,

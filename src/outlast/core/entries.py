@@ -132,6 +132,7 @@ class Returned(BaseEntry):
     tool: str
     status: CallStatus
     text: str
+    blocked_send: bool = False
 
 
 class LateResult(BaseEntry):

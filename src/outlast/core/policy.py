@@ -48,12 +48,19 @@ class Policy(Given):
 
 
 class Ruling(Frozen):
-    """`rule` is the one that decided, if one did. No remembered rule can silence a `firm` ask."""
+    """What the policy says.
+
+    Attributes:
+        rule: The rule that decided, if one did.
+        firm: No remembered rule can silence this ask.
+        interlock: It holds or blocks a send because of what the run has read.
+    """
 
     effect: Effect
     reason: str
     rule: str | None = None
     firm: bool = False
+    interlock: bool = False
 
 
 def strictest(rulings: Iterable[Ruling]) -> Ruling:
@@ -65,12 +72,17 @@ class Gate:
     """All the policy that bears on a run.
 
     Only `policy` and `remembered` can allow. `limits` are the policies of the caller and of parent
-    runs, which can only narrow.
+    runs, which can only narrow. While `planning`, only reads may run.
     """
 
     policy: Policy = field(default_factory=Policy)
     limits: Sequence[Policy] = ()
     remembered: Sequence[Rule] = ()
+    planning: bool = False
+
+    @property
+    def denied(self) -> tuple[Rule, ...]:
+        return tuple(rule for policy in (self.policy, *self.limits) for rule in policy.deny)
 
     @property
     def unattended(self) -> bool:

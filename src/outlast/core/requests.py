@@ -43,7 +43,7 @@ class Request(Pending):
     Attributes:
         call: The number of the call that waits.
         subjects: What the call would touch.
-        rule: The rule that asked, if one did.
+        rule, firm, interlock: As in the `Ruling` that asked.
         preview: What would change, such as a diff.
     """
 
@@ -51,6 +51,8 @@ class Request(Pending):
     opened_at: datetime
     subjects: tuple[Subject, ...] = ()
     rule: str | None = None
+    firm: bool = False
+    interlock: bool = False
     preview: str | None = None
     taint: Taint = Taint()
 

@@ -11,6 +11,7 @@ from typing import Literal
 from . import entries as e
 from .budget import NOTHING
 from .calls import call_key, late_note
+from .gate import PLAN_TOOL
 from .messages import AssistantMessage, UserMessage
 from .outcomes import Taint
 from .policy import Policy
@@ -68,6 +69,7 @@ class RunState:
     remembered: list[Rule] = field(default_factory=list)
     denials: dict[str, str] = field(default_factory=dict)
     taint: Taint = field(default_factory=Taint)
+    plan: Literal["approved", "refused"] | None = None
     steering: list[str] = field(default_factory=list)
     requests: dict[str, Request] = field(default_factory=dict)
     worked_seconds: float = 0
@@ -132,6 +134,7 @@ class RunState:
             self.limits.append(entry.policy)
         if entry.task:
             self._say(entry.task)
+            self.plan = None
 
     def _say(self, *texts: str) -> None:
         self.transcript.add(*(UserMessage(text=text) for text in texts))
@@ -189,7 +192,7 @@ class RunState:
                 self.counts["malformed_tool_args"] += entry.malformed
             case e.Dispatched():
                 self.counts["tools_called"] += not call.dispatched
-                call.running, call.dispatched = entry, True
+                call.running, call.dispatched, call.untrusted = entry, True, entry.taint.untrusted
                 self.taint |= entry.taint
             case e.LateResult():
                 call.late_result = entry.text
@@ -197,6 +200,9 @@ class RunState:
                     call.request = call.request.model_copy(update={"text": late_note(entry.text)})
             case e.Returned():
                 call.running = None
+                self.counts["blocked_sends"] += entry.blocked_send
+                if entry.tool == PLAN_TOOL and entry.status == "denied" and self.plan != "approved":
+                    self.plan = "refused"
                 self._close_round(self.transcript.answer(entry))
 
     def _close_round(self, finished: list[OpenCall]) -> None:
@@ -217,9 +223,13 @@ class RunState:
             self._waiting_since = None
         if entry.decision == "retry":
             call.running = call.late_result = None
+        elif request.kind == "plan" and entry.decision in ("approve", "revise"):
+            self.plan = "approved" if entry.decision == "approve" else None
         elif entry.decision == "approve":
+            call.may_send = request.interlock
             call.approved = request.subjects if entry.subjects is None else entry.subjects
             call.arguments = call.arguments if entry.arguments is None else canonical(entry.arguments)
             self.remembered += [rule for rule in entry.remember if rule not in self.remembered]
         elif entry.decision == "deny":
+            self.plan = "refused" if request.kind == "plan" else self.plan
             self.denials[call_key(call.call.name, call.arguments)] = entry.reason or ""

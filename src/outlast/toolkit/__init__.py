@@ -3,12 +3,20 @@
 The name `tool` is the decorator here. Reach its module with `from outlast.toolkit.tool import ...`.
 """
 
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from .context import ToolContext
 from .tool import Intent, Tool, tool
 
-__all__ = ["Intent", "Tool", "ToolContext", "files", "tool"]
+if TYPE_CHECKING:
+    from .commands import Sandbox, shell
+    from .web import fetch
+
+__all__ = ["Intent", "Sandbox", "Tool", "ToolContext", "ask_user", "fetch", "files", "shell", "tool"]
+
+# Each brings libraries of its own, which only the agents that use it should wait for.
+_MODULES = {"Sandbox": "commands", "shell": "commands", "fetch": "web"}
 
 
 def files() -> list[Tool[..., Any]]:
@@ -16,3 +24,18 @@ def files() -> list[Tool[..., Any]]:
     from .filesystem.tools import TOOLS
 
     return list(TOOLS)
+
+
+def ask_user() -> Tool[..., Any]:
+    """A tool with which the model puts a question to a person."""
+    from .people import ASK_USER
+
+    return ASK_USER
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from outlast.core.policy import Gate, Ruling
-from outlast.core.rules import Subject
+from outlast.core.rules import Rule, Subject
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +21,9 @@ class ToolContext:
         deps: The worker's live objects.
         judge: What the run's policy says about something that this call comes across as it works,
             such as a file in a folder that it lists. What a person approved for this call is allowed.
+        denied: Every rule that can make `judge` deny a subject, besides the default denials.
         reserved: Outlast's own data, which no tool may touch.
+        temporal_address: The `host:port` through which requests are answered, which no tool may reach.
     """
 
     run_id: str
@@ -30,4 +32,6 @@ class ToolContext:
     context: Any = None
     deps: Any = None
     judge: Callable[[Subject], Ruling] = Gate().judge_subject
+    denied: tuple[Rule, ...] = ()
     reserved: tuple[Path, ...] = ()
+    temporal_address: str | None = None

@@ -1,11 +1,12 @@
 """What a tool is, and the decorator that makes one from a function."""
 
+import dataclasses
 import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from outlast.core.errors import InvalidInput
 from outlast.core.messages import ToolSpec
@@ -41,8 +42,8 @@ class Intent:
 class Tool(Generic[P, R]):
     """A function that a model can call. It can still be called as the plain function.
 
-    `intent` and `ask_if` take the context and then the validated arguments by name. Change a label
-    with `dataclasses.replace`.
+    `intent` and `ask_if` take the context and then the validated arguments by name. A tool with a `request`
+    puts its function's text to a person, whose decision is the result. Change a label with `replace`.
     """
 
     function: Callable[P, R]
@@ -59,6 +60,7 @@ class Tool(Generic[P, R]):
     needs_workspace: bool = False
     ask_if: Callable[..., Any] | None = None
     intent: Callable[..., Any] | None = None
+    request: Literal["question", "plan"] | None = None
     spec: ToolSpec = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -84,6 +86,10 @@ class Tool(Generic[P, R]):
     async def inspect(self, ctx: ToolContext, arguments: dict[str, Any]) -> Intent:
         intent: Intent = await call_function(self.intent, ctx, **arguments) if self.intent else Intent()
         return intent
+
+    def replace(self, **changes: Any) -> "Tool[P, R]":
+        """A copy with other options, as in `fetch().replace(private=True)`."""
+        return dataclasses.replace(self, **changes)
 
     async def run(self, ctx: ToolContext, arguments: dict[str, Any]) -> Any:
         return await call_function(self.function, **arguments, **dict.fromkeys(self.signature.contexts, ctx))

@@ -1,0 +1,130 @@
+"""Finding out what a call would do, and judging it. Nothing here touches the store."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from outlast.core import entries as e
+from outlast.core.calls import MAX_CALLS_A_TURN, MalformedArguments, call_key, read_arguments
+from outlast.core.errors import InvalidInput, ToolError
+from outlast.core.gate import Facts, judge, taints_in_turn
+from outlast.core.messages import Call
+from outlast.core.outcomes import Taint
+from outlast.core.policy import Ruling
+from outlast.core.rules import Subject
+from outlast.core.text import clip, describe, head_and_tail, scrub, suggest
+from outlast.toolkit.threads import call_function
+from outlast.toolkit.tool import Intent, Tool
+
+from .scope import Scope
+
+_THINKING_SECONDS = 30
+_MAX_PREVIEW = 256 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Invalid:
+    """A call that cannot run, whatever the policy says."""
+
+    problem: str
+    malformed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Valid:
+    """`values` are the arguments as the function takes them."""
+
+    tool: Tool[..., Any]
+    values: dict[str, Any]
+    facts: Facts
+    intent: Intent
+
+
+@dataclass(frozen=True, slots=True)
+class Judged:
+    """`shown` is what a person sees beside the arguments: a preview, a question or a plan."""
+
+    valid: Valid
+    taint: Taint
+    ruling: Ruling
+    shown: str | None = None
+
+    @classmethod
+    def of(cls, scope: Scope, valid: Valid, taint: Taint) -> "Judged":
+        return cls(valid, taint, judge(scope.gate, valid.facts, taint))
+
+
+async def examine(
+    scope: Scope, number: int, name: str, text: str, gated: e.Gated | None = None
+) -> Valid | Invalid:
+    """Validate a call and find out what it would touch. `ask_if` runs unless the call was `gated` before."""
+    tool = scope.toolbox.get(name)
+    if tool is None:
+        return Invalid(f'There is no tool "{clip(name, 80)}". {suggest(name, scope.toolbox)}')
+    try:
+        values = tool.signature.validate(read_arguments(text))
+        intent = (
+            await _think(tool.inspect, scope.tool_context(number, name), values) if tool.intent else Intent()
+        )
+    except (InvalidInput, ToolError) as error:
+        return Invalid(scrub(str(error)), malformed=isinstance(error, MalformedArguments))
+    except Exception as error:
+        return Invalid(f"The call could not be examined: {describe(error)}")
+    facts = Facts(
+        tool=name,
+        subjects=intent.subjects or (Subject(act="tool", target=name),),
+        read_only=tool.read_only,
+        sends=tool.sends,
+        reads=Taint(private=tool.private, untrusted=tool.untrusted),
+        for_person=tool.request,
+        doubt=intent.doubt,
+        ask_if=gated.ask_if if gated else await _ask_if(scope, number, tool, values),
+        denied=scope.denials.get(call_key(name, text)) if scope.denials and not gated else None,
+    )
+    return Valid(tool, values, facts, intent)
+
+
+async def judge_turn(scope: Scope, calls: Sequence[Call], first: int) -> list[Judged | Invalid]:
+    """Examine and judge all of a reply's calls, which are numbered from `first`."""
+    work = [
+        examine(scope, n, call.name, call.arguments) for n, call in enumerate(calls[:MAX_CALLS_A_TURN], first)
+    ]
+    examined = [await work[0]] if len(work) == 1 else await asyncio.gather(*work)
+    facts = [each.facts for each in examined if isinstance(each, Valid)]
+    taints = iter(taints_in_turn(scope.gate, facts, scope.taint))
+    judged = [
+        await _show(scope, Judged.of(scope, each, next(taints))) if isinstance(each, Valid) else each
+        for each in examined
+    ]
+    too_many = Invalid(f"Not run: a reply may make at most {MAX_CALLS_A_TURN} calls.")
+    return judged + [too_many] * (len(calls) - len(judged))
+
+
+async def _show(scope: Scope, judged: Judged) -> Judged:
+    valid = judged.valid
+    if judged.ruling.effect != "ask":
+        return judged
+    if valid.tool.request:
+        return replace(judged, shown=await valid.tool.run(scope.tool_context(), valid.values))
+    try:
+        preview = valid.intent.preview and head_and_tail(
+            scrub(await _think(valid.intent.preview)), _MAX_PREVIEW
+        )
+    except Exception as error:
+        preview = f"There is no preview: {describe(error)}"
+    return replace(judged, shown=preview)
+
+
+async def _ask_if(scope: Scope, number: int, tool: Tool[..., Any], values: dict[str, Any]) -> bool | None:
+    try:
+        return tool.ask_if and bool(
+            await _think(tool.ask_if, scope.tool_context(number, tool.name), **values)
+        )
+    except Exception:
+        return True
+
+
+async def _think(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    async with asyncio.timeout(_THINKING_SECONDS):
+        return await call_function(function, *args, **kwargs)

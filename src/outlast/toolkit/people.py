@@ -1,0 +1,33 @@
+"""Tools whose result comes from a person. Each function gives the text that the person sees."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from outlast.core.gate import PLAN_TOOL
+
+from .tool import tool
+
+Text = Annotated[str, Field(pattern=r"\S")]
+
+
+async def _ask_user(question: Text) -> str:
+    """Ask the user a question and wait for the answer. Use it only for what you cannot find out yourself.
+
+    Args:
+        question: One question, with all that is needed to answer it.
+    """
+    return question
+
+
+async def _propose_plan(plan: Text) -> str:
+    """Put your plan to a person. Until they approve one, you can only read.
+
+    Args:
+        plan: What you will change and how, step by step.
+    """
+    return plan
+
+
+ASK_USER = tool(_ask_user, name="ask_user", read_only=True, private=False).replace(request="question")
+PROPOSE_PLAN = tool(_propose_plan, name=PLAN_TOOL, read_only=True, private=False).replace(request="plan")
