@@ -36,9 +36,9 @@ async def clear(ctx: ToolContext, target: Target) -> list[Address]:
         _require(ctx, subject.model_copy(update={"guarded": guarded}), target)
     for address in dict.fromkeys([*addresses, *map(destination, addresses)]):
         # The name is allowed, so its address needs no allow of its own; only a deny rule counts.
-        ruling = ctx.judge(Subject(act="net", target=f"{canonical_host(str(address))}:{target.port}"))
-        if ruling.effect == "deny" and ruling.rule:
-            raise ToolError(f"Denied: {ruling.reason}, which is where {target.host} leads.")
+        place = Subject(act="net", target=f"{canonical_host(str(address))}:{target.port}")
+        if rule := next((rule for rule in ctx.denied if rule.matches(place, widely=True)), None):
+            raise ToolError(f'Denied: the rule "{rule}" denies {place}, which is where {target.host} leads.')
     return addresses
 
 

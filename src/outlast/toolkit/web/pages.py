@@ -67,6 +67,8 @@ async def _convert(body: bytes, html: bool, charset: str | None, url: httpx.URL)
                 process.kill()
             await process.communicate()
     if process.returncode:
-        why = problem.decode(errors="replace").strip().rpartition("\n")[2] or "the converter stopped"
+        why = problem.decode(errors="replace").strip().rpartition("\n")[2]
+        if process.returncode < 0:
+            why = "the converter ran out of memory or crashed"
         raise ToolError(f"The page could not be turned into text: {clip(why, 200)}.")
     return text.decode()
