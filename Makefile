@@ -6,13 +6,15 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 NEW_VENV = $(or $(PYTHON),$(error Outlast needs Python 3.11 or later with its venv module, and PATH has none)) -m venv
 
-.PHONY: demo test lint install constraints
+export PATH := $(PATH):$(CURDIR)/.tools/bin
+
+.PHONY: demo test lint install sandbox constraints
 
 demo: install
 	$(BIN)/outlast demo $(ARGS)
 
 # Temporal is found first, so that installing it does not count against a test's time limit.
-test: install
+test: install sandbox
 	$(BIN)/python -c 'from outlast.embedded import find_temporal; find_temporal()'
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
@@ -27,6 +29,16 @@ $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(NEW_VENV) .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt -e '.[dev]'
 	touch $@
+
+# Bubblewrap, for the shell's sandbox on Linux. The tests that need it skip without it, except in CI.
+sandbox:
+	@test "$$(uname)" != Linux || command -v bwrap >/dev/null \
+	|| { test "$$(id -u)" = 0 && command -v apt-get >/dev/null && apt-get update -qq \
+		&& DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends bubblewrap; } \
+	|| { conda=$$(command -v micromamba || command -v mamba || command -v conda) && "$$conda" create --yes --quiet \
+		--override-channels --channel conda-forge --prefix "$(CURDIR)/.tools/bubblewrap" bubblewrap \
+		&& mkdir -p .tools/bin && ln -sf ../bubblewrap/bin/bwrap .tools/bin/bwrap; } \
+	|| echo "bubblewrap could not be installed, so the shell has no sandbox. See docs/shell.md." >&2
 
 # Keeps the pins that still fit. `make constraints ARGS=--upgrade` moves them all to the newest releases.
 constraints:

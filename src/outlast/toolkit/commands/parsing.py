@@ -6,12 +6,14 @@ syntax that is named here passes, and the text between tree-sitter's nodes is ch
 
 import posixpath
 import re
+import time
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from outlast.core.errors import ToolError
 from outlast.core.text import clip
 
 from ..paths import PathAct
@@ -19,6 +21,7 @@ from .programs import Program, read_program
 from .words import Redirect, Word, read_command
 
 _BASH = Language(tree_sitter_bash.language())
+_MAX_CPU_SECONDS = 1
 _MAX_DEPTH = 120
 _MAX_NESTED_LINES = 32
 _MAX_FOLDERS = 16
@@ -54,10 +57,10 @@ class Line:
 
 
 def parse(command: str) -> Line:
-    line, texts = Line(), [command]
+    line, texts, deadline = Line(), [command], time.thread_time() + _MAX_CPU_SECONDS
     for text in texts:
         seen = len(line.programs)
-        _Reader(text.encode(), line).read()
+        _Reader(text.encode(), line, deadline).read()
         texts += [inner for program in line.programs[seen:] for inner in program.lines]
         del texts[_MAX_NESTED_LINES:]
     return line
@@ -67,15 +70,19 @@ def parse(command: str) -> Line:
 class _Reader:
     source: bytes
     line: Line
+    deadline: float
     depth: int = 0
     piped: int = 0
 
     def read(self) -> None:
-        root = Parser(_BASH).parse(self.source).root_node
+        root = _tree(self.source, self.deadline)
         self._visit(root, frozenset({""}))
         if root.has_error:
             self.line.doubts.append("it does not parse as bash")
-        self._expect(self._blank(0, root.start_byte) and self._blank(root.end_byte, len(self.source)))
+        nodes = root.children or [root]
+        self._expect(
+            self._blank(0, nodes[0].start_byte) and self._blank(nodes[-1].end_byte, len(self.source))
+        )
 
     def _visit(self, node: Node, here: Folders, end: int = 0) -> tuple[Folders, Folders]:
         """The folders after success and after failure. Redirects that follow the node reach to `end`."""
@@ -216,7 +223,7 @@ class _Reader:
             if before.type == "!" or (child.type in _PUNCTUATION - {")"}):
                 self._expect(not broken)
             if before.type in ("&", "|", ";") and not gap:
-                self._expect(self.source[child.start_byte] not in b">&|;")
+                self._expect(not self.source.startswith((b">", b"&", b"|", b";"), child.start_byte))
         for child in children:
             if child.type == "comment":
                 self._expect(self.source[child.start_byte - 1 : child.start_byte] in b" \t\n;")
@@ -260,6 +267,18 @@ class _Reader:
     def _expect(self, agreed: bool) -> None:
         if not agreed:
             self.line.doubts.append(_DISAGREE)
+
+
+def _tree(source: bytes, deadline: float) -> Node:
+    """Tree-sitter takes quadratic time over some lines, such as a very long pipeline, so it is fed in pieces."""
+
+    def piece(at: int, _: object) -> bytes:
+        return source[at : at + 64] if time.thread_time() < deadline else b""
+
+    root = Parser(_BASH).parse(piece).root_node
+    if time.thread_time() >= deadline:
+        raise ToolError("The line is too intricate to judge. Split it up, or put it in a file and run that.")
+    return root
 
 
 def _change_folder(here: Folders, arguments: list[Word]) -> Folders:
