@@ -1,31 +1,38 @@
 """Agents from the command line: those of a file, and the default one."""
 
 import dataclasses
-import importlib.machinery
-import importlib.util
-import sys
-import traceback
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from outlast.agent import Agent
-from outlast.core.base import Given, explain
+from outlast.core.base import Given
 from outlast.core.errors import InvalidInput
-from outlast.core.text import describe, suggest
-from outlast.toolkit import files
+from outlast.core.policy import Rules
+from outlast.core.rules import Rule
+from outlast.core.text import suggest
+
+from .agent_file import BUILT_IN, AgentFile, ToolName, existing_workspace
+from .python_file import load_agents
+from .rules_file import read_rules
 
 INSTRUCTIONS = (
-    "You work on the files in a workspace folder. Paths are relative to it. Read a file before you change "
-    "it. When the task is done, say briefly what you did."
+    "You work in a workspace folder. Paths are relative to it. Read a file before you change it. "
+    "When the task is done, say briefly what you did."
 )
 
 
 class AgentOptions(Given):
     """All that is needed to build the agent of an `outlast run` again. Paths are absolute.
 
-    With a `file`, the other fields override those of its agent.
+    With a `file`, the other fields override those of its agent, and the rules join its policy.
+
+    Attributes:
+        folder: Where the command was given, which is the workspace when nothing names one.
+        rules: The file of remembered rules.
     """
 
     file: Path | None = None
@@ -33,32 +40,76 @@ class AgentOptions(Given):
     model: str | None = None
     instructions: str | None = None
     workspace: Path | None = None
+    folder: Path = Field(default_factory=Path.cwd)
     context_window: int | None = Field(default=None, gt=0)
     max_output_tokens: int | None = Field(default=None, gt=0)
+    tools: tuple[ToolName, ...] | None = None
+    plan_first: bool = False
+    unattended: bool = False
+    allow: Rules = ()
+    ask: Rules = ()
+    deny: Rules = ()
+    rules: Path | None = None
 
     def build(self) -> Agent:
-        if self.workspace and not self.workspace.is_dir():
-            raise InvalidInput(f"The workspace {self.workspace} is not a folder. Create it, or give another.")
+        return self._adjust(self._choose(self._load()))
+
+    def build_all(self) -> list[Agent]:
+        return [self._adjust(agent) for agent in self._load()]
+
+    def _load(self) -> list[Agent]:
+        if self.workspace:
+            existing_workspace(self.workspace)
+        given = self.model_dump(mode="json", include={"model", "workspace", "tools"}, exclude_none=True)
+        if self.file is None:
+            if not self.model:
+                raise InvalidInput("No model is chosen. Give --model PROVIDER:NAME, or set OUTLAST_MODEL.")
+            default = {"name": "assistant", "instructions": INSTRUCTIONS, "tools": list(BUILT_IN)}
+            return [AgentFile.parse(default | given, "An option").build(self.folder)]
+        if not self.file.is_file():
+            raise InvalidInput(f"There is no file {self.file}. Give a .toml or .py file that has an agent.")
+        if self.file.suffix.lower() != ".toml":
+            if self.tools is not None:
+                raise InvalidInput(f"--tools does not go with a Python file. Choose them in {self.file}.")
+            return load_agents(self.file)
+        written = AgentFile.read(self.file, **given)
+        try:
+            return [written.build(self.folder)]
+        except InvalidInput as error:
+            raise InvalidInput(f"{self.file} is not valid: {error}") from None
+
+    def _adjust(self, agent: Agent) -> Agent:
         given: dict[str, Any] = self.model_dump(
-            exclude={"file", "name", "max_output_tokens"}, exclude_none=True
+            include={"model", "instructions", "workspace", "context_window"}, exclude_none=True
         )
-        if self.file:
-            agent = self._choose(load_agents(self.file))
-        elif self.model:
-            agent = Agent(
-                "assistant",
-                model=self.model,
-                instructions=INSTRUCTIONS,
-                tools=[files()],
-                workspace=self.workspace,
-            )
-        else:
-            raise InvalidInput("No model is chosen. Give --model PROVIDER:NAME, or set OUTLAST_MODEL.")
         if self.max_output_tokens:
             given["settings"] = agent.settings.model_copy(
                 update={"max_output_tokens": self.max_output_tokens}
             )
-        return dataclasses.replace(agent, **given)
+        own = agent.policy
+        joined = {
+            "allow": (*own.allow, *self.allow),
+            "ask": (*own.ask, *self.ask),
+            "deny": (*own.deny, *self.deny, *self._protections(self.workspace or agent.workspace)),
+            "remembered": (*own.remembered, *(read_rules(self.rules) if self.rules else ())),
+            "unattended": own.unattended or self.unattended,
+        }
+        plan_first = agent.plan_first or self.plan_first
+        return dataclasses.replace(
+            agent, policy=own.model_copy(update=joined), plan_first=plan_first, **given
+        )
+
+    def _protections(self, workspace: object) -> Iterator[Rule]:
+        """Rules that keep the agent from writing the files that govern it, or the links that name them."""
+        if not isinstance(workspace, Path):
+            return
+        root = workspace.resolve()
+        for file in filter(None, (self.file, self.rules)):
+            for path in dict.fromkeys((file.resolve(), file.parent.resolve() / file.name)):
+                if path.is_relative_to(root):
+                    # A wildcard stands in for each character that a rule cannot spell.
+                    pattern = re.sub(r"^[~\s]|\s$|[\\\ud800-\udfff]", "?", str(path.relative_to(root)))
+                    yield Rule(act="write", pattern=pattern)
 
     def _choose(self, agents: list[Agent]) -> Agent:
         named = {agent.name: agent for agent in agents}
@@ -69,39 +120,3 @@ class AgentOptions(Given):
         if self.name is not None and self.name not in named:
             raise InvalidInput(f'{self.file} has no agent "{self.name}". {suggest(self.name, named)}')
         return agents[0] if self.name is None else named[self.name]
-
-
-def load_agents(file: Path) -> list[Agent]:
-    """Run a Python file, and return the agents among its globals and in its lists."""
-    if not file.is_file():
-        raise InvalidInput(f"There is no file {file}. Give a Python file that defines an Agent.")
-    found: dict[Agent, None] = {}
-    for value in list(_run(file.resolve()).values()):
-        items = value if isinstance(value, list | tuple) else [value]
-        found.update((item, None) for item in items if isinstance(item, Agent))
-    if not found:
-        raise InvalidInput(f'{file} defines no Agent. Add one at its top level: agent = Agent("name", ...).')
-    return list(found)
-
-
-def _run(file: Path) -> dict[str, object]:
-    # Under its own name, a neighbour that imports the file gets this copy. It must not hide a library.
-    own_name = file.stem.isidentifier() and file.stem not in sys.modules
-    if own_name and (other := importlib.util.find_spec(file.stem)):
-        own_name = other.origin == str(file)
-    name = file.stem if own_name else "outlast_agent_file"
-    loader = importlib.machinery.SourceFileLoader(name, str(file))
-    spec = importlib.util.spec_from_file_location(name, file, loader=loader)
-    assert spec
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(file.parent))
-    try:
-        loader.exec_module(module)
-    except (Exception, SystemExit) as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)
-        ]
-        place = f", line {lines[-1]}" if lines else ""
-        cause = f"{error.title}: {explain(error)}" if isinstance(error, ValidationError) else describe(error)
-        raise InvalidInput(f"Cannot load {file}{place}: {cause}") from error
-    return vars(module)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from .commands import deciding, reporting, serving, starting
+from .commands import deciding, policy, reporting, serving, starting
 
 app = typer.Typer(
     help="Run AI agents that can be left alone for days.",
@@ -17,10 +17,15 @@ app = typer.Typer(
 for command in (
     *(starting.demo, starting.run),
     *(reporting.runs, reporting.show, reporting.watch, reporting.inbox),
-    *(deciding.approve, deciding.deny, deciding.resolve, deciding.cancel),
+    *(deciding.approve, deciding.deny, deciding.answer, deciding.revise, deciding.resolve),
+    *(deciding.steer, deciding.pause, deciding.unpause, deciding.cancel),
     *(serving.worker, serving.down),
 ):
     app.command()(command)
+
+_policy = typer.Typer(help="See what an agent may do.", no_args_is_help=True, rich_markup_mode=None)
+_policy.command()(policy.explain)
+app.add_typer(_policy, name="policy")
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,26 +1,39 @@
 """Staying with a run until it ends: showing it, putting its requests to a person, and cancelling it."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from outlast.client import Run
 from outlast.core import entries as e
+from outlast.core.errors import InvalidInput
 from outlast.core.outcomes import RunResult
 from outlast.core.requests import Request
+from outlast.core.rules import Rule
 
-from .asking import QUESTIONS, Answer, ask, at_terminal
+from .asking import Answer, Prompt, at_terminal
 from .feed import Feed
 from .render.requests import how_to_decide, request_lines
-from .terminal import err
+from .terminal import BAR, err
 
 
 class Attendant:
-    """Setting `interrupted` cancels the run. `by` is who the audit names."""
+    """Setting `interrupted` cancels the run. `by` is who the audit names.
 
-    def __init__(self, run: Run, feed: Feed, *, by: str, interrupted: asyncio.Event) -> None:
+    `keep` is given rules as they are remembered, so that a kill loses none, and all of them at the end.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        feed: Feed,
+        *,
+        by: str,
+        interrupted: asyncio.Event,
+        keep: Callable[[Sequence[Rule]], None] = lambda _: None,
+    ) -> None:
         self.run, self.feed, self.by = run, feed, by
-        self._interrupted = interrupted
+        self._interrupted, self._keep = interrupted, keep
         self._waiting: asyncio.Queue[Request] = asyncio.Queue()
         self._closed: dict[str, asyncio.Event] = {}
 
@@ -29,14 +42,19 @@ class Attendant:
             await race(self._follow(), self._take_requests(), self._cancel_when_interrupted())
         except BrokenPipeError:
             await self.run.cancel(by=self.by, reason="the command's output was closed")
-            await self.run.result()
+            await self._result()
             raise
-        return await self.run.result()
+        return await self._result()
 
-    async def answer(self, request: Request) -> Answer | None:
+    async def answer(self, prompt: Prompt) -> Answer | None:
         """Show the request and get the person's answer. None leaves it to another terminal."""
-        self.feed.notes.lines([[], *request_lines(request)])
-        return await ask(request) if at_terminal() and request.kind in QUESTIONS else None
+        self.feed.notes.lines([[], *request_lines(prompt.request)])
+        return await prompt.ask() if at_terminal() else None
+
+    async def _result(self) -> RunResult:
+        result = await self.run.result()
+        self._keep(result.remembered)
+        return result
 
     async def _follow(self) -> None:
         async for event in self.run.events():
@@ -45,8 +63,11 @@ class Attendant:
                 self._waiting.put_nowait(event.request)
                 continue
             if isinstance(event, e.Decided) and event.request_id in self._closed:
+                self._keep(event.remember)
                 self._closed.pop(event.request_id).set()
-            self.feed.show(event)
+            # The prompt itself says why its decision was refused.
+            if not (isinstance(event, e.Ignored) and event.signal == "decide" and at_terminal()):
+                self.feed.show(event)
 
     async def _take_requests(self) -> None:
         while True:
@@ -55,16 +76,33 @@ class Attendant:
                 await race(closed.wait(), self._settle(request, closed))
 
     async def _settle(self, request: Request, closed: asyncio.Event) -> None:
-        if answer := await self.answer(request):
-            ack = await self.run.decide(request.request_id, answer.choice, by=self.by, **answer.details)
-            if not ack.accepted:
-                self.feed.notes.line((ack.reason or "", "yellow"))
+        prompt = Prompt(request)
+        answer = await self.answer(prompt)
+        while answer and (refusal := await self._send(request, answer)):
+            self.feed.notes.lines([[("Not accepted", "bold yellow")], [BAR, refusal]])
+            answer = await prompt.ask()
+        if answer:
             # The next prompt waits until this decision has been printed.
             await closed.wait()
         else:
             self.feed.notes.lines(
                 [*how_to_decide(request), [("Waiting for a decision from elsewhere.", "dim")]]
             )
+
+    async def _send(self, request: Request, answer: Answer) -> str | None:
+        """Why the answer was refused, if the request is still open."""
+        try:
+            ack = await self.run.decide(request.request_id, answer.choice, by=self.by, **answer.details)
+        except InvalidInput as error:
+            return str(error)
+        if ack.accepted:
+            return None
+        if not ack.queued and any(
+            r.request_id == request.request_id for r in (await self.run.status()).pending
+        ):
+            return ack.reason
+        self.feed.notes.line((ack.reason or "", "yellow"))
+        return None
 
     async def _cancel_when_interrupted(self) -> None:
         await self._interrupted.wait()

@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import get_args
 
 from temporalio.exceptions import ApplicationError
@@ -15,6 +17,7 @@ from outlast.client import Runs
 from outlast.core.budget import Budget
 from outlast.core.errors import InvalidInput
 from outlast.core.inputs import MAX_TEXT, RunInput, check_run_id
+from outlast.core.rules import Rule
 from outlast.embedded import temporal_client
 from outlast.models.protocol import ErrorKind
 from outlast.plugin import OutlastPlugin
@@ -24,8 +27,9 @@ from .attend import Attendant
 from .exits import Exit
 from .feed import Feed
 from .render.results import result_lines
+from .rules_file import keep_rules
 from .running import exit_at_once, on_interrupt
-from .terminal import err, out
+from .terminal import BAR, err, out
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,11 +46,16 @@ class Launch:
 async def launch(wanted: Launch, *, by: str, json: bool) -> Exit:
     # Bad input is refused before Temporal starts.
     budget = Budget.parse(wanted.budget, "The budget")
-    agent = AgentOptions.parse(wanted.agent, "An option").build()
+    options = AgentOptions.parse(wanted.agent, "An option")
+    agent = options.build()
+    if agent.plan_first and agent.policy.unattended:
+        raise InvalidInput("An unattended run has nobody to approve its plan. Choose one of the two.")
     task = _read_task() if wanted.task == "-" else wanted.task
     RunInput.parse({"agent": agent.name, "task": task, "labels": wanted.labels}, "The run's input")
     if wanted.run_id is not None:
         check_run_id(wanted.run_id)
+    if options.rules:
+        keep_rules(options.rules)
     _quieten_temporal()
     plugin = OutlastPlugin(agent)
     await plugin.store.id()
@@ -60,11 +69,22 @@ async def launch(wanted: Launch, *, by: str, json: bool) -> Exit:
         run = await runs.start(agent, task, id=wanted.run_id, budget=budget, labels=wanted.labels)
         err.line(("Run ", "bold"), (run.id, "bold"))
         feed = Feed(text=err if json else out, notes=err)
-        result = await Attendant(run, feed, by=by, interrupted=interrupted).attend()
+        keep = partial(_keep, options.rules)
+        result = await Attendant(run, feed, by=by, interrupted=interrupted, keep=keep).attend()
         err.lines(result_lines(result, await run.summary()))
         if json:
             out.json(result)
     return Exit.of(result)
+
+
+def _keep(file: Path | None, rules: Sequence[Rule]) -> None:
+    """A file that cannot be written does not stop the run."""
+    if file and rules:
+        try:
+            keep_rules(file, rules)
+        except OSError as error:
+            warning = f"Cannot write {file}: {error.strerror}. Add these rules to it yourself."
+            err.lines([[(warning, "yellow")], *([BAR, str(rule)] for rule in rules)])
 
 
 def _quieten_temporal() -> None:

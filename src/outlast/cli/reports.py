@@ -77,7 +77,7 @@ async def watch_run(run_id: str, *, json: bool) -> None:
     async for event in (await runs.get(run_id)).events() if runs else _stored_events(store, run_id):
         if json:
             out.json(event, indent=None)
-        elif isinstance(event, e.Requested) and await _is_open(store, event.request):
+        elif isinstance(event, e.Requested) and await is_open(store, event.request):
             out.line()
             _print_request(event.request)
         else:
@@ -99,7 +99,7 @@ def _print_standing(info: RunInfo, ended: e.Ended | None) -> None:
         out.line((word.capitalize(), f"bold {style}"), f": {figures}")
 
 
-async def _is_open(store: Store, request: Request) -> bool:
+async def is_open(store: Store, request: Request) -> bool:
     found = await store.request(request.request_id)
     return found is not None and found[1] is None
 

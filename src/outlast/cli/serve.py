@@ -10,7 +10,7 @@ from outlast.core.errors import InvalidInput
 from outlast.core.steps import ROLLOVER_EVENTS
 from outlast.plugin import OutlastPlugin
 
-from .agents import load_agents
+from .agents import AgentOptions
 from .running import exit_at_once, on_interrupt
 from .terminal import err, out
 
@@ -18,7 +18,7 @@ from .terminal import err, out
 async def serve(file: Path, task_queue: str, rollover_events: int | None) -> None:
     if not task_queue.strip():
         raise InvalidInput("The task queue's name is empty. Give one, or leave out --task-queue.")
-    agents = load_agents(file)
+    agents = AgentOptions(file=file.absolute()).build_all()
     plugin = OutlastPlugin(
         *agents, rollover_events=ROLLOVER_EVENTS if rollover_events is None else rollover_events
     )

@@ -1,6 +1,6 @@
 """Commands that send a run a decision or a signal."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
@@ -12,16 +12,51 @@ if TYPE_CHECKING:
 Target = Annotated[
     str, Argument(metavar="ID", help="A request's id, or that of a run with one open request.")
 ]
+Text = Annotated[str, Argument(metavar="TEXT", help="What the model is told.")]
 
 
-def approve(target: Target, *, by: By = None, reason: Reason = None, json: Json = False) -> None:
-    """Let a waiting call run."""
-    _decide(target, "approve", by=by, reason=reason, json=json)
+def approve(
+    target: Target,
+    *,
+    arguments: Annotated[
+        str | None, Option(metavar="JSON", help="Run it with these arguments instead.")
+    ] = None,
+    values: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one argument. Repeatable.")
+    ] = None,
+    remember: Annotated[
+        list[str] | None, Option(metavar="RULE", help="Allow this for the rest of the run. Repeatable.")
+    ] = None,
+    by: By = None,
+    reason: Reason = None,
+    json: Json = False,
+) -> None:
+    """Let a waiting call run, or approve a plan."""
+    _decide(
+        target,
+        "approve",
+        arguments=arguments,
+        values=values or (),
+        remember=remember,
+        by=by,
+        reason=reason,
+        json=json,
+    )
 
 
 def deny(target: Target, *, by: By = None, reason: Reason = None, json: Json = False) -> None:
-    """Refuse a waiting call. The model is told the reason."""
+    """Refuse a waiting call or a plan. The model is told the reason."""
     _decide(target, "deny", by=by, reason=reason, json=json)
+
+
+def answer(target: Target, text: Text, *, by: By = None, json: Json = False) -> None:
+    """Answer an agent's question."""
+    _decide(target, "answer", text=text, by=by, json=json)
+
+
+def revise(target: Target, text: Text, *, by: By = None, json: Json = False) -> None:
+    """Send a plan back with what should change."""
+    _decide(target, "revise", text=text, by=by, json=json)
 
 
 def resolve(
@@ -44,6 +79,21 @@ def resolve(
     _decide(target, choice, by=by, reason=reason, text=text, json=json)
 
 
+def steer(run: RunId, text: Text, *, by: By = None, json: Json = False) -> None:
+    """Say something to a run's model before its next turn."""
+    _signal(run, "steer", text=text, by=by, json=json)
+
+
+def pause(run: RunId, *, by: By = None, reason: Reason = None, json: Json = False) -> None:
+    """Hold a run once its current step is done."""
+    _signal(run, "pause", by=by, reason=reason, json=json)
+
+
+def unpause(run: RunId, *, by: By = None, reason: Reason = None, json: Json = False) -> None:
+    """Let a paused run go on."""
+    _signal(run, "unpause", by=by, reason=reason, json=json)
+
+
 def cancel(run: RunId, *, by: By = None, reason: Reason = None, json: Json = False) -> None:
     """Stop a run. It keeps the work done so far."""
     from ..running import execute
@@ -52,7 +102,16 @@ def cancel(run: RunId, *, by: By = None, reason: Reason = None, json: Json = Fal
     execute(cancel_run(run, by=by or login_name(), reason=reason, json=json))
 
 
-def _decide(target: str, choice: "Choice", *, by: str | None, json: bool, **details: object) -> None:
+def _signal(
+    run: str, name: Literal["steer", "pause", "unpause"], *, by: str | None, json: bool, **details: object
+) -> None:
+    from ..running import execute
+    from ..signals import signal_run
+
+    execute(signal_run(run, name, json=json, by=by or login_name(), **details))
+
+
+def _decide(target: str, choice: "Choice", *, by: str | None, json: bool, **details: Any) -> None:
     from ..running import execute
     from ..signals import decide
 

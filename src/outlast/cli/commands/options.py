@@ -2,6 +2,7 @@
 
 import getpass
 import os
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option
@@ -13,6 +14,43 @@ Labels = Annotated[
 ]
 By = Annotated[str | None, Option(metavar="NAME", help="Who the audit names. Default: your login name.")]
 Reason = Annotated[str | None, Option(metavar="TEXT", help="Why, for the audit.")]
+AgentName = Annotated[
+    str | None,
+    Option("--agent", metavar="FILE[:NAME]", help="A TOML or Python file. Default: the built-in agent."),
+]
+Workspace = Annotated[
+    Path | None, Option(metavar="FOLDER", help="Where it works. Default: the current folder.")
+]
+Allow = Annotated[
+    list[str] | None, Option(metavar="RULE", help="Allow this, as in 'exec:pytest *'. Repeatable.")
+]
+Ask = Annotated[list[str] | None, Option(metavar="RULE", help="Ask about this. Repeatable.")]
+Deny = Annotated[list[str] | None, Option(metavar="RULE", help="Never allow this. Repeatable.")]
+RulesFile = Annotated[Path | None, Option(metavar="FILE", help="Remembered rules, kept between runs.")]
+Unattended = Annotated[bool, Option("--unattended", help="Deny at once whatever would ask.")]
+
+
+def agent_options(
+    agent: str | None, workspace: Path | None, rules: Path | None, **policy: object
+) -> dict[str, object]:
+    """The fields of `AgentOptions` that bear on what an agent may do."""
+    file, name = _file_and_name(agent)
+    paths = {"file": file, "workspace": workspace, "rules": rules}
+    return {
+        "name": name,
+        # Unlike Path's method, this leaves an unknown ~user for the reader of the file to report.
+        **{key: Path(os.path.expanduser(path)).absolute() for key, path in paths.items() if path},  # noqa: PTH111
+        **{key: value for key, value in policy.items() if value},
+    }
+
+
+def _file_and_name(agent: str | None) -> tuple[Path | None, str | None]:
+    if agent is None:
+        return None, None
+    file, colon, name = agent.rpartition(":")
+    if not colon or "/" in name or Path(agent).exists():
+        return Path(agent), None
+    return Path(file), name
 
 
 def read_labels(pairs: list[str] | None) -> dict[str, str] | None:

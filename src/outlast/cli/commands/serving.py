@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 
 def worker(
-    file: Annotated[Path, Argument(metavar="FILE", help="A Python file that defines agents.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="A TOML agent file, or a Python file of agents.")],
     task_queue: Annotated[str, Option(metavar="QUEUE", help="The task queue to serve.")] = "outlast",
     rollover_events: Annotated[int | None, Option(hidden=True, envvar="OUTLAST_ROLLOVER_EVENTS")] = None,
 ) -> None:

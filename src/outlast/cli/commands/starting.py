@@ -1,12 +1,25 @@
 """Commands that start a run and stay with it."""
 
 import os
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from .options import By, Json, Labels, login_name, read_labels
+from .options import (
+    AgentName,
+    Allow,
+    Ask,
+    By,
+    Deny,
+    Json,
+    Labels,
+    RulesFile,
+    Unattended,
+    Workspace,
+    agent_options,
+    login_name,
+    read_labels,
+)
 
 
 def demo(
@@ -25,14 +38,20 @@ def run(
     task: Annotated[str, Argument(metavar="TASK", help="What to do. - reads it from standard input.")],
     *,
     model: Annotated[str | None, Option(metavar="PROVIDER:NAME", help="Default: OUTLAST_MODEL.")] = None,
-    agent: Annotated[
-        str | None,
-        Option(metavar="FILE[:NAME]", help="An agent in a Python file. Default: one with file tools."),
-    ] = None,
-    workspace: Annotated[
-        Path | None, Option(metavar="FOLDER", help="Where it works. Default: the current folder.")
-    ] = None,
+    agent: AgentName = None,
+    workspace: Workspace = None,
     instructions: Annotated[str | None, Option(metavar="TEXT", help="The system prompt.")] = None,
+    tools: Annotated[
+        str | None, Option(metavar="NAMES", help="Built-in tools. Default: files,shell,fetch,ask_user.")
+    ] = None,
+    allow: Allow = None,
+    ask: Ask = None,
+    deny: Deny = None,
+    rules: RulesFile = None,
+    unattended: Unattended = False,
+    plan_first: Annotated[
+        bool, Option("--plan-first", help="Only reads run until you approve a plan.")
+    ] = False,
     turns: Annotated[int | None, Option(metavar="N", help="The most turns. With no cap at all: 50.")] = None,
     tokens: Annotated[int | None, Option(metavar="N", help="The most tokens.")] = None,
     usd: Annotated[float | None, Option(metavar="DOLLARS", help="The most money.")] = None,
@@ -55,27 +74,15 @@ def run(
     from ..launch import Launch, launch
     from ..running import execute
 
-    file, name = _file_and_name(agent)
-    if file is None:
-        model, workspace = model or os.environ.get("OUTLAST_MODEL"), workspace or Path()
     options = {
-        "file": file,
-        "name": name,
-        "model": model,
+        **agent_options(agent, workspace, rules, allow=allow, ask=ask, deny=deny, unattended=unattended),
+        "model": model if agent else model or os.environ.get("OUTLAST_MODEL"),
         "instructions": instructions,
-        "workspace": workspace and workspace.expanduser().absolute(),
+        "tools": None if tools is None else tools.replace(",", " ").split(),
+        "plan_first": plan_first,
         "context_window": context_window,
         "max_output_tokens": max_output_tokens,
     }
     budget = {"turns": turns, "tokens": tokens, "usd": usd, "deadline": deadline}
     wanted = Launch(task=task, agent=options, budget=budget, run_id=run_id, labels=read_labels(labels))
     execute(launch(wanted, by=by or login_name(), json=json))
-
-
-def _file_and_name(agent: str | None) -> tuple[Path | None, str | None]:
-    if agent is None:
-        return None, None
-    file, colon, name = agent.rpartition(":")
-    if not colon or "/" in name or Path(agent).exists():
-        return Path(agent).absolute(), None
-    return Path(file).absolute(), name

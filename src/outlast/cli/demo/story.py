@@ -12,11 +12,10 @@ from pathlib import Path
 
 from outlast.client import Run, Runs
 from outlast.core import entries as e
-from outlast.core.requests import Request
 from outlast.embedded import temporal_client
 from outlast.store import Store
 
-from ..asking import Answer, at_terminal
+from ..asking import Answer, Prompt, at_terminal
 from ..attend import Attendant
 from ..exits import Exit
 from ..feed import Feed
@@ -77,13 +76,14 @@ class _Guide(Attendant):
         self._replacing: asyncio.Task[None] | None = None
         self.killed = False
 
-    async def answer(self, request: Request) -> Answer | None:
+    async def answer(self, prompt: Prompt) -> Answer | None:
+        request = prompt.request
         if self._replacing is None:
             self._replacing = asyncio.create_task(self._replace_worker())
         # A decision from elsewhere cancels this method, and must not leave the run with no worker.
         await asyncio.shield(self._replacing)
         if at_terminal():
-            return await super().answer(request)
+            return await super().answer(prompt)
         out.lines([[], *request_lines(request), []])
         _say("There is no terminal to ask at, so the demo sends the approval signal itself.")
         await self._handle.signal(

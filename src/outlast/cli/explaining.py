@@ -1,0 +1,134 @@
+"""The work of `outlast policy explain`. The call is examined and judged by the code that a run uses."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+from outlast import toolkit
+from outlast.activities.examine import Invalid, examine
+from outlast.activities.host import Host
+from outlast.activities.scope import Scope
+from outlast.agent import Agent
+from outlast.core.errors import InvalidInput
+from outlast.core.gate import Facts, judge
+from outlast.core.outcomes import Taint
+from outlast.core.policy import Gate, Ruling
+from outlast.core.rules import Act
+from outlast.core.steps import ROLLOVER_EVENTS
+from outlast.core.text import canonical, clip, suggest
+from outlast.store import Store
+from outlast.toolkit.signature import FunctionSignature
+
+from .agent_file import BUILT_IN, AgentFile
+from .agents import AgentOptions
+from .terminal import BAR, Line, out
+
+# An agent has a model, but nothing here calls it.
+_ANY_MODEL = "openai-chat:unused"
+_STYLES = {"allow": "green", "ask": "yellow", "deny": "red"}
+
+
+async def explain_call(
+    text: str, arguments: str | None, given: Mapping[str, object], *, tainted: bool, json: bool
+) -> None:
+    options = AgentOptions.parse(given if "file" in given else {**given, "model": _ANY_MODEL}, "An option")
+    if options.rules and not options.rules.exists():
+        raise InvalidInput(f"There is no file {options.rules}. Check the path, or leave out --rules.")
+    group, name, arguments = _call_for(text, arguments)
+    agent, notes = _ready(options.build(), group, name, bare=arguments is None, folder=options.folder)
+    scope = _scope(agent, Taint(private=tainted, untrusted=tainted))
+    examined = await examine(scope, 0, name, arguments or "{}")
+    if isinstance(examined, Invalid):
+        raise InvalidInput(f"The call would be refused before any rule is read. {examined.problem}")
+    facts: Facts = examined.facts
+    whole = judge(scope.gate, facts, scope.taint)
+    # Each subject alone, without what holds the call as a whole.
+    alone = replace(facts, doubt=None, for_person=None, ask_if=False if facts.ask_if is False else None)
+    parts = [(each, judge(scope.gate, replace(alone, subjects=(each,)), Taint())) for each in facts.subjects]
+    if json:
+        subjects = [{"act": each.act, "target": each.target, **dict(ruling)} for each, ruling in parts]
+        out.json({**dict(whole), "tool": name, "subjects": subjects, "notes": notes})
+        return
+    for each, ruling in parts:
+        out.lines(_ruling_lines(f"{each.act}:{each.target}", ruling))
+    out.lines([[], *_ruling_lines(f"the whole call to {name}", whole), *([(note, "dim")] for note in notes)])
+
+
+def _call_for(text: str, arguments: str | None) -> tuple[str | None, str, str | None]:
+    """The built-in group, the tool and the arguments of a call that would do this."""
+    act, colon, target = text.partition(":")
+    if not colon or not target.strip():
+        raise InvalidInput(f'"{clip(text, 80)}" is not written ACT:TARGET, as in "write:src/app.py".')
+    if act not in get_args(Act):
+        raise InvalidInput(f'There is no act "{clip(act, 80)}". {suggest(act, get_args(Act))}')
+    if act == "tool":
+        return None, target, arguments
+    if arguments is not None:
+        raise InvalidInput("--arguments goes only with tool:NAME.")
+    if act == "net":
+        from outlast.toolkit.web import net_subject
+
+        return "fetch", "fetch", canonical({"url": f"https://{net_subject(target).target}/"})
+    if act == "exec":
+        return "shell", "shell", canonical({"command": target})
+    if act == "read":
+        return "files", "read_file", canonical({"path": target})
+    return "files", "write_file", canonical({"path": target, "content": ""})
+
+
+def _ready(
+    agent: Agent, group: str | None, name: str, *, bare: bool, folder: Path
+) -> tuple[Agent, list[str]]:
+    """The agent as it is examined, and notes on how a run would differ."""
+    notes = ["Until a person approves its plan, this agent can only read."] * agent.plan_first
+    tools: list[Any] = list(agent.tools)
+    workspace = agent.workspace
+    if not isinstance(workspace, Path):
+        workspace = folder
+        if group in ("files", "shell"):
+            notes.append("The agent has no fixed workspace, so the current folder stands in.")
+    found: toolkit.Tool[..., Any] | None = agent.toolbox.get(name)
+    if found is None and group:
+        notes.append(f'The agent has no "{name}" tool. This is the ruling that it would get with one.')
+        tools = [BUILT_IN[group](AgentFile(name=agent.name, model=_ANY_MODEL))]
+    elif found and bare:
+        if found.intent or found.ask_if:
+            notes.append("This tool is also judged by its arguments. Give --arguments for the full ruling.")
+        tools = [found.replace(signature=FunctionSignature(_no_arguments), intent=None, ask_if=None)]
+    plan_first = agent.plan_first and not (found and bare)
+    return replace(agent, tools=tools, workspace=workspace, plan_first=plan_first), notes
+
+
+def _no_arguments() -> None:
+    """Stands in for a tool whose arguments are not given."""
+
+
+def _scope(agent: Agent, taint: Taint) -> Any:
+    host = Host([agent], store=Store(), deps=None, rollover_events=ROLLOVER_EVENTS)
+    host.temporal_address = os.environ.get("TEMPORAL_ADDRESS")
+    assert isinstance(agent.workspace, Path)
+    return Scope(
+        host=host,
+        agent=agent,
+        run_id="explain",
+        origin="explain",
+        workspace=agent.workspace.resolve(),
+        context=None,
+        gate=Gate(agent.policy),
+        denials={},
+        taint=taint,
+    )
+
+
+def _ruling_lines(what: str, ruling: Ruling) -> list[Line]:
+    lines: list[Line] = [
+        [(f"{ruling.effect:<6}", f"bold {_STYLES[ruling.effect]}"), what],
+        [BAR, ruling.reason],
+    ]
+    if ruling.rule:
+        lines.append([BAR, f"rule: {ruling.rule}"])
+    if ruling.firm and ruling.effect == "ask":
+        lines.append([BAR, "no allow or remembered rule can stop this ask"])
+    return lines
