@@ -119,7 +119,7 @@ def test_an_allow_rule_covers_its_command_and_nothing_more(effect):
 
 
 @pytest.mark.parametrize(
-    "command", ["a" * 70_000, "a\0", " ", ";".join(f"a{n}" for n in range(600))], ids=len
+    "command", ["a" * 70_000, "a|" * 30_000, "a\0", " ", ";".join(f"a{n}" for n in range(600))], ids=len
 )
 def test_a_command_that_is_too_big_or_broken_is_refused(ctx, command):
     with pytest.raises(ToolError, match=r"over|NUL|empty"):

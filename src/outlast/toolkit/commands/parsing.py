@@ -22,6 +22,7 @@ from .words import Redirect, Word, read_command
 
 _BASH = Language(tree_sitter_bash.language())
 _MAX_CPU_SECONDS = 1
+_MAX_PIPES = 2000
 _MAX_DEPTH = 120
 _MAX_NESTED_LINES = 32
 _MAX_FOLDERS = 16
@@ -270,7 +271,9 @@ class _Reader:
 
 
 def _tree(source: bytes, deadline: float) -> Node:
-    """Tree-sitter takes quadratic time over some lines, such as a very long pipeline, so it is fed in pieces."""
+    """Tree-sitter takes quadratic time and memory over long pipelines. The deadline is for other slow lines."""
+    if source.count(b"|") > _MAX_PIPES:
+        raise ToolError(f'The line has over {_MAX_PIPES:,} "|" characters. Put it in a file and run that.')
 
     def piece(at: int, _: object) -> bytes:
         return source[at : at + 64] if time.thread_time() < deadline else b""
