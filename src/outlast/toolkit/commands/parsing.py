@@ -271,7 +271,7 @@ class _Reader:
 
 
 def _tree(source: bytes, deadline: float) -> Node:
-    """Tree-sitter takes quadratic time and memory over long pipelines. The deadline is for other slow lines."""
+    """Tree-sitter needs quadratic memory for a long pipeline. The deadline is for other slow lines."""
     if source.count(b"|") > _MAX_PIPES:
         raise ToolError(f'The line has over {_MAX_PIPES:,} "|" characters. Put it in a file and run that.')
 
