@@ -60,7 +60,7 @@ def test_the_prompt_takes_plans_answers_edits_and_rules(model_server, work, spaw
         ("Approve?", "e"),
         ('content: "new x', "y"),
         ("│ write:c", "r nonsense"),
-        ("act:pattern", "r write:other"),
+        ("is not written", "r write:other"),
         ("must allow the request", "r"),
     )
     session.expect("Your answer")
