@@ -7,6 +7,7 @@ from outlast.core import steps
 
 from .attempts import serve
 from .begin import begin, prepare
+from .check import check_work
 from .finish import finish
 from .host import Host
 from .model import call_model
@@ -22,6 +23,7 @@ def activities_of(host: Host) -> list[Callable[..., Any]]:
         serve(host, steps.Prepare, prepare),
         serve(host, steps.CallModel, call_model),
         serve(host, steps.RunCall, run_call),
+        serve(host, steps.CheckWork, check_work),
         serve(host, steps.Note, note),
         serve(host, steps.Finish, finish),
     ]

@@ -51,6 +51,10 @@ class Attempt:
         """False for an attempt that turns up after its segment has ended."""
         return state.segment.started.segment == self.segment and not state.segment.ended
 
+    def halted(self, state: RunState) -> bool:
+        """Whether the step should start nothing more."""
+        return not self.current(state) or state.segment.stop in self.flight.halts
+
     def outrank(self, holder: int) -> None:
         if holder > self.number:
             raise ApplicationError("A later attempt holds this step.", type="superseded")

@@ -18,7 +18,9 @@ from outlast.store.journal import Transaction
 from outlast.toolkit.threads import call_function
 
 from .attempts import Attempt
+from .homeostat import sense
 from .scope import Scope
+from .seals import hash_sealed
 
 PREPARE_SECONDS = 3600
 
@@ -43,7 +45,8 @@ async def begin(attempt: Attempt, step: Begin) -> Begun:
         agent = host.agents.get(given.agent)
         if not tx.begun:
             tx.append(_started(tx, given, agent, step.execution, task_queue))
-            if agent and not callable(agent.workspace) and not _missing(agent.workspace):
+            sense(tx, agent)
+            if agent and not callable(agent.workspace) and not agent.seals and not _missing(agent.workspace):
                 tx.append(e.Prepared(workspace=_resolved(agent.workspace)))
         started = tx.state.segment.started
         unknown = Error(kind="unknown_agent", message=host.unknown(started.agent)) if agent is None else None
@@ -52,7 +55,7 @@ async def begin(attempt: Attempt, step: Begin) -> Begun:
             store=mark_of(store_id),
             rollover_events=host.rollover_events,
             deadline_at=started.deadline_at,
-            prepare=not tx.state.segment.prepared,
+            prepare=not tx.state.prepared,
             error=unknown or (agent and _unpriced(agent, started.budget)),
         )
 
@@ -93,9 +96,7 @@ def _unpriced(agent: Agent, budget: Budget) -> Error | None:
 
 
 async def prepare(attempt: Attempt, _: Prepare) -> Turned:
-    scope = await attempt.transact(
-        lambda tx: None if tx.state.segment.prepared else Scope.of(attempt.host, tx.state)
-    )
+    scope = await attempt.transact(lambda tx: None if tx.state.prepared else Scope.of(attempt.host, tx.state))
     if scope is None:
         return Turned()
     task = asyncio.ensure_future(_workspace(scope))
@@ -103,20 +104,20 @@ async def prepare(attempt: Attempt, _: Prepare) -> Turned:
         if not await attempt.flight.wait(task, PREPARE_SECONDS):
             task.cancel()
             raise TimeoutError(f"it was stopped, or took more than {PREPARE_SECONDS} s")
-        workspace = task.result()
+        prepared = task.result()
     except Exception as error:
         message = f'The workspace of agent "{scope.agent.name}" could not be prepared: {describe(error)}'
         return Turned(cause="failed", error=Error(kind="workspace", message=message[:4000]))
 
     def record(tx: Transaction) -> Turned:
-        if attempt.current(tx.state) and not tx.state.segment.prepared:
-            tx.append(e.Prepared(workspace=workspace))
+        if attempt.current(tx.state) and not tx.state.prepared:
+            tx.append(prepared)
         return Turned()
 
     return await attempt.commit(record)
 
 
-async def _workspace(scope: Scope) -> str | None:
+async def _workspace(scope: Scope) -> e.Prepared:
     folder = scope.agent.workspace
     if callable(folder):
         folder = await call_function(folder, scope.tool_context())
@@ -124,7 +125,11 @@ async def _workspace(scope: Scope) -> str | None:
             raise TypeError(f"its function must return a folder, not {folder!r}")
     if _missing(folder):
         raise NotADirectoryError(f"{folder} is not a folder")
-    return _resolved(folder)
+    workspace, seals = _resolved(folder), scope.agent.seals
+    contract = await call_function(hash_sealed, Path(workspace), seals) if workspace and seals else {}
+    if seals and not contract:
+        raise FileNotFoundError(f"its seals ({', '.join(seals)}) match no file in {workspace}")
+    return e.Prepared(workspace=workspace, seals=seals, contract=contract)
 
 
 def _missing(folder: str | os.PathLike[str] | None) -> bool:

@@ -3,13 +3,18 @@
 import asyncio
 import contextlib
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import timedelta
 
+from temporalio.exceptions import ApplicationError
+
+from outlast.agent import Agent
 from outlast.core import entries as e
 from outlast.core.budget import NOTHING, Amount, Draw, Quote, Spent, draw
 from outlast.core.ending import lost
 from outlast.core.messages import AssistantMessage, Prompt, Reply
 from outlast.core.outcomes import Error
+from outlast.core.retries import model_in_turn, next_try
+from outlast.core.state import RunState
 from outlast.core.text import clip, describe, scrub
 from outlast.core.transcript import BYTES_A_TOKEN, size_of
 from outlast.core.usage import Usage
@@ -31,6 +36,7 @@ class Order:
     model: Model
     prompt: Prompt
     prompt_tokens: int
+    window: int | None = None
     growth: int = 0
     seconds: float | None = None
 
@@ -41,6 +47,27 @@ class Broken:
 
     error: Error
     cause: ModelError | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    """Temporal is to try the step again. It is raised once its transaction has committed."""
+
+    cause: Error
+    delay: timedelta
+
+    @classmethod
+    def superseded(cls) -> "Retry":
+        return cls(
+            Error(kind="superseded", message="Another attempt took this step over."), timedelta(seconds=0.2)
+        )
+
+    def error(self) -> ApplicationError:
+        return ApplicationError(self.cause.message, type=self.cause.kind, next_retry_delay=self.delay)
+
+
+def model_for(agent: Agent, state: RunState) -> Model:
+    return agent.models[model_in_turn(state.segment.failures, len(agent.models))]
 
 
 def release_lost(tx: Transaction, attempt: Attempt, step: str) -> None:
@@ -73,6 +100,7 @@ def reserve(tx: Transaction, attempt: Attempt, step: str, order: Order) -> "Bill
         purpose=order.purpose,
         model=order.model.name,
         priced=prices is not None,
+        window=order.window,
         draw=drawn,
     )
     return BilledCall(attempt, order, tx.append(claim))
@@ -129,8 +157,12 @@ class BilledCall:
         self._drop_deltas(tx)
         return tx.append(entry)
 
-    def bill_broken(self, tx: Transaction, broken: Broken, retry_at: datetime | None = None) -> None:
-        cut, claim = self._stream.begun, self._claim
+    def bill_broken(self, tx: Transaction, broken: Broken, agent: Agent) -> Retry | None:
+        """Record the failure, and say whether to try again."""
+        cut, claim, segment, delay = self._stream.begun, self._claim, tx.state.segment, None
+        if broken.cause and broken.cause.transient and claim.purpose != "forced_answer":
+            patience = None if segment.started.deadline_at else agent.settings.retry_for
+            delay = next_try(segment.failures, len(agent.models), broken.cause.retry_after, tx.now, patience)
         entry = e.Unanswered(
             step=claim.step,
             purpose=claim.purpose,
@@ -141,10 +173,11 @@ class BilledCall:
             usage=self._stream.so_far,
             cost_usd=self._cost(self._stream.so_far) if cut else 0,
             charged=claim.draw.reserved if cut and claim.draw else NOTHING,
-            retry_at=retry_at,
+            retry_at=None if delay is None else tx.now + delay,
         )
         self._drop_deltas(tx)
         tx.append(entry)
+        return None if delay is None else Retry(broken.error, delay)
 
     def _cost(self, usage: Usage) -> float | None:
         prices = self.order.model.prices(usage.input_tokens)

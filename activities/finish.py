@@ -6,6 +6,7 @@ from outlast.store.journal import Transaction
 from outlast.store.queries import endings
 
 from .attempts import RESET, Attempt
+from .homeostat import sense
 
 
 async def finish(attempt: Attempt, step: Finish) -> Finished:
@@ -17,6 +18,7 @@ async def finish(attempt: Attempt, step: Finish) -> Finished:
             return next(e.result for e in endings(tx.connection, tx.run_id) if e.segment == step.segment)
         if step.cause == "completed" and tx.state.steering:
             return None
+        sense(tx, attempt.host.agents.get(tx.state.first.agent))
         return tx.end(step.cause, step.error).result
 
     result = await attempt.transact(end)

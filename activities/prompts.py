@@ -1,7 +1,6 @@
 """What is sent to the model for each purpose."""
 
 from outlast.agent import Agent
-from outlast.core.gate import PLAN_TOOL
 from outlast.core.messages import Prompt
 from outlast.core.outcomes import StopCause
 from outlast.core.state import RunState
@@ -11,15 +10,12 @@ from .billing import Order
 
 FORCED_SECONDS = 60
 
-PLAN_FIRST = (
-    f"Read what you need, then put your plan to a person with {PLAN_TOOL}. "
-    "Nothing that changes anything will run until they approve it."
-)
 _RAN_OUT: dict[StopCause, str] = {
     "max_turns": "The run has used all its turns.",
     "token_budget": "The run has used its token budget.",
     "cost_budget": "The run has used its cost budget.",
     "deadline": "The run has reached its deadline.",
+    "monotony": "The run is being stopped for using one tool over and over.",
 }
 
 
@@ -32,7 +28,7 @@ def forced_notice(cause: StopCause) -> str:
 
 def turn_order(agent: Agent, model: Model, state: RunState, *, forced: bool) -> Order:
     tools = [tool.spec for tool in agent.toolbox.values()]
-    instructions = "\n\n".join(filter(None, [agent.instructions, PLAN_FIRST if agent.plan_first else ""]))
+    instructions = agent.system_prompt
     preamble = len(instructions.encode()) + sum(spec.size for spec in tools)
     prompt = Prompt(
         instructions=instructions,
@@ -46,6 +42,7 @@ def turn_order(agent: Agent, model: Model, state: RunState, *, forced: bool) -> 
         model=model,
         prompt=prompt,
         prompt_tokens=state.transcript.tokens(preamble),
+        window=agent.context_window or model.context_window,
         growth=state.transcript.growth(),
         seconds=FORCED_SECONDS if forced else None,
     )

@@ -12,7 +12,7 @@ from outlast.agent import Agent
 from outlast.core.gate import Facts, judge
 from outlast.core.outcomes import Taint
 from outlast.core.policy import Gate, Ruling
-from outlast.core.rules import Subject
+from outlast.core.rules import Rule, Subject
 from outlast.core.state import RunState
 from outlast.core.text import digest
 from outlast.toolkit.context import ToolContext
@@ -39,14 +39,16 @@ class Scope:
     def of(cls, host: Host, state: RunState) -> "Scope":
         agent = host.agent(state.first.agent)
         planning = agent.plan_first and state.plan != "approved"
+        prepared = state.prepared
+        sealed = [Rule(act="write", pattern=seal) for seal in prepared.seals] if prepared else []
         return cls(
             host=host,
             agent=agent,
             run_id=state.run_id,
             origin=state.first.execution,
-            workspace=Path(state.workspace) if state.workspace else None,
+            workspace=Path(prepared.workspace) if prepared and prepared.workspace else None,
             context=state.first.context,
-            gate=Gate(agent.policy, tuple(state.limits), tuple(state.remembered), planning),
+            gate=Gate(agent.policy, tuple(state.limits), tuple(state.remembered), planning, sealed),
             denials=dict(state.denials),
             taint=state.taint,
         )

@@ -14,6 +14,7 @@ from outlast.core.inputs import MAX_TEXT
 from outlast.core.outcomes import Taint
 from outlast.core.steps import Ran, RunCall
 from outlast.core.text import describe, head_and_tail, scrub
+from outlast.core.todo import show_todo
 from outlast.core.transcript import OpenCall
 from outlast.store.journal import StepKey, Transaction
 from outlast.toolkit.context import ToolContext
@@ -35,6 +36,7 @@ _CRASHED = "it began, and its worker stopped or went silent before it finished"
 class Result:
     status: e.CallStatus
     text: str
+    todo: e.Listed | None = None
 
 
 async def run_call(attempt: Attempt, step: RunCall) -> Ran:
@@ -131,6 +133,8 @@ class _CallStep:
 
     def _finish(self, tx: Transaction, claim: e.Dispatched, result: Result) -> Ran:
         if call := self._held(tx, claim):
+            if result.todo:
+                tx.append(result.todo)
             settle(tx, call, result.status, result.text)
             return tx.record(self.key, Ran())
         _record_late(tx, claim, result)
@@ -181,7 +185,8 @@ async def _invoke(valid: Valid, ctx: ToolContext) -> Result:
         logger.info('Tool "%s" raised in run "%s".', valid.tool.name, ctx.run_id, exc_info=True)
         result = Result("error", describe(error))
     else:
-        result = Result("ok", render(value))
+        listed = isinstance(value, e.Listed)
+        result = Result("ok", show_todo(value.steps), value) if listed else Result("ok", render(value))
     return (
         result
         if len(result.text) <= MAX_TEXT

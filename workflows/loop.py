@@ -8,7 +8,7 @@ from temporalio import workflow
 
 from outlast.core.outcomes import Error, RunResult, StopCause
 from outlast.core.state import State
-from outlast.core.steps import CallModel, Finish, Prepare, Progress, Tally, Turned
+from outlast.core.steps import CallModel, CheckWork, Finish, Prepare, Progress, Step, Tally, Turned
 
 from .calls import Calls
 from .inbox import Inbox
@@ -75,6 +75,8 @@ class Loop:
 
     async def _take_turn(self) -> RunResult | None:
         turned = await (self._call_model() if self._prepared else self._prepare())
+        if turned.check:
+            turned = await self._step(CheckWork(n=self._count))
         self._calls.add(turned.calls)
         if turned.cause is None:
             return None
@@ -91,8 +93,12 @@ class Loop:
 
     async def _call_model(self, forced: StopCause | None = None) -> Turned:
         self._count += 1
-        step = self._steps.take(CallModel(n=self._count, forced=forced))
-        turned = await self._inbox.unless_stopped(step, past_deadline=forced is not None) or Turned()
+        return await self._step(CallModel(n=self._count, forced=forced), past_deadline=forced is not None)
+
+    async def _step(self, step: Step[Turned], *, past_deadline: bool = False) -> Turned:
+        turned = (
+            await self._inbox.unless_stopped(self._steps.take(step), past_deadline=past_deadline) or Turned()
+        )
         self.tally = turned.tally or self.tally
         return turned
 

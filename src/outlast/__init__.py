@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .client import OpenRequest, Run, Runs
     from .core.budget import Budget
     from .core.errors import InvalidInput, OutlastError, RunEnded, RunExists, RunNotFound, ToolError
+    from .core.guards.settings import Guards
     from .core.outcomes import BudgetExhausted, Cancelled, Done, Failed, RunResult, Stuck, Verdict
     from .core.policy import Policy
     from .core.rules import Rule
@@ -26,6 +27,7 @@ _MODULES = {
     "client": ("OpenRequest", "Run", "Runs"),
     "core.budget": ("Budget",),
     "core.errors": ("InvalidInput", "OutlastError", "RunEnded", "RunExists", "RunNotFound", "ToolError"),
+    "core.guards.settings": ("Guards",),
     "core.outcomes": ("BudgetExhausted", "Cancelled", "Done", "Failed", "RunResult", "Stuck", "Verdict"),
     "core.policy": ("Policy",),
     "core.rules": ("Rule",),
@@ -36,7 +38,7 @@ _MODULES = {
     "toolkit.context": ("ToolContext",),
     "toolkit.tool": ("Tool", "tool"),
 }
-_SUBPACKAGES = ("models", "toolkit")
+_SUBPACKAGES = ("checks", "models", "toolkit")
 
 __all__ = [
     "Agent",
@@ -45,6 +47,7 @@ __all__ = [
     "Cancelled",
     "Done",
     "Failed",
+    "Guards",
     "InvalidInput",
     "ModelSettings",
     "OpenRequest",

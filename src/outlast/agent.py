@@ -8,8 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from .checks import Check
+from .core.answers import AnswerType
 from .core.budget import Budget
 from .core.errors import InvalidInput
+from .core.guards.settings import Guards
 from .core.policy import Policy
 from .models import Model, ModelSettings, resolve
 from .toolkit import people
@@ -17,6 +20,11 @@ from .toolkit.context import ToolContext
 from .toolkit.tool import Tool, tool
 
 ToolItem: TypeAlias = Callable[..., Any] | Iterable["ToolItem"]
+
+_PLAN_FIRST = (
+    f"Read what you need, then put your plan to a person with {people.PROPOSE_PLAN.name}. "
+    "Nothing that changes anything will run until they approve it."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +36,8 @@ class Agent:
         tools: Tools, plain functions, and groups such as `files()`.
         workspace: The folder that the run works in, or an idempotent function that takes the run's
             `ToolContext`, prepares a folder and returns it.
+        checks: What must hold when the model stops: `Check`s and plain functions.
+        output: The type of the answer, such as a pydantic model.
         plan_first: Only reads run until a person approves the model's plan.
         context_window: The model's window in tokens. Unset: the known one.
     """
@@ -40,6 +50,9 @@ class Agent:
     policy: Policy = field(default_factory=Policy)
     budget: Budget = field(default_factory=Budget)
     workspace: str | os.PathLike[str] | Callable[[ToolContext], Any] | None = None
+    checks: Iterable[Check | Callable[..., Any]] = ()
+    output: Any = None
+    guards: Guards = field(default_factory=Guards)
     plan_first: bool = False
     context_window: int | None = None
     settings: ModelSettings = field(default_factory=ModelSettings)
@@ -52,6 +65,7 @@ class Agent:
         for name, kind in (
             ("policy", Policy),
             ("budget", Budget),
+            ("guards", Guards),
             ("settings", ModelSettings),
             ("instructions", str),
         ):
@@ -62,10 +76,30 @@ class Agent:
         object.__setattr__(self, "tools", tuple(self._flatten(self.tools)))
         if self.workspace is not None and not callable(self.workspace):
             object.__setattr__(self, "workspace", Path(self.workspace).expanduser().absolute())
-        for item in self.toolbox.values():
-            if item.needs_workspace and self.workspace is None:
-                raise InvalidInput(f'Agent "{self.name}" has the tool "{item.name}", so give it a workspace.')
-        _ = self.models
+        checks = [self.checks] if isinstance(self.checks, Check) or callable(self.checks) else self.checks
+        object.__setattr__(self, "checks", tuple(checks))
+        users = [f'tool "{item.name}"' for item in self.toolbox.values() if item.needs_workspace]
+        users += [f'check "{check.name}"' for check in self.all_checks if check.needs_workspace or check.seal]
+        if users and self.workspace is None:
+            raise InvalidInput(f'Agent "{self.name}" has the {users[0]}, so give it a workspace.')
+        _ = self.models, self.system_prompt
+
+    @cached_property
+    def system_prompt(self) -> str:
+        typed = self.answer_type.instructions if self.answer_type else ""
+        return "\n\n".join(filter(None, [self.instructions, _PLAN_FIRST * self.plan_first, typed]))
+
+    @cached_property
+    def answer_type(self) -> AnswerType | None:
+        return None if self.output in (None, str) else AnswerType(self.output)
+
+    @cached_property
+    def all_checks(self) -> tuple[Check, ...]:
+        return tuple(check if isinstance(check, Check) else Check(check) for check in self.checks)
+
+    @cached_property
+    def seals(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(seal for check in self.all_checks for seal in check.seal))
 
     @cached_property
     def models(self) -> tuple[Model, ...]:

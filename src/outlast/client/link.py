@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -43,11 +43,12 @@ def not_found(error: RPCError) -> bool:
 
 @dataclass(frozen=True)
 class Link:
-    """`via` is the door that the audit names for what is sent through this link."""
+    """`via` is the door that the audit names, and `outputs` has the type of each known agent's answer."""
 
     client: Client
     store: Store
     via: str
+    outputs: Mapping[str, Any]
 
     async def pack(self, run_id: str, given: Given) -> dict[str, Any]:
         """The payload as plain JSON. A large one goes through the store and stays out of history."""

@@ -6,10 +6,14 @@ import time
 from collections.abc import AsyncIterator
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from outlast.core.errors import OutlastError, RunEnded
-from outlast.core.outcomes import RunResult, Summary
+from outlast.core.outcomes import Done, RunResult, Summary
+from outlast.core.receipts import Receipt
 from outlast.core.requests import Ack, Choice, Signed, Steer
 from outlast.core.steps import Status
+from outlast.core.text import canonical
 from outlast.store import RunInfo, ToolCall
 
 from .events import Cursor, Event
@@ -24,10 +28,10 @@ _RECONCILE_SECONDS = 2
 class Run:
     """Get one from `Runs`. Only `result` and the decisions need a worker to be up."""
 
-    def __init__(self, link: Link, run_id: str, *, execution: str | None = None) -> None:
+    def __init__(self, link: Link, run_id: str, *, execution: str | None = None, output: Any = None) -> None:
         self.id = run_id
         self._link, self._store = link, link.store
-        self._execution = execution
+        self._execution, self._output = execution, output
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
@@ -53,7 +57,7 @@ class Run:
         info = await self._link.reconcile(await self._store.info(self.id))
         begun = info.seq and (failure is None or self._execution in (None, info.execution))
         if begun and (result := await self._store.result(self.id)):
-            return result
+            return self._typed(result, self._output or self._link.outputs.get(info.agent))
         if failure is None:
             raise OutlastError(
                 f'Run "{self.id}" has not ended in the store, and Temporal has no open workflow for it. '
@@ -64,6 +68,10 @@ class Run:
     async def summary(self) -> Summary | None:
         """None until the run ends."""
         return await self._store.summary(self.id)
+
+    async def receipt(self) -> Receipt | None:
+        """None until the run ends."""
+        return await self._store.receipt(self.id)
 
     async def tool_calls(self) -> list[ToolCall]:
         return await self._store.tool_calls(self.id)
@@ -105,6 +113,13 @@ class Run:
     async def steer(self, text: str, *, by: str | None = None) -> None:
         """Say something to the model before its next turn."""
         await self._signal("steer", Steer, text=text, by=by)
+
+    @staticmethod
+    def _typed(result: RunResult, kind: Any) -> RunResult:
+        if kind in (None, str) or not isinstance(result.outcome, Done) or result.outcome.output is None:
+            return result
+        output = TypeAdapter(kind).validate_json(canonical(result.outcome.output))
+        return result.model_copy(update={"outcome": result.outcome.model_copy(update={"output": output})})
 
     async def _signal(self, name: str, kind: type[Signed], **fields: Any) -> None:
         await self._link.signal(

@@ -3,7 +3,7 @@
 import builtins
 import contextlib
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 from temporalio.client import Client
@@ -27,6 +27,9 @@ class Named(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def output(self) -> Any: ...
+
 
 class Runs:
     """Starts and finds runs.
@@ -34,6 +37,7 @@ class Runs:
     Args:
         store: The workers' store, as a `Store` or a URL. Unset: `OUTLAST_STORE`, or else the embedded one.
         task_queue: Where new runs go.
+        agents: Agents whose runs give typed answers even when they are started by name or found by id.
         via: The door that the audit names for decisions and signals from this client.
     """
 
@@ -43,10 +47,11 @@ class Runs:
         *,
         store: Store | str | None = None,
         task_queue: str = "outlast",
+        agents: Iterable[Named] = (),
         via: str = "python",
     ) -> None:
         self.client, self.store, self.task_queue = client, Store.of(store), task_queue
-        self._link = Link(client, self.store, via)
+        self._link = Link(client, self.store, via, {agent.name: agent.output for agent in agents})
 
     async def start(
         self,
@@ -85,7 +90,9 @@ class Runs:
         except WorkflowAlreadyStartedError:
             raise RunExists(run_id) from None
         await self.store.enqueue(run_id, given, self.task_queue)
-        return Run(self._link, run_id, execution=handle.first_execution_run_id)
+        return Run(
+            self._link, run_id, execution=handle.first_execution_run_id, output=getattr(agent, "output", None)
+        )
 
     async def get(self, run_id: str) -> Run:
         """The run, or `RunNotFound`."""

@@ -12,6 +12,7 @@ from .outcomes import (
     Done,
     Error,
     Failed,
+    Homeostat,
     Outcome,
     RunResult,
     Stats,
@@ -19,6 +20,7 @@ from .outcomes import (
     Stuck,
     Summary,
 )
+from .segment import Segment
 from .state import RunState
 
 LOST = Error(kind="lost", message="The attempt that made this call did not report back.")
@@ -57,19 +59,48 @@ def loose_ends(state: RunState) -> Iterator[e.Entry]:
             yield e.Returned(call=call.number, tool=call.call.name, status="interrupted", text=text)
 
 
+def observations(state: RunState, cause: StopCause) -> Iterator[e.Noticed]:
+    """What is worth recording about the way that the model stopped."""
+    if refusal := _refusal(state, cause):
+        yield e.Noticed(guard="refusal", text=refusal.refusal or "The model refused.", quiet=True)
+    elif _ended_on_failed_call(state, cause):
+        yield e.Noticed(
+            guard="failed_last_call", text="The model finished, and its last call had failed.", quiet=True
+        )
+
+
+def _refusal(state: RunState, cause: StopCause) -> e.Replied | None:
+    answer = state.segment.answer
+    return answer if cause == "completed" and answer and answer.stop == "refusal" else None
+
+
+def _ended_on_failed_call(state: RunState, cause: StopCause) -> bool:
+    return cause == "completed" and state.segment.last_call_failed and not _refusal(state, cause)
+
+
+def _homeostat(segment: Segment) -> Homeostat | None:
+    if not segment.sensed:
+        return None
+    start, end, *_ = [*(sensed.conditions for sensed in segment.sensed), None]
+    return Homeostat(start=start, end=end, peak_window_share=segment.peak_window_share)
+
+
 def ending(state: RunState, cause: StopCause, error: Error | None, now: datetime) -> e.Ended:
-    segment, spend, counts = state.segment, state.spend, state.counts
-    refused = cause == "completed" and segment.answer is not None and segment.answer.stop == "refusal"
+    segment, spend, counts, refusal = state.segment, state.spend, state.counts, _refusal(state, cause)
     stats = Stats(
-        stop_cause="refused" if refused else cause,
+        stop_cause="refused" if refusal else cause,
         stop_reason=segment.stop_reason,
-        refusal=segment.answer.refusal if refused and segment.answer else None,
+        refusal=refusal and refusal.refusal,
         exhausted=cause == "max_turns",
         malformed_tool_args=counts["malformed_tool_args"],
         blocked_sends=counts["blocked_sends"],
         taint=state.taint,
+        homeostat=_homeostat(segment),
         cost_usd=spend.cost_usd,
-        ended_on_failed_call=cause == "completed" and not refused and segment.last_call_failed,
+        ended_on_failed_call=_ended_on_failed_call(state, cause),
+        boredom_notices=counts["boredom"],
+        step_escalations_attempted=counts["step_escalations"],
+        step_escalations_revised=counts["revise_step"],
         usage_complete=spend.complete,
     )
     outcome = _outcome(state, cause, error)
@@ -103,7 +134,14 @@ def _outcome(state: RunState, cause: StopCause, error: Error | None) -> Outcome:
         "usage": state.spend.usage,
     }
     if cause == "completed" and segment.answer:
-        return Done(text=segment.answer.text, **work)
+        return Done(
+            text=segment.answer.text,
+            output=segment.checked and segment.checked.output,
+            verified=segment.checked and segment.checked.verdict,
+            contract=state.prepared.contract if state.prepared else {},
+            seal_breach=state.breach,
+            **work,
+        )
     work["last_text"] = segment.last_text
     if cause in ("max_turns", "token_budget", "cost_budget", "deadline"):
         return BudgetExhausted(deadline_reached=cause == "deadline", **work)

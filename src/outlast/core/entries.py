@@ -12,13 +12,15 @@ from pydantic import Field, JsonValue, TypeAdapter
 from .base import Frozen
 from .budget import NOTHING, Amount, Budget, Draw
 from .messages import Reply
-from .outcomes import Error, RunResult, StopCause, Summary, Taint
+from .outcomes import Conditions, Error, RunResult, StopCause, Summary, Taint, Verdict
 from .policy import Policy, Ruling
 from .requests import Choice, Request
 from .rules import Rule, Subject
+from .text import digest
+from .todo import TodoStep
 from .usage import Usage
 
-Purpose = Literal["turn", "forced_answer"]
+Purpose = Literal["turn", "forced_answer", "review", "step_judge"]
 SPOKEN: tuple[Purpose, ...] = ("turn", "forced_answer")
 CallStatus = Literal["ok", "error", "invalid", "denied", "skipped", "interrupted"]
 Halt = Literal["cancelled", "deadline"]
@@ -56,8 +58,12 @@ class Started(BaseEntry):
 
 
 class Prepared(BaseEntry):
+    """The workspace is ready. `contract` has the hash of each file that the `seals` match."""
+
     kind: Literal["prepared"] = "prepared"
     workspace: str | None
+    seals: tuple[str, ...] = ()
+    contract: dict[str, str] = Field(default_factory=dict)
 
 
 class Asked(BaseEntry):
@@ -69,6 +75,7 @@ class Asked(BaseEntry):
     purpose: Purpose
     model: str
     priced: bool
+    window: int | None = None
     draw: Draw | None = None
 
 
@@ -133,6 +140,9 @@ class Returned(BaseEntry):
     status: CallStatus
     text: str
     blocked_send: bool = False
+
+    def digest(self) -> str:
+        return digest(self.status, self.text)
 
 
 class LateResult(BaseEntry):
@@ -205,13 +215,50 @@ class Ignored(BaseEntry):
 
 
 class Noticed(BaseEntry):
-    """A guard fires. The model is told `text`, unless the guard stops the run with a `cause`."""
+    """A guard fires. The model is told `text`, unless that is `quiet` or stops the run with a `cause`."""
 
     kind: Literal["notice"] = "notice"
     guard: str
     text: str
     count: int = 0
     cause: StopCause | None = None
+    quiet: bool = False
+
+
+class Listed(BaseEntry):
+    kind: Literal["todo"] = "todo"
+    steps: tuple[TodoStep, ...]
+
+
+class Escalated(BaseEntry):
+    """A doubtful step. It was `attempted` if the judge was called, and `revise` is its word, if any."""
+
+    kind: Literal["step_escalation"] = "step_escalation"
+    step: str
+    why: str
+    attempted: bool
+    revise: bool | None
+
+
+class Checked(BaseEntry):
+    """The checks' word on an answer. `verdict` is None when only its type was checked, and that fits."""
+
+    kind: Literal["check"] = "check"
+    verdict: Verdict | None
+    results: dict[str, Verdict]
+    output: JsonValue = None
+    breach: str | None = None
+    sent_back: bool = False
+
+
+class Breached(BaseEntry):
+    kind: Literal["seal_breach"] = "seal_breach"
+    description: str
+
+
+class Sensed(BaseEntry):
+    kind: Literal["homeostat"] = "homeostat"
+    conditions: Conditions
 
 
 class Ended(BaseEntry):
@@ -240,6 +287,11 @@ Entry = Annotated[
     | Stopping
     | Ignored
     | Noticed
+    | Listed
+    | Escalated
+    | Checked
+    | Breached
+    | Sensed
     | Ended,
     Field(discriminator="kind"),
 ]

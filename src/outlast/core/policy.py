@@ -79,10 +79,11 @@ class Gate:
     limits: Sequence[Policy] = ()
     remembered: Sequence[Rule] = ()
     planning: bool = False
+    sealed: Sequence[Rule] = ()
 
     @property
     def denied(self) -> tuple[Rule, ...]:
-        return tuple(rule for policy in (self.policy, *self.limits) for rule in policy.deny)
+        return (*self.sealed, *(rule for policy in (self.policy, *self.limits) for rule in policy.deny))
 
     @property
     def unattended(self) -> bool:
@@ -109,6 +110,8 @@ class Gate:
         policy, remembered = self.policy, (*self.policy.remembered, *self.remembered)
         if subject.barred:
             return Ruling(effect="deny", reason=f"{subject} is always denied: {subject.barred}")
+        if find(self.sealed, widely=True):
+            return Ruling(effect="deny", reason=f"{subject} is sealed: the run's checks depend on it")
         for source in (policy, *self.limits):
             if rule := find(source.deny, widely=True):
                 return Ruling(effect="deny", reason=f'the rule "{rule}" denies {subject}', rule=rule)

@@ -12,50 +12,27 @@ from . import entries as e
 from .budget import NOTHING
 from .calls import call_key, late_note
 from .gate import PLAN_TOOL
+from .guards.rounds import Seen
 from .messages import AssistantMessage, UserMessage
 from .outcomes import Taint
 from .policy import Policy
 from .requests import Request
 from .rules import Rule
+from .segment import Segment
 from .spend import Spend
-from .text import canonical
+from .text import canonical, head_and_tail
+from .todo import TodoStep
 from .transcript import OpenCall, Transcript
 
 State = Literal["working", "waiting", "sleeping", "paused", "ended"]
-
-
-@dataclass(slots=True)
-class Segment:
-    """What starts afresh when a run is resumed.
-
-    Attributes:
-        claims: The model calls in flight, by step.
-        failures: The model calls that failed since the last reply.
-        silences: The cut-off or empty replies in a row.
-        answer: The reply with which the model stopped, until something more is said to it.
-        wound_up: Whether the model has been asked for its last answer.
-    """
-
-    started: e.Started
-    turns: int = 0
-    prepared: bool = False
-    paused: bool = False
-    stop: e.Halt | None = None
-    claims: dict[str, e.Asked] = field(default_factory=dict)
-    failures: list[e.Unanswered] = field(default_factory=list)
-    silences: int = 0
-    answer: e.Replied | None = None
-    stop_reason: str | None = None
-    last_text: str | None = None
-    last_call_failed: bool = False
-    noticed_turn: int | None = None
-    wound_up: bool = False
-    stuck: e.Noticed | None = None
-    ended: e.Ended | None = None
+NOTICE = "[Notice from the runtime]"
+_MAX_ASKED = 48 * 1024
 
 
 @dataclass(slots=True)
 class RunState:
+    """`asked` is what people have said, cut to a size that a reviewer can read. `counts` feeds the stats."""
+
     run_id: str
     first: e.Started
     segment: Segment
@@ -64,7 +41,10 @@ class RunState:
     counts: Counter[str] = field(default_factory=Counter)
     turns: int = 0
     calls: int = 0
-    workspace: str | None = None
+    asked: str = ""
+    prepared: e.Prepared | None = None
+    breach: str | None = None
+    todo: tuple[TodoStep, ...] = ()
     limits: list[Policy] = field(default_factory=list)
     remembered: list[Rule] = field(default_factory=list)
     denials: dict[str, str] = field(default_factory=dict)
@@ -113,11 +93,12 @@ class RunState:
             case e.Started():
                 self._start(entry)
             case e.Prepared():
-                self.workspace, self.segment.prepared = entry.workspace, True
+                self.prepared = entry
             case e.Steered():
                 self.steering.append(entry.text)
             case e.Heard():
-                self._say(*self.steering)
+                self._ask(*self.steering)
+                self.segment.watch.steered()
                 self.steering = []
             case e.Paused() | e.Unpaused():
                 self.segment.paused = isinstance(entry, e.Paused)
@@ -125,6 +106,8 @@ class RunState:
                 self.segment.stop = entry.cause
             case e.Noticed():
                 self._notice(entry)
+            case e.Checked() | e.Breached() | e.Listed() | e.Escalated() | e.Sensed():
+                self._apply_finding(entry)
             case e.Ended():
                 self.segment.ended, self.worked_seconds = entry, entry.summary.duration_seconds
 
@@ -133,54 +116,70 @@ class RunState:
         if entry.policy:
             self.limits.append(entry.policy)
         if entry.task:
-            self._say(entry.task)
+            self._ask(entry.task)
             self.plan = None
+
+    def _ask(self, *texts: str) -> None:
+        self.asked = head_and_tail("\n\n".join(filter(None, (self.asked, *texts))), _MAX_ASKED)
+        self._say(*texts)
 
     def _say(self, *texts: str) -> None:
         self.transcript.add(*(UserMessage(text=text) for text in texts))
-        self.segment.answer = None
+        self.segment.answer = self.segment.checked = None
 
     def _notice(self, entry: e.Noticed) -> None:
         self.counts[entry.guard] += 1
-        self.segment.noticed_turn = self.turns
+        self.segment.watch.noticed()
         self.segment.wound_up |= entry.guard == "forced_answer"
         if entry.cause:
             self.segment.stuck = entry
-        else:
-            self._say(f"[Notice from the runtime] {entry.text}")
+        elif not entry.quiet:
+            self._say(f"{NOTICE} {entry.text}")
+
+    def _apply_finding(self, entry: e.Checked | e.Breached | e.Listed | e.Escalated | e.Sensed) -> None:
+        segment = self.segment
+        match entry:
+            case e.Checked(verdict=verdict):
+                segment.checked = entry
+                self.counts["failed_checks"] += verdict is not None and not verdict.passed
+                if entry.sent_back and verdict:
+                    segment.check_retries += 1
+                    # A check's output may quote the workspace.
+                    self.taint |= Taint(private=bool(self.prepared and self.prepared.workspace))
+                    self._say(
+                        f"{NOTICE} The work is not done. Put this right, then answer again.\n{verdict.reason}"
+                    )
+            case e.Breached():
+                self.breach, self.counts["seal_breach"] = entry.description, 1
+            case e.Listed():
+                self.todo = entry.steps
+            case e.Escalated():
+                segment.watch.escalation.judged(entry.step)
+                self.counts["step_escalations"] += entry.attempted
+            case e.Sensed():
+                segment.sensed.append(entry)
 
     def _apply_model(self, entry: e.Asked | e.Replied | e.Unanswered) -> None:
-        segment = self.segment
         if isinstance(entry, e.Asked):
-            segment.claims[entry.step] = entry
+            self.segment.claims[entry.step] = entry
             return
-        del segment.claims[entry.step]
+        self.segment.close_claim(entry)
         self.spend.bill(entry)
-        if entry.text.strip() and (isinstance(entry, e.Replied) or entry.retry_at is None):
-            segment.last_text = entry.text
-        if isinstance(entry, e.Unanswered):
-            segment.failures.append(entry)
-        else:
-            segment.failures, segment.stop_reason = [], entry.stop_reason
+        if isinstance(entry, e.Replied) and entry.purpose in e.SPOKEN:
+            self.turns += entry.purpose == "turn"
             self._hear(entry)
 
     def _hear(self, reply: e.Replied) -> None:
-        segment, transcript = self.segment, self.transcript
         if reply.usage and reply.usage.input_tokens:
-            transcript.measured(reply.usage.input_tokens)
-        if reply.purpose == "turn":
-            self.turns += 1
-            segment.turns += 1
-            segment.silences = 0 if reply.whole else segment.silences + 1
-            segment.answer = reply if reply.whole and not reply.first_call else None
+            self.transcript.measured(reply.usage.input_tokens)
         if reply.first_call:
             message = AssistantMessage(text=reply.text, calls=reply.calls, echo=reply.echo)
-            transcript.open_round(message, reply.first_call)
+            self.transcript.open_round(message, reply.first_call)
             self.calls += len(reply.calls)
         elif reply.text.strip():
             # An echo may hold the calls that are left out here, and a call needs a result.
             intact = not reply.calls and reply.stop == "end"
-            transcript.add(AssistantMessage(text=reply.text, echo=reply.echo if intact else None))
+            self.transcript.add(AssistantMessage(text=reply.text, echo=reply.echo if intact else None))
 
     def _apply_call(self, entry: e.Gated | e.Dispatched | e.Returned | e.LateResult) -> None:
         call = self.transcript.calls.get(entry.call)
@@ -200,15 +199,17 @@ class RunState:
                     call.request = call.request.model_copy(update={"text": late_note(entry.text)})
             case e.Returned():
                 call.running = None
+                self.counts["tool_errors"] += entry.status == "error"
                 self.counts["blocked_sends"] += entry.blocked_send
                 if entry.tool == PLAN_TOOL and entry.status == "denied" and self.plan != "approved":
                     self.plan = "refused"
                 self._close_round(self.transcript.answer(entry))
 
     def _close_round(self, finished: list[OpenCall]) -> None:
-        for call in finished:
-            if call.dispatched and call.result:
-                self.segment.last_call_failed = call.result.status != "ok"
+        if seen := tuple(map(Seen.of, finished)):
+            self.segment.watch.observe_round(seen, self.turns, self.todo)
+        if ran := [call for call in seen if call.ran]:
+            self.segment.last_call_failed = ran[-1].failed
 
     def _apply_request(self, entry: e.Requested | e.Decided) -> None:
         if isinstance(entry, e.Requested):

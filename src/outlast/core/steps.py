@@ -69,9 +69,10 @@ class Begun(Frozen):
 
 
 class Turned(Frozen):
-    """The calls to run, or the reason to end. With neither, the loop goes round again."""
+    """The calls to run, or work to check, or the reason to end. With none, the loop goes round again."""
 
     calls: tuple[Planned, ...] = ()
+    check: bool = False
     cause: StopCause | None = None
     error: Error | None = None
     tally: Tally | None = None
@@ -151,6 +152,12 @@ class CallModel(Step[Turned]):
     returns = Turned
     n: int
     forced: StopCause | None = None
+
+
+class CheckWork(Step[Turned]):
+    activity = "outlast.check"
+    returns = Turned
+    n: int
 
 
 class RunCall(Step[Ran]):

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from outlast.core import entries as e
 from outlast.core.base import Frozen
-from outlast.core.ending import ending, loose_ends, lost
+from outlast.core.ending import ending, loose_ends, lost, observations
 from outlast.core.errors import OutlastError, RunNotFound
 from outlast.core.outcomes import Error, StopCause
 from outlast.core.state import RunState
@@ -153,6 +153,8 @@ class Transaction:
             return ended
         self.abandon_work()
         drop_deltas(self.connection, self.run_id)
+        for notice in observations(self.state, cause):
+            self.append(notice)
         return self.append(ending(self.state, cause, error, self.now))
 
     def flush(self) -> None:

@@ -13,6 +13,7 @@ from outlast.core.text import clip
 
 from . import schema
 from .database import insert_new
+from .health import record_health
 
 
 def preview(text: str) -> str:
@@ -82,6 +83,8 @@ def note(connection: sa.Connection, state: RunState, entry: e.Entry) -> None:
     match entry:
         case e.Started():
             set_labels(connection, state.run_id, entry.labels)
+        case e.Ended():
+            record_health(connection, state, entry)
         case e.Requested(request=request):
             row = {"request_id": request.request_id, "run_id": state.run_id, "opened_at": request.opened_at}
             connection.execute(requests.insert(), {**row, "body": request.model_dump_json()})

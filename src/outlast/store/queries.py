@@ -106,6 +106,10 @@ def open_requests(
     return [Request.model_validate_json(body) for body in bodies]
 
 
+def count_open_requests(connection: sa.Connection) -> int:
+    return connection.scalars(sa.select(sa.func.count()).where(requests.c.closed_seq.is_(None))).one()
+
+
 def find_request(connection: sa.Connection, request_id: str) -> tuple[Request, e.Decided | None] | None:
     """The request, and the decision that closed it."""
     if not request_id.isprintable():

@@ -113,3 +113,32 @@ parcels = sa.Table(
     sa.Column("digest", sa.Text, primary_key=True),
     sa.Column("data", sa.LargeBinary, nullable=False),
 )
+
+OUTCOMES = ("done", "budget_exhausted", "stuck", "cancelled", "failed")
+COUNTED = (
+    "checked",
+    "verified",
+    "completed",
+    "ended_on_failed_call",
+    "tools_called",
+    "tool_errors",
+    "unpriced",
+)
+GUARDS = (
+    *("repeat", "monotony", "boredom", "no_output", "step_escalations", "refusal"),
+    *("failed_checks", "seal_breach", "blocked_sends"),
+)
+
+health = sa.Table(
+    "outlast_health",
+    metadata,
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("agent", sa.Text, nullable=False),
+    sa.Column("model", sa.Text),
+    sa.Column("ended_at", Time, nullable=False),
+    sa.Column("hour", sa.Integer, nullable=False),
+    sa.Column("cost_usd", sa.Double),
+    sa.Column("waited_seconds", sa.Double, nullable=False),
+    *(sa.Column(name, sa.Integer, nullable=False) for name in (*OUTCOMES, *COUNTED, *GUARDS)),
+    sa.Index("outlast_health_by_time", "ended_at"),
+)

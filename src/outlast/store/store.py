@@ -9,10 +9,13 @@ from outlast import settings
 from outlast.core import entries as e
 from outlast.core.inputs import RunInput
 from outlast.core.outcomes import Error, RunResult, Summary
+from outlast.core.receipts import Receipt
 from outlast.core.requests import Request
 
-from . import projection, queries, schema
+from . import audit, projection, queries, schema
+from .audit import Verification
 from .database import Database
+from .health import Health, HealthQuery, read_health
 from .journal import Journal, Transaction
 from .queries import RunFilter
 from .records import RunInfo, ToolCall, trace_calls
@@ -77,6 +80,21 @@ class Store:
     async def tool_calls(self, run_id: str) -> list[ToolCall]:
         """Every attempted call in order, with its decision, result and timing."""
         return trace_calls(await self.entries(run_id))
+
+    async def receipt(self, run_id: str) -> Receipt | None:
+        """None until the run ends. Keep it outside the store, and it shows any later change to the record."""
+        ended = await self.ending(run_id)
+        return await self.database.read(lambda c: audit.make_receipt(c, run_id, ended)) if ended else None
+
+    async def verify(self, what: str | Receipt) -> Verification:
+        """Check a run's audit chain, or a receipt and the chain that it pins."""
+        if isinstance(what, Receipt):
+            return await self.database.read(lambda c: audit.verify(c, what.run_id, what))
+        await self.info(what)
+        return await self.database.read(lambda c: audit.verify(c, what))
+
+    async def health(self, wanted: HealthQuery | None = None) -> list[Health]:
+        return await self.database.read(lambda c: read_health(c, wanted or HealthQuery()))
 
     async def requests(
         self, run_id: str | None = None, *, labels: Mapping[str, str] | None = None, limit: int | None = None

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .commands import Sandbox, shell
     from .web import fetch
 
-__all__ = ["Intent", "Sandbox", "Tool", "ToolContext", "ask_user", "fetch", "files", "shell", "tool"]
+__all__ = ["Intent", "Sandbox", "Tool", "ToolContext", "ask_user", "fetch", "files", "shell", "todo", "tool"]
 
 # Each brings libraries of its own, which only the agents that use it should wait for.
 _MODULES = {"Sandbox": "commands", "shell": "commands", "fetch": "web"}
@@ -31,6 +31,13 @@ def ask_user() -> Tool[..., Any]:
     from .people import ASK_USER
 
     return ASK_USER
+
+
+def todo() -> Tool[..., Any]:
+    """A tool with which the model keeps a list of its steps. The list survives compaction."""
+    from .planning import todo
+
+    return todo
 
 
 if not TYPE_CHECKING:

@@ -30,6 +30,39 @@ def upgrade() -> None:
     )
     op.create_index("outlast_entries_by_kind", "outlast_entries", ["run_id", "kind", "turn"])
     op.create_table(
+        "outlast_health",
+        sa.Column("run_id", sa.Text(), nullable=False),
+        sa.Column("agent", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=True),
+        sa.Column("ended_at", sa.Double(), nullable=False),
+        sa.Column("hour", sa.Integer(), nullable=False),
+        sa.Column("cost_usd", sa.Double(), nullable=True),
+        sa.Column("waited_seconds", sa.Double(), nullable=False),
+        sa.Column("done", sa.Integer(), nullable=False),
+        sa.Column("budget_exhausted", sa.Integer(), nullable=False),
+        sa.Column("stuck", sa.Integer(), nullable=False),
+        sa.Column("cancelled", sa.Integer(), nullable=False),
+        sa.Column("failed", sa.Integer(), nullable=False),
+        sa.Column("checked", sa.Integer(), nullable=False),
+        sa.Column("verified", sa.Integer(), nullable=False),
+        sa.Column("completed", sa.Integer(), nullable=False),
+        sa.Column("ended_on_failed_call", sa.Integer(), nullable=False),
+        sa.Column("tools_called", sa.Integer(), nullable=False),
+        sa.Column("tool_errors", sa.Integer(), nullable=False),
+        sa.Column("unpriced", sa.Integer(), nullable=False),
+        sa.Column("repeat", sa.Integer(), nullable=False),
+        sa.Column("monotony", sa.Integer(), nullable=False),
+        sa.Column("boredom", sa.Integer(), nullable=False),
+        sa.Column("no_output", sa.Integer(), nullable=False),
+        sa.Column("step_escalations", sa.Integer(), nullable=False),
+        sa.Column("refusal", sa.Integer(), nullable=False),
+        sa.Column("failed_checks", sa.Integer(), nullable=False),
+        sa.Column("seal_breach", sa.Integer(), nullable=False),
+        sa.Column("blocked_sends", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id"),
+    )
+    op.create_index("outlast_health_by_time", "outlast_health", ["ended_at"])
+    op.create_table(
         "outlast_identity", sa.Column("id", sa.Text(), nullable=False), sa.PrimaryKeyConstraint("id")
     )
     op.create_table(

@@ -1,0 +1,90 @@
+"""A receipt: what a run was asked, what it spent and how it was checked, pinned to its audit chain."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal
+
+from pydantic import ConfigDict
+
+from . import entries as e
+from .base import Frozen
+from .outcomes import Done, StopCause, Verdict
+from .text import canonical, digest
+from .usage import Usage
+
+KINDS = ("started", "prepared", "request", "decision", "ended")
+
+
+class Approval(Frozen):
+    """One closed request. `arguments_sha256` is of the arguments that were decided on, as canonical JSON."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    request_id: str
+    kind: str
+    tool: str | None
+    arguments_sha256: str
+    edited: bool
+    decision: str
+    by: str | None
+    via: str | None
+    at: datetime
+
+
+class Receipt(Frozen):
+    """`head` is the hash of entry `seq`, which ended the segment."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    format: Literal[1] = 1
+    run_id: str
+    segment: int
+    agent: str
+    task: str
+    model: str | None
+    outcome: str
+    stop_cause: StopCause
+    ok: bool
+    answer_sha256: str
+    usage: Usage
+    usage_complete: bool
+    cost_usd: float | None
+    contract: dict[str, str]
+    verdict: Verdict | None
+    seal_breach: str | None
+    approvals: list[Approval]
+    ended_at: datetime
+    seq: int
+    head: str
+
+
+def receipt_of(entries: Iterable[e.Entry], ended: e.Ended, head: str) -> Receipt:
+    """`entries` are those of `KINDS`, up to `ended`."""
+    tasks, contract, asked, approvals = [], {}, {}, []
+    for entry in entries:
+        match entry:
+            case e.Started():
+                tasks.append(entry.task)
+            case e.Prepared():
+                contract = entry.contract
+            case e.Requested():
+                asked[entry.request.request_id] = entry.request
+            case e.Decided():
+                request = asked.pop(entry.request_id)
+                decided = request.arguments if entry.arguments is None else entry.arguments
+                facts = entry.model_dump(include={"request_id", "decision", "by", "via", "at"})
+                about = {"kind": request.kind, "tool": request.tool, "edited": entry.arguments is not None}
+                approvals.append(Approval(arguments_sha256=digest(canonical(decided)), **about, **facts))
+    outcome = ended.result.outcome
+    return Receipt(
+        **ended.summary.model_dump(include=set(Receipt.model_fields)),
+        segment=ended.segment,
+        task="\n\n".join(filter(None, tasks)),
+        answer_sha256=digest(ended.result.text or ""),
+        contract=contract,
+        verdict=outcome.verified if isinstance(outcome, Done) else None,
+        seal_breach=outcome.seal_breach if isinstance(outcome, Done) else None,
+        approvals=approvals,
+        seq=ended.seq,
+        head=head,
+    )

@@ -1,0 +1,61 @@
+"""The part of a run's state that starts afresh when it is resumed."""
+
+from dataclasses import dataclass, field
+
+from . import entries as e
+from .guards.watch import Watch
+
+
+@dataclass(slots=True)
+class Segment:
+    """One stretch of a run, from a start or a resume to an ending.
+
+    Attributes:
+        claims: The model calls in flight, by step.
+        failures: The model calls that failed since the last reply.
+        answer: The reply with which the model stopped, until something more is said to it.
+        checked: The checks' word on that answer.
+        wound_up: Whether the model has been asked for its last answer.
+    """
+
+    started: e.Started
+    turns: int = 0
+    paused: bool = False
+    stop: e.Halt | None = None
+    claims: dict[str, e.Asked] = field(default_factory=dict)
+    failures: list[e.Unanswered] = field(default_factory=list)
+    answer: e.Replied | None = None
+    checked: e.Checked | None = None
+    check_retries: int = 0
+    stop_reason: str | None = None
+    last_text: str | None = None
+    last_call_failed: bool = False
+    watch: Watch = field(default_factory=Watch)
+    sensed: list[e.Sensed] = field(default_factory=list)
+    peak_window_share: float | None = None
+    wound_up: bool = False
+    stuck: e.Noticed | None = None
+    ended: e.Ended | None = None
+
+    @property
+    def out_of_turns(self) -> bool:
+        return self.started.budget.turns is not None and self.turns >= self.started.budget.turns
+
+    def close_claim(self, entry: e.Replied | e.Unanswered) -> None:
+        claim, spoken = self.claims.pop(entry.step), entry.purpose in e.SPOKEN
+        retried = isinstance(entry, e.Unanswered) and entry.retry_at is not None
+        if spoken and entry.text.strip() and not retried:
+            self.last_text = entry.text
+        if isinstance(entry, e.Unanswered):
+            # A call that is given up takes its failures with it, so the next has its own patience.
+            self.failures = [*self.failures, entry] if retried or spoken else []
+            return
+        self.failures = []
+        if spoken:
+            self.stop_reason = entry.stop_reason
+        if claim.window and entry.usage:
+            self.peak_window_share = max(self.peak_window_share or 0, entry.usage.input_tokens / claim.window)
+        if entry.purpose == "turn":
+            self.turns += 1
+            self.watch.observe_reply(whole=entry.whole)
+            self.answer = entry if entry.whole and not entry.first_call else None

@@ -1,0 +1,120 @@
+"""Checking a run's record against its hash chain, and a receipt against the record."""
+
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import ValidationError
+
+from outlast.core import entries as e
+from outlast.core.base import Frozen, explain
+from outlast.core.errors import InvalidInput
+from outlast.core.receipts import KINDS, Receipt, receipt_of
+from outlast.core.text import canonical, clip
+
+from . import projection
+from .journal import Folded, link
+from .queries import endings, read_entries
+from .schema import entries, runs
+
+_SUMMED_UP = ("state", "outcome", "ok", "turns", "input_tokens", "output_tokens", "cost_usd", "agent")
+
+
+class Verification(Frozen):
+    """`entries` were found whole. `problem` says what is wrong and where, and `seq` at which entry."""
+
+    run_id: str
+    ok: bool
+    entries: int
+    head: str
+    problem: str | None = None
+    seq: int | None = None
+
+
+class _Broken(Exception):
+    def __init__(self, problem: str, seq: int | None = None) -> None:
+        super().__init__(problem)
+        self.seq = seq
+
+
+def make_receipt(connection: sa.Connection, run_id: str, ended: e.Ended) -> Receipt:
+    before = takewhile(lambda entry: entry.seq < ended.seq, read_entries(connection, run_id, kinds=KINDS))
+    head = connection.scalars(sa.select(entries.c.hash).filter_by(run_id=run_id, seq=ended.seq)).one()
+    return receipt_of(before, ended, head)
+
+
+def read_receipt(data: str | bytes) -> Receipt:
+    try:
+        return Receipt.model_validate_json(data, extra="forbid")
+    except ValidationError as error:
+        raise InvalidInput(f"This is not a whole receipt: {explain(error)}") from None
+
+
+def verify(connection: sa.Connection, run_id: str, receipt: Receipt | None = None) -> Verification:
+    folded = Folded(run_id)
+    try:
+        _check_chain(connection, folded)
+        if receipt:
+            _check_receipt(connection, receipt, folded.seq)
+    except _Broken as broken:
+        found = {"problem": str(broken), "seq": broken.seq}
+        return Verification(run_id=run_id, ok=False, entries=folded.seq, head=folded.head, **found)
+    return Verification(run_id=run_id, ok=True, entries=folded.seq, head=folded.head)
+
+
+def _check_chain(connection: sa.Connection, folded: Folded) -> None:
+    # One statement reads both, so that they agree while the run goes on.
+    last = sa.select(sa.func.max(entries.c.seq)).filter_by(run_id=folded.run_id).scalar_subquery()
+    run = connection.execute(
+        sa.select(runs, last.label("last")).where(runs.c.run_id == folded.run_id)
+    ).first()
+    if run is None:
+        raise _Broken("The run is not in the store.")
+    for row in _rows(connection, folded.run_id, run.last or 0):
+        seq = folded.seq + 1
+        if row.seq != seq:
+            raise _Broken(f"Entry {seq} is missing.", seq)
+        if not isinstance(row.body, str) or link(folded.head, folded.run_id, row.body) != row.hash:
+            raise _Broken(f"Entry {seq} was changed: it does not match its hash.", seq)
+        try:
+            folded.take(entry := e.read_entry(row.body), row.body)
+        except (ValidationError, KeyError):
+            raise _Broken(f"Entry {seq} does not fit the entries before it.", seq) from None
+        if (entry.seq, entry.kind, entry.turn) != (row.seq, row.kind, row.turn):
+            raise _Broken(f"Entry {seq} was changed: it is filed under another kind or turn.", seq)
+    if folded.seq < run.seq:
+        raise _Broken(f"Entries {folded.seq + 1} to {run.seq} were cut off.", folded.seq + 1)
+    if folded.seq > run.seq:
+        raise _Broken(f"Entries from {run.seq + 1} on were added past the run's head.", run.seq + 1)
+    if folded.head != run.head:
+        raise _Broken(
+            f"Entry {folded.seq}, or one before it, was rewritten: the run has another head.", folded.seq
+        )
+    summed = projection.run_row(folded.state) if folded.state else {}
+    if wrong := [name for name in _SUMMED_UP if name in summed and summed[name] != getattr(run, name)]:
+        raise _Broken(f"The run's {wrong[0]} is not what its {folded.seq} entries add up to.", folded.seq)
+
+
+def _rows(connection: sa.Connection, run_id: str, last: int) -> Iterator[sa.Row[Any]]:
+    query = entries.select().where(entries.c.run_id == run_id, entries.c.seq <= last).order_by(entries.c.seq)
+    rows = connection.execute(query.limit(500)).all()
+    while rows:
+        yield from rows
+        rows = connection.execute(query.where(entries.c.seq > rows[-1].seq).limit(500)).all()
+
+
+def _check_receipt(connection: sa.Connection, receipt: Receipt, count: int) -> None:
+    ended = next((each for each in endings(connection, receipt.run_id) if each.seq == receipt.seq), None)
+    if ended is None:
+        raise _Broken(
+            f"The receipt's seq is {receipt.seq}, which ends no segment of the {count} entries.", receipt.seq
+        )
+    real, claimed = (
+        make_receipt(connection, receipt.run_id, ended).model_dump(mode="json"),
+        receipt.model_dump(mode="json"),
+    )
+    for name in real:
+        if claimed[name] != real[name]:
+            said, found = (clip(canonical(values[name]), 200) for values in (claimed, real))
+            raise _Broken(f"The receipt's {name} is {said}, but the record has {found}.", receipt.seq)
