@@ -1,7 +1,6 @@
 """An agent: a model, tools and limits. It is data to the one workflow that runs every agent."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -58,10 +57,12 @@ class Agent:
     settings: ModelSettings = field(default_factory=ModelSettings)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.name, str) or not re.fullmatch(r"\w[\w .-]{0,63}", self.name):
-            raise InvalidInput(
-                f'An agent\'s name is 1 to 64 letters, digits, spaces, "_", "." or "-": {self.name!r}.'
-            )
+        if (
+            not isinstance(self.name, str)
+            or not (self.name.strip() and self.name.isprintable())
+            or self.name[64:]
+        ):
+            raise InvalidInput(f"An agent's name is 1 to 64 printable characters, not {self.name!r}.")
         for name, kind in (
             ("policy", Policy),
             ("budget", Budget),

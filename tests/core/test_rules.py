@@ -118,3 +118,8 @@ def test_rules_decide_in_their_order(subject, policy, expected):
 def test_a_rule_that_could_never_match_is_refused(text):
     with pytest.raises(ValueError, match="rule"):
         rule(text)
+
+
+def test_a_deny_rule_cannot_be_listed_as_an_allow():
+    with pytest.raises(ValueError, match="effect deny"):
+        Policy(allow=[{"act": "write", "pattern": "**", "effect": "deny"}])

@@ -58,7 +58,7 @@ def explain(error: ValidationError) -> str:
         place = clip(".".join(str(part) for part in problem["loc"]), 200)
         message = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "model_type":
-            message = "Input should be a JSON object"
+            message = "Input should be a JSON object or a TOML table"
         problems.append(f"{place}: {message}" if place else message)
     return "; ".join(problems)
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, PlainSerializer
+from pydantic import BeforeValidator, PlainSerializer, model_validator
 
 from .base import Duration, Frozen, Given
 from .guarded import lifts, why_guarded
@@ -45,6 +45,14 @@ class Policy(Given):
     on_tainted_send: Literal["ask", "deny"] = "ask"
     unattended: bool = False
     request_timeout: Duration | None = None
+
+    @model_validator(mode="after")
+    def _no_rule_means_its_opposite(self) -> Self:
+        for name in ("allow", "remembered", "trusted", "ask"):
+            for rule in getattr(self, name):
+                if rule.effect not in ("allow", name):
+                    raise ValueError(f'rule "{rule}" has the effect {rule.effect}, so it cannot be in {name}')
+        return self
 
 
 class Ruling(Frozen):
