@@ -9,10 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from outlast.cli.exits import Exit
+from outlast.cli.feed import Feed
 from outlast.cli.render.entries import tell
 from outlast.cli.render.requests import request_lines
 from outlast.cli.render.results import result_lines
 from outlast.cli.terminal import Output, visible
+from outlast.core import entries as e
 from outlast.core.entries import BaseEntry
 from outlast.core.outcomes import (
     BudgetExhausted,
@@ -86,3 +88,37 @@ def test_an_unknown_kind_of_entry_gets_a_generic_line():
 def test_each_ending_has_its_own_exit_code_and_title(outcome, cause, code, title):
     result = RunResult(run_id="r", outcome=outcome, stats=Stats(stop_cause=cause))
     assert (Exit.of(result), result_lines(result, None)[0][0][0]) == (code, title)
+
+
+@pytest.mark.parametrize(
+    ("entry", "expected"),
+    [
+        (e.Breached(description=FORGERY), "breach x Approval"),
+        (e.Checked(verdict=None, results={}), "check the answer fits its type"),
+        (
+            e.Checked(verdict=Verdict(passed=False), results={FORGERY: Verdict(passed=False)}),
+            "check 1 of 1 failed",
+        ),
+        (
+            e.Listed(steps=[{"text": "a", "status": "done"}, {"text": FORGERY}]),
+            "todo 1 of 2 steps done [x] a",
+        ),
+        (e.Escalated(step=FORGERY, why="long", attempted=True, revise=True), "doubt the judge says revise"),
+        (e.Escalated(step="a", why="long", attempted=False, revise=None), "doubt not judged"),
+        (
+            e.Sensed(conditions={"load": None, "free_memory_bytes": 2**30, "waiting_requests": 1}),
+            "machine load unknown, free memory 1.0 GiB",
+        ),
+        (e.Noticed(guard="refusal", text="No", quiet=True), "noted refusal No"),
+        (e.Noticed(guard="repeat", text="Again", cause="repeat"), "stuck repeat Again"),
+        (
+            e.Replied(step="j", purpose="step_judge", model="m", cost_usd=0, text="ACCEPT", usage=None),
+            "judge usage unknown",
+        ),
+    ],
+)
+def test_a_finding_is_one_line_of_notes_and_none_of_the_models_text(entry, expected, capsys):
+    Feed(text=Output("stdout"), notes=Output("stderr")).show(entry)
+    text, notes = capsys.readouterr()
+    assert (text, notes[:-1].isprintable()) == ("", True)
+    assert " ".join(notes.split()).startswith(expected)

@@ -6,18 +6,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, field_validator
 
 from outlast import toolkit
 from outlast.agent import Agent, ToolItem
 from outlast.core.base import Given
 from outlast.core.budget import Budget
 from outlast.core.errors import InvalidInput
+from outlast.core.guards.settings import Guards
 from outlast.core.policy import Policy
 from outlast.core.text import clip, suggest
 from outlast.models import ModelSettings
 from outlast.toolkit import Sandbox
 
+from .checking import CheckTable, PathText
 from .texts import read_text
 
 # Each takes the file, so that it can read its own table.
@@ -26,6 +28,7 @@ BUILT_IN: dict[str, Callable[["AgentFile"], ToolItem]] = {
     "shell": lambda file: toolkit.shell(file.sandbox),
     "fetch": lambda _: toolkit.fetch(),
     "ask_user": lambda _: toolkit.ask_user(),
+    "todo": lambda _: toolkit.todo(),
 }
 
 
@@ -36,7 +39,6 @@ def _built_in(name: str) -> str:
 
 
 ToolName = Annotated[str, AfterValidator(_built_in)]
-PathText = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 
 
 class AgentFile(Given):
@@ -52,7 +54,16 @@ class AgentFile(Given):
     sandbox: Sandbox = Sandbox()
     policy: Policy = Policy()
     budget: Budget = Budget()
+    checks: tuple[CheckTable, ...] = ()
+    guards: Guards = Guards()
     settings: ModelSettings = ModelSettings()
+
+    @field_validator("checks", mode="before")
+    @classmethod
+    def _is_a_list(cls, checks: object) -> object:
+        if isinstance(checks, dict):
+            raise ValueError("write each check as [[checks]], with two brackets")
+        return checks
 
     @classmethod
     def read(cls, file: Path, **overrides: object) -> Self:
@@ -73,7 +84,8 @@ class AgentFile(Given):
         """`folder` is the workspace unless the file gives one."""
         keys = {name: value for name, value in self if name in Agent.__dataclass_fields__}
         keys["tools"] = [BUILT_IN[name](self) for name in dict.fromkeys(self.tools)]
-        keys["workspace"] = existing_workspace(Path(self.workspace or folder))
+        keys["workspace"] = workspace = existing_workspace(Path(self.workspace or folder))
+        keys["checks"] = [table.build(workspace, self.sandbox) for table in self.checks]
         return Agent(**keys)
 
 

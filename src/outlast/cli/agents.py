@@ -9,16 +9,20 @@ from typing import Any
 from pydantic import Field
 
 from outlast.agent import Agent
+from outlast.checks import Command
 from outlast.core.base import Given
 from outlast.core.errors import InvalidInput
 from outlast.core.policy import Rules
 from outlast.core.rules import Rule
 from outlast.core.text import suggest
+from outlast.toolkit import Sandbox
 
-from .agent_file import BUILT_IN, AgentFile, ToolName, existing_workspace
+from .agent_file import AgentFile, ToolName, existing_workspace
+from .checking import PathText, with_seals
 from .python_file import load_agents
 from .rules_file import read_rules
 
+DEFAULT_TOOLS = ("files", "shell", "fetch", "ask_user")
 INSTRUCTIONS = (
     "You work in a workspace folder. Paths are relative to it. Read a file before you change it. "
     "When the task is done, say briefly what you did."
@@ -33,6 +37,7 @@ class AgentOptions(Given):
     Attributes:
         folder: Where the command was given, which is the workspace when nothing names one.
         rules: The file of remembered rules.
+        checks, seals: Commands and paths that join the agent's own. A seal may be from the workspace.
     """
 
     file: Path | None = None
@@ -50,35 +55,40 @@ class AgentOptions(Given):
     ask: Rules = ()
     deny: Rules = ()
     rules: Path | None = None
+    checks: tuple[PathText, ...] = ()
+    seals: tuple[PathText, ...] = ()
 
     def build(self) -> Agent:
-        return self._adjust(self._choose(self._load()))
+        agents, sandbox = self._load()
+        return self._adjust(self._choose(agents), sandbox)
 
     def build_all(self) -> list[Agent]:
-        return [self._adjust(agent) for agent in self._load()]
+        agents, sandbox = self._load()
+        return [self._adjust(agent, sandbox) for agent in agents]
 
-    def _load(self) -> list[Agent]:
+    def _load(self) -> tuple[list[Agent], Sandbox]:
+        """The agents, and the sandbox for `checks`."""
         if self.workspace:
             existing_workspace(self.workspace)
         given = self.model_dump(mode="json", include={"model", "workspace", "tools"}, exclude_none=True)
         if self.file is None:
             if not self.model:
                 raise InvalidInput("No model is chosen. Give --model PROVIDER:NAME, or set OUTLAST_MODEL.")
-            default = {"name": "assistant", "instructions": INSTRUCTIONS, "tools": list(BUILT_IN)}
-            return [AgentFile.parse(default | given, "An option").build(self.folder)]
+            default = {"name": "assistant", "instructions": INSTRUCTIONS, "tools": DEFAULT_TOOLS}
+            return [AgentFile.parse(default | given, "An option").build(self.folder)], Sandbox()
         if not self.file.is_file():
             raise InvalidInput(f"There is no file {self.file}. Give a .toml or .py file that has an agent.")
         if self.file.suffix.lower() != ".toml":
             if self.tools is not None:
                 raise InvalidInput(f"--tools does not go with a Python file. Choose them in {self.file}.")
-            return load_agents(self.file)
+            return load_agents(self.file), Sandbox()
         written = AgentFile.read(self.file, **given)
         try:
-            return [written.build(self.folder)]
+            return [written.build(self.folder)], written.sandbox
         except InvalidInput as error:
             raise InvalidInput(f"{self.file} is not valid: {error}") from None
 
-    def _adjust(self, agent: Agent) -> Agent:
+    def _adjust(self, agent: Agent, sandbox: Sandbox) -> Agent:
         given: dict[str, Any] = self.model_dump(
             include={"model", "instructions", "workspace", "context_window"}, exclude_none=True
         )
@@ -86,11 +96,16 @@ class AgentOptions(Given):
             given["settings"] = agent.settings.model_copy(
                 update={"max_output_tokens": self.max_output_tokens}
             )
+        workspace = self.workspace or agent.workspace
+        if self.checks and workspace is None:
+            workspace = given["workspace"] = self.folder
+        commands = [Command(command, sandbox=sandbox) for command in self.checks]
+        given["checks"] = with_seals([*agent.all_checks, *commands], self.seals, workspace)
         own = agent.policy
         joined = {
             "allow": (*own.allow, *self.allow),
             "ask": (*own.ask, *self.ask),
-            "deny": (*own.deny, *self.deny, *self._protections(self.workspace or agent.workspace)),
+            "deny": (*own.deny, *self.deny, *self._protections(workspace)),
             "remembered": (*own.remembered, *(read_rules(self.rules) if self.rules else ())),
             "unattended": own.unattended or self.unattended,
         }

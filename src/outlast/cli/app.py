@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from .commands import deciding, policy, reporting, serving, starting
+from .commands import auditing, deciding, policy, reporting, serving, starting
 
 app = typer.Typer(
     help="Run AI agents that can be left alone for days.",
@@ -17,6 +17,7 @@ app = typer.Typer(
 for command in (
     *(starting.demo, starting.run),
     *(reporting.runs, reporting.show, reporting.watch, reporting.inbox),
+    *(auditing.receipt, auditing.verify, auditing.health),
     *(deciding.approve, deciding.deny, deciding.answer, deciding.revise, deciding.resolve),
     *(deciding.steer, deciding.pause, deciding.unpause, deciding.cancel),
     *(serving.worker, serving.down),

@@ -19,6 +19,7 @@ class Exit(IntEnum):
     CANCELLED = 8
     FAILED = 9
     DECISION_LOST = 10
+    VERIFY_FAILED = 11
     INTERRUPTED = 130
 
     @classmethod

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from outlast.client import Event
 
 # Bookkeeping, or said better by what comes next: a refused call's result gives the reason.
-_QUIET = (e.Prepared, e.Asked, e.Gated, e.Dispatched, e.Heard, e.Ended)
+_QUIET = (e.Asked, e.Gated, e.Dispatched, e.Heard, e.Ended)
 
 
 class Feed:
@@ -33,10 +33,16 @@ class Feed:
             self.text.end_line()
             self._spend.bill(event)
             self._billed(event)
+        elif isinstance(event, e.Prepared):
+            if event.seals:
+                self._note(tell(event))
         elif not isinstance(event, _QUIET):
             self._note(tell(event))
 
     def _billed(self, entry: e.Replied | e.Unanswered) -> None:
+        if entry.purpose not in e.SPOKEN:
+            self._note(tell(entry))
+            return
         if isinstance(entry, e.Unanswered):
             if entry.retry_at:
                 self._note(tell(entry))

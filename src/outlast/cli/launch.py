@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,9 +22,12 @@ from outlast.core.rules import Rule
 from outlast.embedded import temporal_client
 from outlast.models.protocol import ErrorKind
 from outlast.plugin import OutlastPlugin
+from outlast.store import Store
 
 from .agents import AgentOptions
 from .attend import Attendant
+from .audits import receipt_for, require_writable, save_receipt
+from .checking import require_sandbox
 from .exits import Exit
 from .feed import Feed
 from .render.results import result_lines
@@ -41,6 +45,7 @@ class Launch:
     budget: Mapping[str, object]
     run_id: str | None
     labels: Mapping[str, str] | None
+    receipt: Path | None
 
 
 async def launch(wanted: Launch, *, by: str, json: bool) -> Exit:
@@ -50,6 +55,8 @@ async def launch(wanted: Launch, *, by: str, json: bool) -> Exit:
     agent = options.build()
     if agent.plan_first and agent.policy.unattended:
         raise InvalidInput("An unattended run has nobody to approve its plan. Choose one of the two.")
+    require_sandbox(agent)
+    receipt = wanted.receipt and _place_for(wanted.receipt)
     task = _read_task() if wanted.task == "-" else wanted.task
     RunInput.parse({"agent": agent.name, "task": task, "labels": wanted.labels}, "The run's input")
     if wanted.run_id is not None:
@@ -74,7 +81,26 @@ async def launch(wanted: Launch, *, by: str, json: bool) -> Exit:
         err.lines(result_lines(result, await run.summary()))
         if json:
             out.json(result)
+        if receipt and not await _save(plugin.store, run.id, receipt):
+            return Exit.of(result) or Exit.ERROR
     return Exit.of(result)
+
+
+def _place_for(receipt: Path) -> Path:
+    file = Path(os.path.expanduser(receipt))  # noqa: PTH111
+    require_writable(file)
+    return file.resolve()
+
+
+async def _save(store: Store, run_id: str, file: Path) -> bool:
+    try:
+        save_receipt(await receipt_for(store, run_id), file)
+    except OSError as error:
+        problem = f"Cannot write {file}: {error.strerror}. `outlast receipt {run_id}` prints the receipt."
+        err.line(("Error: ", "bold red"), problem)
+        return False
+    err.line((f"The receipt is in {file}", "dim"))
+    return True
 
 
 def _keep(file: Path | None, rules: Sequence[Rule]) -> None:

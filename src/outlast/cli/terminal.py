@@ -40,6 +40,10 @@ def visible(text: str, *, keep: str = "") -> str:
     return _UNUSUAL.sub(spell, text)
 
 
+def json_text(value: object, *, indent: int | None = 2) -> str:
+    return visible(json.dumps(to_jsonable_python(value), indent=indent, ensure_ascii=False), keep="\n") + "\n"
+
+
 def quoted(text: str, style: str = "") -> list[Line]:
     """Text of several lines, each behind a bar, so that none can pass for one of Outlast's own."""
     return [[BAR, (line.expandtabs(4), style)] for line in text.removesuffix("\n").split("\n")]
@@ -110,8 +114,7 @@ class Output:
             self.stream("\n")
 
     def json(self, value: object, *, indent: int | None = 2) -> None:
-        text = json.dumps(to_jsonable_python(value), indent=indent, ensure_ascii=False)
-        self._write(visible(text, keep="\n") + "\n")
+        self._write(json_text(value, indent=indent))
 
     def _write(self, text: str) -> None:
         self._console.file.write(text)

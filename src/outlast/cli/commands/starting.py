@@ -1,6 +1,7 @@
 """Commands that start a run and stay with it."""
 
 import os
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -42,8 +43,17 @@ def run(
     workspace: Workspace = None,
     instructions: Annotated[str | None, Option(metavar="TEXT", help="The system prompt.")] = None,
     tools: Annotated[
-        str | None, Option(metavar="NAMES", help="Built-in tools. Default: files,shell,fetch,ask_user.")
+        str | None, Option(metavar="NAMES", help="Of files,shell,fetch,ask_user,todo. Default: all but todo.")
     ] = None,
+    checks: Annotated[
+        list[str] | None,
+        Option("--check", metavar="CMD", help="Must exit with 0 when the model stops. Repeatable."),
+    ] = None,
+    seals: Annotated[
+        list[str] | None,
+        Option("--seal", metavar="PATH", help="A file, folder or glob that must not change. Repeatable."),
+    ] = None,
+    receipt: Annotated[Path | None, Option(metavar="FILE", help="Save the run's receipt here.")] = None,
     allow: Allow = None,
     ask: Ask = None,
     deny: Deny = None,
@@ -79,10 +89,14 @@ def run(
         "model": model if agent else model or os.environ.get("OUTLAST_MODEL"),
         "instructions": instructions,
         "tools": None if tools is None else tools.replace(",", " ").split(),
+        "checks": checks or (),
+        "seals": seals or (),
         "plan_first": plan_first,
         "context_window": context_window,
         "max_output_tokens": max_output_tokens,
     }
     budget = {"turns": turns, "tokens": tokens, "usd": usd, "deadline": deadline}
-    wanted = Launch(task=task, agent=options, budget=budget, run_id=run_id, labels=read_labels(labels))
+    wanted = Launch(
+        task=task, agent=options, budget=budget, run_id=run_id, labels=read_labels(labels), receipt=receipt
+    )
     execute(launch(wanted, by=by or login_name(), json=json))

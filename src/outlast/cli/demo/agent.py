@@ -1,4 +1,4 @@
-"""The demo's broken program, its agent, and the scripted model that stands in for a real one."""
+"""The demo's agent, and the scripted model that stands in for a real one."""
 
 import asyncio
 import json
@@ -6,22 +6,13 @@ import re
 
 from outlast.agent import Agent
 from outlast.core.budget import Budget
-from outlast.core.messages import Call, Prompt, Reply, ResultMessage
+from outlast.core.messages import Call, Prompt, Reply, ResultMessage, UserMessage
 from outlast.core.usage import Prices, Usage
 from outlast.models import Stream
 from outlast.toolkit import files
 
 from ..agents import INSTRUCTIONS
-
-FILE = "average.py"
-PROGRAM = """\
-def average(numbers):
-    return sum(numbers) / (len(numbers) - 1)
-
-
-print(average([2, 4, 6]))
-"""
-TASK = f"{FILE} should print 4.0. Find the bug and fix it."
+from .project import FILE, Checking, checks
 
 _BUG, _FIX = "(len(numbers) - 1)", "len(numbers)"
 _SECONDS_A_WORD = 0.02
@@ -38,7 +29,8 @@ class ScriptedModel:
 
     async def complete(self, prompt: Prompt, stream: Stream) -> Reply:
         results = [message for message in prompt.messages if isinstance(message, ResultMessage)]
-        text, tool, arguments = _next_step(results)
+        sent_back = sum(isinstance(message, UserMessage) for message in prompt.messages) > 1
+        text, tool, arguments = _next_step(results, sent_back=sent_back)
         stream.begin()
         for word in re.findall(r"\S+\s*", text):
             stream.text(word)
@@ -49,24 +41,27 @@ class ScriptedModel:
         return Reply(text=text, calls=(call,), usage=Usage(), stop="tool_use")
 
 
-def _next_step(results: list[ResultMessage]) -> tuple[str, str | None, dict[str, str]]:
+def _next_step(results: list[ResultMessage], *, sent_back: bool) -> tuple[str, str | None, dict[str, str]]:
     match results:
         case []:
             return "I will read the program first.", "read_file", {"path": FILE}
+        case [_] if not sent_back:
+            return "The code looks right to me, so the tests pass. Done.", None, {}
         case [source] if _BUG in source.text:
             edit = {"path": FILE, "old_text": _BUG, "new_text": _FIX}
-            return "It divides by one less than the count. I will fix that.", "edit_file", edit
+            return "I was wrong: it divides by one less than the count. I will fix that.", "edit_file", edit
         case [_, edited] if not edited.is_error:
             return f"Fixed: {FILE} now divides the sum by the count.", None, {}
     return f"I have left {FILE} as it is. {results[-1].text}", None, {}
 
 
-def repairer(workspace: str, model: str | None) -> Agent:
+def repairer(workspace: str, model: str | None, checking: Checking) -> Agent:
     return Agent(
         "repairer",
         model=ScriptedModel() if model is None else model,
         instructions=INSTRUCTIONS,
         tools=[files()],
         workspace=workspace,
+        checks=checks(checking),
         budget=Budget(turns=12),
     )

@@ -9,13 +9,24 @@ from pathlib import Path
 from outlast.core.errors import OutlastError
 
 from .agent import repairer
+from .project import Checking
 
 
 class DemoWorker:
-    def __init__(self, folder: Path, *, workspace: Path, model: str | None, queue: str, address: str) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        workspace: Path,
+        model: str | None,
+        checking: Checking,
+        queue: str,
+        address: str,
+    ) -> None:
         self._file, self._log = folder / "demo_agent.py", folder / "worker.log"
+        arguments = (str(workspace), model, checking)
         self._file.write_text(
-            f"from {repairer.__module__} import repairer\n\nagent = repairer({str(workspace)!a}, {model!a})\n"
+            f"from {repairer.__module__} import repairer\n\nagent = repairer{arguments!a}\n"
         )
         self._queue, self._address = queue, address
         self._process: asyncio.subprocess.Process | None = None

@@ -7,9 +7,12 @@ from typing import NamedTuple
 from outlast.core import entries as e
 from outlast.core.messages import Call
 from outlast.core.text import clip
+from outlast.core.todo import show_todo
 
 from ..terminal import Line, quoted
+from . import findings
 from .figures import count, duration, spend
+from .results import standing_of
 
 _WORD = 10
 _TIME = len("00:00:00  ")
@@ -20,6 +23,12 @@ _PAST = {
     "revise": "sent back",
     "abort": "aborted",
 }
+_PURPOSES = {
+    "forced_answer": ", for a last answer with no tools",
+    "review": ", to review the work",
+    "step_judge": ", to judge a step",
+}
+_SPEAKERS = {"review": "review", "step_judge": "judge"}
 _EFFECTS = {"allow": "allowed", "ask": "asks", "deny": "refused"}
 
 
@@ -44,18 +53,27 @@ def tell(entry: e.Entry) -> Told:
     match entry:
         case e.Started():
             return Told("started", "bold", f"{entry.agent} on {entry.model or 'no model'}", entry.task)
+        case e.Prepared(seals=seals) if seals:
+            hashes = "\n".join(f"{path}  {digest[:12]}" for path, digest in entry.contract.items())
+            return Told(
+                "sealed", "blue", f"{count(len(entry.contract), 'file')} in {entry.workspace}", hashes
+            )
         case e.Prepared():
             return Told("workspace", "dim", entry.workspace or "none")
         case e.Asked():
-            what = "last answer, with no tools" if entry.purpose == "forced_answer" else entry.model
-            return Told("model", "dim", what + _attempt(entry.attempt))
+            return Told(
+                "model", "dim", entry.model + _PURPOSES.get(entry.purpose, "") + _attempt(entry.attempt)
+            )
         case e.Replied():
             used = spend(entry.usage.total, entry.cost_usd) if entry.usage else "usage unknown"
             note = "" if entry.whole else ", cut off or empty"
             body = [entry.text, entry.refusal, *(f"{call.name} {call.arguments}" for call in entry.calls)]
-            return Told("reply", "cyan", used + note, "\n".join(filter(None, body)))
+            return Told(
+                _SPEAKERS.get(entry.purpose, "reply"), "cyan", used + note, "\n".join(filter(None, body))
+            )
         case e.Unanswered(retry_at=None):
-            return Told("no reply", "red", f"{entry.error.kind}: {entry.error.message}", entry.text)
+            who = f"the {_SPEAKERS[entry.purpose]} call, " if entry.purpose in _SPEAKERS else ""
+            return Told("no reply", "red", f"{who}{entry.error.kind}: {entry.error.message}", entry.text)
         case e.Unanswered(retry_at=retry_at) if retry_at:
             wait = duration((retry_at - entry.at).total_seconds())
             return Told("retry", "yellow", f"in {wait}, after {entry.error.kind}: {entry.error.message}")
@@ -90,12 +108,36 @@ def tell(entry: e.Entry) -> Told:
             return Told("stopping", "magenta", f"{entry.cause} {_signed(entry)}")
         case e.Ignored():
             return Told("ignored", "yellow", f"{entry.signal} signal: {entry.reason}", entry.payload)
-        case e.Noticed():
-            return Told("notice", "yellow", entry.guard, entry.text)
+        case e.Noticed() | e.Checked() | e.Breached() | e.Listed() | e.Escalated() | e.Sensed():
+            return _tell_finding(entry)
         case e.Ended(summary=summary):
-            return Told("ended", "bold", f"{summary.outcome} after {count(summary.turns, 'turn')}")
+            turns = count(summary.turns, "turn")
+            return Told("ended", "bold", f"{summary.outcome} after {turns}, {standing_of(entry.result)}")
     fields = entry.model_dump(mode="json", exclude={"kind", *e.BaseEntry.model_fields}, exclude_none=True)
     return Told(entry.kind, "dim", "", json.dumps(fields, ensure_ascii=False) if fields else "")
+
+
+def _tell_finding(entry: e.Noticed | e.Checked | e.Breached | e.Listed | e.Escalated | e.Sensed) -> Told:
+    match entry:
+        case e.Noticed():
+            # Only a "notice" is something that the model was told.
+            word, style = (
+                ("stuck", "red") if entry.cause else ("noted" if entry.quiet else "notice", "yellow")
+            )
+            return Told(word, style, entry.guard.replace("_", " "), entry.text)
+        case e.Checked(verdict=verdict):
+            style = "red" if verdict and not verdict.passed else "green"
+            return Told("check", style, findings.check_headline(entry), findings.check_body(entry))
+        case e.Breached():
+            return Told("breach", "bold red", "", entry.description)
+        case e.Listed(steps=steps):
+            done = sum(step.status == "done" for step in steps)
+            return Told("todo", "blue", f"{done} of {count(len(steps), 'step')} done", show_todo(steps))
+        case e.Escalated():
+            doubt = f'Step "{entry.step}": {entry.why}'
+            return Told("doubt", "yellow", findings.escalation_headline(entry), doubt)
+        case e.Sensed():
+            return Told("machine", "dim", findings.conditions(entry.conditions))
 
 
 def tell_call(call: Call) -> Told:

@@ -1,6 +1,6 @@
 """Outcomes, and the list of runs."""
 
-from outlast.core.outcomes import Done, Failed, RunResult, Stuck, Summary
+from outlast.core.outcomes import Done, Failed, RunResult, Stuck, Summary, Verdict
 from outlast.core.text import clip
 from outlast.store import RunInfo
 
@@ -10,6 +10,31 @@ from .figures import count, duration, moment, money, spend
 
 RUN_COLUMNS = ("RUN", "AGENT", "STATE", "TURNS", "COST", "STARTED", "TASK")
 _LIMITS = {"max_turns": "turn", "token_budget": "token", "cost_budget": "cost"}
+_STANDINGS = {
+    "verified": ("Verified: every check passed.", "green"),
+    "check failed": ("Not verified: a check failed.", "red"),
+    "seal breached": ("Not verified: a seal was breached, so no check counts.", "red"),
+    "no verdict": ("Not verified: the run stopped with no verdict.", "yellow"),
+    "not checked": ("Not checked: nothing has confirmed the work.", "yellow"),
+}
+
+
+def standing(verdict: Verdict | None, breach: str | None, *, done: bool = True) -> str:
+    """How far the work can be trusted."""
+    if breach:
+        return "seal breached"
+    if verdict is None:
+        return "not checked" if done else "no verdict"
+    return "verified" if verdict.passed else "check failed"
+
+
+def standing_of(result: RunResult) -> str:
+    done = result.outcome
+    return (
+        standing(done.verified, done.seal_breach)
+        if isinstance(done, Done)
+        else standing(None, None, done=False)
+    )
 
 
 def result_lines(result: RunResult, summary: Summary | None) -> list[Line]:
@@ -26,8 +51,9 @@ def result_lines(result: RunResult, summary: Summary | None) -> list[Line]:
     lines: list[Line] = [[(title, "bold green" if result.ok else "bold red"), ": ", ", ".join(figures)]]
     if cause := _cause(result):
         lines += quoted(cause)
+    lines.append([_STANDINGS[standing_of(result)]])
     if stats.ended_on_failed_call:
-        lines.append([("The run's last tool call had failed.", "yellow")])
+        lines.append([("Ended on a failed call: the model's last tool call had failed.", "yellow")])
     return lines
 
 
@@ -43,7 +69,7 @@ def _cause(result: RunResult) -> str | None:
         case Done() if stats.stop_cause == "refused":
             return stats.refusal
         case Done(verified=verdict) if verdict:
-            return "The checks passed." if verdict.passed else verdict.reason
+            return verdict.reason
     if stats.stop_cause in _LIMITS:
         return f"The {_LIMITS[stats.stop_cause]} budget ran out."
     return "The deadline passed." if stats.stop_cause == "deadline" else None

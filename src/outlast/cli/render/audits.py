@@ -1,0 +1,45 @@
+"""Receipts, and what verifying found."""
+
+from outlast.core.receipts import Receipt
+from outlast.store import Verification
+
+from ..terminal import Line, quoted
+from .figures import count, spend
+from .results import standing
+
+
+def verification_lines(found: Verification, receipt: Receipt | None) -> list[Line]:
+    if not found.ok:
+        return [[("Verification failed", "bold red"), f": run {found.run_id}"], *quoted(found.problem or "")]
+    chain = f"{found.entries:,} {'entry' if found.entries == 1 else 'entries'}"
+    if receipt is None:
+        return [
+            [("Record verified", "bold green"), f": run {found.run_id} has an unbroken chain of {chain}."],
+            [(f"  head {found.head}", "dim")],
+        ]
+    lines: list[Line] = [
+        [("Receipt verified", "bold green"), f": it matches run {found.run_id}, whose {chain} are intact."],
+        [f"  The run's ending: {_ending(receipt)}."],
+    ]
+    if found.entries > receipt.seq:
+        lines.append([f"  The record goes on past the receipt, which covers entries 1 to {receipt.seq:,}."])
+    return lines
+
+
+def receipt_lines(receipt: Receipt) -> list[Line]:
+    """The receipt in brief."""
+    rows = [
+        ("task", receipt.task),
+        ("model", receipt.model or "none"),
+        ("spend", spend(receipt.usage.total, receipt.cost_usd, complete=receipt.usage_complete)),
+        ("sealed", ", ".join(receipt.contract) or count(0, "file")),
+        ("ending", _ending(receipt)),
+        *(("decision", f"{each.decision} {each.tool}, by {each.by}") for each in receipt.approvals),
+        ("head", receipt.head),
+    ]
+    return [[(f"  {name:<10}", "dim"), value] for name, value in rows]
+
+
+def _ending(receipt: Receipt) -> str:
+    outcome = "refused" if receipt.stop_cause == "refused" else receipt.outcome.replace("_", " ")
+    return f"{outcome}, {standing(receipt.verdict, receipt.seal_breach, done=receipt.outcome == 'done')}"
