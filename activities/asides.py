@@ -34,7 +34,7 @@ class Aside(Generic[T]):
 
 
 async def ask_aside(attempt: Attempt, agent: Agent, aside: Aside[T]) -> T:
-    def claim(tx: Transaction) -> BilledCall | tuple[T]:
+    def claim(tx: Transaction) -> BilledCall | Retry | tuple[T]:
         if attempt.halted(tx.state):
             raise Stopped
         release_lost(tx, attempt, aside.step)
@@ -48,11 +48,13 @@ async def ask_aside(attempt: Attempt, agent: Agent, aside: Aside[T]) -> T:
         order = Order(
             purpose=aside.purpose, model=model_for(agent, tx.state), prompt=prompt, prompt_tokens=tokens
         )
-        if isinstance(call := reserve(tx, attempt, aside.step, order), BilledCall):
+        if isinstance(call := reserve(tx, attempt, aside.step, order), BilledCall | Retry):
             return call
         return (aside.apply(tx, Error(kind=call, message="The run's budget cannot pay for the call.")),)
 
     call = await attempt.transact(claim)
+    if isinstance(call, Retry):
+        raise call.error()
     if isinstance(call, tuple):
         return call[0]
     reply = await call.make()

@@ -1,140 +1,194 @@
-"""Opening a run: reading its input, and preparing its workspace."""
+"""Opening a segment: of a new run, a resumed one, a fork or a sub-agent."""
 
-import asyncio
-import os
-from pathlib import Path
+from dataclasses import dataclass
+from datetime import datetime
 
 from temporalio import activity
 
 from outlast.agent import Agent
 from outlast.core import entries as e
 from outlast.core.budget import Budget
-from outlast.core.errors import InvalidInput, RunExists
+from outlast.core.ending import abandoned
+from outlast.core.errors import InvalidInput, RunExists, RunNotFound
 from outlast.core.inputs import RunInput, check_run_id
+from outlast.core.lineage import Bounds
 from outlast.core.outcomes import Error
-from outlast.core.steps import Begin, Begun, Prepare, Turned, mark_of
-from outlast.core.text import describe
+from outlast.core.state import RunState
+from outlast.core.steps import Begin, Begun, Planned, Tally, mark_of
+from outlast.store.endings import end_abandoned
+from outlast.store.forks import copy_until
 from outlast.store.journal import Transaction
-from outlast.toolkit.threads import call_function
 
 from .attempts import Attempt
 from .homeostat import sense
-from .scope import Scope
-from .seals import hash_sealed
+from .subagents import Heritage, heritage_of
+from .workspace import prepare_at_once
 
-PREPARE_SECONDS = 3600
+_Source = tuple[int, Bounds, e.Prepared | None]
+_GO_ON = "The run has been resumed, and you can call tools again. Carry on from where it stopped."
 
 
 async def begin(attempt: Attempt, step: Begin) -> Begun:
-    host, store_id = attempt.host, await attempt.host.store.id()
+    host = attempt.host
     try:
-        check_run_id(attempt.run_id)
-        given = RunInput.parse(await attempt.unpack(step.payload), "The run's input")
+        heritage = await heritage_of(attempt, step.parent, step.call) if step.parent else None
+        given = heritage.given if heritage else await _read(attempt, step)
+        if given.store not in (None, store_id := await host.store.id()):
+            message = (
+                f"The caller reads another store than the worker's {host.store}. Give both one OUTLAST_STORE."
+            )
+            return Begun(error=Error(kind="wrong_store", message=message))
+        source = await _source(attempt, given)
+        opening = _Opening(
+            attempt, step, given, heritage, source, mark_of(store_id), activity.info().task_queue
+        )
+        while isinstance(
+            begun := await host.store.journal.transact(attempt.run_id, opening.open, create=True), int
+        ):
+            await end_abandoned(
+                host.store.journal, attempt.run_id, begun, abandoned("it was found on resuming")
+            )
     except InvalidInput as error:
         return Begun(error=Error(kind="invalid_input", message=str(error)))
-    if given.store not in (None, store_id):
-        message = (
-            f"The caller reads another store than the worker's {host.store}. Give both one OUTLAST_STORE."
-        )
-        return Begun(error=Error(kind="wrong_store", message=message))
-    task_queue = activity.info().task_queue
-
-    def open_segment(tx: Transaction) -> Begun:
-        if tx.begun and tx.state.segment.started.execution != step.execution:
-            raise RunExists(tx.run_id)
-        agent = host.agents.get(given.agent)
-        if not tx.begun:
-            tx.append(_started(tx, given, agent, step.execution, task_queue))
-            sense(tx, agent)
-            if agent and not callable(agent.workspace) and not agent.seals and not _missing(agent.workspace):
-                tx.append(e.Prepared(workspace=_resolved(agent.workspace)))
-        started = tx.state.segment.started
-        unknown = Error(kind="unknown_agent", message=host.unknown(started.agent)) if agent is None else None
-        return Begun(
-            segment=started.segment,
-            store=mark_of(store_id),
-            rollover_events=host.rollover_events,
-            deadline_at=started.deadline_at,
-            prepare=not tx.state.prepared,
-            error=unknown or (agent and _unpriced(agent, started.budget)),
-        )
-
-    try:
-        return await host.store.journal.transact(attempt.run_id, open_segment, create=True)
     except RunExists as error:
         return Begun(error=Error(kind="run_exists", message=str(error)))
+    return begun
 
 
-def _started(
-    tx: Transaction, given: RunInput, agent: Agent | None, execution: str, task_queue: str
-) -> e.Started:
-    budget = (agent.budget if agent else Budget()).overridden_by(given.budget).or_default()
-    return e.Started(
-        segment=1,
-        execution=execution,
-        task_queue=task_queue,
-        agent=given.agent,
-        model=agent and agent.models[0].name,
-        task=given.task,
-        budget=budget,
-        deadline_at=budget.deadline_from(tx.now),
-        policy=given.policy,
-        context=given.context,
-        labels=given.labels or {},
-    )
+async def _read(attempt: Attempt, step: Begin) -> RunInput:
+    check_run_id(attempt.run_id)
+    return RunInput.parse(await attempt.unpack(step.payload), "The run's input")
 
 
-def _unpriced(agent: Agent, budget: Budget) -> Error | None:
-    for model in agent.models if budget.usd is not None else ():
-        if model.prices(0) is None:
-            message = (
-                f'Agent "{agent.name}" has a usd budget, but "{model.name}" has no known price. '
-                "Give it prices, or use a token budget."
-            )
-            return Error(kind="invalid_input", message=message)
-    return None
+async def _source(attempt: Attempt, given: RunInput) -> _Source | None:
+    """The turn to fork at, and all that has narrowed the source since it began."""
+    if (fork := given.fork) is None:
+        return None
 
+    def look(tx: Transaction) -> _Source:
+        _check_root(tx.state)
+        return tx.state.turns if fork.turn is None else fork.turn, tx.state.bounds, tx.state.prepared
 
-async def prepare(attempt: Attempt, _: Prepare) -> Turned:
-    scope = await attempt.transact(lambda tx: None if tx.state.prepared else Scope.of(attempt.host, tx.state))
-    if scope is None:
-        return Turned()
-    task = asyncio.ensure_future(_workspace(scope))
     try:
-        if not await attempt.flight.wait(task, PREPARE_SECONDS):
-            task.cancel()
-            raise TimeoutError(f"it was stopped, or took more than {PREPARE_SECONDS} s")
-        prepared = task.result()
-    except Exception as error:
-        message = f'The workspace of agent "{scope.agent.name}" could not be prepared: {describe(error)}'
-        return Turned(cause="failed", error=Error(kind="workspace", message=message[:4000]))
-
-    def record(tx: Transaction) -> Turned:
-        if attempt.current(tx.state) and not tx.state.prepared:
-            tx.append(prepared)
-        return Turned()
-
-    return await attempt.commit(record)
+        return await attempt.host.store.journal.transact(fork.run_id, look)
+    except RunNotFound as error:
+        raise InvalidInput(str(error)) from None
 
 
-async def _workspace(scope: Scope) -> e.Prepared:
-    folder = scope.agent.workspace
-    if callable(folder):
-        folder = await call_function(folder, scope.tool_context())
-        if not isinstance(folder, str | os.PathLike):
-            raise TypeError(f"its function must return a folder, not {folder!r}")
-    if _missing(folder):
-        raise NotADirectoryError(f"{folder} is not a folder")
-    workspace, seals = _resolved(folder), scope.agent.seals
-    contract = await call_function(hash_sealed, Path(workspace), seals) if workspace and seals else {}
-    if seals and not contract:
-        raise FileNotFoundError(f"its seals ({', '.join(seals)}) match no file in {workspace}")
-    return e.Prepared(workspace=workspace, seals=seals, contract=contract)
+def _check_root(state: RunState) -> None:
+    if state.lineage:
+        raise InvalidInput(
+            f'Run "{state.run_id}" is a sub-agent. Resume or fork its root, "{state.root_id}".'
+        )
 
 
-def _missing(folder: str | os.PathLike[str] | None) -> bool:
-    return folder is not None and not Path(folder).is_dir()
+@dataclass(frozen=True, slots=True)
+class _Opening:
+    attempt: Attempt
+    step: Begin
+    given: RunInput
+    heritage: Heritage | None
+    source: _Source | None
+    store: str
+    task_queue: str
+
+    def open(self, tx: Transaction) -> Begun | int:
+        """Returns the number of a segment that must be ended first, if there is one."""
+        given = self.given
+        if not tx.begun:
+            if given.resume:
+                raise InvalidInput(str(RunNotFound(tx.run_id)))
+            if given.fork and self.source:
+                copy_until(tx, given.fork.run_id, *self.source)
+            self._start(tx)
+        elif tx.state.segment.started.mark != self.step.mark:
+            if not (given.resume or given.message_id or self.heritage):
+                raise RunExists(tx.run_id)
+            if not self.heritage:
+                _check_root(tx.state)
+            if not tx.state.segment.ended:
+                return tx.state.segment.started.segment
+            if given.message_id not in tx.state.message_ids:
+                self._start(tx)
+        return self._begun(tx.state)
+
+    def _start(self, tx: Transaction) -> None:
+        given, heritage, before = self.given, self.heritage, tx.state.segment if tx.begun else None
+        if before and given.agent not in ("", before.started.agent):
+            raise InvalidInput(f'The run belongs to agent "{before.started.agent}", not "{given.agent}".')
+        if before and given.context not in (None, before.started.context):
+            raise InvalidInput(
+                "A run keeps the context that it began with. Leave it out, or start a new run."
+            )
+        name = before.started.agent if before else given.agent
+        agent = self.attempt.host.agents.get(name)
+        asked = _still_applies(before.started.asked_budget if before else Budget()).overridden_by(
+            given.budget
+        )
+        budget = (agent.budget if agent else Budget()).overridden_by(asked).or_default()
+        deadlines = filter(None, (budget.deadline_from(tx.now), heritage.deadline_at if heritage else None))
+        started = e.Started(
+            segment=before.started.segment + 1 if before else 1,
+            execution=self.step.execution,
+            mark=self.step.mark,
+            task_queue=self.task_queue,
+            agent=name,
+            model=agent and agent.models[0].name,
+            task="" if before and (heritage or not given.task.strip()) else given.task,
+            message_id=given.message_id,
+            budget=budget,
+            asked_budget=asked,
+            deadline_at=min(deadlines, default=None),
+            policy=given.policy,
+            context=before.started.context if before else given.context,
+            labels={**(before.started.labels if before else {}), **(given.labels or {})},
+            lineage=heritage and heritage.lineage,
+        )
+        tx.append(started)
+        spoke_last = tx.state.transcript.view()[-1].role == "assistant" and not tx.state.steering
+        if before and (before.wound_up or spoke_last):
+            tx.append(e.Noticed(guard="resumed", text=_GO_ON))
+        sense(tx, agent)
+        if agent and not tx.state.prepared:
+            prepare_at_once(tx, self.attempt.host, agent)
+
+    def _begun(self, state: RunState) -> Begun:
+        host, started = self.attempt.host, state.segment.started
+        agent = host.agents.get(started.agent)
+        calls = [
+            Planned(call=call.number, tool=call.call.name, lane="agent" if call.spawned else "alone")
+            for call in state.transcript.unfinished()
+        ]
+        return Begun(
+            segment=started.segment,
+            store=self.store,
+            rollover_events=host.rollover_events,
+            deadline_at=started.deadline_at,
+            prepare=not state.prepared,
+            host=place.host if (place := state.prepared or state.lineage) else None,
+            in_tree=state.lineage is not None,
+            over=state.segment.ended is not None,
+            calls=tuple(calls),
+            tally=Tally.of(state),
+            error=self._fault(agent, state)
+            if agent
+            else Error(kind="unknown_agent", message=host.unknown(started.agent)),
+        )
+
+    def _fault(self, agent: Agent, state: RunState) -> Error | None:
+        lineage, problem = state.lineage, None
+        if agent.workspace is None and not (lineage and lineage.workspace):
+            problem = agent.needs_workspace
+        for member in self.attempt.host.family(agent) if state.segment.started.budget.usd is not None else ():
+            for model in member.models:
+                if model.prices(0) is None:
+                    problem = (
+                        f'Agent "{agent.name}" has a usd budget, but "{model.name}" has no known price. '
+                        "Give it prices, or use a token budget."
+                    )
+        return Error(kind="invalid_input", message=problem) if problem else None
 
 
-def _resolved(folder: str | os.PathLike[str] | None) -> str | None:
-    return None if folder is None else str(Path(folder).resolve())
+def _still_applies(asked: Budget) -> Budget:
+    """A caller's caps hold for the next segment too, but not a time that was set for the last."""
+    return asked.model_copy(update={"deadline": None}) if isinstance(asked.deadline, datetime) else asked

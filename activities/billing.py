@@ -5,18 +5,18 @@ import contextlib
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from outlast.agent import Agent
 from outlast.core import entries as e
 from outlast.core.budget import NOTHING, Amount, Draw, Quote, Spent, draw
 from outlast.core.ending import lost
-from outlast.core.messages import AssistantMessage, Prompt, Reply
+from outlast.core.messages import AssistantMessage, Prompt, Reply, size_of
 from outlast.core.outcomes import Error
 from outlast.core.retries import model_in_turn, next_try
 from outlast.core.state import RunState
 from outlast.core.text import clip, describe, scrub
-from outlast.core.transcript import BYTES_A_TOKEN, size_of
+from outlast.core.transcript import BYTES_A_TOKEN
 from outlast.core.usage import Usage
 from outlast.models import Model, ModelError
 from outlast.store.deltas import drop_deltas
@@ -55,6 +55,7 @@ class Retry:
 
     cause: Error
     delay: timedelta
+    benign: bool = False
 
     @classmethod
     def superseded(cls) -> "Retry":
@@ -63,7 +64,10 @@ class Retry:
         )
 
     def error(self) -> ApplicationError:
-        return ApplicationError(self.cause.message, type=self.cause.kind, next_retry_delay=self.delay)
+        category = ApplicationErrorCategory.BENIGN if self.benign else ApplicationErrorCategory.UNSPECIFIED
+        return ApplicationError(
+            self.cause.message, type=self.cause.kind, next_retry_delay=self.delay, category=category
+        )
 
 
 def model_for(agent: Agent, state: RunState) -> Model:
@@ -78,20 +82,18 @@ def release_lost(tx: Transaction, attempt: Attempt, step: str) -> None:
         drop_deltas(tx.connection, tx.run_id)
 
 
-def reserve(tx: Transaction, attempt: Attempt, step: str, order: Order) -> "BilledCall | Spent":
+def reserve(tx: Transaction, attempt: Attempt, step: str, order: Order) -> "BilledCall | Spent | Retry":
     """Claim the step and reserve the most that the call can cost."""
     prices, drawn = order.model.prices(order.prompt_tokens), None
-    budget = tx.state.segment.started.budget
-    if budget.caps_spend:
+    if tx.state.segment.started.budget.caps_spend or tx.state.tree_budget.caps_spend:
         quote = Quote(
             prompt_tokens=order.prompt_tokens,
             output_tokens=order.prompt.max_output_tokens or OUTPUT_TOKENS,
             prices=prices,
             growth=order.growth,
-            last=order.purpose == "forced_answer",
+            last=order.purpose != "turn",
         )
-        drawn = draw(quote, (budget, tx.state.spend.charged))
-        if not isinstance(drawn, Draw):
+        if not isinstance(drawn := _draw(tx, quote, aside=order.purpose not in e.SPOKEN), Draw):
             return drawn
         order = replace(order, prompt=replace(order.prompt, max_output_tokens=drawn.max_output_tokens))
     claim = e.Asked(
@@ -100,10 +102,30 @@ def reserve(tx: Transaction, attempt: Attempt, step: str, order: Order) -> "Bill
         purpose=order.purpose,
         model=order.model.name,
         priced=prices is not None,
+        prompt_tokens=order.prompt_tokens,
         window=order.window,
         draw=drawn,
     )
     return BilledCall(attempt, order, tx.append(claim))
+
+
+def _draw(tx: Transaction, quote: Quote, *, aside: bool) -> Draw | Spent | Retry:
+    state = tx.state
+    used = state.spend.charged + (state.segment.held if aside else NOTHING)
+    own = (state.segment.started.budget, used)
+    if (tree := tx.tree) is None or not state.tree_budget.caps_spend:
+        return draw(quote, own)
+    others = tree.others(tx.run_id, state.root_segment)
+    drawn = draw(quote, own, (state.tree_budget, used + others.settled))
+    if isinstance(drawn, Draw) and drawn != draw(
+        quote, own, (state.tree_budget, used + others.settled + others.flying)
+    ):
+        # Calls in flight give back most of what they reserve, so this one waits instead of going short.
+        waiting = Error(
+            kind="budget_busy", message="Other runs of the tree have reserved what is left of the budget."
+        )
+        return Retry(waiting, timedelta(seconds=0.2 + tx.now.microsecond / 2e6), benign=True)
+    return drawn
 
 
 class BilledCall:
@@ -173,6 +195,7 @@ class BilledCall:
             usage=self._stream.so_far,
             cost_usd=self._cost(self._stream.so_far) if cut else 0,
             charged=claim.draw.reserved if cut and claim.draw else NOTHING,
+            window=broken.cause and broken.cause.window,
             retry_at=None if delay is None else tx.now + delay,
         )
         self._drop_deltas(tx)

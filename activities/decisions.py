@@ -6,6 +6,7 @@ from outlast.core import entries as e
 from outlast.core.calls import read_arguments
 from outlast.core.errors import InvalidInput
 from outlast.core.requests import CHOICES, Decision, Request
+from outlast.core.results import IN_DOUBT
 from outlast.core.rules import Subject
 from outlast.core.text import canonical, clip
 from outlast.store.journal import Transaction
@@ -13,9 +14,7 @@ from outlast.store.queries import find_request
 
 from .attempts import Attempt
 from .examine import Invalid, Judged, examine
-from .gate import settle
 from .scope import Scope
-from .tools import IN_DOUBT
 
 Closed = dict[str, bool]
 
@@ -33,6 +32,10 @@ async def examine_edit(attempt: Attempt, given: Decision) -> Judged | Invalid | 
     if given.arguments is None or (found := await attempt.transact(look)) is None:
         return None
     scope, request, gated = found
+    if scope.prepared and scope.prepared.host not in (None, attempt.host.name):
+        return Invalid(
+            f'no worker on "{scope.prepared.host}", which has the workspace, answered to judge them.'
+        )
     edit = await examine(scope, request.call, request.tool or "", text, gated)
     return edit if isinstance(edit, Invalid) else Judged.of(scope, edit, request.taint)
 
@@ -115,7 +118,7 @@ def _close(tx: Transaction, request: Request, entry: e.Decided) -> Closed:
     call = tx.state.transcript.calls[request.call]
     tx.append(entry)
     if result := _result(request, entry, call.late_result):
-        settle(tx, call, *result, blocked_send=request.interlock)
+        tx.answer(call, *result, blocked_send=request.interlock)
     return {request.request_id: result is None}
 
 

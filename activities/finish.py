@@ -2,6 +2,7 @@
 
 from outlast.core.outcomes import Error, RunResult
 from outlast.core.steps import Finish, Finished
+from outlast.store.endings import end
 from outlast.store.journal import Transaction
 from outlast.store.queries import endings
 
@@ -10,16 +11,24 @@ from .homeostat import sense
 
 
 async def finish(attempt: Attempt, step: Finish) -> Finished:
-    def end(tx: Transaction) -> RunResult | None:
+    def close(tx: Transaction) -> RunResult | None:
         live, reset = attempt.current(tx.state), Error(kind="reset", message=RESET)
         if attempt.reset:
-            return tx.end("failed", reset).result if live else RunResult.unstarted(tx.run_id, reset)
+            return end(tx, "failed", reset).result if live else RunResult.unstarted(tx.run_id, reset)
         if not live:
             return next(e.result for e in endings(tx.connection, tx.run_id) if e.segment == step.segment)
         if step.cause == "completed" and tx.state.steering:
             return None
         sense(tx, attempt.host.agents.get(tx.state.first.agent))
-        return tx.end(step.cause, step.error).result
+        return end(tx, step.cause, step.error).result
 
-    result = await attempt.transact(end)
-    return Finished(result=result and result.for_history())
+    def finished(tx: Transaction) -> Finished:
+        result = close(tx)
+        # A cancel outranks the messages that came before it. They are heard if the run is resumed.
+        unheard = any(each.message_id for each in tx.state.steering) and not tx.state.lineage
+        reopen = (
+            result is not None and unheard and not attempt.reset and step.cause not in ("cancelled", "failed")
+        )
+        return Finished(result=result and result.for_history(), reopen=reopen)
+
+    return await attempt.transact(finished)

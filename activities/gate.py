@@ -27,9 +27,12 @@ def admit(tx: Transaction, scope: Scope, call: OpenCall, judged: Judged | Invali
         refuse(tx, call, judged)
         return None
     facts, tool, ruling = judged.valid.facts, judged.valid.tool, judged.ruling
-    tx.append(
-        e.Gated(call=call.number, tool=name, ruling=ruling, subjects=facts.subjects, ask_if=facts.ask_if)
-    )
+    known: dict[str, Any] = {
+        "subjects": facts.subjects,
+        "read_only": tool.read_only and not tool.delegates,
+        "ask_if": facts.ask_if,
+    }
+    tx.append(e.Gated(call=call.number, tool=name, ruling=ruling, **known))
     if ruling.effect == "deny":
         refuse(tx, call, judged)
         return None
@@ -40,22 +43,14 @@ def admit(tx: Transaction, scope: Scope, call: OpenCall, judged: Judged | Invali
     else:
         request = ask_approval(tx, scope, call, judged) if ruling.effect == "ask" else None
     lane = "alone" if not tool.read_only else "quick" if tool.quick and not request else "together"
-    return Planned(call=call.number, tool=name, lane=lane, request=request)
+    return Planned(call=call.number, tool=name, lane="agent" if tool.delegates else lane, request=request)
 
 
 def refuse(tx: Transaction, call: OpenCall, judged: Judged | Invalid) -> None:
     if isinstance(judged, Invalid):
-        settle(tx, call, "invalid", judged.problem)
+        tx.answer(call, "invalid", judged.problem)
     else:
-        settle(tx, call, "denied", f"Denied: {judged.ruling.reason}.", blocked_send=judged.ruling.interlock)
-
-
-def settle(
-    tx: Transaction, call: OpenCall, status: e.CallStatus, text: str, *, blocked_send: bool = False
-) -> None:
-    """Give a call its result."""
-    name = clip(call.call.name, 80)
-    tx.append(e.Returned(call=call.number, tool=name, status=status, text=text, blocked_send=blocked_send))
+        tx.answer(call, "denied", f"Denied: {judged.ruling.reason}.", blocked_send=judged.ruling.interlock)
 
 
 def ask_approval(tx: Transaction, scope: Scope, call: OpenCall, judged: Judged) -> Pending:

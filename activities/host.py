@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import os
+import socket
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 from typing import Any
@@ -24,15 +26,46 @@ class Host:
     def __init__(self, agents: Iterable[Agent], *, store: Store, deps: Any, rollover_events: int) -> None:
         self.agents: dict[str, Agent] = {}
         for agent in agents:
-            if not isinstance(agent, Agent):
-                raise InvalidInput(f"A worker serves Agents, not {agent!r}.")
-            if self.agents.setdefault(agent.name, agent) is not agent:
-                raise InvalidInput(f'Two agents are named "{agent.name}". Rename one.')
+            self._add(agent)
+        self._check_names()
+        # Workers that share no store with another machine all have every workspace.
+        self.name = (
+            (os.environ.get("OUTLAST_HOST") or socket.gethostname()) if store.database.shared else None
+        )
         self.store, self.deps, self.rollover_events = store, deps, rollover_events
         self.temporal_address: str | None = None
         self.flights = Flights(store)
         self.deltas = DeltaWriter(store)
         self.reserved: tuple[Path, ...] = (settings.home().resolve(), *store.database.files)
+
+    def family(self, agent: Agent) -> list[Agent]:
+        """The agent, and all that it can hand tasks to, however indirectly."""
+        found = [agent]
+        for member in found:
+            names = (each if isinstance(each, str) else each.name for each in member.subagents)
+            found += [self.agents[name] for name in names if self.agents[name] not in found]
+        return found
+
+    def _add(self, agent: Agent) -> None:
+        if not isinstance(agent, Agent):
+            raise InvalidInput(f"A worker serves Agents, not {agent!r}.")
+        if self.agents.setdefault(agent.name, agent) is not agent:
+            raise InvalidInput(f'Two agents are named "{agent.name}". Rename one.')
+        for each in agent.subagents:
+            if isinstance(each, Agent):
+                self._add(each)
+
+    def _check_names(self) -> None:
+        below = {
+            each if isinstance(each, str) else each.name
+            for agent in self.agents.values()
+            for each in agent.subagents
+        }
+        for name in below - set(self.agents):
+            raise InvalidInput(f"A sub-agent is missing. {self.unknown(name)}")
+        for agent in self.agents.values():
+            if agent.name not in below and agent.workspace is None and agent.needs_workspace:
+                raise InvalidInput(agent.needs_workspace)
 
     def unknown(self, name: str) -> str:
         return f'This worker has no agent "{clip(name, 80)}". {suggest(name, self.agents)}'

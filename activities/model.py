@@ -2,23 +2,28 @@
 
 import secrets
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, get_args
 
+from outlast.agent import Agent
 from outlast.core import entries as e
+from outlast.core.budget import Spent
 from outlast.core.gate import PLAN_TOOL
 from outlast.core.messages import Call, Reply
 from outlast.core.outcomes import Error, StopCause
 from outlast.core.steps import CallModel, Tally, Turned
 from outlast.core.text import canonical
+from outlast.store.endings import abandon_work
 from outlast.store.journal import StepKey, Transaction
 
 from .asides import Aside, Stopped, ask_aside
 from .attempts import Attempt
 from .billing import BilledCall, Broken, Retry, model_for, release_lost, reserve
+from .context import Fit, compact
 from .examine import Invalid, Judged, judge_turn
 from .gate import admit
 from .judge import judge_step
-from .prompts import forced_notice, turn_order
+from .prompts import forced_notice, orders, preamble_size
 from .scope import Scope
 
 
@@ -46,21 +51,22 @@ class _ModelStep:
     key: StepKey
 
     async def take(self) -> Turned:
-        while isinstance(claimed := await self.attempt.transact(self._claim), tuple):
-            await ask_aside(self.attempt, claimed[0].agent, claimed[1])
-        if isinstance(claimed, Turned):
-            return claimed
-        reply = await claimed.call.make()
-        judged: list[Judged | Invalid] = []
-        if isinstance(reply, Reply) and reply.whole and reply.stop != "refusal" and not self.forced:
-            reply = _as_plan(reply) if claimed.owes_plan and not reply.calls else reply
-            judged = await judge_turn(claimed.scope, reply.calls, claimed.first_call) if reply.calls else []
-        done = await self.attempt.commit(lambda tx: self._commit(tx, claimed, reply, judged))
-        if isinstance(done, Retry):
-            raise done.error()
-        return done
+        """Take the calls that must come first, then the turn's own, once more if its prompt is too large."""
+        while True:
+            match await self.attempt.transact(self._claim):
+                case (Agent() as agent, Aside() as aside):
+                    error = await ask_aside(self.attempt, agent, aside)
+                    done = error and await self.attempt.transact(partial(self._give_up, error))
+                case _Claimed() as claimed:
+                    done = await self._call(claimed)
+                case other:
+                    done = other
+            if isinstance(done, Retry):
+                raise done.error()
+            if isinstance(done, Turned):
+                return done
 
-    def _claim(self, tx: Transaction) -> Turned | tuple[Scope, Aside[None]] | _Claimed:
+    def _claim(self, tx: Transaction) -> Turned | Retry | tuple[Agent, Aside[Any]] | _Claimed:
         """End the step without a call, or name a call that must come first, or claim the turn's own."""
         if recorded := tx.recorded(self.key, Turned):
             return recorded
@@ -70,17 +76,45 @@ class _ModelStep:
         release_lost(tx, attempt, self.key.step)
         scope = Scope.of(attempt.host, state)
         if self.forced:
-            tx.abandon_work()
+            abandon_work(tx)
         if state.steering:
             tx.append(e.Heard())
         if self.forced and not state.segment.wound_up:
             tx.append(e.Noticed(guard="forced_answer", text=forced_notice(self.forced)))
         if not self.forced and (instead := self._instead_of_a_turn(tx, scope)):
-            return instead if isinstance(instead, Turned) else (scope, instead)
-        order = turn_order(scope.agent, model_for(scope.agent, state), state, forced=bool(self.forced))
-        if not isinstance(call := reserve(tx, attempt, self.key.step, order), BilledCall):
-            return self._done(tx, cause=call)
-        return _Claimed(scope, call, state.calls + 1, owes_plan=scope.gate.planning and state.plan is None)
+            return instead if isinstance(instead, Turned) else (scope.agent, instead)
+        return self._reserve(tx, scope)
+
+    def _reserve(self, tx: Transaction, scope: Scope) -> Turned | Retry | tuple[Agent, Aside[Any]] | _Claimed:
+        state, agent, model = tx.state, scope.agent, model_for(scope.agent, tx.state)
+        tools = [tool.spec for tool in scope.toolbox.values()]
+        fit = Fit.of(agent, model, state, preamble_size(agent, tools))
+        if fit.due and not self.forced:
+            if summary := compact(tx, fit, f"{self.key.step}.summary"):
+                return agent, summary
+            fit = Fit.of(agent, model, state, fit.preamble)
+        for order in orders(agent, model, tools, fit, forced=bool(self.forced)):
+            if isinstance(call := reserve(tx, self.attempt, self.key.step, order), BilledCall):
+                return _Claimed(
+                    scope, call, state.calls + 1, owes_plan=agent.plan_first and state.plan is None
+                )
+            if isinstance(call, Retry):
+                return call
+        return self._done(tx, cause=call)
+
+    async def _call(self, claimed: _Claimed) -> Turned | Retry | None:
+        reply = await claimed.call.make()
+        judged: list[Judged | Invalid] = []
+        if isinstance(reply, Reply) and reply.whole and reply.stop != "refusal" and not self.forced:
+            reply = _as_plan(reply) if claimed.owes_plan and not reply.calls else reply
+            judged = await judge_turn(claimed.scope, reply.calls, claimed.first_call) if reply.calls else []
+        return await self.attempt.commit(lambda tx: self._commit(tx, claimed, reply, judged))
+
+    def _give_up(self, error: Error, tx: Transaction) -> Turned:
+        spent = error.kind in get_args(Spent)
+        return tx.recorded(self.key, Turned) or self._done(
+            tx, cause=error.kind if spent else "failed", error=None if spent else error
+        )
 
     def _instead_of_a_turn(self, tx: Transaction, scope: Scope) -> Turned | Aside[None] | None:
         state, segment, guards = tx.state, tx.state.segment, scope.agent.guards
@@ -98,7 +132,7 @@ class _ModelStep:
 
     def _commit(
         self, tx: Transaction, claimed: _Claimed, reply: Reply | Broken, judged: list[Judged | Invalid]
-    ) -> Turned | Retry:
+    ) -> Turned | Retry | None:
         if not claimed.call.held(tx):
             return tx.recorded(self.key, Turned) or (
                 Turned() if self.attempt.halted(tx.state) else Retry.superseded()
@@ -106,6 +140,8 @@ class _ModelStep:
         if isinstance(reply, Broken):
             error: Error | None = reply.error if reply.cause and not self.forced else None
             retry = claimed.call.bill_broken(tx, reply, claimed.scope.agent)
+            if reply.error.kind == "context_overflow" and tx.state.segment.overflows < 2:
+                return None
             return retry or self._done(tx, cause="failed" if error else None, error=error)
         claimed.call.bill(tx, reply, claimed.first_call if judged else None)
         if tx.state.segment.answer:

@@ -1,12 +1,15 @@
-"""What is sent to the model for each purpose."""
+"""What is sent to the model for a turn and for the forced answer."""
+
+from collections.abc import Iterator, Sequence
 
 from outlast.agent import Agent
-from outlast.core.messages import Prompt
+from outlast.core.compaction import COMPACT_TO
+from outlast.core.messages import Message, Prompt, ToolSpec
 from outlast.core.outcomes import StopCause
-from outlast.core.state import RunState
 from outlast.models import Model
 
-from .billing import Order
+from .billing import OUTPUT_TOKENS, Order
+from .context import Fit
 
 FORCED_SECONDS = 60
 
@@ -21,28 +24,43 @@ _RAN_OUT: dict[StopCause, str] = {
 
 def forced_notice(cause: StopCause) -> str:
     return (
-        f"{_RAN_OUT.get(cause, 'The run is being stopped.')} You cannot call tools any more. Give your final "
-        "answer now from what you know, and say plainly what is unfinished or unchecked."
+        f"{_RAN_OUT[cause]} You cannot call tools any more. Give your final answer now from what you know, "
+        "and say plainly what is unfinished or unchecked."
     )
 
 
-def turn_order(agent: Agent, model: Model, state: RunState, *, forced: bool) -> Order:
-    tools = [tool.spec for tool in agent.toolbox.values()]
-    instructions = agent.system_prompt
-    preamble = len(instructions.encode()) + sum(spec.size for spec in tools)
-    prompt = Prompt(
-        instructions=instructions,
-        messages=state.transcript.view(),
-        tools=tools,
-        forbid_tools=forced,
-        max_output_tokens=agent.settings.max_output_tokens,
-    )
-    return Order(
-        purpose="forced_answer" if forced else "turn",
-        model=model,
-        prompt=prompt,
-        prompt_tokens=state.transcript.tokens(preamble),
-        window=agent.context_window or model.context_window,
-        growth=state.transcript.growth(),
-        seconds=FORCED_SECONDS if forced else None,
-    )
+def preamble_size(agent: Agent, tools: Sequence[ToolSpec]) -> int:
+    return len(agent.system_prompt.encode()) + sum(spec.size for spec in tools)
+
+
+def orders(
+    agent: Agent, model: Model, tools: Sequence[ToolSpec], fit: Fit, *, forced: bool
+) -> Iterator[Order]:
+    """The call to make. For the forced answer, ever smaller ones follow, in case the budget cannot pay."""
+    limit = agent.settings.max_output_tokens
+    if limit is None and fit.window and fit.window < 4 * OUTPUT_TOKENS:
+        # Many servers refuse a prompt that leaves no room for the longest reply allowed.
+        limit = max(1, fit.window // 4)
+
+    def order(messages: Sequence[Message], tokens: int) -> Order:
+        prompt = Prompt(
+            instructions=agent.system_prompt,
+            messages=messages,
+            tools=tools,
+            forbid_tools=forced,
+            max_output_tokens=limit,
+        )
+        return Order(
+            purpose="forced_answer" if forced else "turn",
+            model=model,
+            prompt=prompt,
+            prompt_tokens=tokens,
+            window=fit.window,
+            growth=fit.state.transcript.growth(),
+            seconds=FORCED_SECONDS if forced else None,
+        )
+
+    goal = fit.window * COMPACT_TO if forced and fit.due and fit.window else None
+    yield order(*fit.squeezed(goal)) if goal else order(fit.state.transcript.view(), fit.tokens)
+    for share in (0.7, 0.5, 0.3, 0.15, 0.05) if forced else ():
+        yield order(*fit.squeezed((goal or fit.tokens) * share))

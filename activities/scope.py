@@ -2,55 +2,61 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import sqlalchemy as sa
 from pydantic import JsonValue
 
 from outlast.agent import Agent
+from outlast.core.entries import Prepared, Returned
 from outlast.core.gate import Facts, judge
 from outlast.core.outcomes import Taint
 from outlast.core.policy import Gate, Ruling
 from outlast.core.rules import Rule, Subject
 from outlast.core.state import RunState
 from outlast.core.text import digest
-from outlast.toolkit.context import ToolContext
+from outlast.store.queries import entry_at, whole_result
+from outlast.toolkit.context import Recalled, ToolContext
 from outlast.toolkit.tool import Tool
 
 from .host import Host
 
+_PAGE_BYTES = 20 * 1024
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Scope:
-    """`gate` holds today's policy of the agent, so a rule deployed in the middle of a run applies to it."""
+    """`gate` holds today's policies, so a rule deployed in the middle of a run applies to it."""
 
     host: Host
     agent: Agent
     run_id: str
-    origin: str
-    workspace: Path | None
-    context: JsonValue
     gate: Gate
-    denials: Mapping[str, str]
-    taint: Taint
+    origin: str = ""
+    prepared: Prepared | None = None
+    workspace: Path | None = None
+    context: JsonValue = None
+    denials: Mapping[str, str] = field(default_factory=dict)
+    taint: Taint = field(default_factory=Taint)
+    window: int | None = None
 
     @classmethod
     def of(cls, host: Host, state: RunState) -> "Scope":
-        agent = host.agent(state.first.agent)
-        planning = agent.plan_first and state.plan != "approved"
-        prepared = state.prepared
-        sealed = [Rule(act="write", pattern=seal) for seal in prepared.seals] if prepared else []
+        agent, place = host.agent(state.first.agent), state.prepared or state.lineage
         return cls(
             host=host,
             agent=agent,
             run_id=state.run_id,
+            gate=_gate(host, agent, state),
             origin=state.first.execution,
-            workspace=Path(prepared.workspace) if prepared and prepared.workspace else None,
+            prepared=state.prepared,
+            workspace=Path(place.workspace) if place and place.workspace else None,
             context=state.first.context,
-            gate=Gate(agent.policy, tuple(state.limits), tuple(state.remembered), planning, sealed),
             denials=dict(state.denials),
             taint=state.taint,
+            window=state.segment.window,
         )
 
     @property
@@ -86,4 +92,28 @@ class Scope:
             denied=self.gate.denied,
             reserved=self.host.reserved,
             temporal_address=self.host.temporal_address,
+            recall=self._recall,
         )
+
+    async def _recall(self, source: int) -> Recalled | None:
+        def read(connection: sa.Connection) -> Recalled | None:
+            if not isinstance(entry := entry_at(connection, self.run_id, source), Returned):
+                return None
+            page = min(_PAGE_BYTES, (self.window or _PAGE_BYTES * 2) // 2)
+            return Recalled(whole_result(connection, self.run_id, entry), entry.untrusted, page)
+
+        return await self.host.store.database.read(read)
+
+
+def _gate(host: Host, agent: Agent, state: RunState) -> Gate:
+    """In a tree only the root's policy can allow. Every agent's, the root's too, narrows those below it."""
+    lineage, seals = state.lineage, state.prepared.seals if state.prepared else ()
+    policies = [*(host.agent(name).policy for name in lineage.agents), agent.policy] if lineage else []
+    return Gate(
+        policy=policies[0] if policies else agent.policy,
+        limits=(*state.limits, *policies),
+        remembered=tuple(state.remembered),
+        planning=(agent.plan_first and state.plan != "approved")
+        or (lineage is not None and lineage.planning),
+        sealed=[Rule(act="write", pattern=seal) for seal in seals],
+    )

@@ -2,8 +2,12 @@
 
 from datetime import datetime
 
+from temporalio import activity
+from temporalio.client import WorkflowUpdateFailedError
+from temporalio.service import RPCError, RPCStatusCode
+
 from outlast.core import entries as e
-from outlast.core.errors import InvalidInput
+from outlast.core.errors import InvalidInput, RunEnded
 from outlast.core.requests import Ack, Decision, Signed, Steer
 from outlast.core.steps import SIGNALS, Note, Noted, Notes, Signal
 from outlast.core.text import clip, suggest
@@ -16,45 +20,67 @@ _PAYLOADS: dict[str, type[Signed]] = {"decide": Decision, "steer": Steer}
 
 
 async def note(attempt: Attempt, step: Note) -> Notes:
-    notes = [await _note(attempt, n, signal, step.now) for n, signal in enumerate(step.signals, step.n)]
-    return Notes(notes=tuple(notes))
+    signals = enumerate(step.signals, step.n)
+    return Notes(
+        notes=tuple([await _note(attempt, f"s{step.mark}.{n}", signal, step.now) for n, signal in signals])
+    )
 
 
-async def _note(attempt: Attempt, n: int, signal: Signal, now: datetime) -> Noted:
-    key = attempt.key(f"s{n}", signal.name, signal.payload or "")
+async def _note(attempt: Attempt, step: str, signal: Signal, now: datetime) -> Noted:
+    key = attempt.key(step, signal.name, signal.payload or "")
     given: Signed | InvalidInput
     try:
         given = await _read(attempt, signal)
     except InvalidInput as error:
         given = error
-    edit = await examine_edit(attempt, given) if isinstance(given, Decision) else None
+    forwarded = await _forward(attempt, step, given) if isinstance(given, Decision) else None
+    edit = await examine_edit(attempt, given) if isinstance(given, Decision) and not forwarded else None
 
     def record(tx: Transaction) -> Noted:
         if recorded := tx.recorded(key, Noted):
             return recorded
-        live = attempt.current(tx.state)
+        live, ack = attempt.current(tx.state), forwarded or Ack(accepted=True)
         closed = expire(tx, now) if live else {}
         try:
             if isinstance(given, InvalidInput):
                 raise given
-            if isinstance(given, Decision):
-                closed |= decide(tx, attempt, given, edit)
-            else:
+            if not isinstance(given, Decision):
                 _apply(tx, signal.name, given, live=live)
-            ack = Ack(accepted=True)
+            elif not forwarded:
+                closed |= decide(tx, attempt, given, edit)
         except InvalidInput as refusal:
-            ack = Ack(accepted=False, reason=clip(str(refusal), 2000))
-            tx.append(
-                e.Ignored(
-                    signal=signal.name, payload=clip(signal.payload or "", 2000), reason=ack.reason or ""
-                )
-            )
-        segment = tx.state.segment
+            ack = Ack(accepted=False, reason=(reason := clip(str(refusal), 2000)))
+            tx.append(e.Ignored(signal=signal.name, payload=clip(signal.payload or "", 2000), reason=reason))
+        segment, taken = tx.state.segment, signal.name if ack.accepted else None
+        effects = {"paused": segment.paused, "busy": tx.state.busy, "wake": taken == "wake"}
         return tx.record(
-            key, Noted(ack=ack, closed=closed, paused=segment.paused, stop=segment.stop, busy=tx.state.busy)
+            key,
+            Noted(ack=ack, closed=closed, stop=segment.stop, reopen=taken == "steer" and not live, **effects),
         )
 
     return await attempt.transact(record)
+
+
+async def _forward(attempt: Attempt, step: str, given: Decision) -> Ack | None:
+    """Pass a decision on to the sub-agent whose request it is. None when it is no such decision."""
+    store = attempt.host.store
+    found = await store.request(given.request_id)
+    if found is None or (owner := found[0].run_id) == attempt.run_id:
+        return None
+    above = await store.info(owner)
+    while above.parent_id not in (None, attempt.run_id):
+        above = await store.info(above.parent_id or "")
+    if above.parent_id is None:
+        return None
+    try:
+        handle, payload = activity.client().get_workflow_handle(owner), await store.pack(owner, given)
+        return Ack.model_validate(
+            await handle.execute_update("decide", payload, id=f"{attempt.run_id}/{step}")
+        )
+    except (RPCError, WorkflowUpdateFailedError) as error:
+        if isinstance(error, RPCError) and error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return Ack(accepted=False, reason=found[1].lost_to() if found[1] else str(RunEnded(owner)))
 
 
 async def _read(attempt: Attempt, signal: Signal) -> Signed:
@@ -73,12 +99,22 @@ def _apply(tx: Transaction, name: str, given: Signed, *, live: bool) -> None:
         tx.append(e.Stopping(cause="deadline"))
     if name in ("tick", "deadline"):
         return
+    if isinstance(given, Steer) and given.message_id:
+        if given.message_id in tx.state.message_ids:
+            raise InvalidInput("The run has already had this message.")
+        if not tx.state.lineage:
+            tx.append(e.Steered(text=given.text, message_id=given.message_id, **who))
+            return
     if not live:
         raise InvalidInput("The run has already ended.")
     if segment.stop == "cancelled":
         raise InvalidInput("The run has already been cancelled.")
     if isinstance(given, Steer):
-        tx.append(e.Steered(text=given.text, **who))
+        tx.append(e.Steered(text=given.text, message_id=given.message_id, **who))
+    elif name == "wake":
+        if not any(call.sleeping or call.running for call in tx.state.transcript.unfinished()):
+            raise InvalidInput("No tool is waiting.")
+        tx.append(e.Woken(**who))
     elif name == "cancel":
         tx.append(e.Stopping(cause="cancelled", **who))
     elif segment.paused == (name == "pause"):

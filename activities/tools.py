@@ -1,42 +1,53 @@
 """Running one call. It is on record as dispatched before it starts, so a crash cannot hide it."""
 
 import asyncio
+import contextlib
 import logging
 from dataclasses import dataclass
-from typing import Any
+from datetime import timedelta
 
+from temporalio import activity
 from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
 
 from outlast.core import entries as e
+from outlast.core.base import LONGEST
 from outlast.core.calls import late_note
-from outlast.core.errors import ToolError
+from outlast.core.errors import NotReady, ToolError
 from outlast.core.inputs import MAX_TEXT
 from outlast.core.outcomes import Taint
-from outlast.core.steps import Ran, RunCall
-from outlast.core.text import describe, head_and_tail, scrub
+from outlast.core.requests import MAX_PENDING, Pending
+from outlast.core.results import IN_DOUBT
+from outlast.core.steps import LATE_RESULT, Ran, RunCall
+from outlast.core.text import clip, describe, head_and_tail, scrub
 from outlast.core.todo import show_todo
 from outlast.core.transcript import OpenCall
 from outlast.store.journal import StepKey, Transaction
 from outlast.toolkit.context import ToolContext
+from outlast.toolkit.delegating import Delegation
 from outlast.toolkit.results import render
 from outlast.toolkit.threads import is_blocking
 
 from .attempts import Attempt
 from .examine import Invalid, Judged, Valid, examine
-from .gate import ask, ask_approval, refuse, settle
+from .gate import ask, ask_approval, refuse
 from .scope import Scope
+from .subagents import spawn
 
 logger = logging.getLogger("outlast")
 
-IN_DOUBT = "It may or may not have taken effect. Do not repeat it without finding out."
+_STOPPED = "its run was stopped while it was running"
+_SHORTEST_SLEEP = timedelta(milliseconds=50)
 _CRASHED = "it began, and its worker stopped or went silent before it finished"
 
 
 @dataclass(frozen=True, slots=True)
 class Result:
+    """`effect` is what a tool asks of the runtime beyond a result."""
+
     status: e.CallStatus
     text: str
-    todo: e.Listed | None = None
+    effect: e.Listed | Delegation | NotReady | None = None
 
 
 async def run_call(attempt: Attempt, step: RunCall) -> Ran:
@@ -67,10 +78,14 @@ class _CallStep:
         call = tx.state.transcript.calls.get(self.number)
         if call is None or call.result or not self.attempt.current(tx.state) or tx.state.segment.stop:
             return Ran()
-        if call.running and call.running.step == self.key.step:
+        if call.spawned:
+            return tx.record(self.key, Ran(child=call.spawned.run_id))
+        resumed = call.running is not None and call.running.seq < tx.state.segment.started.seq
+        if call.running and call.running.step == self.key.step and not resumed:
             self.attempt.outrank(call.running.attempt)
         if call.in_doubt:
-            return tx.record(self.key, recover(tx, Scope.of(self.attempt.host, tx.state), call, _CRASHED))
+            scope = Scope.of(self.attempt.host, tx.state)
+            return tx.record(self.key, recover(tx, scope, call, _STOPPED if resumed else _CRASHED))
         return call
 
     def _look(self, tx: Transaction) -> Ran | tuple[Scope, str, str, e.Gated | None]:
@@ -92,7 +107,7 @@ class _CallStep:
             return tx.record(self.key, Ran())
         facts, tool, ruling = judged.valid.facts, judged.valid.tool, judged.ruling
         if call.approved is not None and call.approved != facts.subjects:
-            settle(tx, call, "denied", "Denied: what the call would touch has changed since it was approved.")
+            tx.answer(call, "denied", "Denied: what the call would touch has changed since it was approved.")
             return tx.record(self.key, Ran())
         if ruling.effect == "ask" and (call.approved is None or (ruling.interlock and not call.may_send)):
             return tx.record(self.key, Ran(request=ask_approval(tx, scope, call, judged)))
@@ -112,7 +127,10 @@ class _CallStep:
         attempt, tool = self.attempt, valid.tool
         task = asyncio.create_task(_invoke(valid, scope.tool_context(self.number, tool.name, valid.facts)))
         if await attempt.flight.wait(task, tool.timeout.total_seconds()):
-            return await attempt.commit(lambda tx: self._finish(tx, claim, _result_of(task)))
+            if ran := await attempt.commit(lambda tx: self._finish(tx, claim, _result_of(task))):
+                return ran
+            await self._audit_late(claim, _result_of(task))
+            return await attempt.transact(self._superseded)
         # A thread cannot be stopped, and a side effect that is torn in half is worse than a late one.
         if (tool.repeatable or tool.interruptible) and not is_blocking(tool.function):
             task.cancel()
@@ -123,7 +141,7 @@ class _CallStep:
                 lambda tx: self._time_out(tx, scope, claim, tool.timeout.total_seconds())
             )
         finally:
-            attempt.host.flights.detach(self._audit_late(claim, task))
+            attempt.host.flights.detach(self._await_late(claim, task))
 
     def _held(self, tx: Transaction, claim: e.Dispatched) -> OpenCall | None:
         """The call, while the claim on it is still this attempt's."""
@@ -131,14 +149,23 @@ class _CallStep:
         mine = call and call.running and call.running.seq == claim.seq and not call.request
         return call if mine and self.attempt.current(tx.state) else None
 
-    def _finish(self, tx: Transaction, claim: e.Dispatched, result: Result) -> Ran:
-        if call := self._held(tx, claim):
-            if result.todo:
-                tx.append(result.todo)
-            settle(tx, call, result.status, result.text)
-            return tx.record(self.key, Ran())
-        _record_late(tx, claim, result)
-        return self._superseded(tx)
+    def _finish(self, tx: Transaction, claim: e.Dispatched, result: Result) -> Ran | None:
+        """None when the claim has passed to another attempt, or the run has ended."""
+        if (call := self._held(tx, claim)) is None:
+            return None
+        match result.effect:
+            case NotReady(retry_in=delay):
+                delay = min(max(delay, _SHORTEST_SLEEP), LONGEST)
+                tx.append(
+                    e.Sleeping(call=call.number, tool=claim.tool, until=tx.now + delay, reason=result.text)
+                )
+                return tx.record(self.key, Ran(retry_in=delay.total_seconds()))
+            case Delegation() as wanted:
+                return tx.record(self.key, spawn(tx, call, wanted))
+            case e.Listed() as todo:
+                tx.append(todo)
+        tx.answer(call, result.status, result.text)
+        return tx.record(self.key, Ran())
 
     def _time_out(self, tx: Transaction, scope: Scope, claim: e.Dispatched, seconds: float) -> Ran:
         if (call := self._held(tx, claim)) is None:
@@ -146,29 +173,38 @@ class _CallStep:
         if call.in_doubt:
             why = f"it timed out after {seconds:g} s and may still be running"
             return tx.record(self.key, recover(tx, scope, call, why))
-        settle(tx, call, "error", f"The call timed out after {seconds:g} s.")
+        tx.answer(call, "error", f"The call timed out after {seconds:g} s.")
         return tx.record(self.key, Ran())
 
     def _superseded(self, tx: Transaction) -> Ran:
-        return tx.recorded(self.key, Ran) or Ran(again=True)
+        return tx.recorded(self.key, Ran) or Ran(retry_in=0)
 
-    async def _audit_late(self, claim: e.Dispatched, task: asyncio.Task[Result]) -> None:
-        result = await task
-        await self.attempt.commit(lambda tx: _record_late(tx, claim, result))
+    async def _await_late(self, claim: e.Dispatched, task: asyncio.Task[Result]) -> None:
+        await self._audit_late(claim, await task)
+
+    async def _audit_late(self, claim: e.Dispatched, result: Result) -> None:
+        """Record a result that came too late, and show it on the call's recovery request in `status` too."""
+        if request := await self.attempt.commit(lambda tx: _record_late(tx, claim, result)):
+            shown = {"request_id": request.request_id, "text": clip(late_note(result.text), MAX_PENDING)}
+            with contextlib.suppress(RPCError):
+                await activity.client().get_workflow_handle(self.attempt.run_id).signal(LATE_RESULT, shown)
 
 
 def recover(tx: Transaction, scope: Scope, call: OpenCall, why: str) -> Ran:
     """Ask a person what became of a call that must not run twice."""
     reason = f'"{call.call.name}" is not safe to repeat: {why}'
     if scope.gate.unattended:
-        settle(tx, call, "interrupted", f"{reason}. {IN_DOUBT}")
+        tx.answer(call, "interrupted", f"{reason}. {IN_DOUBT}")
         return Ran()
     late = None if call.late_result is None else late_note(call.late_result)
     return Ran(request=ask(tx, scope, call, "recovery", reason, text=late))
 
 
-def _record_late(tx: Transaction, claim: e.Dispatched, result: Result) -> None:
-    tx.append(e.LateResult(call=claim.call, tool=claim.tool, status=result.status, text=result.text))
+def _record_late(tx: Transaction, claim: e.Dispatched, result: Result) -> Pending | None:
+    """Returns the recovery request that is open for the call, if there is one."""
+    if result.effect is None:
+        tx.append(e.LateResult(call=claim.call, tool=claim.tool, status=result.status, text=result.text))
+    return call.request if (call := tx.state.transcript.calls.get(claim.call)) else None
 
 
 def _result_of(task: asyncio.Task[Result]) -> Result:
@@ -176,19 +212,22 @@ def _result_of(task: asyncio.Task[Result]) -> Result:
 
 
 async def _invoke(valid: Valid, ctx: ToolContext) -> Result:
-    value: Any
     try:
         value = await valid.tool.run(ctx, valid.values)
+    except NotReady as waiting:
+        if valid.tool.repeatable:
+            return Result("ok", clip(scrub(str(waiting)), 1000), waiting)
+        return Result("error", "The tool raised NotReady, which only a read-only or idempotent tool may do.")
     except ToolError as error:
-        result = Result("error", scrub(str(error)))
+        return Result("error", _capped(scrub(str(error))))
     except (Exception, SystemExit) as error:
         logger.info('Tool "%s" raised in run "%s".', valid.tool.name, ctx.run_id, exc_info=True)
-        result = Result("error", describe(error))
-    else:
-        listed = isinstance(value, e.Listed)
-        result = Result("ok", show_todo(value.steps), value) if listed else Result("ok", render(value))
-    return (
-        result
-        if len(result.text) <= MAX_TEXT
-        else Result(result.status, head_and_tail(result.text, MAX_TEXT))
-    )
+        return Result("error", _capped(describe(error)))
+    if isinstance(value, e.Listed):
+        return Result("ok", show_todo(value.steps), value)
+    return Result("ok", "", value) if isinstance(value, Delegation) else Result("ok", _capped(render(value)))
+
+
+def _capped(text: str) -> str:
+    gap = f"[… {{omitted:,}} characters are lost here: a result may have at most {MAX_TEXT:,} …]"
+    return text if len(text) <= MAX_TEXT else head_and_tail(text, MAX_TEXT, gap)

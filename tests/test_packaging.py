@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 FOLDERS = {"src/outlast": "outlast", "workflows": "outlast/workflows", "activities": "outlast/activities"}
 
-BASE = {"core", "settings"}
+BASE = {"core", "settings", "tls"}
 PARTS = {"store", "models", "toolkit", "agent", "checks"}
 RUNTIME = BASE | PARTS | {"embedded", "client", "plugin"}
 # What each part of the package may import, besides itself.
@@ -19,6 +19,7 @@ MAY_IMPORT = {
     "core": set(),
     "workflows": {"core"},
     "settings": {"core"},
+    "tls": set(),
     "embedded": BASE,
     "store": BASE,
     "models": BASE,

@@ -11,9 +11,23 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from outlast.core.outcomes import Cancelled, Failed, RunResult
-from outlast.core.steps import SIGNALS, WORKFLOW, Begin, Begun, Progress, Signal, Status, Tally, to_payload
+from outlast.core.steps import (
+    CHILD_OF,
+    LATE_RESULT,
+    REQUESTS_BELOW,
+    SIGNALS,
+    WORKFLOW,
+    Begin,
+    Begun,
+    Progress,
+    Signal,
+    Status,
+    Tally,
+    to_payload,
+)
 from outlast.core.text import clip
 
+from .children import report_requests
 from .inbox import Inbox, carry
 from .loop import Loop
 from .steps import StepFailed, Steps
@@ -50,6 +64,8 @@ class AgentRun:
         result = work.result()
         if isinstance(result, Progress):
             workflow.continue_as_new({_CARRIED: to_payload(result)})
+        if self._inbox.reopen and not cancelled:
+            workflow.continue_as_new({"resume": True})
         payload = result.model_dump(mode="json")
         if isinstance(result.outcome, Failed):
             error = result.outcome.error
@@ -60,14 +76,15 @@ class AgentRun:
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, payloads: Sequence[RawValue]) -> None:
-        self._inbox.post(Signal(name=clip(name, 80), payload=_carry(payloads), known=name in SIGNALS))
+        if name in (REQUESTS_BELOW, LATE_RESULT):
+            self._inbox.update(name, json.loads(_carry(payloads) or "null"))
+        else:
+            self._inbox.post(_signal(name, payloads))
 
     @workflow.update(dynamic=True)
     async def update(self, name: str, payloads: Sequence[RawValue]) -> dict[str, Any]:
         """Any signal can be sent as an update, which answers whether it was accepted."""
-        letter = self._inbox.post(
-            Signal(name=clip(name, 80), payload=_carry(payloads), known=name in SIGNALS)
-        )
+        letter = self._inbox.post(_signal(name, payloads))
         await workflow.wait_condition(lambda: letter.ack is not None)
         return letter.ack.model_dump(mode="json") if letter.ack else {}
 
@@ -76,7 +93,7 @@ class AgentRun:
         loop = self._loop
         return Status(
             state="ended" if self._ended else loop.state if loop else "working",
-            pending=[] if self._ended else list(self._inbox.requests.values()),
+            pending=[] if self._ended else self._inbox.pending,
             **dict(loop.tally if loop else Tally()),
         ).model_dump(mode="json")
 
@@ -85,9 +102,13 @@ class AgentRun:
         steps = Steps(progress.begun)
         if error := progress.begun.error:
             inbox.fail(error)
+        elif progress.begun.over:
+            inbox.stop = "cancelled"
         loop = self._loop = Loop(steps, inbox, progress)
         self._tasks = [asyncio.create_task(inbox.serve(steps))]
         self._tasks.append(asyncio.create_task(inbox.keep_time(progress.begun.deadline_at)))
+        if (parent := workflow.info().parent) and progress.begun.in_tree:
+            self._tasks.append(asyncio.create_task(report_requests(inbox, parent.workflow_id)))
         refused = (
             error and not progress.begun.segment and RunResult.unstarted(workflow.info().workflow_id, error)
         )
@@ -103,12 +124,19 @@ async def _begin(inputs: Sequence[Any]) -> Progress:
     info = workflow.info()
     if info.continued_run_id and inputs and isinstance(inputs[0], dict) and _CARRIED in inputs[0]:
         return Progress.model_validate(inputs[0][_CARRIED])
-    step = Begin(execution=info.original_execution_run_id, payload=carry(inputs))
+    step = Begin(execution=info.first_execution_run_id, payload=carry(inputs))
+    match inputs:
+        case [{**given}] if info.parent and isinstance(given.get(CHILD_OF), int):
+            step = step.model_copy(update={"parent": info.parent.workflow_id, "call": given[CHILD_OF]})
     try:
         begun = await Steps(Begun()).take(step, local=True)
     except StepFailed as failure:
         begun = Begun(error=failure.error)
-    return Progress(begun=begun, tally=begun.tally)
+    return Progress(begun=begun)
+
+
+def _signal(name: str, payloads: Sequence[RawValue]) -> Signal:
+    return Signal(name=clip(name, 80), payload=_carry(payloads), known=name in SIGNALS)
 
 
 def _carry(payloads: Sequence[RawValue]) -> str | None:

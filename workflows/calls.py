@@ -1,11 +1,15 @@
 """A turn's calls: they wait for people together, then run in order."""
 
 import asyncio
-from collections.abc import Iterable
-from itertools import takewhile
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
+from itertools import islice, takewhile
 
-from outlast.core.steps import Planned, RunCall
+from temporalio import workflow
 
+from outlast.core.steps import JoinChild, Planned, RunCall, Tally
+
+from .children import Children
 from .inbox import Inbox
 from .steps import Steps
 
@@ -15,9 +19,11 @@ _AT_ONCE = 64
 class Calls:
     """The calls that have no result yet, in the order that the model made them."""
 
-    def __init__(self, steps: Steps, inbox: Inbox) -> None:
-        self._steps, self._inbox = steps, inbox
+    def __init__(self, steps: Steps, inbox: Inbox, count: Callable[[Tally], None]) -> None:
+        self.children = Children(inbox)
+        self._steps, self._inbox, self._count = steps, inbox, count
         self._left: dict[int, Planned] = {}
+        self._wakes = inbox.wakes
 
     def add(self, calls: Iterable[Planned]) -> None:
         for call in calls:
@@ -26,25 +32,49 @@ class Calls:
                 self._inbox.open(call.request)
 
     def left(self) -> tuple[Planned, ...]:
-        """What remains once the decisions so far are applied."""
-        for call in list(self._left.values()):
-            if call.request and call.request.request_id in self._inbox.closed:
-                if self._inbox.closed.pop(call.request.request_id):
+        """What remains once the decisions and wake signals so far are applied."""
+        inbox = self._inbox
+        woken, self._wakes = self._wakes != inbox.wakes, inbox.wakes
+        for call in list(self._left.values()) if woken or inbox.closed else ():
+            if call.request and call.request.request_id in inbox.closed:
+                if inbox.closed.pop(call.request.request_id):
                     self._left[call.call] = call.model_copy(update={"request": None})
                 else:
                     del self._left[call.call]
+            elif woken and call.wake_at:
+                self._left[call.call] = call.model_copy(update={"wake_at": None})
         return tuple(self._left.values())
 
+    def asleep_until(self) -> datetime | None:
+        """When the next call is due, if all that could run are waiting for a slow job."""
+        times = [call.wake_at for call in self._neighbours()]
+        return min(filter(None, times)) if times and all(at and at > workflow.now() for at in times) else None
+
     async def run_next(self) -> None:
-        """Run the first call, with its neighbours when they all only read."""
+        due = (call for call in self._neighbours() if call.wake_at is None or call.wake_at <= workflow.now())
+        await asyncio.gather(*map(self._run, list(islice(due, _AT_ONCE))))
+
+    def _neighbours(self) -> list[Planned]:
+        """The first call, with those after it when they all only read or delegate."""
         left = self.left()
-        batch = list(takewhile(lambda call: call.lane != "alone", left[:_AT_ONCE])) or left[:1]
-        await asyncio.gather(*(self._run(call) for call in batch))
+        return list(takewhile(lambda call: call.lane != "alone", left)) or list(left[:1])
 
     async def _run(self, call: Planned) -> None:
-        step = RunCall(call=call.call, tries=call.tries)
-        ran = await self._steps.take(step, local=call.lane == "quick", summary=call.tool)
-        if ran.request or ran.again:
-            self.add([call.model_copy(update={"request": ran.request, "tries": call.tries + 1})])
+        wakes, step = self._inbox.wakes, RunCall(call=call.call, tries=call.tries)
+        ran = await self._steps.take(step, local=call.lane == "quick" and not call.tries, summary=call.tool)
+        if ran.child:
+            await self.children.run(ran.child, call.call, call.tool)
+            self._count(await self._steps.take(JoinChild(call=call.call, child=ran.child), summary=call.tool))
+        if ran.request or ran.retry_in is not None:
+            # A wake that came while the tool was looking may be for a job that finished just after.
+            sleeps = ran.retry_in and wakes == self._inbox.wakes
+            wake_at = workflow.now() + timedelta(seconds=ran.retry_in or 0) if sleeps else None
+            self.add(
+                [
+                    call.model_copy(
+                        update={"request": ran.request, "wake_at": wake_at, "tries": call.tries + 1}
+                    )
+                ]
+            )
         else:
             del self._left[call.call]

@@ -3,23 +3,25 @@
 import asyncio
 import contextlib
 import json
+import re
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from temporalio import workflow
 
 from outlast.core.entries import Halt
 from outlast.core.outcomes import Error
 from outlast.core.requests import Ack, Pending
-from outlast.core.steps import MAX_PAYLOAD, Note, Noted, Signal
+from outlast.core.steps import MAX_PAYLOAD, REQUESTS_BELOW, Note, Noted, Signal
 
 from .steps import StepFailed, Steps
 
 T = TypeVar("T")
 
+_EDITS = re.compile(r'"(arguments|\$parcel)"')
 _BATCH = 100
 _GRACE_SECONDS = 1
 
@@ -45,22 +47,40 @@ class Inbox:
 
     Attributes:
         requests: The open requests.
+        below: Those of each sub-agent's tree.
+        reopen: A message has come that the run ended without hearing.
         closed: The closed requests that the loop has yet to act on, and whether their calls are to run.
     """
 
     def __init__(self) -> None:
-        self.count = 0
+        self.wakes = 0
+        self.reopen = False
         self.paused = False
         self.stop: Halt | Literal["failed"] | None = None
         self.error: Error | None = None
         self.requests: dict[str, Pending] = {}
+        self.below: dict[str, list[Pending]] = {}
         self.closed: dict[str, bool] = {}
         self._letters: list[Letter] = []
         self._busy = False
+        self._count = 0
 
     @property
     def drained(self) -> bool:
         return not self._letters
+
+    @property
+    def pending(self) -> list[Pending]:
+        return [*self.requests.values(), *(request for below in self.below.values() for request in below)]
+
+    def update(self, name: str, payload: Any) -> None:
+        """Take one of Outlast's own signals, which only change what the `status` query shows."""
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            if name == REQUESTS_BELOW:
+                self.below[payload["run_id"]] = [Pending.model_validate(each) for each in payload["pending"]]
+            else:
+                shown = {**dict(self.requests[payload["request_id"]]), "text": payload["text"]}
+                self.requests[payload["request_id"]] = Pending.model_validate(shown)
 
     def post(self, signal: Signal) -> Letter:
         self._letters.append(letter := Letter(signal))
@@ -136,14 +156,18 @@ class Inbox:
 
     async def _record(self, steps: Steps, batch: list[Letter]) -> None:
         signals = tuple(letter.signal for letter in batch)
+        # Edited arguments are judged against the workspace. A parcel may hold some.
+        edits = any(each.name == "decide" and _EDITS.search(each.payload or "") for each in signals)
         try:
             notes = await steps.take(
-                Note(n=self.count, now=workflow.now(), signals=signals), summary=signals[0].name
+                Note(n=self._count, now=workflow.now(), signals=signals),
+                summary=signals[0].name,
+                prefer_host=edits,
             )
         except StepFailed as failure:
             self.fail(failure.error)
             return
-        self.count += len(batch)
+        self._count += len(batch)
         for letter, noted in zip(batch, notes.notes, strict=True):
             letter.ack = noted.ack
             self._apply(noted)
@@ -152,6 +176,8 @@ class Inbox:
         self.paused, self._busy = noted.paused, noted.busy
         if self.stop != "failed":
             self.stop = noted.stop or self.stop
+        self.wakes += noted.wake
+        self.reopen |= noted.reopen
         self.closed.update(noted.closed)
         for request_id in noted.closed:
             self.requests.pop(request_id, None)

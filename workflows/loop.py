@@ -4,6 +4,10 @@ Each pass waits until nothing holds the run, then takes one step. Between passes
 is a `Progress`, so the workflow can roll over at any of them.
 """
 
+import contextlib
+from datetime import datetime
+from functools import partial
+
 from temporalio import workflow
 
 from outlast.core.outcomes import Error, RunResult, StopCause
@@ -19,18 +23,17 @@ _FORCED_ANSWER = ("max_turns", "token_budget", "cost_budget", "deadline", "monot
 
 class Loop:
     def __init__(self, steps: Steps, inbox: Inbox, progress: Progress) -> None:
-        self.tally = progress.tally
+        self.tally = progress.begun.tally
         self._steps, self._inbox, self._count = steps, inbox, progress.steps
-        self._prepared = not steps.begun.prepare
-        self._calls = Calls(steps, inbox)
-        self._calls.add(progress.calls)
-        inbox.count, inbox.paused = progress.signals, progress.paused
+        self._calls = Calls(steps, inbox, self._keep_tally)
+        self._calls.add(progress.begun.calls)
+        inbox.paused = progress.paused
 
     async def run(self) -> RunResult | None:
         """Go on until the run ends, or return None when it is time to roll over."""
         inbox = self._inbox
         while True:
-            await workflow.wait_condition(self._can_move)
+            await self._wait_until_free()
             try:
                 if inbox.stop:
                     result = await self._end(inbox.stop, inbox.error)
@@ -51,21 +54,28 @@ class Loop:
     def state(self) -> State:
         if self._inbox.paused:
             return "paused"
-        return "waiting" if self._inbox.requests else "working"
+        return "waiting" if self._inbox.pending else "sleeping" if self._calls.asleep_until() else "working"
 
     def progress(self) -> Progress:
-        return Progress(
-            begun=self._steps.begun.model_copy(update={"prepare": not self._prepared}),
-            tally=self.tally,
-            steps=self._count,
-            signals=self._inbox.count,
-            calls=self._calls.left(),
-            paused=self._inbox.paused,
-        )
+        begun = self._steps.begun.model_copy(update={"tally": self.tally, "calls": self._calls.left()})
+        return Progress(begun=begun, steps=self._count, paused=self._inbox.paused)
 
-    def _can_move(self) -> bool:
+    async def _wait_until_free(self) -> None:
+        def moved(alarm: datetime | None) -> bool:
+            return self._is_free() or self._calls.asleep_until() != alarm
+
+        # The first wait lets the clock post a deadline that has already passed.
+        await workflow.wait_condition(lambda: self._inbox.drained)
+        while not self._is_free():
+            alarm = self._calls.asleep_until()
+            with contextlib.suppress(TimeoutError):
+                await workflow.wait_condition(
+                    partial(moved, alarm), timeout=alarm - workflow.now() if alarm else None
+                )
+
+    def _is_free(self) -> bool:
         inbox = self._inbox
-        held = inbox.paused or bool(inbox.requests)
+        held = inbox.paused or inbox.requests or self._calls.asleep_until()
         return inbox.drained and (not held or inbox.stop is not None or self._rollover_due())
 
     def _rollover_due(self) -> bool:
@@ -74,7 +84,7 @@ class Loop:
         return (long or info.is_continue_as_new_suggested()) and workflow.cancellation_reason() is None
 
     async def _take_turn(self) -> RunResult | None:
-        turned = await (self._call_model() if self._prepared else self._prepare())
+        turned = await (self._prepare() if self._steps.begun.prepare else self._call_model())
         if turned.check:
             turned = await self._step(CheckWork(n=self._count))
         self._calls.add(turned.calls)
@@ -87,9 +97,9 @@ class Loop:
         return await self._end(turned.cause, turned.error)
 
     async def _prepare(self) -> Turned:
-        turned = await self._inbox.unless_stopped(self._steps.take(Prepare()))
-        self._prepared = turned is not None
-        return turned or Turned()
+        turned = await self._step(Prepare())
+        self._steps.begun = self._steps.begun.model_copy(update={"prepare": False, "host": turned.host})
+        return turned
 
     async def _call_model(self, forced: StopCause | None = None) -> Turned:
         self._count += 1
@@ -102,18 +112,24 @@ class Loop:
         self.tally = turned.tally or self.tally
         return turned
 
+    def _keep_tally(self, tally: Tally) -> None:
+        self.tally = max(self.tally, tally, key=lambda each: each.usage.total)
+
     async def _end(self, cause: StopCause, error: Error | None) -> RunResult | None:
         """The one way out. It returns None only when steering gives the model another turn."""
         inbox = self._inbox
+        await self._calls.children.settle()
         if cause in _FORCED_ANSWER:
-            await self._call_model(forced=cause)
+            if inbox.stop in (None, "deadline"):
+                await self._call_model(forced=cause)
             if inbox.stop in ("cancelled", "failed"):
                 cause, error = inbox.stop, inbox.error
         try:
-            result = (await self._steps.take(Finish(cause=cause, error=error), local=True)).result
+            finished = await self._steps.take(Finish(cause=cause, error=error), local=True)
         except StepFailed as failure:
             return RunResult.unstarted(workflow.info().workflow_id, failure.error)
-        if result:
+        inbox.reopen |= finished.reopen
+        if result := finished.result:
             self.tally = Tally(
                 turns=result.outcome.turns, usage=result.outcome.usage, cost_usd=result.stats.cost_usd
             )

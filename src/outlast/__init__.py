@@ -9,7 +9,16 @@ if TYPE_CHECKING:
     from .agent import Agent
     from .client import OpenRequest, Run, Runs
     from .core.budget import Budget
-    from .core.errors import InvalidInput, OutlastError, RunEnded, RunExists, RunNotFound, ToolError
+    from .core.errors import (
+        InvalidInput,
+        NotReady,
+        OutlastError,
+        RunEnded,
+        RunExists,
+        RunLive,
+        RunNotFound,
+        ToolError,
+    )
     from .core.guards.settings import Guards
     from .core.outcomes import BudgetExhausted, Cancelled, Done, Failed, RunResult, Stuck, Verdict
     from .core.policy import Policy
@@ -26,7 +35,16 @@ _MODULES = {
     "agent": ("Agent",),
     "client": ("OpenRequest", "Run", "Runs"),
     "core.budget": ("Budget",),
-    "core.errors": ("InvalidInput", "OutlastError", "RunEnded", "RunExists", "RunNotFound", "ToolError"),
+    "core.errors": (
+        "InvalidInput",
+        "NotReady",
+        "OutlastError",
+        "RunEnded",
+        "RunExists",
+        "RunLive",
+        "RunNotFound",
+        "ToolError",
+    ),
     "core.guards.settings": ("Guards",),
     "core.outcomes": ("BudgetExhausted", "Cancelled", "Done", "Failed", "RunResult", "Stuck", "Verdict"),
     "core.policy": ("Policy",),
@@ -50,6 +68,7 @@ __all__ = [
     "Guards",
     "InvalidInput",
     "ModelSettings",
+    "NotReady",
     "OpenRequest",
     "OutlastError",
     "OutlastPlugin",
@@ -59,6 +78,7 @@ __all__ = [
     "Run",
     "RunEnded",
     "RunExists",
+    "RunLive",
     "RunNotFound",
     "RunResult",
     "Runs",

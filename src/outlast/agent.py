@@ -16,6 +16,8 @@ from .core.policy import Policy
 from .models import Model, ModelSettings, resolve
 from .toolkit import people
 from .toolkit.context import ToolContext
+from .toolkit.delegating import delegate_to
+from .toolkit.reading import read_result
 from .toolkit.tool import Tool, tool
 
 ToolItem: TypeAlias = Callable[..., Any] | Iterable["ToolItem"]
@@ -37,6 +39,8 @@ class Agent:
             `ToolContext`, prepares a folder and returns it.
         checks: What must hold when the model stops: `Check`s and plain functions.
         output: The type of the answer, such as a pydantic model.
+        subagents: The agents that it can hand tasks to. A name stands for another agent on the worker.
+        description: What a parent's model is told about this agent.
         plan_first: Only reads run until a person approves the model's plan.
         context_window: The model's window in tokens. Unset: the known one.
     """
@@ -51,6 +55,8 @@ class Agent:
     workspace: str | os.PathLike[str] | Callable[[ToolContext], Any] | None = None
     checks: Iterable[Check | Callable[..., Any]] = ()
     output: Any = None
+    subagents: Iterable["Agent | str"] = ()
+    description: str = ""
     guards: Guards = field(default_factory=Guards)
     plan_first: bool = False
     context_window: int | None = None
@@ -79,11 +85,17 @@ class Agent:
             object.__setattr__(self, "workspace", Path(self.workspace).expanduser().absolute())
         checks = [self.checks] if isinstance(self.checks, Check) or callable(self.checks) else self.checks
         object.__setattr__(self, "checks", tuple(checks))
+        object.__setattr__(self, "subagents", tuple(self.subagents))
+        if not all(isinstance(each, Agent | str) for each in self.subagents):
+            raise InvalidInput(f'Agent "{self.name}" needs Agents or their names as its subagents.')
+        _ = self.models, self.system_prompt, self.needs_workspace
+
+    @cached_property
+    def needs_workspace(self) -> str | None:
+        """Why it cannot run with no workspace. As a sub-agent it can use its parent's."""
         users = [f'tool "{item.name}"' for item in self.toolbox.values() if item.needs_workspace]
         users += [f'check "{check.name}"' for check in self.all_checks if check.needs_workspace or check.seal]
-        if users and self.workspace is None:
-            raise InvalidInput(f'Agent "{self.name}" has the {users[0]}, so give it a workspace.')
-        _ = self.models, self.system_prompt
+        return f'Agent "{self.name}" has the {users[0]}, so give it a workspace.' if users else None
 
     @cached_property
     def system_prompt(self) -> str:
@@ -110,7 +122,11 @@ class Agent:
     def toolbox(self) -> dict[str, Tool[..., Any]]:
         """The tools by name."""
         found: dict[str, Tool[..., Any]] = {}
-        for item in self._flatten([self.tools, people.PROPOSE_PLAN if self.plan_first else ()]):
+        named = [
+            (each, "") if isinstance(each, str) else (each.name, each.description) for each in self.subagents
+        ]
+        own = [*self.tools, *(delegate_to(*each) for each in named)]
+        for item in self._flatten([own, [read_result] * bool(own), [people.PROPOSE_PLAN] * self.plan_first]):
             if found.setdefault(item.name, item) is not item:
                 raise InvalidInput(f'Agent "{self.name}" has two tools named "{item.name}". Rename one.')
         return found

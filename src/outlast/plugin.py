@@ -1,16 +1,21 @@
 """The worker plugin. It is the one place that joins the workflow to its activities."""
 
+import contextlib
+import os
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import Any
 
+from temporalio.client import Client
 from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig
 
-from .activities import Host, activities_of
+from .activities import Host, activities_of, rehearse
 from .agent import Agent
 from .core.errors import InvalidInput
-from .core.steps import ROLLOVER_EVENTS
+from .core.gate import Facts
+from .core.policy import Gate
+from .core.steps import ROLLOVER_EVENTS, queue_of
 from .store import Store
 from .workflows import AgentRun
 
@@ -45,7 +50,14 @@ class OutlastPlugin(SimplePlugin):
             raise InvalidInput("rollover_events must be between 10 and 10,000.")
         self.store = Store.of(store)
         self._host = Host(agents, store=self.store, deps=deps, rollover_events=rollover_events)
-        super().__init__("outlast", workflows=[AgentRun], activities=activities_of(self._host))
+        self._activities = activities_of(self._host)
+        super().__init__("outlast", workflows=[AgentRun], activities=self._activities)
+
+    async def rehearse(self, agent: Agent, tool: str, arguments: str) -> tuple[Gate, Facts]:
+        """Examine a call as a run would, and run nothing. `core.gate.judge` gives the ruling on the pair."""
+        self._host.temporal_address = self._host.temporal_address or os.environ.get("TEMPORAL_ADDRESS")
+        found: tuple[Gate, Facts] = await rehearse(self._host, agent, tool, arguments)
+        return found
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         tuned: Any = super().configure_worker(config)
@@ -60,5 +72,20 @@ class OutlastPlugin(SimplePlugin):
         return result
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        async with self._host.running(worker.client):
+        async with self._host.running(worker.client), contextlib.AsyncExitStack() as stack:
+            if self._host.name and any(agent.workspace for agent in self._host.agents.values()):
+                await stack.enter_async_context(self._workspace_worker(worker, self._host.name))
             await next(worker)
+
+    def _workspace_worker(self, worker: Worker, host: str) -> Worker:
+        """A second worker, for the steps that need a workspace on this machine."""
+        config: Any = worker.config(active_config=True)
+        # The client's plugins have done their work on it, and would make this worker a copy of the first.
+        settings: Any = {**worker.client.config(active_config=True), "plugins": []}
+        client = Client(**settings)
+        shared = {
+            name: config[name] for name in (*_TUNING, "interceptors", "identity", "max_concurrent_activities")
+        }
+        return Worker(
+            client, task_queue=queue_of(worker.task_queue, host), activities=self._activities, **shared
+        )

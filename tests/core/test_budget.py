@@ -24,7 +24,7 @@ def test_a_draw_and_what_it_holds_back_always_fit(quote, budget, share):
     used = Amount(tokens=int((budget.tokens or 0) * share), usd=(budget.usd or 0) * share)
     drawn = draw(quote, (budget, used))
     if isinstance(drawn, Draw):
-        total = used + drawn.reserved + drawn.held
+        total = used + drawn.reserved + drawn.held + drawn.echo
         assert 1 <= drawn.max_output_tokens <= quote.output_tokens
         assert total.tokens <= (budget.tokens or total.tokens)
         assert total.usd <= (budget.usd or total.usd) + 1e-9

@@ -97,10 +97,10 @@ async def test_a_failed_transaction_leaves_no_trace_in_the_store_or_in_memory(op
 async def test_a_step_returns_its_recorded_result_and_refuses_another_input(open_store):
     store = open_store()
     await start(store, "r")
-    await store.journal.transact("r", lambda tx: tx.record(StepKey(1, "c1", "a"), Ran(again=True)))
+    await store.journal.transact("r", lambda tx: tx.record(StepKey(1, "c1", "a"), Ran(retry_in=1)))
 
     assert await store.journal.transact("r", lambda tx: tx.recorded(StepKey(1, "c1", "a"), Ran)) == Ran(
-        again=True
+        retry_in=1
     )
     assert await store.journal.transact("r", lambda tx: tx.recorded(StepKey(2, "c1", "b"), Ran)) is None
     with pytest.raises(StepConflict):

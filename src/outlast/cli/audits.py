@@ -1,10 +1,8 @@
 """The work of `outlast receipt`, `verify` and `health`. They read the store alone."""
 
 import errno
-import json as jsonlib
 import os
 import secrets
-from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -77,19 +75,9 @@ def load_receipt(file: Path) -> Receipt:
     if file.stat().st_size > MAX_RECEIPT:
         raise InvalidInput(f"{file} is larger than {MAX_RECEIPT >> 20} MiB. Check the path.")
     try:
-        return read_receipt(jsonlib.dumps(jsonlib.loads(file.read_bytes(), object_pairs_hook=_once_each)))
+        return read_receipt(file.read_bytes())
     except InvalidInput as error:
         raise InvalidInput(f"{file}: {error}") from None
-    except (ValueError, RecursionError) as error:
-        raise InvalidInput(f"{file} is not JSON: {error}. Give a file from `outlast receipt`.") from None
-
-
-def _once_each(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    """A person would read the first value of a repeated key, while the last was verified."""
-    if len(found := dict(pairs)) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise InvalidInput(f'The key "{clip(key, 80)}" is given more than once, which no receipt does.')
-    return found
 
 
 def require_writable(file: Path) -> None:

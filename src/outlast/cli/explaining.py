@@ -1,24 +1,19 @@
 """The work of `outlast policy explain`. The call is examined and judged by the code that a run uses."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
 from outlast import toolkit
-from outlast.activities.examine import Invalid, examine
-from outlast.activities.host import Host
-from outlast.activities.scope import Scope
 from outlast.agent import Agent
 from outlast.core.errors import InvalidInput
-from outlast.core.gate import Facts, judge
+from outlast.core.gate import judge
 from outlast.core.outcomes import Taint
-from outlast.core.policy import Gate, Ruling
+from outlast.core.policy import Ruling
 from outlast.core.rules import Act
-from outlast.core.steps import ROLLOVER_EVENTS
 from outlast.core.text import canonical, clip, suggest
-from outlast.store import Store
+from outlast.plugin import OutlastPlugin
 from outlast.toolkit.signature import FunctionSignature
 
 from .agent_file import BUILT_IN, AgentFile
@@ -38,15 +33,11 @@ async def explain_call(
         raise InvalidInput(f"There is no file {options.rules}. Check the path, or leave out --rules.")
     group, name, arguments = _call_for(text, arguments)
     agent, notes = _ready(options.build(), group, name, bare=arguments is None, folder=options.folder)
-    scope = _scope(agent, Taint(private=tainted, untrusted=tainted))
-    examined = await examine(scope, 0, name, arguments or "{}")
-    if isinstance(examined, Invalid):
-        raise InvalidInput(f"The call would be refused before any rule is read. {examined.problem}")
-    facts: Facts = examined.facts
-    whole = judge(scope.gate, facts, scope.taint)
+    gate, facts = await OutlastPlugin().rehearse(agent, name, arguments or "{}")
+    whole = judge(gate, facts, Taint(private=tainted, untrusted=tainted))
     # Each subject alone, without what holds the call as a whole.
     alone = replace(facts, doubt=None, for_person=None, ask_if=False if facts.ask_if is False else None)
-    parts = [(each, judge(scope.gate, replace(alone, subjects=(each,)), Taint())) for each in facts.subjects]
+    parts = [(each, judge(gate, replace(alone, subjects=(each,)), Taint())) for each in facts.subjects]
     if json:
         subjects = [{"act": each.act, "target": each.target, **dict(ruling)} for each, ruling in parts]
         out.json({**dict(whole), "tool": name, "subjects": subjects, "notes": notes})
@@ -103,23 +94,6 @@ def _ready(
 
 def _no_arguments() -> None:
     """Stands in for a tool whose arguments are not given."""
-
-
-def _scope(agent: Agent, taint: Taint) -> Any:
-    host = Host([agent], store=Store(), deps=None, rollover_events=ROLLOVER_EVENTS)
-    host.temporal_address = os.environ.get("TEMPORAL_ADDRESS")
-    assert isinstance(agent.workspace, Path)
-    return Scope(
-        host=host,
-        agent=agent,
-        run_id="explain",
-        origin="explain",
-        workspace=agent.workspace.resolve(),
-        context=None,
-        gate=Gate(agent.policy),
-        denials={},
-        taint=taint,
-    )
 
 
 def _ruling_lines(what: str, ruling: Ruling) -> list[Line]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -21,15 +20,14 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from outlast.core.base import Given
 from outlast.core.ending import abandoned
-from outlast.core.errors import InvalidInput, RunEnded
-from outlast.core.inputs import MAX_TEXT
+from outlast.core.errors import RunEnded
+from outlast.core.inputs import RunInput, check_run_id
 from outlast.core.outcomes import Error
-from outlast.core.requests import Ack, Decision
+from outlast.core.requests import Ack, Decision, Steer
 from outlast.core.steps import WORKFLOW
 from outlast.store import RunInfo, Store
-from outlast.store.parcels import PARCEL, put_parcel
+from outlast.store.endings import end_abandoned
 
-_INLINE = 64 * 1024
 _ANSWER_SECONDS = 8
 _DESCRIBE_UP_TO = 25
 _GLANCE = timedelta(seconds=2)
@@ -50,18 +48,9 @@ class Link:
     via: str
     outputs: Mapping[str, Any]
 
-    async def pack(self, run_id: str, given: Given) -> dict[str, Any]:
-        """The payload as plain JSON. A large one goes through the store and stays out of history."""
-        payload = given.model_dump(mode="json", exclude_unset=True)
-        if len(text := json.dumps(payload)) <= _INLINE:
-            return payload
-        if len(text) > 8 * MAX_TEXT:
-            raise InvalidInput(f"The payload is larger than {8 * MAX_TEXT:,} bytes of JSON.")
-        return {PARCEL: await self.store.database.write(lambda c: put_parcel(c, run_id, text))}
-
     async def signal(self, run_id: str, name: str, given: Given) -> None:
         try:
-            await self.client.get_workflow_handle(run_id).signal(name, await self.pack(run_id, given))
+            await self.client.get_workflow_handle(run_id).signal(name, await self.store.pack(run_id, given))
         except RPCError as error:
             if not_found(error):
                 raise RunEnded(run_id) from None
@@ -75,7 +64,7 @@ class Link:
             try:
                 async with asyncio.timeout(_ANSWER_SECONDS):
                     return Ack.model_validate(
-                        await handle.execute_update("decide", await self.pack(run_id, decision))
+                        await handle.execute_update("decide", await self.store.pack(run_id, decision))
                     )
             except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
                 if (task := asyncio.current_task()) and task.cancelling():
@@ -94,6 +83,25 @@ class Link:
             )
         reason = "No worker answered. The decision is queued for one that starts before the request expires."
         return Ack(accepted=False, queued=True, reason=reason)
+
+    async def launch(
+        self, run_id: str, task_queue: str, fields: Mapping[str, Any], *, steer: bool = False
+    ) -> str | None:
+        """Start the workflow and return its first Temporal run. To `steer` is to join one that is open."""
+        check_run_id(run_id)
+        fields = {name: value for name, value in fields.items() if value is not None}
+        given = RunInput.parse({"store": await self.store.id(), **fields}, "The run's input")
+        joining: dict[str, Any] = {}
+        if steer:
+            message = Steer(text=given.task, message_id=given.message_id, via=self.via)
+            joining = {"start_signal": "steer", "start_signal_args": [await self.store.pack(run_id, message)]}
+        payload = await self.store.pack(run_id, given)
+        handle = await self.client.start_workflow(
+            WORKFLOW, payload, id=run_id, task_queue=task_queue, **joining
+        )
+        if not given.resume:
+            await self.store.enqueue(run_id, given, task_queue)
+        return None if steer else handle.first_execution_run_id
 
     async def describe(
         self, run_id: str, timeout: timedelta | None = None
@@ -141,7 +149,8 @@ class Link:
             return info
         if info.execution not in (None, described.raw_info.first_run_id):
             return info
-        await self.store.close_abandoned(info, await self.closed(info.run_id) or abandoned("it completed"))
+        error = await self.closed(info.run_id) or abandoned("it completed")
+        await end_abandoned(self.store.journal, info.run_id, info.segment, error)
         return await self.store.info(info.run_id)
 
     async def reconcile_all(self, run_ids: Collection[str]) -> bool:

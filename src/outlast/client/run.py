@@ -23,15 +23,24 @@ from .requests import OpenRequest, decision
 _POLL_SECONDS = 0.04
 _IDLE_POLL_SECONDS = 0.1
 _RECONCILE_SECONDS = 2
+_REFUSALS = ("invalid_input", "wrong_store", "run_exists")
 
 
 class Run:
     """Get one from `Runs`. Only `result` and the decisions need a worker to be up."""
 
-    def __init__(self, link: Link, run_id: str, *, execution: str | None = None, output: Any = None) -> None:
+    def __init__(
+        self,
+        link: Link,
+        run_id: str,
+        *,
+        execution: str | None = None,
+        output: Any = None,
+        reopened: bool = False,
+    ) -> None:
         self.id = run_id
         self._link, self._store = link, link.store
-        self._execution, self._output = execution, output
+        self._execution, self._output, self._reopened = execution, output, reopened
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
@@ -55,8 +64,10 @@ class Run:
         """Wait for the run to end. Every ending is a result, a failure or a cancellation too."""
         failure = await self._link.closed(self.id)
         info = await self._link.reconcile(await self._store.info(self.id))
-        begun = info.seq and (failure is None or self._execution in (None, info.execution))
-        if begun and (result := await self._store.result(self.id)):
+        result = await self._store.result(self.id) if info.seq else None
+        # A workflow that was refused leaves the ending before it in the store.
+        mine = self._execution == info.execution or not (self._execution or self._reopened)
+        if result and (failure is None or mine or failure.kind not in _REFUSALS):
             return self._typed(result, self._output or self._link.outputs.get(info.agent))
         if failure is None:
             raise OutlastError(
@@ -110,6 +121,10 @@ class Run:
     async def unpause(self, *, by: str | None = None, reason: str | None = None) -> None:
         await self._signal("unpause", Signed, by=by, reason=reason)
 
+    async def wake(self, *, by: str | None = None, reason: str | None = None) -> None:
+        """Call a tool that is waiting for a slow job again now."""
+        await self._signal("wake", Signed, by=by, reason=reason)
+
     async def steer(self, text: str, *, by: str | None = None) -> None:
         """Say something to the model before its next turn."""
         await self._signal("steer", Steer, text=text, by=by)
@@ -128,7 +143,7 @@ class Run:
 
     async def _look(self, *, reconcile: bool) -> RunInfo:
         info = await self._store.info(self.id)
-        if info.state == "ended" and self._execution not in (None, info.execution):
+        if info.state == "ended" and self._reopened and self._execution != info.execution:
             # The ending is an earlier segment's, until a worker begins the one that this handle started.
             if await self._link.is_open(self.id):
                 return info.model_copy(

@@ -1,5 +1,6 @@
 """The runs of one Temporal namespace and one store."""
 
+import asyncio
 import builtins
 import contextlib
 import secrets
@@ -10,8 +11,7 @@ from temporalio.client import Client
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from outlast.core.budget import Budget
-from outlast.core.errors import RunExists, RunNotFound
-from outlast.core.inputs import RunInput, check_run_id
+from outlast.core.errors import InvalidInput, RunExists, RunLive, RunNotFound
 from outlast.core.policy import Policy
 from outlast.core.steps import WORKFLOW
 from outlast.store import RunFilter, RunInfo, Store
@@ -19,6 +19,8 @@ from outlast.store import RunFilter, RunInfo, Store
 from .link import Link
 from .requests import OpenRequest
 from .run import Run
+
+_CLOSING_SECONDS = 15
 
 
 class Named(Protocol):
@@ -36,7 +38,7 @@ class Runs:
 
     Args:
         store: The workers' store, as a `Store` or a URL. Unset: `OUTLAST_STORE`, or else the embedded one.
-        task_queue: Where new runs go.
+        task_queue: Where runs go. Unset: `outlast`, and for a resume or a fork the run's own.
         agents: Agents whose runs give typed answers even when they are started by name or found by id.
         via: The door that the audit names for decisions and signals from this client.
     """
@@ -46,11 +48,12 @@ class Runs:
         client: Client,
         *,
         store: Store | str | None = None,
-        task_queue: str = "outlast",
+        task_queue: str | None = None,
         agents: Iterable[Named] = (),
         via: str = "python",
     ) -> None:
-        self.client, self.store, self.task_queue = client, Store.of(store), task_queue
+        self.client, self.store, self.task_queue = client, Store.of(store), task_queue or "outlast"
+        self._own_queue = task_queue
         self._link = Link(client, self.store, via, {agent.name: agent.output for agent in agents})
 
     async def start(
@@ -72,27 +75,94 @@ class Runs:
             context: JSON for the tools, such as a tenant id. The model never sees it.
             labels: For finding the run and its requests later.
         """
-        run_id = f"run-{secrets.token_hex(6)}" if id is None else id
-        check_run_id(run_id)
-        fields = {"task": task, "budget": budget, "policy": policy, "context": context, "labels": labels}
-        fields = {name: value for name, value in fields.items() if value is not None}
-        name = agent if isinstance(agent, str) else agent.name
-        given = RunInput.parse({"agent": name, "store": await self.store.id(), **fields}, "The run's input")
-        if id is not None:
+        fields = {"agent": _name(agent), "task": task, "budget": budget, "policy": policy, "context": context}
+        return await self._create(
+            id, self.task_queue, {**fields, "labels": labels}, getattr(agent, "output", None)
+        )
+
+    async def resume(
+        self,
+        run_id: str,
+        task: str | None = None,
+        *,
+        budget: Budget | None = None,
+        policy: Policy | None = None,
+    ) -> Run:
+        """Go on with an ended run, with a fresh allowance of budget and, if given, a next message."""
+        info = await self._link.reconcile(await self.store.info(run_id))
+        task_queue = self._queue_for(info)
+        fields = {"resume": True, "task": task, "budget": budget, "policy": policy}
+        if info.state == "ended":
+            # Its workflow closes a moment after the ending is on record.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._link.closed(run_id), _CLOSING_SECONDS)
+        try:
+            execution = await self._link.launch(run_id, task_queue, fields)
+        except WorkflowAlreadyStartedError:
+            raise RunLive(run_id) from None
+        return Run(self._link, run_id, execution=execution, reopened=True)
+
+    async def fork(
+        self,
+        run_id: str,
+        task: str | None = None,
+        *,
+        turn: int | None = None,
+        id: str | None = None,
+        budget: Budget | None = None,
+        policy: Policy | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> Run:
+        """Start a new run from the end of one of a run's turns, by default its latest."""
+        info = await self.store.info(run_id)
+        if turn is not None and turn > info.turns:
+            raise InvalidInput(
+                f'Run "{run_id}" has {info.turns} turns, so it cannot be forked at turn {turn}.'
+            )
+        fields = {
+            "fork": {"run_id": run_id, "turn": turn},
+            "agent": info.agent,
+            "task": task,
+            "budget": budget,
+        }
+        return await self._create(
+            id,
+            self._queue_for(info),
+            {**fields, "policy": policy, "labels": {**info.labels, **(labels or {})}},
+        )
+
+    async def send(
+        self, agent: Named | str, text: str, *, id: str, message_id: str | None = None, **first: Any
+    ) -> Run:
+        """Start a run, steer it or resume it with this text, as the case needs, once for a `message_id`.
+
+        `first` takes the options of `start`. They apply when the message starts or resumes the run.
+        """
+        fields = {"agent": _name(agent), "task": text, "message_id": message_id or secrets.token_hex(12)}
+        await self._link.launch(id, self.task_queue, {**first, **fields}, steer=True)
+        return Run(self._link, id, output=getattr(agent, "output", None), reopened=True)
+
+    async def _create(
+        self, run_id: str | None, task_queue: str, fields: Mapping[str, Any], output: Any = None
+    ) -> Run:
+        if run_id is None:
+            run_id = f"run-{secrets.token_hex(6)}"
+        else:
             with contextlib.suppress(RunNotFound):
                 if (await self.store.info(run_id)).seq:
                     raise RunExists(run_id)
-        payload = await self._link.pack(run_id, given)
         try:
-            handle = await self.client.start_workflow(
-                WORKFLOW, payload, id=run_id, task_queue=self.task_queue
-            )
+            execution = await self._link.launch(run_id, task_queue, fields)
         except WorkflowAlreadyStartedError:
             raise RunExists(run_id) from None
-        await self.store.enqueue(run_id, given, self.task_queue)
-        return Run(
-            self._link, run_id, execution=handle.first_execution_run_id, output=getattr(agent, "output", None)
-        )
+        return Run(self._link, run_id, execution=execution, output=output)
+
+    def _queue_for(self, info: RunInfo) -> str:
+        if info.root_id:
+            raise InvalidInput(
+                f'Run "{info.run_id}" is a sub-agent. Resume or fork its root, "{info.root_id}".'
+            )
+        return self._own_queue or info.task_queue
 
     async def get(self, run_id: str) -> Run:
         """The run, or `RunNotFound`."""
@@ -124,3 +194,7 @@ class Runs:
         if await self._link.reconcile_all({request.run_id for request in found}):
             found = await self.store.requests(labels=labels, limit=limit)
         return [OpenRequest.of(self._link, request) for request in found]
+
+
+def _name(agent: Named | str) -> str:
+    return agent if isinstance(agent, str) else agent.name

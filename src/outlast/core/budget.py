@@ -68,11 +68,16 @@ NOTHING = Amount()
 
 
 class Draw(Frozen):
-    """What one call reserves, and what is held back so that the run can still give a last answer."""
+    """What one call reserves.
+
+    `held` is kept back so that the run can still give a last answer, and `echo` is the most that
+    this call's reply can add to that answer's prompt.
+    """
 
     max_output_tokens: int
     reserved: Amount
     held: Amount = NOTHING
+    echo: Amount = NOTHING
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -119,5 +124,6 @@ def draw(quote: Quote, *accounts: tuple[Budget, Amount]) -> Draw | Spent:
         if (affordable := buys(left, each)) < min(output, max(1, ending // 4)):
             return cause
         output = int(min(output, affordable))
-    held = NOTHING if quote.last else quote.worst(quote.prompt_tokens + quote.growth + output, ending)
-    return Draw(max_output_tokens=output, reserved=quote.worst(quote.prompt_tokens, output), held=held)
+    drawn = Draw(max_output_tokens=output, reserved=quote.worst(quote.prompt_tokens, output))
+    kept = {"held": quote.worst(quote.prompt_tokens + quote.growth, ending), "echo": quote.worst(output, 0)}
+    return drawn if quote.last else drawn.model_copy(update=kept)

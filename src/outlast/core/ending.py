@@ -22,6 +22,7 @@ from .outcomes import (
 )
 from .segment import Segment
 from .state import RunState
+from .text import clip
 
 LOST = Error(kind="lost", message="The attempt that made this call did not report back.")
 
@@ -45,7 +46,7 @@ def lost(claim: e.Asked, text: str = "") -> e.Unanswered:
 
 
 def loose_ends(state: RunState) -> Iterator[e.Entry]:
-    """Entries that close a stopped run's requests and calls. A call in doubt stays open for a resume."""
+    """Entries that close a stopped run's requests and calls. Sub-agents and calls in doubt stay open."""
     for request in list(state.requests.values()):
         yield e.Decided(
             request_id=request.request_id, call=request.call, decision="withdrawn", reason="The run stopped."
@@ -54,7 +55,7 @@ def loose_ends(state: RunState) -> Iterator[e.Entry]:
         if not call.dispatched:
             text = "Not run: the run was stopped first."
             yield e.Returned(call=call.number, tool=call.call.name, status="skipped", text=text)
-        elif not call.in_doubt:
+        elif not call.in_doubt and not call.spawned:
             text = "The run was stopped before this call finished."
             yield e.Returned(call=call.number, tool=call.call.name, status="interrupted", text=text)
 
@@ -90,7 +91,7 @@ def ending(state: RunState, cause: StopCause, error: Error | None, now: datetime
     stats = Stats(
         stop_cause="refused" if refusal else cause,
         stop_reason=segment.stop_reason,
-        refusal=refusal and refusal.refusal,
+        refusal=clip(refusal.refusal, 4000) if refusal and refusal.refusal else None,
         exhausted=cause == "max_turns",
         malformed_tool_args=counts["malformed_tool_args"],
         blocked_sends=counts["blocked_sends"],
@@ -98,6 +99,8 @@ def ending(state: RunState, cause: StopCause, error: Error | None, now: datetime
         homeostat=_homeostat(segment),
         cost_usd=spend.cost_usd,
         ended_on_failed_call=_ended_on_failed_call(state, cause),
+        compactions=counts["compactions"],
+        context_overflows=counts["context_overflows"],
         boredom_notices=counts["boredom"],
         step_escalations_attempted=counts["step_escalations"],
         step_escalations_revised=counts["revise_step"],
@@ -118,12 +121,18 @@ def ending(state: RunState, cause: StopCause, error: Error | None, now: datetime
         usage=spend.usage,
         usage_complete=spend.complete,
         cost_usd=spend.cost_usd,
-        started_at=state.first.at,
+        started_at=state.born,
         ended_at=now,
         duration_seconds=state.worked_seconds + (now - segment.started.at).total_seconds(),
         waited_seconds=state.waited_seconds,
     )
-    return e.Ended(segment=segment.started.segment, result=result, summary=summary)
+    return e.Ended(
+        segment=segment.started.segment,
+        result=result,
+        summary=summary,
+        in_doubt=bool(state.transcript.calls),
+        denials=state.denials if state.lineage else {},
+    )
 
 
 def _outcome(state: RunState, cause: StopCause, error: Error | None) -> Outcome:

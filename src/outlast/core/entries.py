@@ -11,6 +11,8 @@ from pydantic import Field, JsonValue, TypeAdapter
 
 from .base import Frozen
 from .budget import NOTHING, Amount, Budget, Draw
+from .compaction import Cut
+from .lineage import Bounds, Lineage
 from .messages import Reply
 from .outcomes import Conditions, Error, RunResult, StopCause, Summary, Taint, Verdict
 from .policy import Policy, Ruling
@@ -20,7 +22,7 @@ from .text import digest
 from .todo import TodoStep
 from .usage import Usage
 
-Purpose = Literal["turn", "forced_answer", "review", "step_judge"]
+Purpose = Literal["turn", "forced_answer", "summary", "review", "step_judge"]
 SPOKEN: tuple[Purpose, ...] = ("turn", "forced_answer")
 CallStatus = Literal["ok", "error", "invalid", "denied", "skipped", "interrupted"]
 Halt = Literal["cancelled", "deadline"]
@@ -41,27 +43,40 @@ class _ByPerson(BaseEntry):
 
 
 class Started(BaseEntry):
-    """A segment opens. `execution` is the Temporal run that began it."""
+    """A segment opens.
+
+    Attributes:
+        execution: The first Temporal run of its workflow. `mark` tells which run began the segment.
+        asked_budget: The caller's part of `budget`.
+    """
 
     kind: Literal["started"] = "started"
     segment: int
     execution: str
+    mark: str = ""
     task_queue: str
     agent: str
     model: str | None
     task: str
     budget: Budget
+    asked_budget: Budget = Budget()
     deadline_at: datetime | None = None
+    message_id: str | None = None
+    lineage: Lineage | None = None
     policy: Policy | None = None
     context: JsonValue = None
     labels: dict[str, str] = Field(default_factory=dict)
 
 
 class Prepared(BaseEntry):
-    """The workspace is ready. `contract` has the hash of each file that the `seals` match."""
+    """The workspace is ready. `contract` has the hash of each file that the `seals` match.
+
+    `host` names the machine that has it, when workers on others share the store.
+    """
 
     kind: Literal["prepared"] = "prepared"
     workspace: str | None
+    host: str | None = None
     seals: tuple[str, ...] = ()
     contract: dict[str, str] = Field(default_factory=dict)
 
@@ -75,6 +90,7 @@ class Asked(BaseEntry):
     purpose: Purpose
     model: str
     priced: bool
+    prompt_tokens: int = 0
     window: int | None = None
     draw: Draw | None = None
 
@@ -105,54 +121,86 @@ class Unanswered(_Billed):
     text: str = ""
     usage: Usage = Usage()
     retry_at: datetime | None = None
+    window: int | None = None
 
 
-class Gated(BaseEntry):
-    """The ruling on a call. Calls are numbered from 1 within a run."""
+class CallEntry(BaseEntry):
+    """Calls are numbered from 1 within a run."""
 
-    kind: Literal["call"] = "call"
     call: int
     tool: str
+
+
+class Gated(CallEntry):
+    """The ruling on a call."""
+
+    kind: Literal["call"] = "call"
     ruling: Ruling
     subjects: tuple[Subject, ...] = ()
+    read_only: bool = False
     ask_if: bool | None = None
     malformed: bool = False
 
 
-class Dispatched(BaseEntry):
+class Dispatched(CallEntry):
     """An attempt claims a call and is about to run it."""
 
     kind: Literal["dispatch"] = "dispatch"
-    call: int
-    tool: str
     step: str
     attempt: int
     repeatable: bool
     taint: Taint = Taint()
 
 
-class Returned(BaseEntry):
-    """A call's result as the model sees it."""
+class Returned(CallEntry):
+    """A call's result. When `text` is only its two ends, `parcel` is the digest of the whole."""
 
     kind: Literal["result"] = "result"
-    call: int
-    tool: str
     status: CallStatus
     text: str
+    parcel: str | None = None
+    untrusted: bool = False
     blocked_send: bool = False
 
     def digest(self) -> str:
-        return digest(self.status, self.text)
+        return digest(self.status, self.parcel or self.text)
 
 
-class LateResult(BaseEntry):
+class LateResult(CallEntry):
     """What a tool returned after its run had stopped waiting. The model does not see it."""
 
     kind: Literal["late_result"] = "late_result"
-    call: int
-    tool: str
     status: CallStatus
     text: str
+
+
+class Sleeping(CallEntry):
+    """The tool waits for a slow job, and will be called again."""
+
+    kind: Literal["sleep"] = "sleep"
+    until: datetime
+    reason: str = ""
+
+
+class Spawned(CallEntry):
+    kind: Literal["spawn"] = "spawn"
+    run_id: str
+    agent: str
+    task: str
+
+
+class Joined(CallEntry):
+    """A sub-agent has stopped. Its figures are its totals so far, and `head` pins its chain."""
+
+    kind: Literal["join"] = "join"
+    run_id: str
+    head_seq: int
+    head: str
+    usage: Usage
+    cost_usd: float | None
+    usage_complete: bool
+    bounds: Bounds
+    remembered: tuple[Rule, ...] = ()
 
 
 class Requested(BaseEntry):
@@ -184,6 +232,7 @@ class Decided(_ByPerson):
 class Steered(_ByPerson):
     kind: Literal["steer"] = "steer"
     text: str
+    message_id: str | None = None
 
 
 class Heard(BaseEntry):
@@ -198,6 +247,10 @@ class Paused(_ByPerson):
 
 class Unpaused(_ByPerson):
     kind: Literal["unpause"] = "unpause"
+
+
+class Woken(_ByPerson):
+    kind: Literal["wake"] = "wake"
 
 
 class Stopping(_ByPerson):
@@ -261,11 +314,42 @@ class Sensed(BaseEntry):
     conditions: Conditions
 
 
+class Compacted(BaseEntry):
+    """What the model sees is cut down. It was `summarised` if a model wrote the summary."""
+
+    kind: Literal["compaction"] = "compaction"
+    cut: Cut
+    summary: str
+    summarised: bool
+    tokens_before: int
+    tokens_after: int
+
+
+class Tainted(BaseEntry):
+    """Another run of the tree has read something."""
+
+    kind: Literal["taint"] = "taint"
+    taint: Taint
+
+
+class Forked(BaseEntry):
+    """The entries before this one are copies of the source's first `source_seq`."""
+
+    kind: Literal["forked"] = "forked"
+    source: str
+    source_seq: int
+    bounds: Bounds
+
+
 class Ended(BaseEntry):
+    """It is `in_doubt` if a call was left open for a resume to settle. A parent takes on `denials`."""
+
     kind: Literal["ended"] = "ended"
     segment: int
     result: RunResult
     summary: Summary
+    in_doubt: bool = False
+    denials: dict[str, str] = Field(default_factory=dict)
 
 
 Entry = Annotated[
@@ -292,6 +376,13 @@ Entry = Annotated[
     | Checked
     | Breached
     | Sensed
+    | Sleeping
+    | Spawned
+    | Joined
+    | Woken
+    | Compacted
+    | Tainted
+    | Forked
     | Ended,
     Field(discriminator="kind"),
 ]

@@ -1,5 +1,7 @@
 """The errors that Outlast raises on purpose."""
 
+from datetime import timedelta
+
 
 class OutlastError(Exception):
     """Something that the caller can put right. The message says what happened and what to do."""
@@ -37,3 +39,19 @@ class RunEnded(OutlastError):
 
 class ToolError(Exception):
     """Raised by a tool to give the model exactly this message as an error result."""
+
+
+class NotReady(Exception):
+    """Raised by a read-only or idempotent tool whose job is not done. It is called again after `retry_in`."""
+
+    def __init__(self, retry_in: timedelta | float, reason: str = "") -> None:
+        super().__init__(reason)
+        self.retry_in = retry_in if isinstance(retry_in, timedelta) else timedelta(seconds=retry_in)
+
+
+class RunLive(OutlastError):
+    """The run has not ended."""
+
+    def __init__(self, run_id: str) -> None:
+        super().__init__(f'Run "{run_id}" has not ended. Steer it, or cancel it first.')
+        self.run_id = run_id

@@ -15,8 +15,20 @@ MAX_RUN_ID = 200
 Label = Annotated[str, StringConstraints(max_length=200, pattern=r"^[^\x00]*$")]
 
 
+class Fork(Given):
+    """`turn` is the last turn to keep. Unset: the latest."""
+
+    run_id: Label
+    turn: int | None = Field(default=None, ge=0, strict=True)
+
+
 class RunInput(Given):
-    """The input of the `AgentRun` workflow. `store` is the id of the store that the caller reads."""
+    """The input of the `AgentRun` workflow.
+
+    Attributes:
+        message_id: Start the run or resume it, as the case needs, unless it has had this message.
+        store: The id of the store that the caller reads.
+    """
 
     agent: Label = ""
     task: str = Field(default="", max_length=MAX_TEXT)
@@ -25,13 +37,19 @@ class RunInput(Given):
     context: JsonValue = None
     labels: dict[Label, Label] | None = Field(default=None, max_length=50)
     resume: bool = False
+    fork: Fork | None = None
+    message_id: str | None = Field(default=None, min_length=1, max_length=200)
     store: str | None = None
 
     @model_validator(mode="after")
     def _has_work(self) -> Self:
-        if not self.resume and not self.agent:
+        if self.resume and self.fork:
+            raise ValueError('give "resume" or "fork", not both.')
+        if self.resume or self.fork:
+            return self
+        if not self.agent:
             raise ValueError('"agent" is missing. Name the agent that should do the task.')
-        if not self.resume and not self.task.strip():
+        if not self.task.strip():
             raise ValueError('"task" is empty. Say what the agent should do.')
         return self
 

@@ -1,6 +1,6 @@
 """What a model sees and says, in no provider's format."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Literal
@@ -9,6 +9,8 @@ from pydantic import Field, JsonValue
 
 from .base import Frozen
 from .usage import Usage
+
+_FRAMING_BYTES = 24
 
 
 class Call(Frozen):
@@ -36,6 +38,7 @@ class _Message(Frozen):
 class UserMessage(_Message):
     role: Literal["user"] = "user"
     text: str
+    origin: Literal["task", "person", "runtime", "summary"] = "person"
 
 
 class AssistantMessage(_Message):
@@ -46,13 +49,27 @@ class AssistantMessage(_Message):
 
 
 class ResultMessage(_Message):
+    """`source` is the entry that has it whole. `read` is the same for results that one read gave."""
+
     role: Literal["tool"] = "tool"
     call_id: str
     text: str
     is_error: bool = False
+    source: int = 0
+    read: str | None = None
 
 
 Message = Annotated[UserMessage | AssistantMessage | ResultMessage, Field(discriminator="role")]
+
+
+def size_of(messages: Iterable[Message]) -> int:
+    """About how many bytes the messages add to a prompt."""
+    size = 0
+    for message in messages:
+        size += _FRAMING_BYTES + len(message.text.encode())
+        if isinstance(message, AssistantMessage):
+            size += sum(_FRAMING_BYTES * 2 + len(c.name) + len(c.arguments.encode()) for c in message.calls)
+    return size
 
 
 class ToolSpec(_Message):

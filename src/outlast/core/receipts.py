@@ -1,15 +1,18 @@
 """A receipt: what a run was asked, what it spent and how it was checked, pinned to its audit chain."""
 
-from collections.abc import Iterable
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Literal
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, ValidationError
 
 from . import entries as e
-from .base import Frozen
+from .base import Frozen, explain
+from .errors import InvalidInput
 from .outcomes import Done, StopCause, Verdict
-from .text import canonical, digest
+from .text import canonical, clip, digest
 from .usage import Usage
 
 KINDS = ("started", "prepared", "request", "decision", "ended")
@@ -36,7 +39,7 @@ class Receipt(Frozen):
 
     model_config = ConfigDict(extra="forbid")
 
-    format: Literal[1] = 1
+    format: Literal[1]
     run_id: str
     segment: int
     agent: str
@@ -78,6 +81,7 @@ def receipt_of(entries: Iterable[e.Entry], ended: e.Ended, head: str) -> Receipt
     outcome = ended.result.outcome
     return Receipt(
         **ended.summary.model_dump(include=set(Receipt.model_fields)),
+        format=1,
         segment=ended.segment,
         task="\n\n".join(filter(None, tasks)),
         answer_sha256=digest(ended.result.text or ""),
@@ -88,3 +92,36 @@ def receipt_of(entries: Iterable[e.Entry], ended: e.Ended, head: str) -> Receipt
         seq=ended.seq,
         head=head,
     )
+
+
+def read_receipt(data: str | bytes) -> Receipt:
+    """A saved receipt. Whatever a person could read differently from what is verified is refused."""
+    try:
+        parsed = json.loads(data, object_pairs_hook=_once_each)
+        return Receipt.model_validate_json(json.dumps(parsed), strict=True, extra="forbid")
+    except ValidationError as error:
+        raise InvalidInput(f"This is not a whole receipt: {explain(error)}") from None
+    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+        raise InvalidInput(f"This is not JSON: {error}. Give a file from `outlast receipt`.") from None
+
+
+def differences(said: object, found: object, place: str = "") -> Iterator[tuple[str, str, str]]:
+    """Each place where two values differ, with what each has there."""
+    if isinstance(said, list) and isinstance(found, list):
+        said, found = dict(enumerate(said)), dict(enumerate(found))
+    if isinstance(said, dict) and isinstance(found, dict):
+        for key in said | found:
+            yield from differences(said.get(key), found.get(key), f"{place}.{key}".lstrip("."))
+    elif said != found:
+        yield (
+            clip(place, 200),
+            clip(json.dumps(said, default=str), 200),
+            clip(json.dumps(found, default=str), 200),
+        )
+
+
+def _once_each(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    if len(found := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise InvalidInput(f'The key "{clip(key, 80)}" is given more than once, which no receipt does.')
+    return found

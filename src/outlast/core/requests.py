@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field, JsonValue
 
 from .base import Frozen, Given
+from .inputs import MAX_TEXT
 from .outcomes import Taint
 from .policy import Rules
 from .rules import Subject
@@ -92,7 +93,10 @@ class Signed(Given):
 
 
 class Steer(Signed):
-    text: str = Field(pattern=r"\S")
+    """One with a `message_id` is taken once, and resumes a run that ends before it can be heard."""
+
+    text: str = Field(pattern=r"\S", max_length=MAX_TEXT)
+    message_id: str | None = Field(default=None, min_length=1, max_length=200)
 
 
 class Decision(Signed):

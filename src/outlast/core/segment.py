@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from . import entries as e
+from .budget import NOTHING, Amount
 from .guards.watch import Watch
 
 
@@ -15,6 +16,9 @@ class Segment:
         failures: The model calls that failed since the last reply.
         answer: The reply with which the model stopped, until something more is said to it.
         checked: The checks' word on that answer.
+        overflows: The prompts in a row that were refused as too large.
+        compacted: Whether the transcript has been compacted since the last model call.
+        held: What is kept back for the forced answer.
         wound_up: Whether the model has been asked for its last answer.
     """
 
@@ -33,6 +37,10 @@ class Segment:
     watch: Watch = field(default_factory=Watch)
     sensed: list[e.Sensed] = field(default_factory=list)
     peak_window_share: float | None = None
+    window: int | None = None
+    overflows: int = 0
+    compacted: bool = False
+    held: Amount = NOTHING
     wound_up: bool = False
     stuck: e.Noticed | None = None
     ended: e.Ended | None = None
@@ -41,21 +49,35 @@ class Segment:
     def out_of_turns(self) -> bool:
         return self.started.budget.turns is not None and self.turns >= self.started.budget.turns
 
-    def close_claim(self, entry: e.Replied | e.Unanswered) -> None:
+    def notice(self, entry: e.Noticed) -> None:
+        self.watch.noticed()
+        self.wound_up |= entry.guard == "forced_answer"
+        self.stuck = entry if entry.cause else self.stuck
+
+    def open_claim(self, entry: e.Asked) -> None:
+        self.claims[entry.step] = entry
+        if entry.purpose in e.SPOKEN:
+            self.window, self.held = entry.window, entry.draw.held if entry.draw else NOTHING
+
+    def close_claim(self, entry: e.Replied | e.Unanswered) -> e.Asked:
         claim, spoken = self.claims.pop(entry.step), entry.purpose in e.SPOKEN
         retried = isinstance(entry, e.Unanswered) and entry.retry_at is not None
         if spoken and entry.text.strip() and not retried:
             self.last_text = entry.text
         if isinstance(entry, e.Unanswered):
             # A call that is given up takes its failures with it, so the next has its own patience.
-            self.failures = [*self.failures, entry] if retried or spoken else []
-            return
+            if entry.error.kind not in ("lost", "context_overflow"):
+                self.failures = [*self.failures, entry] if retried else []
+            if spoken and entry.error.kind == "context_overflow":
+                self.overflows, self.compacted = self.overflows + 1, False
+            return claim
         self.failures = []
         if spoken:
-            self.stop_reason = entry.stop_reason
+            self.stop_reason, self.overflows, self.compacted = entry.stop_reason, 0, False
         if claim.window and entry.usage:
             self.peak_window_share = max(self.peak_window_share or 0, entry.usage.input_tokens / claim.window)
         if entry.purpose == "turn":
             self.turns += 1
             self.watch.observe_reply(whole=entry.whole)
             self.answer = entry if entry.whole and not entry.first_call else None
+        return claim

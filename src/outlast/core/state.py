@@ -4,15 +4,17 @@ Nothing else changes it, so every worker and every reader that has the same entr
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
 from . import entries as e
-from .budget import NOTHING
+from .budget import NOTHING, Budget
 from .calls import call_key, late_note
 from .gate import PLAN_TOOL
 from .guards.rounds import Seen
+from .lineage import Bounds, Lineage
 from .messages import AssistantMessage, UserMessage
 from .outcomes import Taint
 from .policy import Policy
@@ -31,11 +33,19 @@ _MAX_ASKED = 48 * 1024
 
 @dataclass(slots=True)
 class RunState:
-    """`asked` is what people have said, cut to a size that a reviewer can read. `counts` feeds the stats."""
+    """Whatever outlasts a segment.
+
+    Attributes:
+        born: When this run began, which for a fork is later than its first entry.
+        asked: What people have said, cut to a size that a reviewer can read.
+        windows: The context windows that overflows have shown, by model.
+        root_id: Its tree's root, once it has a parent or has had a sub-agent.
+    """
 
     run_id: str
     first: e.Started
     segment: Segment
+    born: datetime
     transcript: Transcript = field(default_factory=Transcript)
     spend: Spend = field(default_factory=Spend)
     counts: Counter[str] = field(default_factory=Counter)
@@ -45,20 +55,23 @@ class RunState:
     prepared: e.Prepared | None = None
     breach: str | None = None
     todo: tuple[TodoStep, ...] = ()
+    windows: dict[str, int] = field(default_factory=dict)
     limits: list[Policy] = field(default_factory=list)
     remembered: list[Rule] = field(default_factory=list)
     denials: dict[str, str] = field(default_factory=dict)
     taint: Taint = field(default_factory=Taint)
     plan: Literal["approved", "refused"] | None = None
-    steering: list[str] = field(default_factory=list)
+    steering: list[e.Steered] = field(default_factory=list)
+    message_ids: set[str] = field(default_factory=set)
     requests: dict[str, Request] = field(default_factory=dict)
+    root_id: str | None = None
     worked_seconds: float = 0
     waited_seconds: float = 0
     _waiting_since: datetime | None = None
 
     @classmethod
     def begin(cls, run_id: str, started: e.Started) -> "RunState":
-        state = cls(run_id, started, Segment(started))
+        state = cls(run_id, started, Segment(started), started.at)
         state.apply(started)
         return state
 
@@ -68,14 +81,35 @@ class RunState:
             return "ended"
         if self.segment.paused:
             return "paused"
-        return "waiting" if self.requests else "working"
+        if self.requests:
+            return "waiting"
+        calls = self.transcript.unfinished()
+        return (
+            "sleeping" if any(c.sleeping for c in calls) and not any(c.running for c in calls) else "working"
+        )
 
     @property
     def busy(self) -> bool:
         """Whether an attempt may be at work on a model call or a tool."""
-        return bool(self.segment.claims) or any(
-            c.running and not c.request for c in self.transcript.unfinished()
-        )
+        calls = self.transcript.unfinished()
+        return bool(self.segment.claims) or any(c.running and not c.request and not c.spawned for c in calls)
+
+    @property
+    def lineage(self) -> Lineage | None:
+        return self.segment.started.lineage
+
+    @property
+    def root_segment(self) -> int:
+        """The segment of the tree's root, whose budget this run draws on."""
+        return self.lineage.root_segment if self.lineage else self.segment.started.segment
+
+    @property
+    def tree_budget(self) -> Budget:
+        return self.lineage.budget if self.lineage else self.segment.started.budget
+
+    @property
+    def bounds(self) -> Bounds:
+        return Bounds(limits=tuple(self.limits), denials=self.denials, taint=self.taint, breach=self.breach)
 
     def turn_of(self, entry: e.Entry) -> int:
         """The turn that a new entry belongs to. A turn begins with its model call."""
@@ -86,59 +120,91 @@ class RunState:
         match entry:
             case e.Asked() | e.Replied() | e.Unanswered():
                 self._apply_model(entry)
-            case e.Gated() | e.Dispatched() | e.Returned() | e.LateResult():
-                self._apply_call(entry)
+            case e.CallEntry() if entry.call in self.transcript.calls:
+                self._apply_call(entry, self.transcript.calls[entry.call])
             case e.Requested() | e.Decided():
                 self._apply_request(entry)
+            case e.Steered() | e.Heard() | e.Paused() | e.Unpaused() | e.Stopping():
+                self._apply_signal(entry)
+            case e.Noticed() | e.Checked() | e.Breached() | e.Listed() | e.Escalated() | e.Sensed():
+                self._apply_finding(entry)
             case e.Started():
                 self._start(entry)
             case e.Prepared():
                 self.prepared = entry
-            case e.Steered():
-                self.steering.append(entry.text)
-            case e.Heard():
-                self._ask(*self.steering)
-                self.segment.watch.steered()
-                self.steering = []
-            case e.Paused() | e.Unpaused():
-                self.segment.paused = isinstance(entry, e.Paused)
-            case e.Stopping():
-                self.segment.stop = entry.cause
-            case e.Noticed():
-                self._notice(entry)
-            case e.Checked() | e.Breached() | e.Listed() | e.Escalated() | e.Sensed():
-                self._apply_finding(entry)
+            case e.Compacted():
+                self.transcript.compact(entry.cut, entry.summary, entry.tokens_after)
+                self.counts["compactions"] += entry.summarised
+                self.segment.compacted = True
+            case e.Tainted():
+                self.taint |= entry.taint
+            case e.Forked():
+                self._narrow(entry.bounds)
+                self.born, self.root_id, self.spend.own_cost_usd = entry.at, None, 0
+                self.worked_seconds = self.waited_seconds = 0
+                self.message_ids, self.steering = set(), []
             case e.Ended():
                 self.segment.ended, self.worked_seconds = entry, entry.summary.duration_seconds
 
     def _start(self, entry: e.Started) -> None:
-        self.segment, self.spend.charged = Segment(entry), NOTHING
-        if entry.policy:
-            self.limits.append(entry.policy)
+        self.segment = Segment(entry)
+        self.spend.charged = NOTHING
+        self._narrow(Bounds(limits=(entry.policy,) if entry.policy else ()))
+        if entry.lineage:
+            self.root_id = entry.lineage.root_id
+            self._narrow(entry.lineage.bounds)
+            self._remember(entry.lineage.remembered)
+        if entry.message_id:
+            self.message_ids.add(entry.message_id)
         if entry.task:
-            self._ask(entry.task)
+            self._hear_person(UserMessage(text=entry.task, origin="task"))
             self.plan = None
 
-    def _ask(self, *texts: str) -> None:
-        self.asked = head_and_tail("\n\n".join(filter(None, (self.asked, *texts))), _MAX_ASKED)
-        self._say(*texts)
+    def _narrow(self, bounds: Bounds) -> None:
+        self.limits += [limit for limit in bounds.limits if limit not in self.limits]
+        self.denials |= bounds.denials
+        self.taint |= bounds.taint
+        self.breach = self.breach or bounds.breach
 
-    def _say(self, *texts: str) -> None:
-        self.transcript.add(*(UserMessage(text=text) for text in texts))
+    def _remember(self, rules: Iterable[Rule]) -> None:
+        self.remembered += [rule for rule in dict.fromkeys(rules) if rule not in self.remembered]
+
+    def _hear_person(self, message: UserMessage) -> None:
+        self.asked = head_and_tail(f"{self.asked}\n\n{message.text}".lstrip(), _MAX_ASKED)
+        self._say(message)
+
+    def _notify(self, text: str) -> None:
+        self._say(UserMessage(text=f"{NOTICE} {text}", origin="runtime"))
+
+    def _say(self, message: UserMessage) -> None:
+        self.transcript.add(message)
         self.segment.answer = self.segment.checked = None
 
-    def _notice(self, entry: e.Noticed) -> None:
-        self.counts[entry.guard] += 1
-        self.segment.watch.noticed()
-        self.segment.wound_up |= entry.guard == "forced_answer"
-        if entry.cause:
-            self.segment.stuck = entry
-        elif not entry.quiet:
-            self._say(f"{NOTICE} {entry.text}")
+    def _apply_signal(self, entry: e.Steered | e.Heard | e.Paused | e.Unpaused | e.Stopping) -> None:
+        match entry:
+            case e.Steered():
+                self.steering.append(entry)
+                self.message_ids.update(filter(None, [entry.message_id]))
+            case e.Heard():
+                for steered in self.steering:
+                    self._hear_person(UserMessage(text=steered.text))
+                self.steering = []
+                self.segment.watch.steered()
+            case e.Paused() | e.Unpaused():
+                self.segment.paused = isinstance(entry, e.Paused)
+            case e.Stopping():
+                self.segment.stop = entry.cause
 
-    def _apply_finding(self, entry: e.Checked | e.Breached | e.Listed | e.Escalated | e.Sensed) -> None:
+    def _apply_finding(
+        self, entry: e.Noticed | e.Checked | e.Breached | e.Listed | e.Escalated | e.Sensed
+    ) -> None:
         segment = self.segment
         match entry:
+            case e.Noticed():
+                self.counts[entry.guard] += 1
+                segment.notice(entry)
+                if not entry.cause and not entry.quiet:
+                    self._notify(entry.text)
             case e.Checked(verdict=verdict):
                 segment.checked = entry
                 self.counts["failed_checks"] += verdict is not None and not verdict.passed
@@ -146,8 +212,8 @@ class RunState:
                     segment.check_retries += 1
                     # A check's output may quote the workspace.
                     self.taint |= Taint(private=bool(self.prepared and self.prepared.workspace))
-                    self._say(
-                        f"{NOTICE} The work is not done. Put this right, then answer again.\n{verdict.reason}"
+                    self._notify(
+                        f"The work is not done. Put this right, then answer again.\n{verdict.reason}"
                     )
             case e.Breached():
                 self.breach, self.counts["seal_breach"] = entry.description, 1
@@ -161,17 +227,30 @@ class RunState:
 
     def _apply_model(self, entry: e.Asked | e.Replied | e.Unanswered) -> None:
         if isinstance(entry, e.Asked):
-            self.segment.claims[entry.step] = entry
+            self.segment.open_claim(entry)
             return
-        self.segment.close_claim(entry)
+        claim = self.segment.close_claim(entry)
         self.spend.bill(entry)
-        if isinstance(entry, e.Replied) and entry.purpose in e.SPOKEN:
+        if isinstance(entry, e.Unanswered):
+            if entry.error.kind == "context_overflow":
+                self._overflow(entry, claim)
+        elif entry.purpose in e.SPOKEN:
             self.turns += entry.purpose == "turn"
-            self._hear(entry)
+            self._hear_model(entry)
 
-    def _hear(self, reply: e.Replied) -> None:
-        if reply.usage and reply.usage.input_tokens:
+    def _overflow(self, entry: e.Unanswered, claim: e.Asked) -> None:
+        self.counts["context_overflows"] += 1
+        if entry.purpose in e.SPOKEN:
+            # With no window stated, all that is known is that this prompt did not fit.
+            self.windows[entry.model] = entry.window or min(
+                claim.prompt_tokens, claim.window or claim.prompt_tokens
+            )
+
+    def _hear_model(self, reply: e.Replied) -> None:
+        if reply.usage and reply.usage.input_tokens and reply.purpose == "turn":
             self.transcript.measured(reply.usage.input_tokens)
+            if reply.usage.input_tokens > self.windows.get(reply.model, reply.usage.input_tokens):
+                del self.windows[reply.model]
         if reply.first_call:
             message = AssistantMessage(text=reply.text, calls=reply.calls, echo=reply.echo)
             self.transcript.open_round(message, reply.first_call)
@@ -181,29 +260,36 @@ class RunState:
             intact = not reply.calls and reply.stop == "end"
             self.transcript.add(AssistantMessage(text=reply.text, echo=reply.echo if intact else None))
 
-    def _apply_call(self, entry: e.Gated | e.Dispatched | e.Returned | e.LateResult) -> None:
-        call = self.transcript.calls.get(entry.call)
-        if call is None:
-            return
+    def _apply_call(self, entry: e.CallEntry, call: OpenCall) -> None:
         match entry:
             case e.Gated():
                 call.gated = entry
                 self.counts["malformed_tool_args"] += entry.malformed
             case e.Dispatched():
                 self.counts["tools_called"] += not call.dispatched
-                call.running, call.dispatched, call.untrusted = entry, True, entry.taint.untrusted
+                call.running, call.dispatched, call.sleeping = entry, True, None
+                call.untrusted = entry.taint.untrusted
                 self.taint |= entry.taint
+            case e.Returned():
+                call.running = call.sleeping = None
+                self.counts["tool_errors"] += entry.status == "error"
+                self.counts["blocked_sends"] += entry.blocked_send
+                if entry.tool == PLAN_TOOL and entry.status == "denied":
+                    self.plan = self.plan or "refused"
+                self._close_round(self.transcript.answer(entry))
+            case e.Sleeping():
+                call.running, call.sleeping = None, entry
             case e.LateResult():
                 call.late_result = entry.text
                 if call.request:
                     call.request = call.request.model_copy(update={"text": late_note(entry.text)})
-            case e.Returned():
-                call.running = None
-                self.counts["tool_errors"] += entry.status == "error"
-                self.counts["blocked_sends"] += entry.blocked_send
-                if entry.tool == PLAN_TOOL and entry.status == "denied" and self.plan != "approved":
-                    self.plan = "refused"
-                self._close_round(self.transcript.answer(entry))
+            case e.Spawned():
+                call.spawned, self.root_id = entry, self.root_id or self.run_id
+            case e.Joined():
+                call.untrusted = entry.bounds.taint.untrusted
+                self.spend.join(entry)
+                self._narrow(entry.bounds)
+                self._remember(entry.remembered)
 
     def _close_round(self, finished: list[OpenCall]) -> None:
         if seen := tuple(map(Seen.of, finished)):
@@ -222,15 +308,14 @@ class RunState:
         if not self.requests and self._waiting_since:
             self.waited_seconds += (entry.at - self._waiting_since).total_seconds()
             self._waiting_since = None
+        if request.kind == "plan" and entry.decision in ("approve", "revise", "deny"):
+            self.plan = "approved" if entry.decision == "approve" else None
         if entry.decision == "retry":
             call.running = call.late_result = None
-        elif request.kind == "plan" and entry.decision in ("approve", "revise"):
-            self.plan = "approved" if entry.decision == "approve" else None
         elif entry.decision == "approve":
-            call.may_send = request.interlock
             call.approved = request.subjects if entry.subjects is None else entry.subjects
             call.arguments = call.arguments if entry.arguments is None else canonical(entry.arguments)
-            self.remembered += [rule for rule in entry.remember if rule not in self.remembered]
+            call.may_send = request.interlock
+            self._remember(entry.remember)
         elif entry.decision == "deny":
-            self.plan = "refused" if request.kind == "plan" else self.plan
             self.denials[call_key(call.call.name, call.arguments)] = entry.reason or ""

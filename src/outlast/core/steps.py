@@ -14,7 +14,11 @@ from .state import RunState, State
 from .usage import Usage
 
 WORKFLOW = "AgentRun"
-SIGNALS = ("decide", "cancel", "pause", "unpause", "steer")
+SIGNALS = ("decide", "cancel", "pause", "unpause", "steer", "wake")
+# Outlast's own input key and signals.
+CHILD_OF = "$call"
+REQUESTS_BELOW = "$requests"
+LATE_RESULT = "$late"
 MAX_PAYLOAD = 1_500_000
 ROLLOVER_EVENTS = 1000
 
@@ -22,6 +26,11 @@ ROLLOVER_EVENTS = 1000
 def to_payload(message: Frozen) -> dict[str, Any]:
     """Plain JSON, which any data converter can carry."""
     return message.model_dump(mode="json", exclude_defaults=not isinstance(message, Finished))
+
+
+def queue_of(task_queue: str, host: str) -> str:
+    """The task queue that only one machine's workers serve."""
+    return f"{task_queue}@{host}"
 
 
 def mark_of(identifier: str) -> str:
@@ -51,19 +60,31 @@ class Planned(Frozen):
 
     call: int
     tool: str
-    lane: Literal["alone", "together", "quick"] = "alone"
+    lane: Literal["alone", "together", "quick", "agent"] = "alone"
     request: Pending | None = None
     tries: int = 0
+    wake_at: datetime | None = None
 
 
 class Begun(Frozen):
-    """Segment 0 means that the run was refused, and nothing was written."""
+    """Segment 0 means that the run was refused, and nothing was written.
+
+    Attributes:
+        host: The machine whose workers must take the steps that use the workspace.
+        in_tree: It is a sub-agent.
+        over: The segment has ended already, and the workflow has only its result to give.
+        calls: Those left to finish.
+    """
 
     segment: int = 0
     store: str = ""
     rollover_events: int = ROLLOVER_EVENTS
     deadline_at: datetime | None = None
     prepare: bool = False
+    host: str | None = None
+    in_tree: bool = False
+    over: bool = False
+    calls: tuple[Planned, ...] = ()
     tally: Tally = Tally()
     error: Error | None = None
 
@@ -76,13 +97,15 @@ class Turned(Frozen):
     cause: StopCause | None = None
     error: Error | None = None
     tally: Tally | None = None
+    host: str | None = None
 
 
 class Ran(Frozen):
-    """The call has its result, unless it needs a person first or another step."""
+    """The call has its result, unless it needs a person, another step or a sub-agent first."""
 
     request: Pending | None = None
-    again: bool = False
+    retry_in: float | None = None
+    child: str | None = None
 
 
 class Signal(Frozen):
@@ -104,6 +127,8 @@ class Noted(Frozen):
     paused: bool = False
     stop: Halt | None = None
     busy: bool = False
+    wake: bool = False
+    reopen: bool = False
 
 
 class Notes(Frozen):
@@ -111,9 +136,10 @@ class Notes(Frozen):
 
 
 class Finished(Frozen):
-    """No result means that steering arrived, and the run goes on."""
+    """No result means that steering arrived, and the run goes on. `reopen` is for a message left unheard."""
 
     result: RunResult | None = None
+    reopen: bool = False
 
 
 R = TypeVar("R", bound=Frozen)
@@ -128,6 +154,7 @@ class Step(Frozen, Generic[R]):
 
     activity: ClassVar[str]
     returns: ClassVar[type[Any]]
+    uses_workspace: ClassVar[bool] = False
     segment: int = 0
     mark: str = ""
     store: str = ""
@@ -138,11 +165,14 @@ class Begin(Step[Begun]):
     returns = Begun
     execution: str
     payload: str | None
+    parent: str | None = None
+    call: int = 0
 
 
 class Prepare(Step[Turned]):
     activity = "outlast.prepare"
     returns = Turned
+    uses_workspace = True
 
 
 class CallModel(Step[Turned]):
@@ -150,6 +180,7 @@ class CallModel(Step[Turned]):
 
     activity = "outlast.model"
     returns = Turned
+    uses_workspace = True
     n: int
     forced: StopCause | None = None
 
@@ -157,14 +188,23 @@ class CallModel(Step[Turned]):
 class CheckWork(Step[Turned]):
     activity = "outlast.check"
     returns = Turned
+    uses_workspace = True
     n: int
 
 
 class RunCall(Step[Ran]):
     activity = "outlast.tool"
     returns = Ran
+    uses_workspace = True
     call: int
     tries: int = 0
+
+
+class JoinChild(Step[Tally]):
+    activity = "outlast.join"
+    returns = Tally
+    call: int
+    child: str
 
 
 class Note(Step[Notes]):
@@ -188,8 +228,5 @@ class Progress(Frozen):
     """All that the workflow carries over a rollover. The rest is in the store."""
 
     begun: Begun
-    tally: Tally
     steps: int = 0
-    signals: int = 0
-    calls: tuple[Planned, ...] = ()
     paused: bool = False

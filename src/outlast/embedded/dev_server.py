@@ -35,6 +35,8 @@ _TUNING = (
     "--dynamic-config-value=matching.numTaskqueueReadPartitions=1",
     "--dynamic-config-value=matching.numTaskqueueWritePartitions=1",
     '--dynamic-config-value=history.workflowIdReuseMinimalInterval="0s"',
+    # Without this, no timer or retry comes due in less than a second.
+    '--dynamic-config-value=history.timerProcessorMaxTimeShift="20ms"',
 )
 
 

@@ -2,11 +2,9 @@
 
 import asyncio
 import json
-import os
 import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
-from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 
 import aiohttp
@@ -15,6 +13,7 @@ from httpx_aiohttp import HttpxAiohttpClient
 from httpx_sse import EventSource
 
 from outlast.core.text import describe
+from outlast.tls import trust
 
 from .draft import Draft, check_size
 from .endpoint import Endpoint
@@ -34,15 +33,6 @@ _PIECES_A_WRITE = 128
 _HEADERS = {"content-type": "application/json", "accept": "text/event-stream", "user-agent": "outlast"}
 # The transport lets some of aiohttp's own errors through.
 _BROKEN = (httpx.RequestError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
-
-
-def trust() -> ssl.SSLContext:
-    return _trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-
-
-@cache
-def _trust(*_variables: str | None) -> ssl.SSLContext:
-    return httpx.create_ssl_context()
 
 
 def _new_client() -> httpx.AsyncClient:

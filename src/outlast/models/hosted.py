@@ -106,7 +106,9 @@ def warm_up(models: Iterable[Model]) -> None:
         model.prices(0)
         _ = model.context_window
         if isinstance(model, HostedModel):
-            from .exchange import trust
+            from outlast.tls import trust
+
+            from . import exchange  # noqa: F401
 
             # The first call reports a bad certificate file, as that run's failure.
             with suppress(OSError):

@@ -1,6 +1,8 @@
 """The transcript and audit store."""
 
-from .audit import Verification, read_receipt
+from outlast.core.receipts import read_receipt
+
+from .audit import Verification
 from .health import Health, HealthQuery
 from .queries import RunFilter
 from .records import RunInfo, ToolCall

@@ -8,13 +8,12 @@ import sqlalchemy as sa
 from pydantic import ValidationError
 
 from outlast.core import entries as e
-from outlast.core.base import Frozen, explain
-from outlast.core.errors import InvalidInput
-from outlast.core.receipts import KINDS, Receipt, receipt_of
-from outlast.core.text import canonical, clip
+from outlast.core.base import Frozen
+from outlast.core.receipts import KINDS, Receipt, differences, receipt_of
 
 from . import projection
 from .journal import Folded, link
+from .parcels import parcel_is_whole
 from .queries import endings, read_entries
 from .schema import entries, runs
 
@@ -44,17 +43,11 @@ def make_receipt(connection: sa.Connection, run_id: str, ended: e.Ended) -> Rece
     return receipt_of(before, ended, head)
 
 
-def read_receipt(data: str | bytes) -> Receipt:
-    try:
-        return Receipt.model_validate_json(data, extra="forbid")
-    except ValidationError as error:
-        raise InvalidInput(f"This is not a whole receipt: {explain(error)}") from None
-
-
 def verify(connection: sa.Connection, run_id: str, receipt: Receipt | None = None) -> Verification:
     folded = Folded(run_id)
     try:
-        _check_chain(connection, folded)
+        for child in _check_chain(connection, folded):
+            _check_child(connection, child)
         if receipt:
             _check_receipt(connection, receipt, folded.seq)
     except _Broken as broken:
@@ -63,7 +56,9 @@ def verify(connection: sa.Connection, run_id: str, receipt: Receipt | None = Non
     return Verification(run_id=run_id, ok=True, entries=folded.seq, head=folded.head)
 
 
-def _check_chain(connection: sa.Connection, folded: Folded) -> None:
+def _check_chain(connection: sa.Connection, folded: Folded) -> list[e.Joined]:
+    """Returns the last word on each of the run's own sub-agents."""
+    joined: dict[str, e.Joined] = {}
     # One statement reads both, so that they agree while the run goes on.
     last = sa.select(sa.func.max(entries.c.seq)).filter_by(run_id=folded.run_id).scalar_subquery()
     run = connection.execute(
@@ -83,6 +78,16 @@ def _check_chain(connection: sa.Connection, folded: Folded) -> None:
             raise _Broken(f"Entry {seq} does not fit the entries before it.", seq) from None
         if (entry.seq, entry.kind, entry.turn) != (row.seq, row.kind, row.turn):
             raise _Broken(f"Entry {seq} was changed: it is filed under another kind or turn.", seq)
+        if (
+            isinstance(entry, e.Returned)
+            and entry.parcel
+            and not parcel_is_whole(connection, folded.run_id, entry.parcel)
+        ):
+            raise _Broken(f"The result that entry {seq} stands for was changed or removed.", seq)
+        if isinstance(entry, e.Joined):
+            joined[entry.run_id] = entry
+        elif isinstance(entry, e.Forked):
+            joined.clear()
     if folded.seq < run.seq:
         raise _Broken(f"Entries {folded.seq + 1} to {run.seq} were cut off.", folded.seq + 1)
     if folded.seq > run.seq:
@@ -94,6 +99,16 @@ def _check_chain(connection: sa.Connection, folded: Folded) -> None:
     summed = projection.run_row(folded.state) if folded.state else {}
     if wrong := [name for name in _SUMMED_UP if name in summed and summed[name] != getattr(run, name)]:
         raise _Broken(f"The run's {wrong[0]} is not what its {folded.seq} entries add up to.", folded.seq)
+    return list(joined.values())
+
+
+def _check_child(connection: sa.Connection, child: e.Joined) -> None:
+    pinned = connection.scalar(sa.select(entries.c.hash).filter_by(run_id=child.run_id, seq=child.head_seq))
+    problem = verify(connection, child.run_id).problem or (
+        pinned != child.head and "Its chain was rewritten."
+    )
+    if problem:
+        raise _Broken(f'In sub-agent "{child.run_id}", which entry {child.seq} pins: {problem}', child.seq)
 
 
 def _rows(connection: sa.Connection, run_id: str, last: int) -> Iterator[sa.Row[Any]]:
@@ -110,11 +125,6 @@ def _check_receipt(connection: sa.Connection, receipt: Receipt, count: int) -> N
         raise _Broken(
             f"The receipt's seq is {receipt.seq}, which ends no segment of the {count} entries.", receipt.seq
         )
-    real, claimed = (
-        make_receipt(connection, receipt.run_id, ended).model_dump(mode="json"),
-        receipt.model_dump(mode="json"),
-    )
-    for name in real:
-        if claimed[name] != real[name]:
-            said, found = (clip(canonical(values[name]), 200) for values in (claimed, real))
-            raise _Broken(f"The receipt's {name} is {said}, but the record has {found}.", receipt.seq)
+    real = make_receipt(connection, receipt.run_id, ended)
+    for place, said, found in differences(receipt.model_dump(), real.model_dump()):
+        raise _Broken(f"The receipt's {place} is {said}, but the record has {found}.", receipt.seq)

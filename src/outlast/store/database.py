@@ -37,6 +37,7 @@ class Database:
             raise InvalidInput("A store in memory would lose its runs. Give a file, as in sqlite:///runs.db.")
         self.file = Path(self.url.database or "").expanduser().resolve()
         self.files = (self.file,)
+        self.shared = False
         self._engine = sa.create_engine(
             f"sqlite:///{self.file}", connect_args={"isolation_level": None, "timeout": 30}, max_overflow=-1
         )

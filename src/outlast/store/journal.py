@@ -11,20 +11,23 @@ import sqlalchemy as sa
 
 from outlast.core import entries as e
 from outlast.core.base import Frozen
-from outlast.core.ending import ending, loose_ends, lost, observations
 from outlast.core.errors import OutlastError, RunNotFound
-from outlast.core.outcomes import Error, StopCause
+from outlast.core.results import MAX_RESULT, excerpt
 from outlast.core.state import RunState
-from outlast.core.text import digest
+from outlast.core.text import clip, digest
+from outlast.core.transcript import OpenCall
 
 from . import projection, schema
 from .database import Database, insert_new
-from .deltas import drop_deltas, read_deltas
+from .parcels import put_parcel
+from .tree import Share, Tree
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Frozen)
 E = TypeVar("E", bound=e.Entry)
 
+_BATCH = 500
+_EXCERPT = 20 * 1024
 _runs, _entries, _steps = schema.runs, schema.entries, schema.steps
 _RUN = sa.bindparam("run", type_=sa.Text)
 _LOCK = sa.select(_runs.c.seq, _runs.c.head).where(_runs.c.run_id == _RUN).with_for_update()
@@ -114,16 +117,43 @@ class Transaction:
             raise RunNotFound(self.run_id)
         return self._folded.state
 
+    @property
+    def seq(self) -> int:
+        return self._folded.seq
+
+    @property
+    def tree(self) -> Tree | None:
+        root_id = self._folded.state and self._folded.state.root_id
+        return Tree(self.connection, root_id) if root_id else None
+
     def append(self, entry: E) -> E:
-        folded = self._folded
-        turn = folded.state.turn_of(entry) if folded.state else 0
-        stamped: E = entry.model_copy(update={"seq": folded.seq + 1, "at": self.now, "turn": turn})  # type: ignore[assignment]
-        body = stamped.model_dump_json()
-        folded.take(stamped, body)
-        row = {"seq": folded.seq, "kind": entry.kind, "turn": turn, "hash": folded.head, "body": body}
-        self._rows.append({"run_id": self.run_id, **row})
+        turn = self._folded.state.turn_of(entry) if self._folded.state else 0
+        stamped: E = entry.model_copy(update={"seq": self.seq + 1, "at": self.now, "turn": turn})  # type: ignore[assignment]
+        self.copy(stamped)
         projection.note(self.connection, self.state, stamped)
         return stamped
+
+    def copy(self, entry: e.Entry) -> None:
+        """Add an entry as it is, without projecting it."""
+        folded, body = self._folded, entry.model_dump_json()
+        folded.take(entry, body)
+        row = {"seq": entry.seq, "kind": entry.kind, "turn": entry.turn, "hash": folded.head, "body": body}
+        if len(self._rows) == _BATCH:
+            self._write_rows()
+        self._rows.append({"run_id": self.run_id, **row})
+
+    def answer(self, call: OpenCall, status: e.CallStatus, text: str, *, blocked_send: bool = False) -> None:
+        """Give a call its result. A long one is stored whole, and the model sees its two ends."""
+        parcel = None
+        if len(text) > MAX_RESULT // 4 and len(text.encode()) > MAX_RESULT:
+            parcel, text = (
+                put_parcel(self.connection, self.run_id, text),
+                excerpt(text, _EXCERPT, self.seq + 1),
+            )
+        about = {"parcel": parcel, "untrusted": call.untrusted, "blocked_send": blocked_send}
+        self.append(
+            e.Returned(call=call.number, tool=clip(call.call.name, 80), status=status, text=text, **about)
+        )
 
     def recorded(self, key: StepKey, returns: type[M]) -> M | None:
         """The step's result, if an attempt has committed one."""
@@ -140,34 +170,36 @@ class Transaction:
         self.connection.execute(_RECORD, {"run_id": self.run_id, **row, "result": text})
         return result
 
-    def abandon_work(self) -> None:
-        """Take back the claims of attempts that have not reported, and close what is open."""
-        for claim in list(self.state.segment.claims.values()):
-            self.append(lost(claim, read_deltas(self.connection, self.run_id, claim.seq)))
-        for entry in loose_ends(self.state):
-            self.append(entry)
-
-    def end(self, cause: StopCause, error: Error | None = None) -> e.Ended:
-        """End the segment, unless it has ended. Every ending passes through here."""
-        if ended := self.state.segment.ended:
-            return ended
-        self.abandon_work()
-        drop_deltas(self.connection, self.run_id)
-        for notice in observations(self.state, cause):
-            self.append(notice)
-        return self.append(ending(self.state, cause, error, self.now))
+    def take_tree_taint(self) -> None:
+        if (tree := self.tree) and not self.state.segment.ended and not self.state.taint.armed:
+            taint = tree.taint() | self.state.taint
+            if taint != self.state.taint:
+                self.append(e.Tainted(taint=taint))
 
     def flush(self) -> None:
         if not self._rows:
             return
-        folded = self._folded
-        self.connection.execute(_APPEND, self._rows)
-        row = projection.run_row(self.state)
+        folded, state = self._folded, self.state
+        self._write_rows()
+        row = projection.run_row(state)
         changed = {name: value for name, value in row.items() if folded.row.get(name, ...) != value}
         self.connection.execute(
             _UPDATE, {"run": self.run_id, "seq": folded.seq, "head": folded.head, **changed}
         )
-        folded.row, self._rows = row, []
+        if tree := self.tree:
+            row["taint"], row["share"] = (
+                state.taint,
+                Share.of(state) if state.tree_budget.caps_spend else None,
+            )
+            if row["taint"] != folded.row.get("taint"):
+                tree.raise_taint(state.taint)
+            if row["share"] and row["share"] != folded.row.get("share"):
+                tree.set_share(self.run_id, state.root_segment, row["share"])
+        folded.row = row
+
+    def _write_rows(self) -> None:
+        self.connection.execute(_APPEND, self._rows)
+        self._rows = []
 
 
 class Journal:
@@ -190,6 +222,7 @@ class Journal:
                 raise RunNotFound(run_id)
             folded = self._fold(connection, run_id, row.seq, row.head)
             transaction = Transaction(connection, folded)
+            transaction.take_tree_taint()
             result = function(transaction)
             transaction.flush()
             self._keep(folded)

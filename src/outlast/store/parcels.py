@@ -1,5 +1,7 @@
 """Content that is too large for where it is used, kept by its digest."""
 
+import hashlib
+
 import sqlalchemy as sa
 
 from outlast.core.text import digest
@@ -17,7 +19,15 @@ def put_parcel(connection: sa.Connection, run_id: str, text: str) -> str:
 
 
 def get_parcel(connection: sa.Connection, run_id: str, key: str) -> str | None:
-    data = connection.scalar(
-        sa.select(parcels.c.data).where(parcels.c.run_id == run_id, parcels.c.digest == key)
+    return None if (data := _data(connection, run_id, key)) is None else data.decode()
+
+
+def parcel_is_whole(connection: sa.Connection, run_id: str, key: str) -> bool:
+    return (
+        isinstance(data := _data(connection, run_id, key), bytes) and hashlib.sha256(data).hexdigest() == key
     )
-    return None if data is None else data.decode()
+
+
+def _data(connection: sa.Connection, run_id: str, key: str) -> bytes | None:
+    data: bytes | None = connection.scalar(sa.select(parcels.c.data).filter_by(run_id=run_id, digest=key))
+    return data

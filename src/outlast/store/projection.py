@@ -54,6 +54,8 @@ def run_row(state: RunState) -> dict[str, Any]:
         "stop": None if ended else segment.stop,
         "segment": started.segment,
         "execution": started.execution,
+        "parent_id": started.lineage and started.lineage.parent_id,
+        "root_id": started.lineage and started.lineage.root_id,
         "task_queue": started.task_queue,
         "agent": started.agent,
         "model": started.model,
@@ -66,7 +68,7 @@ def run_row(state: RunState) -> dict[str, Any]:
         "turns": state.turns,
         **vars(state.spend.usage),
         "cost_usd": state.spend.cost_usd,
-        "started_at": state.first.at,
+        "started_at": state.born,
         "ended_at": ended and ended.at,
     }
 
@@ -87,9 +89,12 @@ def note(connection: sa.Connection, state: RunState, entry: e.Entry) -> None:
             record_health(connection, state, entry)
         case e.Requested(request=request):
             row = {"request_id": request.request_id, "run_id": state.run_id, "opened_at": request.opened_at}
-            connection.execute(requests.insert(), {**row, "body": request.model_dump_json()})
+            connection.execute(
+                requests.insert(),
+                {**row, "root_id": state.root_id or state.run_id, "body": request.model_dump_json()},
+            )
         case e.Decided():
-            closed = requests.update().where(requests.c.request_id == entry.request_id)
+            closed = requests.update().filter_by(request_id=entry.request_id, run_id=state.run_id)
             connection.execute(closed.values(closed_seq=entry.seq))
         case e.LateResult() if (call := state.transcript.calls.get(entry.call)) and call.request:
             shown = requests.update().where(requests.c.request_id == call.request.request_id)

@@ -12,15 +12,24 @@ from outlast.core.errors import RunNotFound
 from outlast.core.requests import Request
 from outlast.core.usage import Usage
 
+from .parcels import get_parcel
 from .records import RunInfo
 from .schema import entries, labels, requests, runs
 
 _PAGE = 500
+# A root is waiting when any run of its tree is.
+_ASKS = sa.exists().where(requests.c.root_id == runs.c.run_id, requests.c.closed_seq.is_(None))
+_STATE = sa.case((sa.and_(runs.c.state == "working", _ASKS), "waiting"), else_=runs.c.state)
+_INFO = sa.select(*(column for column in runs.c if column.name != "state"), _STATE.label("state"))
+_ONE = _INFO.where(runs.c.run_id == sa.bindparam("run"))
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunFilter:
-    """Which runs to list. `before` is the `started_at` of the last run on the previous page."""
+    """Which runs to list. Sub-agents are listed only under their `root`.
+
+    `before` is the `started_at` of the last run on the previous page.
+    """
 
     labels: Mapping[str, str] | None = None
     agent: str | None = None
@@ -28,6 +37,7 @@ class RunFilter:
     outcome: str | None = None
     search: str | None = None
     before: datetime | None = None
+    root: str | None = None
 
 
 def labelled(run_id: sa.ColumnElement[str], wanted: Mapping[str, str] | None) -> list[sa.ColumnElement[bool]]:
@@ -38,19 +48,17 @@ def labelled(run_id: sa.ColumnElement[str], wanted: Mapping[str, str] | None) ->
 
 
 def run_info(connection: sa.Connection, run_id: str) -> RunInfo:
-    row = (
-        connection.execute(runs.select().where(runs.c.run_id == run_id)).first()
-        if run_id.isprintable()
-        else None
-    )
+    row = connection.execute(_ONE, {"run": run_id}).first() if run_id.isprintable() else None
     if row is None:
         raise RunNotFound(run_id)
     return _info(row)
 
 
 def list_runs(connection: sa.Connection, wanted: RunFilter, limit: int | None) -> list[RunInfo]:
-    query = runs.select().where(*labelled(runs.c.run_id, wanted.labels))
-    for name in ("agent", "state", "outcome"):
+    query = _INFO.where(runs.c.root_id == wanted.root, *labelled(runs.c.run_id, wanted.labels))
+    if wanted.state:
+        query = query.where(runs.c.state.in_({wanted.state, "working"}), _STATE.in_([wanted.state]))
+    for name in ("agent", "outcome"):
         if value := getattr(wanted, name):
             query = query.where(runs.c[name] == value)
     if wanted.search:
@@ -61,9 +69,27 @@ def list_runs(connection: sa.Connection, wanted: RunFilter, limit: int | None) -
     return [_info(row) for row in connection.execute(query.order_by(runs.c.started_at.desc()).limit(limit))]
 
 
-def _info(row: sa.Row[Any]) -> RunInfo:
+def _info(row: sa.Row[*tuple[Any, ...]]) -> RunInfo:
     values = row._asdict()
     return RunInfo(**values, usage=Usage(**values))
+
+
+def live_children(connection: sa.Connection, run_id: str) -> list[tuple[str, int]]:
+    """The id and segment of each of the run's own sub-agents that has not ended."""
+    query = sa.select(runs.c.run_id, runs.c.segment).where(
+        runs.c.state != "ended", runs.c.parent_id == run_id
+    )
+    root_id = run_info(connection, run_id).root_id or run_id
+    return [(row.run_id, row.segment) for row in connection.execute(query.where(runs.c.root_id == root_id))]
+
+
+def entry_at(connection: sa.Connection, run_id: str, seq: int) -> e.Entry | None:
+    query = sa.select(entries.c.body).filter_by(run_id=run_id, seq=seq)
+    return e.read_entry(body) if 0 < seq < 2**31 and (body := connection.scalar(query)) else None
+
+
+def whole_result(connection: sa.Connection, run_id: str, result: e.Returned) -> str:
+    return (get_parcel(connection, run_id, result.parcel) if result.parcel else None) or result.text
 
 
 def read_entries(
@@ -101,7 +127,11 @@ def open_requests(
     query = sa.select(requests.c.body).where(
         requests.c.closed_seq.is_(None), *labelled(requests.c.run_id, wanted)
     )
-    query = query if run_id is None else query.where(requests.c.run_id == run_id)
+    query = (
+        query
+        if run_id is None
+        else query.where(sa.or_(requests.c.run_id == run_id, requests.c.root_id == run_id))
+    )
     bodies = connection.scalars(query.order_by(requests.c.opened_at, requests.c.request_id).limit(limit))
     return [Request.model_validate_json(body) for body in bodies]
 

@@ -20,6 +20,7 @@ class RunInfo(Frozen):
     Attributes:
         task: Its first 300 characters.
         seq: How many entries it has: 0 until a worker begins it.
+        parent_id, root_id: None unless it is a sub-agent.
         retrying: Why its model call is being retried, if it is.
     """
 
@@ -41,6 +42,9 @@ class RunInfo(Frozen):
     execution: str | None
     segment: int
     seq: int
+    head: str
+    parent_id: str | None
+    root_id: str | None
 
     @property
     def id(self) -> str:
@@ -69,6 +73,7 @@ class ToolCall(Frozen):
     status: e.CallStatus | None = None
     result: str | None = None
     late_result: str | None = None
+    sub_run_id: str | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None
     duration_seconds: float | None = None
@@ -94,9 +99,7 @@ def trace_calls(entries: Iterable[e.Entry]) -> list[ToolCall]:
                             call=0, status="skipped", reason="The reply that made it could not be used."
                         )
                 calls += made
-            case e.Gated() | e.Decided() | e.Dispatched() | e.Returned() | e.LateResult() if (
-                entry.call in numbered
-            ):
+            case e.CallEntry() | e.Decided() if entry.call in numbered:
                 numbered[entry.call].update(_changes(entry, numbered[entry.call].get("started_at")))
     return [ToolCall(**call) for call in calls]
 
@@ -117,6 +120,8 @@ def _changes(entry: e.Entry, started_at: datetime | None) -> dict[str, Any]:
             return {"decision": entry.decision, "reason": entry.reason, "by": entry.by, **edit}
         case e.Dispatched():
             return {"started_at": started_at or entry.at}
+        case e.Spawned():
+            return {"sub_run_id": entry.run_id}
         case e.LateResult():
             return {"late_result": entry.text}
         case e.Returned():

@@ -31,6 +31,8 @@ runs = sa.Table(
     sa.Column("stop", sa.Text),
     sa.Column("segment", sa.Integer, nullable=False, server_default="0"),
     sa.Column("execution", sa.Text),
+    sa.Column("parent_id", sa.Text),
+    sa.Column("root_id", sa.Text),
     sa.Column("task_queue", sa.Text, nullable=False),
     sa.Column("agent", sa.Text, nullable=False),
     sa.Column("model", sa.Text),
@@ -48,9 +50,9 @@ runs = sa.Table(
     sa.Column("cost_usd", sa.Double),
     sa.Column("started_at", Time, nullable=False),
     sa.Column("ended_at", Time),
-    sa.Index("outlast_runs_by_start", "started_at"),
     sa.Index("outlast_runs_by_state", "state", "started_at"),
     sa.Index("outlast_runs_by_stop", "stop"),
+    sa.Index("outlast_runs_by_root", "root_id", "started_at"),
 )
 
 labels = sa.Table(
@@ -90,10 +92,12 @@ requests = sa.Table(
     metadata,
     sa.Column("request_id", sa.Text, primary_key=True),
     sa.Column("run_id", sa.Text, nullable=False),
+    sa.Column("root_id", sa.Text, nullable=False),
     sa.Column("opened_at", Time, nullable=False),
     sa.Column("closed_seq", sa.Integer),
     sa.Column("body", sa.Text, nullable=False),
-    sa.Index("outlast_requests_by_run", "run_id"),
+    sa.Index("outlast_requests_by_run", "run_id", "closed_seq"),
+    sa.Index("outlast_requests_by_root", "root_id", "closed_seq"),
     sa.Index("outlast_requests_open", "closed_seq", "opened_at"),
 )
 
@@ -114,6 +118,28 @@ parcels = sa.Table(
     sa.Column("data", sa.LargeBinary, nullable=False),
 )
 
+trees = sa.Table(
+    "outlast_trees",
+    metadata,
+    sa.Column("root_id", sa.Text, primary_key=True),
+    sa.Column("segment", sa.Integer, nullable=False),
+    sa.Column("members", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("private", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("untrusted", sa.Boolean, nullable=False, server_default=sa.false()),
+)
+
+shares = sa.Table(
+    "outlast_shares",
+    metadata,
+    sa.Column("root_id", sa.Text, primary_key=True),
+    sa.Column("segment", sa.Integer, primary_key=True),
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("tokens", sa.BigInteger, nullable=False),
+    sa.Column("usd", sa.Double, nullable=False),
+    sa.Column("flying_tokens", sa.BigInteger, nullable=False),
+    sa.Column("flying_usd", sa.Double, nullable=False),
+)
+
 OUTCOMES = ("done", "budget_exhausted", "stuck", "cancelled", "failed")
 COUNTED = (
     "checked",
@@ -126,7 +152,7 @@ COUNTED = (
 )
 GUARDS = (
     *("repeat", "monotony", "boredom", "no_output", "step_escalations", "refusal"),
-    *("failed_checks", "seal_breach", "blocked_sends"),
+    *("failed_checks", "seal_breach", "blocked_sends", "compactions", "context_overflows"),
 )
 
 health = sa.Table(

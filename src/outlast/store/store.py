@@ -1,14 +1,18 @@
 """The store's public face."""
 
+import json
 from collections.abc import Collection, Mapping
 from itertools import islice
+from typing import Any
 
 import sqlalchemy as sa
 
 from outlast import settings
 from outlast.core import entries as e
-from outlast.core.inputs import RunInput
-from outlast.core.outcomes import Error, RunResult, Summary
+from outlast.core.base import Given
+from outlast.core.errors import InvalidInput
+from outlast.core.inputs import MAX_TEXT, RunInput
+from outlast.core.outcomes import RunResult, Summary
 from outlast.core.receipts import Receipt
 from outlast.core.requests import Request
 
@@ -16,9 +20,12 @@ from . import audit, projection, queries, schema
 from .audit import Verification
 from .database import Database
 from .health import Health, HealthQuery, read_health
-from .journal import Journal, Transaction
+from .journal import Journal
+from .parcels import PARCEL, put_parcel
 from .queries import RunFilter
 from .records import RunInfo, ToolCall, trace_calls
+
+_INLINE = 64 * 1024
 
 
 class Store:
@@ -79,7 +86,16 @@ class Store:
 
     async def tool_calls(self, run_id: str) -> list[ToolCall]:
         """Every attempted call in order, with its decision, result and timing."""
-        return trace_calls(await self.entries(run_id))
+
+        def whole(connection: sa.Connection, entry: e.Entry) -> e.Entry:
+            if isinstance(entry, e.Returned) and entry.parcel:
+                return entry.model_copy(update={"text": queries.whole_result(connection, run_id, entry)})
+            return entry
+
+        await self.info(run_id)
+        return await self.database.read(
+            lambda c: trace_calls(whole(c, each) for each in queries.read_entries(c, run_id))
+        )
 
     async def receipt(self, run_id: str) -> Receipt | None:
         """None until the run ends. Keep it outside the store, and it shows any later change to the record."""
@@ -110,13 +126,11 @@ class Store:
         """List a run that has been started in Temporal, in case no worker begins it soon."""
         await self.database.write(lambda c: projection.enqueue(c, run_id, given, task_queue))
 
-    async def close_abandoned(self, info: RunInfo, error: Error) -> None:
-        """End a run whose workflow closed before it could end the run itself."""
-
-        def close(tx: Transaction) -> None:
-            if not tx.begun:
-                projection.drop_out(tx.connection, tx.run_id, tx.now)
-            elif tx.state.segment.started.segment == info.segment:
-                tx.end("failed", error)
-
-        await self.journal.transact(info.run_id, close)
+    async def pack(self, run_id: str, given: Given) -> dict[str, Any]:
+        """The payload as plain JSON. A large one goes through the store and stays out of history."""
+        payload = given.model_dump(mode="json", exclude_unset=True)
+        if len(text := json.dumps(payload)) <= _INLINE:
+            return payload
+        if len(text) > 8 * MAX_TEXT:
+            raise InvalidInput(f"The payload is larger than {8 * MAX_TEXT:,} bytes of JSON.")
+        return {PARCEL: await self.database.write(lambda c: put_parcel(c, run_id, text))}

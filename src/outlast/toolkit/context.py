@@ -1,12 +1,25 @@
 """What a tool knows about the run that calls it."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from outlast.core.policy import Gate, Ruling
+from outlast.core.results import mark_as_data
 from outlast.core.rules import Rule, Subject
+
+
+@dataclass(frozen=True, slots=True)
+class Recalled:
+    """An earlier result, whole. `page_bytes` is as much of it as the model can take at once."""
+
+    text: str
+    untrusted: bool
+    page_bytes: int
+
+    def show(self, part: str) -> str:
+        return mark_as_data(part) if self.untrusted else part
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +37,7 @@ class ToolContext:
         denied: Every rule that can make `judge` deny a subject, besides the default denials.
         reserved: Outlast's own data, which no tool may touch.
         temporal_address: The `host:port` through which requests are answered, which no tool may reach.
+        recall: Fetches an earlier result of this run by its id.
     """
 
     run_id: str
@@ -35,3 +49,4 @@ class ToolContext:
     denied: tuple[Rule, ...] = ()
     reserved: tuple[Path, ...] = ()
     temporal_address: str | None = None
+    recall: Callable[[int], Awaitable[Recalled | None]] | None = None

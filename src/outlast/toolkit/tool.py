@@ -61,6 +61,7 @@ class Tool(Generic[P, R]):
     ask_if: Callable[..., Any] | None = None
     intent: Callable[..., Any] | None = None
     request: Literal["question", "plan"] | None = None
+    delegates: bool = False
     spec: ToolSpec = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -8,7 +8,7 @@ import httpx
 
 from outlast.core.errors import ToolError
 from outlast.core.text import clip
-from outlast.models.exchange import trust
+from outlast.tls import trust
 from outlast.toolkit.threads import call_function
 
 from .addresses import Address

@@ -59,6 +59,8 @@ def upgrade() -> None:
         sa.Column("failed_checks", sa.Integer(), nullable=False),
         sa.Column("seal_breach", sa.Integer(), nullable=False),
         sa.Column("blocked_sends", sa.Integer(), nullable=False),
+        sa.Column("compactions", sa.Integer(), nullable=False),
+        sa.Column("context_overflows", sa.Integer(), nullable=False),
         sa.PrimaryKeyConstraint("run_id"),
     )
     op.create_index("outlast_health_by_time", "outlast_health", ["ended_at"])
@@ -84,12 +86,14 @@ def upgrade() -> None:
         "outlast_requests",
         sa.Column("request_id", sa.Text(), nullable=False),
         sa.Column("run_id", sa.Text(), nullable=False),
+        sa.Column("root_id", sa.Text(), nullable=False),
         sa.Column("opened_at", sa.Double(), nullable=False),
         sa.Column("closed_seq", sa.Integer(), nullable=True),
         sa.Column("body", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("request_id"),
     )
-    op.create_index("outlast_requests_by_run", "outlast_requests", ["run_id"])
+    op.create_index("outlast_requests_by_root", "outlast_requests", ["root_id", "closed_seq"])
+    op.create_index("outlast_requests_by_run", "outlast_requests", ["run_id", "closed_seq"])
     op.create_index("outlast_requests_open", "outlast_requests", ["closed_seq", "opened_at"])
     op.create_table(
         "outlast_runs",
@@ -99,6 +103,8 @@ def upgrade() -> None:
         sa.Column("stop", sa.Text(), nullable=True),
         sa.Column("segment", sa.Integer(), server_default="0", nullable=False),
         sa.Column("execution", sa.Text(), nullable=True),
+        sa.Column("parent_id", sa.Text(), nullable=True),
+        sa.Column("root_id", sa.Text(), nullable=True),
         sa.Column("task_queue", sa.Text(), nullable=False),
         sa.Column("agent", sa.Text(), nullable=False),
         sa.Column("model", sa.Text(), nullable=True),
@@ -118,9 +124,20 @@ def upgrade() -> None:
         sa.Column("ended_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("run_id"),
     )
-    op.create_index("outlast_runs_by_start", "outlast_runs", ["started_at"])
+    op.create_index("outlast_runs_by_root", "outlast_runs", ["root_id", "started_at"])
     op.create_index("outlast_runs_by_state", "outlast_runs", ["state", "started_at"])
     op.create_index("outlast_runs_by_stop", "outlast_runs", ["stop"])
+    op.create_table(
+        "outlast_shares",
+        sa.Column("root_id", sa.Text(), nullable=False),
+        sa.Column("segment", sa.Integer(), nullable=False),
+        sa.Column("run_id", sa.Text(), nullable=False),
+        sa.Column("tokens", sa.BigInteger(), nullable=False),
+        sa.Column("usd", sa.Double(), nullable=False),
+        sa.Column("flying_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("flying_usd", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("root_id", "segment", "run_id"),
+    )
     op.create_table(
         "outlast_steps",
         sa.Column("run_id", sa.Text(), nullable=False),
@@ -130,5 +147,14 @@ def upgrade() -> None:
         sa.Column("result", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("run_id", "segment", "step"),
         sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "outlast_trees",
+        sa.Column("root_id", sa.Text(), nullable=False),
+        sa.Column("segment", sa.Integer(), nullable=False),
+        sa.Column("members", sa.Integer(), server_default="0", nullable=False),
+        sa.Column("private", sa.Boolean(), server_default=sa.false(), nullable=False),
+        sa.Column("untrusted", sa.Boolean(), server_default=sa.false(), nullable=False),
+        sa.PrimaryKeyConstraint("root_id"),
     )
     op.bulk_insert(sa.table("outlast_identity", sa.column("id")), [{"id": uuid.uuid4().hex}])

@@ -1,0 +1,85 @@
+"""Closing what a run has open, and ending it."""
+
+from outlast.core import entries as e
+from outlast.core.ending import ending, loose_ends, lost, observations
+from outlast.core.errors import RunNotFound
+from outlast.core.lineage import Bounds, report
+from outlast.core.outcomes import Error, StopCause
+from outlast.core.transcript import OpenCall
+
+from . import projection, queries
+from .deltas import drop_deltas, read_deltas
+from .journal import Journal, Transaction
+
+
+def end(tx: Transaction, cause: StopCause, error: Error | None = None) -> e.Ended:
+    """End the segment, unless it has ended. Every ending passes through here."""
+    if ended := tx.state.segment.ended:
+        return ended
+    abandon_work(tx)
+    drop_deltas(tx.connection, tx.run_id)
+    for notice in observations(tx.state, cause):
+        tx.append(notice)
+    return tx.append(ending(tx.state, cause, error, tx.now))
+
+
+def abandon_work(tx: Transaction) -> None:
+    """Take back the claims of attempts that have not reported, and close what is open."""
+    for claim in list(tx.state.segment.claims.values()):
+        tx.append(lost(claim, read_deltas(tx.connection, tx.run_id, claim.seq)))
+    for call in tx.state.transcript.unfinished():
+        if call.spawned:
+            join(tx, call, call.spawned, stopping=True)
+    for entry in loose_ends(tx.state):
+        tx.append(entry)
+
+
+def join(tx: Transaction, call: OpenCall, spawned: e.Spawned, *, stopping: bool = False) -> None:
+    """Take a sub-agent's spend and chain head into the record, and give its call a result.
+
+    A sub-agent that stops because its parent does has no result yet: resuming the parent resumes it.
+    """
+    try:
+        info = queries.run_info(tx.connection, spawned.run_id)
+    except RunNotFound:
+        if not stopping:
+            tx.answer(call, "error", "The sub-agent could not be started.")
+        return
+    ended = queries.ending(tx.connection, spawned.run_id)
+    joined = e.Joined(
+        call=call.number,
+        tool=spawned.tool,
+        run_id=info.run_id,
+        head_seq=info.seq,
+        head=info.head,
+        usage=info.usage,
+        cost_usd=info.cost_usd,
+        usage_complete=ended is not None and ended.summary.usage_complete,
+        bounds=Bounds(denials=ended.denials, taint=ended.result.stats.taint) if ended else Bounds(),
+        remembered=tuple(ended.result.remembered) if ended else (),
+    )
+    if not tx.state.spend.has_joined(joined):
+        tx.append(joined)
+    interrupted = ended is None or ended.in_doubt or ended.summary.outcome in ("cancelled", "failed")
+    if ended and not (stopping and interrupted):
+        tx.answer(call, "ok" if ended.result.ok else "error", report(ended.result, in_doubt=ended.in_doubt))
+    elif not stopping:
+        tx.answer(call, "error", "The sub-agent's workflow closed before its run had ended.")
+
+
+async def end_abandoned(journal: Journal, run_id: str, segment: int, error: Error) -> None:
+    """End a segment whose workflow is gone, and first those of its sub-agents, which went with it."""
+
+    def children(tx: Transaction) -> list[tuple[str, int]]:
+        live = tx.begun and tx.state.segment.started.segment == segment
+        return queries.live_children(tx.connection, run_id) if live else []
+
+    def close(tx: Transaction) -> None:
+        if not tx.begun:
+            projection.drop_out(tx.connection, run_id, tx.now)
+        elif tx.state.segment.started.segment == segment:
+            end(tx, "failed", error)
+
+    for child, its_segment in await journal.transact(run_id, children):
+        await end_abandoned(journal, child, its_segment, error)
+    await journal.transact(run_id, close)

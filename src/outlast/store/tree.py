@@ -1,0 +1,78 @@
+"""What the runs of one tree share: taint, the count of sub-agents, and one budget.
+
+Each run writes only its own share. The tree's row is locked after the run's, never before.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from outlast.core.budget import NOTHING, Amount
+from outlast.core.outcomes import Taint
+from outlast.core.state import RunState
+
+from .database import insert_new
+from .schema import shares, trees
+
+
+class Share(NamedTuple):
+    """`settled` is spent or held for an ending. `flying` is reserved for calls that will give most back."""
+
+    settled: Amount = NOTHING
+    flying: Amount = NOTHING
+
+    @classmethod
+    def of(cls, state: RunState) -> "Share":
+        segment = state.segment
+        flying = sum(
+            (claim.draw.reserved + claim.draw.echo for claim in segment.claims.values() if claim.draw),
+            NOTHING,
+        )
+        return cls(state.spend.charged + (NOTHING if segment.ended else segment.held), flying)
+
+
+@dataclass(frozen=True, slots=True)
+class Tree:
+    connection: sa.Connection
+    root_id: str
+
+    def taint(self) -> Taint:
+        row = self.connection.execute(
+            sa.select(trees.c.private, trees.c.untrusted).filter_by(root_id=self.root_id)
+        ).first()
+        return Taint(**row._asdict()) if row else Taint()
+
+    def raise_taint(self, taint: Taint) -> None:
+        if raised := {name: True for name, flag in taint if flag}:
+            self.connection.execute(trees.update().filter_by(root_id=self.root_id).values(raised))
+
+    def add_member(self, segment: int, limit: int) -> bool:
+        """Count one more sub-agent in the root's segment, unless the tree is full."""
+        insert_new(self.connection, trees, [{"root_id": self.root_id, "segment": segment}])
+        mine = trees.update().filter_by(root_id=self.root_id)
+        self.connection.execute(mine.where(trees.c.segment < segment).values(segment=segment, members=0))
+        return bool(
+            self.connection.execute(
+                mine.where(trees.c.members < limit).values(members=trees.c.members + 1)
+            ).rowcount
+        )
+
+    def others(self, run_id: str, segment: int) -> Share:
+        """The other runs' shares. None of them can draw until this transaction ends."""
+        self.connection.execute(sa.select(trees.c.root_id).filter_by(root_id=self.root_id).with_for_update())
+        sums = (sa.func.coalesce(sa.func.sum(shares.c[name]), 0) for name in _AMOUNTS)
+        query = sa.select(*sums).where(shares.c.root_id == self.root_id, shares.c.segment == segment)
+        tokens, usd, flying_tokens, flying_usd = self.connection.execute(
+            query.where(shares.c.run_id != run_id)
+        ).one()
+        return Share(Amount(tokens=tokens, usd=usd), Amount(tokens=flying_tokens, usd=flying_usd))
+
+    def set_share(self, run_id: str, segment: int, share: Share) -> None:
+        amounts = dict(zip(_AMOUNTS, (value for amount in share for _, value in amount), strict=True))
+        key = {"root_id": self.root_id, "segment": segment, "run_id": run_id}
+        if not self.connection.execute(shares.update().filter_by(**key).values(amounts)).rowcount:
+            self.connection.execute(shares.insert(), {**key, **amounts})
+
+
+_AMOUNTS = ("tokens", "usd", "flying_tokens", "flying_usd")

@@ -1,0 +1,29 @@
+"""The tool through which a model hands a task to a sub-agent."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from .tool import Tool, tool
+
+
+@dataclass(frozen=True, slots=True)
+class Delegation:
+    agent: str
+    task: str
+
+
+def delegate_to(name: str, description: str) -> Tool[..., Any]:
+    """It counts as a read: all that the sub-agent does is judged by the policy of the runs above it."""
+
+    async def delegate(task: Annotated[str, Field(pattern=r"\S")]) -> Delegation:
+        return Delegation(name, task)
+
+    delegate.__doc__ = (
+        f"Hand a task to the agent {name} and get its answer. It sees only the task, so give it all that it "
+        f"needs. Several can work at once. {description}"
+    )
+    made = tool(delegate, name=re.sub(r"[^A-Za-z0-9_-]", "_", name), read_only=True, private=False)
+    return made.replace(delegates=True)

@@ -1,0 +1,97 @@
+"""Sub-agents: child workflows that pause, wake and stop with their parent, and show it their requests."""
+
+import asyncio
+import contextlib
+from functools import partial
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
+
+from outlast.core.lineage import AT_ONCE
+from outlast.core.requests import Pending
+from outlast.core.steps import CHILD_OF, REQUESTS_BELOW, WORKFLOW
+
+from .inbox import Inbox
+
+_MAX_REPORTED = 512 * 1024
+
+
+class Children:
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox = inbox
+        self._running: dict[str, asyncio.Task[None]] = {}
+
+    async def run(self, run_id: str, call: int, tool: str) -> None:
+        """Wait for the sub-agent to end. It goes on if this wait is cancelled, until `settle`."""
+        while len(self._running) >= AT_ONCE:
+            await workflow.wait_condition(lambda: len(self._running) < AT_ONCE)
+        self._running[run_id] = asyncio.create_task(self._attend(run_id, call, tool))
+        await workflow.wait_condition(lambda: run_id not in self._running)
+
+    async def settle(self) -> None:
+        """Wait for all to end, as they do when the run stops: they share its deadline and hear its cancel."""
+        await workflow.wait_condition(lambda: not self._running)
+
+    async def _attend(self, run_id: str, call: int, tool: str) -> None:
+        try:
+            if handle := await self._start(run_id, call, tool):
+                await self._relay(handle)
+                # Its ending is in the store, whatever became of its workflow.
+                with contextlib.suppress(FailureError):
+                    await handle
+        finally:
+            del self._running[run_id]
+            self._inbox.below.pop(run_id, None)
+
+    async def _start(
+        self, run_id: str, call: int, tool: str
+    ) -> workflow.ChildWorkflowHandle[Any, Any] | None:
+        while not self._inbox.stop:
+            try:
+                return await workflow.start_child_workflow(
+                    WORKFLOW, {CHILD_OF: call}, id=run_id, static_summary=tool
+                )
+            except WorkflowAlreadyStartedError:
+                # Temporal is still terminating the workflow that this one resumes.
+                await workflow.sleep(1)
+        return None
+
+    async def _relay(self, handle: workflow.ChildWorkflowHandle[Any, Any]) -> None:
+        inbox, payload = self._inbox, {"via": "parent"}
+
+        def wanted() -> tuple[bool, bool, int]:
+            return inbox.stop in ("cancelled", "failed"), inbox.paused, inbox.wakes
+
+        def news(told: tuple[bool, bool, int]) -> bool:
+            return handle.done() or wanted() != told
+
+        told = (False, False, inbox.wakes)
+        while not handle.done():
+            before, told = told, wanted()
+            names = ("cancel", "pause" if told[1] else "unpause", "wake")
+            for name, old, new in zip(names, before, told, strict=True):
+                if old != new:
+                    with contextlib.suppress(FailureError):
+                        await handle.signal(name, payload)
+            await workflow.wait_condition(partial(news, told))
+
+
+async def report_requests(inbox: Inbox, parent_id: str) -> None:
+    """Keep the parent's list of requests from below up to date, so that the root's `status` has them all."""
+    parent, run_id = workflow.get_external_workflow_handle(parent_id), workflow.info().workflow_id
+    reported: list[Pending] | None = None if workflow.info().continued_run_id else []
+
+    def changed() -> bool:
+        return inbox.pending != reported
+
+    while True:
+        await workflow.wait_condition(changed)
+        reported, room = inbox.pending, _MAX_REPORTED
+        fitting = [
+            each.model_dump(mode="json")
+            for each in reported
+            if (room := room - len(each.model_dump_json())) > 0
+        ]
+        with contextlib.suppress(FailureError):
+            await parent.signal(REQUESTS_BELOW, {"run_id": run_id, "pending": fitting})
