@@ -8,7 +8,7 @@ NEW_VENV = $(or $(PYTHON),$(error Outlast needs Python 3.11 or later with its ve
 
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test lint install sandbox constraints
+.PHONY: demo test lint chaos install sandbox postgres constraints
 
 demo: install
 	$(BIN)/outlast demo $(ARGS)
@@ -17,6 +17,10 @@ demo: install
 test: install sandbox
 	$(BIN)/python -c 'from outlast.embedded import find_temporal; find_temporal()'
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+# `make chaos ARGS="--seed 2 --runs 500 --faults 500"`
+chaos: install postgres
+	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -39,6 +43,16 @@ sandbox:
 		--override-channels --channel conda-forge --prefix "$(CURDIR)/.tools/bubblewrap" bubblewrap \
 		&& mkdir -p .tools/bin && ln -sf ../bubblewrap/bin/bwrap .tools/bin/bwrap; } \
 	|| echo "bubblewrap could not be installed, so the shell has no sandbox. See docs/shell.md." >&2
+
+# PostgreSQL's programs, from which tests start servers of their own. They skip without them, except in CI.
+postgres:
+	@command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 \
+	|| { test "$$(id -u)" = 0 && command -v apt-get >/dev/null && apt-get update -qq \
+		&& DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends postgresql; } \
+	|| { conda=$$(command -v micromamba || command -v mamba || command -v conda) && "$$conda" create --yes --quiet \
+		--override-channels --channel conda-forge --prefix "$(CURDIR)/.tools/postgresql" postgresql \
+		&& mkdir -p .tools/bin && ln -sf ../postgresql/bin/initdb .tools/bin/initdb; } \
+	|| { echo "PostgreSQL could not be installed. Put its initdb on PATH." >&2; exit 1; }
 
 # Keeps the pins that still fit. `make constraints ARGS=--upgrade` moves them all to the newest releases.
 constraints:

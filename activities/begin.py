@@ -29,7 +29,7 @@ _GO_ON = "The run has been resumed, and you can call tools again. Carry on from 
 
 
 async def begin(attempt: Attempt, step: Begin) -> Begun:
-    host = attempt.host
+    host, given = attempt.host, None
     try:
         heritage = await heritage_of(attempt, step.parent, step.call) if step.parent else None
         given = heritage.given if heritage else await _read(attempt, step)
@@ -49,9 +49,11 @@ async def begin(attempt: Attempt, step: Begin) -> Begun:
                 host.store.journal, attempt.run_id, begun, abandoned("it was found on resuming")
             )
     except InvalidInput as error:
-        return Begun(error=Error(kind="invalid_input", message=str(error)))
+        begun = Begun(error=Error(kind="invalid_input", message=str(error)))
     except RunExists as error:
-        return Begun(error=Error(kind="run_exists", message=str(error)))
+        begun = Begun(error=Error(kind="run_exists", message=str(error)))
+    if given:
+        await host.store.release(attempt.run_id, given)
     return begun
 
 

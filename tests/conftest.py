@@ -15,6 +15,7 @@ from outlast import OutlastPlugin, Runs
 from outlast.embedded import DevServer
 from support import ModelServer
 from support.deployment import Deployment
+from support.postgres import Cluster, scratch_schema
 from support.processes import WorkerProcess
 
 settings.register_profile(
@@ -26,7 +27,7 @@ settings.register_profile(
 )
 settings.load_profile("outlast")
 
-PERSONAL = re.compile(r"TEMPORAL_.*|OUTLAST_(STORE|MODEL)|(?!OUTLAST_).*_(API_KEY|BASE_URL|AUTH_TOKEN)")
+PERSONAL = re.compile(r"TEMPORAL_.*|OUTLAST_(STORE|MODEL|HOST)|(?!OUTLAST_).*_(API_KEY|BASE_URL|AUTH_TOKEN)")
 
 
 @pytest.fixture(autouse=True)
@@ -61,10 +62,32 @@ def task_queue():
     return f"test-{uuid.uuid4().hex}"
 
 
+@pytest.fixture(scope="session")
+def postgres_server():
+    """The URL of a server that this process's tests share. A test that stops a server starts its own."""
+    if url := os.environ.get("OUTLAST_TEST_POSTGRES"):
+        yield url
+    else:
+        with Cluster() as cluster:
+            yield cluster.url
+
+
 @pytest.fixture
-def store_url(outlast_home):
-    """The test's SQLite store, which is also the one that its subprocesses use by default."""
-    return f"sqlite:///{outlast_home / 'store.db'}"
+def database():
+    """Which kind `store_url` is. Parametrize a test on it, or set OUTLAST_TEST_DATABASE=postgres for all."""
+    return os.environ.get("OUTLAST_TEST_DATABASE", "sqlite")
+
+
+@pytest.fixture
+def store_url(request, database, outlast_home, monkeypatch):
+    """The test's store, which is also the one that its subprocesses use by default."""
+    if database == "sqlite":
+        yield f"sqlite:///{outlast_home / 'store.db'}"
+        return
+    with scratch_schema(request.getfixturevalue("postgres_server")) as url:
+        monkeypatch.setenv("OUTLAST_STORE", url)
+        yield url
+        WorkerProcess.kill_all()
 
 
 @pytest.fixture

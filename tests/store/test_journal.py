@@ -8,34 +8,13 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from outlast import Budget, OutlastError, RunNotFound, Store
+from outlast import OutlastError, RunNotFound, Store
 from outlast.core import entries as e
 from outlast.core.steps import Ran
 from outlast.store import RunFilter, schema
 from outlast.store.journal import StepConflict, StepKey
 from outlast.store.migrate import VERSION_TABLE
-
-
-@pytest.fixture
-def open_store(store_url):
-    opened = []
-    yield lambda: opened.append(Store(store_url)) or opened[-1]
-    for store in opened:
-        store.close()
-
-
-async def start(store, run_id, task="Go.", **labels):
-    started = e.Started(
-        segment=1,
-        execution="x",
-        task_queue="q",
-        agent="a",
-        model=None,
-        task=task,
-        budget=Budget(),
-        labels=labels,
-    )
-    await store.journal.transact(run_id, lambda tx: tx.append(started), create=True)
+from support.records import start
 
 
 async def test_the_migrations_give_the_schema_that_the_code_uses(open_store):

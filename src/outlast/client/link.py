@@ -96,6 +96,7 @@ class Link:
             message = Steer(text=given.task, message_id=given.message_id, via=self.via)
             joining = {"start_signal": "steer", "start_signal_args": [await self.store.pack(run_id, message)]}
         payload = await self.store.pack(run_id, given)
+        await self.store.hold(run_id, given)
         handle = await self.client.start_workflow(
             WORKFLOW, payload, id=run_id, task_queue=task_queue, **joining
         )

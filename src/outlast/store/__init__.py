@@ -4,6 +4,7 @@ from outlast.core.receipts import read_receipt
 
 from .audit import Verification
 from .health import Health, HealthQuery
+from .prune import Pruned
 from .queries import RunFilter
 from .records import RunInfo, ToolCall
 from .store import Store
@@ -11,6 +12,7 @@ from .store import Store
 __all__ = [
     "Health",
     "HealthQuery",
+    "Pruned",
     "RunFilter",
     "RunInfo",
     "Store",

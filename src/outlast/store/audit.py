@@ -12,6 +12,7 @@ from outlast.core.base import Frozen
 from outlast.core.receipts import KINDS, Receipt, differences, receipt_of
 
 from . import projection
+from .database import storable
 from .journal import Folded, link
 from .parcels import parcel_is_whole
 from .queries import endings, read_entries
@@ -59,11 +60,10 @@ def verify(connection: sa.Connection, run_id: str, receipt: Receipt | None = Non
 def _check_chain(connection: sa.Connection, folded: Folded) -> list[e.Joined]:
     """Returns the last word on each of the run's own sub-agents."""
     joined: dict[str, e.Joined] = {}
+    run_id = storable(folded.run_id)
     # One statement reads both, so that they agree while the run goes on.
-    last = sa.select(sa.func.max(entries.c.seq)).filter_by(run_id=folded.run_id).scalar_subquery()
-    run = connection.execute(
-        sa.select(runs, last.label("last")).where(runs.c.run_id == folded.run_id)
-    ).first()
+    last = sa.select(sa.func.max(entries.c.seq)).filter_by(run_id=run_id).scalar_subquery()
+    run = connection.execute(sa.select(runs, last.label("last")).where(runs.c.run_id == run_id)).first()
     if run is None:
         raise _Broken("The run is not in the store.")
     for row in _rows(connection, folded.run_id, run.last or 0):

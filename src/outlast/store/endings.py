@@ -40,12 +40,13 @@ def join(tx: Transaction, call: OpenCall, spawned: e.Spawned, *, stopping: bool 
     A sub-agent that stops because its parent does has no result yet: resuming the parent resumes it.
     """
     try:
+        # In this order, so that the head is never older than the ending.
+        ended = queries.ending(tx.connection, spawned.run_id)
         info = queries.run_info(tx.connection, spawned.run_id)
     except RunNotFound:
         if not stopping:
             tx.answer(call, "error", "The sub-agent could not be started.")
         return
-    ended = queries.ending(tx.connection, spawned.run_id)
     joined = e.Joined(
         call=call.number,
         tool=spawned.tool,

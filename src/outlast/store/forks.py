@@ -4,10 +4,11 @@ import sqlalchemy as sa
 
 from outlast.core import entries as e
 from outlast.core.ending import loose_ends
-from outlast.core.errors import InvalidInput
+from outlast.core.errors import InvalidInput, RunNotFound
 from outlast.core.lineage import Bounds
 from outlast.core.results import IN_DOUBT
 
+from .holds import pin
 from .journal import Transaction
 from .queries import read_entries
 from .schema import parcels
@@ -15,6 +16,8 @@ from .schema import parcels
 
 def copy_until(tx: Transaction, source: str, turn: int, bounds: Bounds, prepared: e.Prepared | None) -> None:
     """Copy the source's entries up to the end of the turn. `bounds` and `prepared` are its latest."""
+    if pin(tx.connection, source) is None:
+        raise InvalidInput(str(RunNotFound(source)))
     for entry in read_entries(tx.connection, source):
         if tx.begun and tx.state.turns >= turn and not tx.state.transcript.calls:
             break
@@ -31,7 +34,7 @@ def copy_until(tx: Transaction, source: str, turn: int, bounds: Bounds, prepared
     for call in tx.state.transcript.unfinished():
         # The fork has other idempotency keys, so it must not be the one to retry the call.
         tx.answer(call, "interrupted", f"The call was still running when the run was forked. {IN_DOUBT}")
-    theirs = sa.select(sa.literal(tx.run_id), parcels.c.digest, parcels.c.data).where(
+    theirs = sa.select(sa.literal(tx.run_id), parcels.c.digest, parcels.c.stored_at, parcels.c.data).where(
         parcels.c.run_id == source
     )
     mine = sa.select(parcels.c.digest).where(parcels.c.run_id == tx.run_id)

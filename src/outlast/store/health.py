@@ -13,6 +13,7 @@ from outlast.core.base import Frozen
 from outlast.core.outcomes import Done
 from outlast.core.state import RunState
 
+from .database import storable
 from .queries import labelled
 from .schema import COUNTED, GUARDS, OUTCOMES, health
 
@@ -119,11 +120,13 @@ def read_health(connection: sa.Connection, wanted: HealthQuery) -> list[Health]:
     query = query.where(*labelled(health.c.run_id, wanted.labels))
     for name in ("agent", "model"):
         if value := getattr(wanted, name):
-            query = query.where(health.c[name] == value)
+            query = query.where(health.c[name] == storable(value))
     if wanted.since:
         query = query.where(health.c.ended_at >= wanted.since)
     found = [
-        row._asdict() for row in connection.execute(query.group_by(*groups).order_by(*groups)) if row.runs
+        row._asdict()
+        for row in connection.execute(query.group_by(*groups).order_by(*map(sa.nulls_first, groups)))
+        if row.runs
     ]
     return [
         Health(

@@ -30,7 +30,7 @@ _BATCH = 500
 _EXCERPT = 20 * 1024
 _runs, _entries, _steps = schema.runs, schema.entries, schema.steps
 _RUN = sa.bindparam("run", type_=sa.Text)
-_LOCK = sa.select(_runs.c.seq, _runs.c.head).where(_runs.c.run_id == _RUN).with_for_update()
+_LOCK = sa.select(_runs.c.seq, _runs.c.head).where(_runs.c.run_id == _RUN).with_for_update(key_share=True)
 _UPDATE = _runs.update().where(_runs.c.run_id == _RUN)
 _APPEND = _entries.insert()
 _RECORD = _steps.insert()
@@ -216,6 +216,8 @@ class Journal:
         """Call the function with the run locked. With `create`, the run need not exist."""
 
         def run(connection: sa.Connection) -> T:
+            if not run_id.isprintable():
+                raise RunNotFound(run_id)
             if create:
                 insert_new(connection, _runs, [projection.queued_row(run_id)])
             if (row := connection.execute(_LOCK, {"run": run_id}).first()) is None:

@@ -1,27 +1,35 @@
 """Bringing a database up to this release's schema."""
 
+import threading
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from outlast.core.errors import OutlastError
 
+from .backends import Backend
+
 HEAD = "0001"
 VERSION_TABLE = "outlast_version"
+# Alembic keeps the migration in hand in a global.
+_ALEMBIC = threading.Lock()
 
 
-def migrate(engine: sa.Engine, file: Path) -> None:
-    with engine.connect() as connection:
+def migrate(backend: Backend) -> None:
+    with backend.engine.connect() as connection:
         if _version(connection) == HEAD:
             return
-    # Alembic takes a third of a second to import, and nearly every start has nothing to migrate.
-    from filelock import FileLock
+        # Alembic takes a third of a second to import, and nearly every start has nothing to migrate.
+        from alembic import command
+        from alembic.config import Config
 
-    with FileLock(f"{file}.lock", mode=0o600), engine.connect() as connection:
-        connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-        _upgrade(connection)
-        connection.commit()
+        config = Config(attributes={"connection": connection})
+        config.set_main_option(
+            "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
+        )
+        with _ALEMBIC, backend.migrating(connection):
+            command.upgrade(config, HEAD)
+            connection.commit()
 
 
 def _version(connection: sa.Connection) -> str | None:
@@ -35,12 +43,3 @@ def _version(connection: sa.Connection) -> str | None:
             f"A later release of Outlast wrote this store (format {version}). Upgrade to read it."
         )
     return version
-
-
-def _upgrade(connection: sa.Connection) -> None:
-    from alembic import command
-    from alembic.config import Config
-
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    command.upgrade(config, HEAD)

@@ -1,12 +1,13 @@
 """Content that is too large for where it is used, kept by its digest."""
 
 import hashlib
+from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
 from outlast.core.text import digest
 
-from .database import insert_new
+from .database import insert_new, storable
 from .schema import parcels
 
 PARCEL = "$parcel"
@@ -14,7 +15,8 @@ PARCEL = "$parcel"
 
 def put_parcel(connection: sa.Connection, run_id: str, text: str) -> str:
     key = digest(text)
-    insert_new(connection, parcels, [{"run_id": run_id, "digest": key, "data": text.encode()}])
+    row = {"run_id": storable(run_id), "digest": key, "stored_at": datetime.now(UTC), "data": text.encode()}
+    insert_new(connection, parcels, [row])
     return key
 
 

@@ -12,12 +12,13 @@ from outlast.core.state import RunState
 from outlast.core.text import clip
 
 from . import schema
-from .database import insert_new
+from .database import insert_new, storable
 from .health import record_health
+from .holds import release
 
 
 def preview(text: str) -> str:
-    return clip(text, 300).replace("\0", "\N{REPLACEMENT CHARACTER}")
+    return storable(clip(text, 300))
 
 
 def queued_row(run_id: str, **known: Any) -> dict[str, Any]:
@@ -41,6 +42,7 @@ def enqueue(connection: sa.Connection, run_id: str, given: RunInput | None, task
 def drop_out(connection: sa.Connection, run_id: str, now: datetime) -> None:
     """Show that a listed run will never begin."""
     connection.execute(_unbegun(run_id).values(state="ended", outcome="failed", ok=False, ended_at=now))
+    release(connection, run_id)
 
 
 def _unbegun(run_id: str) -> sa.Update:

@@ -12,11 +12,13 @@ from outlast.core.errors import RunNotFound
 from outlast.core.requests import Request
 from outlast.core.usage import Usage
 
+from .database import storable
 from .parcels import get_parcel
 from .records import RunInfo
 from .schema import entries, labels, requests, runs
 
 _PAGE = 500
+_LAST_SEQ = 2**31 - 1
 # A root is waiting when any run of its tree is.
 _ASKS = sa.exists().where(requests.c.root_id == runs.c.run_id, requests.c.closed_seq.is_(None))
 _STATE = sa.case((sa.and_(runs.c.state == "working", _ASKS), "waiting"), else_=runs.c.state)
@@ -42,7 +44,9 @@ class RunFilter:
 
 def labelled(run_id: sa.ColumnElement[str], wanted: Mapping[str, str] | None) -> list[sa.ColumnElement[bool]]:
     return [
-        run_id.in_(sa.select(labels.c.run_id).where(labels.c.key == key, labels.c.value == value))
+        run_id.in_(
+            sa.select(labels.c.run_id).where(labels.c.key == storable(key), labels.c.value == storable(value))
+        )
         for key, value in (wanted or {}).items()
     ]
 
@@ -55,15 +59,17 @@ def run_info(connection: sa.Connection, run_id: str) -> RunInfo:
 
 
 def list_runs(connection: sa.Connection, wanted: RunFilter, limit: int | None) -> list[RunInfo]:
-    query = _INFO.where(runs.c.root_id == wanted.root, *labelled(runs.c.run_id, wanted.labels))
+    root = wanted.root and storable(wanted.root)
+    query = _INFO.where(runs.c.root_id == root, *labelled(runs.c.run_id, wanted.labels))
     if wanted.state:
-        query = query.where(runs.c.state.in_({wanted.state, "working"}), _STATE.in_([wanted.state]))
+        state = storable(wanted.state)
+        query = query.where(runs.c.state.in_({state, "working"}), _STATE.in_([state]))
     for name in ("agent", "outcome"):
         if value := getattr(wanted, name):
-            query = query.where(runs.c[name] == value)
+            query = query.where(runs.c[name] == storable(value))
     if wanted.search:
-        columns = (runs.c.task, runs.c.run_id, runs.c.agent)
-        query = query.where(sa.or_(*(column.icontains(wanted.search, autoescape=True) for column in columns)))
+        columns, text = (runs.c.task, runs.c.run_id, runs.c.agent), storable(wanted.search)
+        query = query.where(sa.or_(*(column.icontains(text, autoescape=True) for column in columns)))
     if wanted.before:
         query = query.where(runs.c.started_at < wanted.before)
     return [_info(row) for row in connection.execute(query.order_by(runs.c.started_at.desc()).limit(limit))]
@@ -85,7 +91,7 @@ def live_children(connection: sa.Connection, run_id: str) -> list[tuple[str, int
 
 def entry_at(connection: sa.Connection, run_id: str, seq: int) -> e.Entry | None:
     query = sa.select(entries.c.body).filter_by(run_id=run_id, seq=seq)
-    return e.read_entry(body) if 0 < seq < 2**31 and (body := connection.scalar(query)) else None
+    return e.read_entry(body) if 0 < seq <= _LAST_SEQ and (body := connection.scalar(query)) else None
 
 
 def whole_result(connection: sa.Connection, run_id: str, result: e.Returned) -> str:
@@ -97,7 +103,8 @@ def read_entries(
 ) -> Iterator[e.Entry]:
     """In order, a page at a time."""
     query = sa.select(entries.c.seq, entries.c.body).where(entries.c.run_id == run_id)
-    query = query if kinds is None else query.where(entries.c.kind.in_(kinds))
+    query = query if kinds is None else query.where(entries.c.kind.in_([storable(kind) for kind in kinds]))
+    after = min(max(after, 0), _LAST_SEQ)
     while True:
         rows = connection.execute(
             query.where(entries.c.seq > after).order_by(entries.c.seq).limit(_PAGE)
@@ -127,11 +134,9 @@ def open_requests(
     query = sa.select(requests.c.body).where(
         requests.c.closed_seq.is_(None), *labelled(requests.c.run_id, wanted)
     )
-    query = (
-        query
-        if run_id is None
-        else query.where(sa.or_(requests.c.run_id == run_id, requests.c.root_id == run_id))
-    )
+    if run_id is not None:
+        run_id = storable(run_id)
+        query = query.where(sa.or_(requests.c.run_id == run_id, requests.c.root_id == run_id))
     bodies = connection.scalars(query.order_by(requests.c.opened_at, requests.c.request_id).limit(limit))
     return [Request.model_validate_json(body) for body in bodies]
 

@@ -115,7 +115,16 @@ parcels = sa.Table(
     metadata,
     sa.Column("run_id", sa.Text, primary_key=True),
     sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("stored_at", Time, nullable=False),
     sa.Column("data", sa.LargeBinary, nullable=False),
+)
+
+holds = sa.Table(
+    "outlast_holds",
+    metadata,
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("needs", sa.Text, nullable=False),
+    sa.Column("since", Time, nullable=False),
 )
 
 trees = sa.Table(

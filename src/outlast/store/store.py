@@ -1,7 +1,8 @@
 """The store's public face."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from datetime import timedelta
 from itertools import islice
 from typing import Any
 
@@ -16,12 +17,13 @@ from outlast.core.outcomes import RunResult, Summary
 from outlast.core.receipts import Receipt
 from outlast.core.requests import Request
 
-from . import audit, projection, queries, schema
+from . import audit, holds, projection, queries, schema
 from .audit import Verification
 from .database import Database
 from .health import Health, HealthQuery, read_health
 from .journal import Journal
 from .parcels import PARCEL, put_parcel
+from .prune import Pruned, prune
 from .queries import RunFilter
 from .records import RunInfo, ToolCall, trace_calls
 
@@ -121,6 +123,30 @@ class Store:
     async def request(self, request_id: str) -> tuple[Request, e.Decided | None] | None:
         """A request, open or not, with the decision that closed it."""
         return await self.database.read(lambda c: queries.find_request(c, request_id))
+
+    async def prune(
+        self,
+        run_ids: Iterable[str] | None = None,
+        *,
+        older_than: timedelta | None = None,
+        dry_run: bool = False,
+    ) -> Pruned:
+        """Remove ended runs for good, each with its sub-agents.
+
+        Args:
+            older_than: How long ago a run must have ended. With `run_ids`, a run must fit both.
+            dry_run: Say what would be removed, and change nothing.
+        """
+        return await prune(self.database, run_ids, older_than, dry_run=dry_run)
+
+    async def hold(self, run_id: str, given: RunInput) -> None:
+        """Keep the run that this input resumes or forks from being pruned, until `release`."""
+        if needs := holds.needed_by(run_id, given):
+            await self.database.write(lambda c: holds.hold(c, run_id, needs, given))
+
+    async def release(self, run_id: str, given: RunInput) -> None:
+        if holds.needed_by(run_id, given):
+            await self.database.write(lambda c: holds.release(c, run_id))
 
     async def enqueue(self, run_id: str, given: RunInput | None, task_queue: str) -> None:
         """List a run that has been started in Temporal, in case no worker begins it soon."""

@@ -66,7 +66,8 @@ class Tree:
         tokens, usd, flying_tokens, flying_usd = self.connection.execute(
             query.where(shares.c.run_id != run_id)
         ).one()
-        return Share(Amount(tokens=tokens, usd=usd), Amount(tokens=flying_tokens, usd=flying_usd))
+        # PostgreSQL sums large integers as decimals.
+        return Share(Amount(tokens=int(tokens), usd=usd), Amount(tokens=int(flying_tokens), usd=flying_usd))
 
     def set_share(self, run_id: str, segment: int, share: Share) -> None:
         amounts = dict(zip(_AMOUNTS, (value for amount in share for _, value in amount), strict=True))

@@ -65,6 +65,13 @@ def upgrade() -> None:
     )
     op.create_index("outlast_health_by_time", "outlast_health", ["ended_at"])
     op.create_table(
+        "outlast_holds",
+        sa.Column("run_id", sa.Text(), nullable=False),
+        sa.Column("needs", sa.Text(), nullable=False),
+        sa.Column("since", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id"),
+    )
+    op.create_table(
         "outlast_identity", sa.Column("id", sa.Text(), nullable=False), sa.PrimaryKeyConstraint("id")
     )
     op.create_table(
@@ -79,6 +86,7 @@ def upgrade() -> None:
         "outlast_parcels",
         sa.Column("run_id", sa.Text(), nullable=False),
         sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("stored_at", sa.Double(), nullable=False),
         sa.Column("data", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("run_id", "digest"),
     )

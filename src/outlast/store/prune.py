@@ -1,0 +1,136 @@
+"""Removing ended runs. A tree goes whole or not at all, and is judged again while it is locked."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from outlast.core.base import LONGEST, Frozen
+from outlast.core.errors import InvalidInput
+from outlast.core.text import scrub
+
+from .database import Database
+from .holds import PATIENCE
+from .schema import deltas, holds, metadata, parcels, runs
+
+_BATCH_ROOTS = 100
+_BATCH_ENTRIES = 5000
+_BATCH_PARCELS = 20
+_MISSING = "There is no such run."
+_Row = sa.Row[*tuple[Any, ...]]
+_FACTS = sa.select(runs.c.run_id, runs.c.root_id, runs.c.state, runs.c.ended_at, runs.c.seq)
+
+
+class Pruned(Frozen):
+    """`removed` has the ids of root runs. `kept` says why each other run that was asked for stays."""
+
+    removed: list[str]
+    kept: dict[str, str]
+
+
+async def prune(
+    database: Database, run_ids: Iterable[str] | None, older_than: timedelta | None, *, dry_run: bool
+) -> Pruned:
+    if run_ids is None and older_than is None:
+        raise InvalidInput("Say which runs to prune: give their ids, an age, or both.")
+    if older_than is not None and older_than < timedelta(0):
+        raise InvalidInput("The age of the runs to prune cannot be negative.")
+    now = datetime.now(UTC)
+    pruning = _Pruning(None if older_than is None else now - min(older_than, 10 * LONGEST), now, dry_run)
+    if run_ids is None:
+        wanted = await database.read(pruning.old_roots)
+    else:
+        wanted = list(dict.fromkeys(map(scrub, [run_ids] if isinstance(run_ids, str) else run_ids)))
+    verdicts: dict[str, str | None] = {}
+    while batch := wanted[len(verdicts) : len(verdicts) + _BATCH_ROOTS]:
+        began = time.monotonic()
+        verdicts |= await (database.read if dry_run else database.write)(partial(pruning.take, batch))
+        if not dry_run and not database.shared:
+            # SQLite has no queue for its lock, so a writer in another process needs a gap to find.
+            await asyncio.sleep(time.monotonic() - began)
+    while not dry_run and await database.write(pruning.sweep):
+        pass
+    return Pruned(
+        removed=[run_id for run_id, reason in verdicts.items() if reason is None],
+        kept={run_id: reason for run_id, reason in verdicts.items() if reason},
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _Pruning:
+    before: datetime | None
+    now: datetime
+    dry_run: bool
+
+    def old_roots(self, connection: sa.Connection) -> list[str]:
+        query = sa.select(runs.c.run_id).where(
+            runs.c.root_id.is_(None), runs.c.state == "ended", runs.c.ended_at <= self.before
+        )
+        return list(connection.scalars(query.order_by(runs.c.ended_at)))
+
+    def take(self, batch: Sequence[str], connection: sa.Connection) -> dict[str, str | None]:
+        """Judge the first of the runs, as many as make a short transaction. None means removed."""
+        ids = [run_id for run_id in batch if run_id.isprintable()]
+        facts = _FACTS.order_by(runs.c.run_id)
+        facts = facts if self.dry_run else facts.with_for_update()
+        found = {row.run_id: row for row in connection.execute(facts.where(runs.c.run_id.in_(ids)))}
+        below: dict[str, list[_Row]] = {}
+        for row in connection.execute(facts.where(runs.c.root_id.in_(ids))):
+            below.setdefault(row.root_id, []).append(row)
+        waiting = holds.select().where(holds.c.needs.in_(ids), holds.c.since > self.now - PATIENCE)
+        held = {row.needs: row.run_id for row in connection.execute(waiting)}
+        verdicts: dict[str, str | None] = {}
+        doomed: list[_Row] = []
+        for run_id in batch:
+            run, members = found.get(run_id), below.get(run_id, [])
+            verdicts[run_id] = (
+                next(self._objections(run, members, held.get(run_id)), None) if run else _MISSING
+            )
+            if run and verdicts[run_id] is None:
+                doomed += [run, *members]
+            if sum(row.seq for row in doomed) >= _BATCH_ENTRIES:
+                break
+        if doomed and not self.dry_run:
+            _delete(connection, [row.run_id for row in doomed])
+        return verdicts
+
+    def _objections(self, run: _Row, members: list[_Row], holder: str | None) -> Iterator[str]:
+        if run.root_id:
+            yield f'It is a sub-agent, and goes only with its root, "{run.root_id}".'
+        if run.state != "ended":
+            yield "It is live. Cancel it first."
+        if self.before and run.ended_at > self.before:
+            yield "It ended too recently."
+        yield from (f'Its sub-agent "{each.run_id}" is live.' for each in members if each.state != "ended")
+        if holder == run.run_id:
+            yield "It has been resumed, and is waiting for a worker."
+        elif holder:
+            yield f'Its fork "{holder}" is waiting for a worker to copy it.'
+
+    def sweep(self, connection: sa.Connection) -> bool:
+        """Remove some of what belongs to no run, and say whether there may be more."""
+        long_ago = self.now - PATIENCE
+        connection.execute(holds.delete().where(holds.c.since <= long_ago))
+        connection.execute(deltas.delete().where(~sa.exists().where(runs.c.run_id == deltas.c.run_id)))
+        orphans = sa.select(parcels.c.run_id, parcels.c.digest).where(
+            ~sa.exists().where(runs.c.run_id == parcels.c.run_id), parcels.c.stored_at <= long_ago
+        )
+        keys = [tuple(row) for row in connection.execute(orphans.limit(_BATCH_PARCELS))]
+        if keys:
+            connection.execute(
+                parcels.delete().where(sa.tuple_(parcels.c.run_id, parcels.c.digest).in_(keys))
+            )
+        return len(keys) == _BATCH_PARCELS
+
+
+def _delete(connection: sa.Connection, run_ids: list[str]) -> None:
+    for table in metadata.tables.values():
+        # Each table is cleared by the first column of its key where that names a run, for the index.
+        owners = [column for column in (*table.primary_key, *table.c) if column.name in ("run_id", "root_id")]
+        if owners:
+            connection.execute(table.delete().where(owners[0].in_(run_ids)))
