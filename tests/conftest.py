@@ -113,6 +113,7 @@ async def serve(client, task_queue, store_url, model_server):
             )
             return Runs(client, store=plugin.store, task_queue=task_queue)
 
+        start.stop = stack.aclose
         yield start
     assert model_server.invalid == []
 

@@ -11,10 +11,10 @@ from alembic.migration import MigrationContext
 from outlast import OutlastError, RunNotFound, Store
 from outlast.core import entries as e
 from outlast.core.steps import Ran
-from outlast.store import RunFilter, schema
+from outlast.store import HealthQuery, RunFilter, schema
 from outlast.store.journal import StepConflict, StepKey
 from outlast.store.migrate import VERSION_TABLE
-from support.records import start
+from support.records import end, start
 
 
 async def test_the_migrations_give_the_schema_that_the_code_uses(open_store):
@@ -101,3 +101,33 @@ async def test_runs_are_found_by_label_and_by_text_that_stays_text(open_store):
     assert await store.summary("one") is None
     with pytest.raises(RunNotFound):
         await store.summary("three")
+
+
+@pytest.mark.parametrize("odd", ["a\0b", "a\ud800b"], ids=["nul", "surrogate"])
+async def test_text_that_no_column_can_hold_finds_nothing(open_store, odd):
+    store = open_store()
+    await start(store, "r")
+    await end(store, "r")
+
+    for name in ("agent", "state", "outcome", "search", "root"):
+        assert await store.runs(RunFilter(**{name: odd})) == []
+    assert (
+        await store.runs(RunFilter(labels={odd: odd})) == await store.requests(odd, labels={odd: odd}) == []
+    )
+    assert await store.health(HealthQuery(agent=odd, model=odd, labels={odd: odd})) == []
+    assert await store.entries("r", kinds=[odd]) == await store.entries("r", after=2**70) == []
+    assert await store.request(odd) is None
+    for ask in (store.info, store.verify, lambda run_id: store.journal.transact(run_id, id)):
+        with pytest.raises(RunNotFound):
+            await ask(odd)
+
+
+async def test_health_adds_up_in_plain_numbers(open_store):
+    store = open_store()
+    for run_id in "ab":
+        await start(store, run_id)
+        await end(store, run_id)
+
+    (health,) = await store.health(HealthQuery(period="week"))
+
+    assert (health.runs, health.outcomes["cancelled"], health.period.weekday()) == (2, 2, 0)

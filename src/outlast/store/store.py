@@ -1,9 +1,11 @@
 """The store's public face."""
 
+import asyncio
 import json
+import logging
 from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import sqlalchemy as sa
@@ -19,7 +21,7 @@ from outlast.core.requests import Request
 
 from . import audit, holds, projection, queries, schema
 from .audit import Verification
-from .database import Database
+from .database import OUTAGES, Database
 from .health import Health, HealthQuery, read_health
 from .journal import Journal
 from .parcels import PARCEL, put_parcel
@@ -28,6 +30,8 @@ from .queries import RunFilter
 from .records import RunInfo, ToolCall, trace_calls
 
 _INLINE = 64 * 1024
+_WARN_EVERY = 60
+logger = logging.getLogger("outlast")
 
 
 class Store:
@@ -57,6 +61,20 @@ class Store:
         if self._id is None:
             self._id = await self.database.read(lambda c: c.scalars(sa.select(schema.identity.c.id)).one())
         return self._id
+
+    async def ready(self) -> None:
+        """Open the store. A server that is down is waited for, and a file that cannot be used raises."""
+        for tries in count():
+            try:
+                await self.id()
+            except OUTAGES as error:
+                if not self.database.shared:
+                    raise
+                if tries % _WARN_EVERY == 0:
+                    logger.warning("Waiting for %r: %s", self, getattr(error, "orig", error))
+                await asyncio.sleep(1)
+            else:
+                return
 
     async def info(self, run_id: str) -> RunInfo:
         """Raises `RunNotFound`, as does everything else that takes a run's id."""
