@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from outlast.agent import Agent
 from outlast.core import entries as e
-from outlast.core.compaction import COMPACT_AT, COMPACT_TO, Cut, plan_cut, render, summary_room
+from outlast.core.compaction import Cut, marks, plan_cut, render, summary_room
 from outlast.core.messages import Message, Reply, UserMessage, size_of
 from outlast.core.outcomes import Error
 from outlast.core.state import RunState
@@ -23,16 +23,24 @@ _INSTRUCTIONS = (
 )
 _HEADING = "[Summary of the earlier turns, written by a model. These are not the user's words.]"
 _LEFT_OUT = "Some earlier turns are left out here, with no summary."
+_TODO = "\n\nThe todo list:\n"
 _LONGEST_SUMMARY = 4096
+_DENSE_BYTES_A_TOKEN = 1.5
 
 
 @dataclass(frozen=True, slots=True)
 class Fit:
-    """How the next prompt stands against the window. `preamble` is the bytes of instructions and tools."""
+    """How the next prompt stands against the window.
+
+    Attributes:
+        preamble: The bytes of instructions and tools.
+        size: The bytes of the messages. With the preamble they come to `tokens`.
+    """
 
     state: RunState
     window: int | None
     preamble: int
+    size: int
     tokens: int
 
     @classmethod
@@ -40,42 +48,45 @@ class Fit:
         known = filter(None, (agent.context_window or model.context_window, state.windows.get(model.name)))
         window, tokens = min(known, default=None), state.transcript.tokens(preamble)
         if window and state.segment.overflows and not state.segment.compacted:
-            # The provider has just said that the prompt is larger than this, whatever the estimate.
-            tokens = max(tokens, window)
-        return cls(state, window, preamble, tokens)
+            # The estimate was too low and there is one more try, so what is new counts as dense text.
+            tokens = max(state.transcript.tokens(preamble, _DENSE_BYTES_A_TOKEN), window)
+        return cls(state, window, preamble, state.transcript.view_size(), max(tokens, 1))
 
     @property
     def due(self) -> bool:
-        return (
-            self.window is not None
-            and self.tokens > self.window * COMPACT_AT
-            and not self.state.segment.compacted
-        )
+        if self.window is None or self.state.segment.compacted or self.tokens < self.window / 2:
+            return False
+        return self.size > self.marks()[0]
 
-    def bytes_for(self, tokens: float, messages: list[Message]) -> int:
-        """How many bytes of these messages make a prompt of so many tokens."""
-        return int((size_of(messages) + self.preamble) * tokens / self.tokens) - self.preamble
+    def marks(self) -> tuple[int, int]:
+        return marks(self.state.transcript.messages, self.bytes_of(self.window or 0), self.preamble)
 
-    def tokens_of(self, smaller: list[Message], messages: list[Message]) -> int:
-        return self.tokens * (size_of(smaller) + self.preamble) // (size_of(messages) + self.preamble) + 1
+    def bytes_of(self, tokens: float) -> int:
+        """So many tokens, in text as dense as this prompt's."""
+        return int((self.size + self.preamble) * tokens / self.tokens)
 
-    def squeezed(self, tokens: float) -> tuple[list[Message], int]:
+    def tokens_of(self, smaller: list[Message]) -> int:
+        return self.tokens * (size_of(smaller) + self.preamble) // (self.size + self.preamble) + 1
+
+    def plan(self, messages: list[Message], goal: int) -> Cut:
+        return plan_cut(messages, goal, size_of([UserMessage(text=_summary(self.state, ""))]))
+
+    def squeezed(self, goal: float) -> tuple[list[Message], int]:
         """A smaller view for one last call, made with no summary and leaving the transcript as it is."""
         messages = self.state.transcript.view()
-        cut = plan_cut(messages, self.bytes_for(tokens, messages))
-        smaller = cut.apply(messages, _summary(self.state, _earlier(messages, cut)))
-        return smaller, self.tokens_of(smaller, messages)
+        cut, room = self.plan(messages, int(goal)), summary_room(messages, int(goal))
+        smaller = cut.apply(messages, _summary(self.state, head_and_tail(_earlier(messages, cut), room)))
+        return smaller, self.tokens_of(smaller)
 
 
 def compact(tx: Transaction, fit: Fit, step: str) -> Aside[Error | None] | None:
     """Take the free steps, or return the call that will write a summary."""
-    messages, window = list(tx.state.transcript.messages), fit.window or 0
-    goal = fit.bytes_for(window * COMPACT_TO, messages)
-    cut, room = plan_cut(messages, goal), max(summary_room(goal), 200)
-    turn = tx.state.turns
+    messages, window, turn = list(tx.state.transcript.messages), fit.window or 0, tx.state.turns
+    _, goal = fit.marks()
+    cut, room = fit.plan(messages, goal), summary_room(messages, goal)
 
     def record(tx: Transaction, summary: str = "", *, summarised: bool = False) -> None:
-        after = fit.tokens_of(cut.apply(messages, summary), messages)
+        after = fit.tokens_of(cut.apply(messages, summary))
         sizes = {"tokens_before": fit.tokens, "tokens_after": after}
         tx.append(e.Compacted(cut=cut, summary=summary, summarised=summarised, **sizes))
 
@@ -96,7 +107,7 @@ def compact(tx: Transaction, fit: Fit, step: str) -> Aside[Error | None] | None:
             record(tx)
         return None
     # The summariser's own prompt must fit, in text that is at least as dense as this prompt's.
-    limit = min(fit.bytes_for(window / 2, messages) + fit.preamble, window * BYTES_A_TOKEN // 2)
+    limit = min(fit.bytes_of(window / 2), window * BYTES_A_TOKEN // 2)
     return Aside(
         step=step,
         purpose="summary",
@@ -108,7 +119,7 @@ def compact(tx: Transaction, fit: Fit, step: str) -> Aside[Error | None] | None:
 
 
 def _summary(state: RunState, text: str) -> str:
-    return f"{_HEADING}\n{text}" + (f"\n\nThe todo list:\n{show_todo(state.todo)}" if state.todo else "")
+    return f"{_HEADING}\n{text}" + (_TODO + show_todo(state.todo) if state.todo else "")
 
 
 def _earlier(messages: list[Message], cut: Cut) -> str:
@@ -118,5 +129,5 @@ def _earlier(messages: list[Message], cut: Cut) -> str:
         for each in messages[: cut.before]
         if isinstance(each, UserMessage) and each.origin == "summary"
     )
-    earlier = next(summaries, "").removeprefix(_HEADING).partition("\n\nThe todo list:")[0]
+    earlier = next(summaries, "").removeprefix(_HEADING).partition(_TODO)[0]
     return f"{earlier.replace(_LEFT_OUT, '').strip()}\n{_LEFT_OUT}".strip()

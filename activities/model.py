@@ -26,6 +26,11 @@ from .judge import judge_step
 from .prompts import forced_notice, orders, preamble_size
 from .scope import Scope
 
+_TOO_LARGE = (
+    "The prompt does not fit the model's window, even when shrunk. Shorten the task, instructions or tools, "
+    "set the agent's context_window, or use a model with a larger one. The provider said:"
+)
+
 
 async def call_model(attempt: Attempt, step: CallModel) -> Turned:
     if step.forced:
@@ -140,8 +145,10 @@ class _ModelStep:
         if isinstance(reply, Broken):
             error: Error | None = reply.error if reply.cause and not self.forced else None
             retry = claimed.call.bill_broken(tx, reply, claimed.scope.agent)
-            if reply.error.kind == "context_overflow" and tx.state.segment.overflows < 2:
-                return None
+            if reply.error.kind == "context_overflow":
+                if tx.state.segment.overflows < 2:
+                    return None
+                error = error and error.model_copy(update={"message": f"{_TOO_LARGE} {error.message}"})
             return retry or self._done(tx, cause="failed" if error else None, error=error)
         claimed.call.bill(tx, reply, claimed.first_call if judged else None)
         if tx.state.segment.answer:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from outlast.agent import Agent
-from outlast.core.compaction import COMPACT_TO
 from outlast.core.messages import Message, Prompt, ToolSpec
 from outlast.core.outcomes import StopCause
 from outlast.models import Model
@@ -12,6 +11,7 @@ from .billing import OUTPUT_TOKENS, Order
 from .context import Fit
 
 FORCED_SECONDS = 60
+_FORCED_FULL = 0.85
 
 _RAN_OUT: dict[StopCause, str] = {
     "max_turns": "The run has used all its turns.",
@@ -37,10 +37,6 @@ def orders(
     agent: Agent, model: Model, tools: Sequence[ToolSpec], fit: Fit, *, forced: bool
 ) -> Iterator[Order]:
     """The call to make. For the forced answer, ever smaller ones follow, in case the budget cannot pay."""
-    limit = agent.settings.max_output_tokens
-    if limit is None and fit.window and fit.window < 4 * OUTPUT_TOKENS:
-        # Many servers refuse a prompt that leaves no room for the longest reply allowed.
-        limit = max(1, fit.window // 4)
 
     def order(messages: Sequence[Message], tokens: int) -> Order:
         prompt = Prompt(
@@ -48,7 +44,7 @@ def orders(
             messages=messages,
             tools=tools,
             forbid_tools=forced,
-            max_output_tokens=limit,
+            max_output_tokens=agent.settings.max_output_tokens or _reply_room(fit.window, tokens),
         )
         return Order(
             purpose="forced_answer" if forced else "turn",
@@ -60,7 +56,16 @@ def orders(
             seconds=FORCED_SECONDS if forced else None,
         )
 
-    goal = fit.window * COMPACT_TO if forced and fit.due and fit.window else None
+    # No turn follows the forced answer, so its prompt may fill more of the window than a turn's.
+    goal = fit.marks()[1] if forced and fit.window and fit.tokens > fit.window * _FORCED_FULL else None
     yield order(*fit.squeezed(goal)) if goal else order(fit.state.transcript.view(), fit.tokens)
     for share in (0.7, 0.5, 0.3, 0.15, 0.05) if forced else ():
-        yield order(*fit.squeezed((goal or fit.tokens) * share))
+        yield order(*fit.squeezed((goal or fit.size) * share))
+
+
+def _reply_room(window: int | None, tokens: int) -> int | None:
+    """Many servers refuse a prompt that leaves no room for the longest reply allowed."""
+    if window is None:
+        return None
+    room = max(min(window // 4, window - tokens), window // 16, 1)
+    return room if room < OUTPUT_TOKENS else None

@@ -8,23 +8,23 @@ from itertools import accumulate
 
 from .base import Frozen
 from .messages import AssistantMessage, Message, ResultMessage, UserMessage, size_of
-from .results import excerpt
-from .text import head_and_tail
+from .results import excerpt, shorten
 
-COMPACT_AT = 0.7
-COMPACT_TO = 0.45
-_RECENT = 0.45
-_SUMMARY = 0.2
-_PEOPLE = 0.2
-_THIN = 160
-_NOTE = 120
+_COMPACT_AT, _COMPACT_TO = 0.7, 0.45
+# Shares of what the tasks and the preamble leave of the window, for when they fill much of it.
+_CROWDED_AT, _CROWDED_TO = 0.6, 0.25
+# Shares of what the tasks leave of the goal.
+_RECENT, _SUMMARY, _PEOPLE, _UNHEARD = 0.45, 0.2, 0.2, 1.5
+# Bytes: an old result's two ends, what marks a cut, and the shortest summary worth writing.
+_THIN, _NOTE, _SHORTEST_SUMMARY = 160, 120, 200
+_EARLIER = "Earlier summary"
 
 
 class Cut(Frozen):
     """What to do to a list of messages, by their positions.
 
     Attributes:
-        thin: The results to shorten, and to how many bytes.
+        thin: The messages to shorten, and to how many bytes.
         before: The messages before this one give way to a summary, except those in `keep`.
     """
 
@@ -43,47 +43,62 @@ class Cut(Frozen):
         return [task, UserMessage(text=summary, origin="summary"), *others, *thinned[self.before :]]
 
 
-def summary_room(goal: int) -> int:
-    return int(goal * _SUMMARY)
+def marks(messages: Sequence[Message], window: int, preamble: int) -> tuple[int, int]:
+    """The size of messages at which to compact, and the size to bring them down to. All are bytes.
+
+    What cannot be cut pushes both up, so that there are always some turns between two compactions.
+    """
+    fixed = preamble + size_of(messages[n] for n in _tasks(messages))
+    left = max(window - fixed, 0)
+    due = max(window * _COMPACT_AT, fixed + left * _CROWDED_AT)
+    goal = max(window * _COMPACT_TO, fixed + left * _CROWDED_TO)
+    return int(due) - preamble, int(goal) - preamble
 
 
-def plan_cut(messages: Sequence[Message], goal: int) -> Cut:
-    """The least loss that brings the messages down to about `goal` bytes."""
-    sizes = [size_of([message]) for message in messages]
-    after = [*reversed([*accumulate(reversed(sizes))]), 0]
-    turns = [n for n, message in enumerate(messages) if n and isinstance(message, AssistantMessage)]
-    if after[0] <= goal or not turns:
-        return Cut()
-    recent = next((n for n in turns if after[n] <= goal * _RECENT), turns[-1])
-    thin, size = _thin_old(messages, sizes, recent, goal)
-    if size <= goal:
+def summary_room(messages: Sequence[Message], goal: int) -> int:
+    free = goal - size_of(messages[n] for n in _tasks(messages))
+    return max(int(free * _SUMMARY), _SHORTEST_SUMMARY)
+
+
+def plan_cut(messages: Sequence[Message], goal: int, frame: int = _NOTE) -> Cut:
+    """The least loss that brings the messages down to about `goal` bytes. `frame` comes with a summary."""
+    tasks = _tasks(messages)
+    free = max(goal - size_of(messages[n] for n in tasks), 0)
+    sizes = [0 if n in tasks else size_of([message]) for n, message in enumerate(messages)]
+    recent, whole = _first_recent(messages, sizes, free), sizes.copy()
+    thin = _thin_old(messages, sizes, recent, free)
+    if sum(sizes) <= free:
         return Cut(thin=thin)
 
-    results = {n: sizes[n] for n in range(recent, len(messages)) if isinstance(messages[n], ResultMessage)}
-    fixed = after[recent] - sum(max(0, each - _THIN - _NOTE) for each in results.values())
-    if fixed > goal and size_of(messages[recent : recent + 1]) > goal * _SUMMARY:
-        # The last turn is too large even with its results thinned, so it goes too.
-        recent, results = len(messages), {}
-    keep = _words_to_keep(messages, sizes, recent, int(goal * _PEOPLE))
-    old, kept = size - after[recent], sum(sizes[n] for n in keep)
-    summarise = old - kept > summary_room(goal) * 1.5
-    room = goal - (kept + summary_room(goal) if summarise else old) - (after[recent] - sum(results.values()))
-    last = _share(results, max(room, int(goal * _SUMMARY)))
-    return Cut(thin=last, before=recent, keep=keep) if summarise else Cut(thin=thin | last)
+    keep = _words_to_keep(messages, sizes, recent, int(free * _PEOPLE))
+    old, kept = sum(sizes[:recent]), sum(sizes[n] for n in keep)
+    summary = summary_room(messages, goal) + frame
+    summarise = old - kept > summary * 1.5
+    last = _thin_recent(messages, sizes, recent, free, used=kept + summary if summarise else old)
+    if not summarise:
+        return Cut(thin=last | thin)
+    before = _earliest_turn(messages, whole, free - kept - summary, recent)
+    replaced = {n: limit for n, limit in thin.items() if n >= before and not limit}
+    return Cut(thin=last | replaced, before=before, keep=tuple(n for n in keep if n < before))
 
 
 def render(messages: Sequence[Message], limit: int) -> str:
-    """The messages as text for a summariser, each cut so that all fit in `limit` bytes."""
+    """The messages as text for a summariser, in at most `limit` bytes. An earlier summary is cut last."""
     parts = [part for message in messages for part in _parts(message)]
-    earlier = [n for n, (who, _) in enumerate(parts) if who == "Earlier summary"]
-    cuts = _share(
-        {n: len(text.encode()) for n, (_, text) in enumerate(parts) if n not in earlier}, limit * 2 // 3
+    sizes = {n: len(text.encode()) for n, (_, text) in enumerate(parts)}
+    earlier = {n: sizes.pop(n) for n, (who, _) in enumerate(parts) if who == _EARLIER}
+    labels = sum(len(who) + 3 for who, _ in parts)
+    cuts = _share(earlier, limit // 2) | _share(
+        sizes, limit - labels - min(sum(earlier.values()), limit // 2)
     )
-    lines = (
-        f"{who}: {head_and_tail(text, cuts[n], '…') if n in cuts else text}"
-        for n, (who, text) in enumerate(parts)
-    )
-    return head_and_tail("\n".join(lines), limit)
+    lines = [f"{who}: {shorten(text, cuts[n]) if n in cuts else text}" for n, (who, text) in enumerate(parts)]
+    # When there are too many even so, whole lines go, the oldest first but for the task and the summary.
+    chosen, room = set[int](), limit
+    for n in dict.fromkeys([*earlier, 0, *reversed(range(len(lines)))]):
+        if (size := len(lines[n].encode()) + 1) <= room:
+            chosen.add(n)
+            room -= size
+    return "\n".join(lines[n] for n in sorted(chosen))
 
 
 def _parts(message: Message) -> list[tuple[str, str]]:
@@ -92,35 +107,72 @@ def _parts(message: Message) -> list[tuple[str, str]]:
         return [*said, *((f"Agent calls {call.name}", call.arguments) for call in message.calls)]
     if isinstance(message, ResultMessage):
         return [("Result", message.text)]
-    return [({"summary": "Earlier summary", "runtime": "Runtime"}.get(message.origin, "User"), message.text)]
+    return [({"summary": _EARLIER, "runtime": "Runtime"}.get(message.origin, "User"), message.text)]
 
 
-def _thin_old(
-    messages: Sequence[Message], sizes: list[int], recent: int, goal: int
-) -> tuple[dict[int, int], int]:
-    """Drop the results that a later read replaced, then thin the oldest until the goal is met."""
+def _tasks(messages: Sequence[Message]) -> set[int]:
+    """The first task and the latest, which stay word for word."""
+    said = (n for n, each in enumerate(messages) if isinstance(each, UserMessage) and each.origin == "task")
+    return {0, max(said, default=0)}
+
+
+def _first_recent(messages: Sequence[Message], sizes: list[int], free: int) -> int:
+    """Where the turns that stay begin. The last one stays unless it is too large with no results at all."""
+    turns = [n for n, message in enumerate(messages) if isinstance(message, AssistantMessage)]
+    if not turns:
+        return 1 + any(isinstance(each, UserMessage) and each.origin == "summary" for each in messages)
+    last = turns[-1]
+    end = last + 1 + sum(isinstance(message, ResultMessage) for message in messages[last:])
+    if sizes[last] + sum(min(size, _THIN + _NOTE) for size in sizes[last + 1 : end]) > max(free, 8 * _THIN):
+        return end
+    return _earliest_turn(messages, sizes, free * _RECENT, last)
+
+
+def _earliest_turn(messages: Sequence[Message], sizes: list[int], room: float, latest: int) -> int:
+    """The first turn from which the rest fits in the room."""
+    after = [*accumulate(reversed(sizes))][::-1]
+    fitting = (n for n in range(latest) if after[n] <= room and isinstance(messages[n], AssistantMessage))
+    return next(fitting, latest)
+
+
+def _thin_old(messages: Sequence[Message], sizes: list[int], recent: int, free: int) -> dict[int, int]:
+    """Drop the results that a later read replaced, then thin the oldest until all fit. It updates `sizes`."""
     results = [(n, message) for n, message in enumerate(messages) if isinstance(message, ResultMessage)]
     latest = {message.read: n for n, message in results if message.read}
-    replaced = {n: 0 for n, message in results if message.read and latest[message.read] != n}
+    limits = {n: 0 for n, message in results if message.read and latest[message.read] != n}
+    limits |= {n: _THIN for n, _ in results if n < recent and n not in limits}
     thin, size = dict[int, int](), sum(sizes)
-    for n, limit in [
-        *replaced.items(),
-        *((n, _THIN) for n, _ in results if n < recent and n not in replaced),
-    ]:
-        if size > goal and sizes[n] > 2 * (_THIN + _NOTE):
-            thin[n] = limit
-            size -= sizes[n] - size_of([_thinned(messages[n], limit)])
-    return thin, size
+    for n, limit in limits.items():
+        if size > free and sizes[n] > 2 * (_THIN + _NOTE):
+            thin[n], smaller = limit, size_of([_thinned(messages[n], limit)])
+            size, sizes[n] = size - sizes[n] + smaller, smaller
+    return thin
+
+
+def _thin_recent(
+    messages: Sequence[Message], sizes: list[int], recent: int, free: int, used: int
+) -> dict[int, int]:
+    """Fit the recent results into the room left. What people said is cut only when it cannot be sent."""
+    results, words = (
+        {n: sizes[n] for n in range(recent, len(messages)) if isinstance(messages[n], kind)}
+        for kind in (ResultMessage, UserMessage)
+    )
+    cut = _share(words, free // 2) if sum(words.values()) > free * _UNHEARD else {}
+    used += sum(
+        cut[n] + _NOTE if n in cut else sizes[n] for n in range(recent, len(sizes)) if n not in results
+    )
+    return cut | _share(results, max(free - used, int(free * _SUMMARY)))
 
 
 def _words_to_keep(messages: Sequence[Message], sizes: list[int], before: int, room: int) -> tuple[int, ...]:
-    """The first task and the latest, word for word, and as much else from people as fits, newest first."""
-    said = [(n, each.origin) for n, each in enumerate(messages) if isinstance(each, UserMessage)]
-    keep = {0, max((n for n, origin in said if origin == "task"), default=0)}
-    for n, origin in reversed(said):
-        if n < before and n not in keep and origin in ("task", "person") and (room := room - sizes[n]) >= 0:
+    """The tasks, and as much else from people as fits, newest first."""
+    keep = {n for n in _tasks(messages) if n < before}
+    for n in reversed(range(before)):
+        said = messages[n]
+        if isinstance(said, UserMessage) and said.origin in ("task", "person") and sizes[n] <= room:
             keep.add(n)
-    return tuple(sorted(n for n in keep if n < before))
+            room -= sizes[n]
+    return tuple(sorted(keep))
 
 
 def _share(sizes: dict[int, int], room: int) -> dict[int, int]:
@@ -129,15 +181,16 @@ def _share(sizes: dict[int, int], room: int) -> dict[int, int]:
     for size in sorted(sizes.values()):
         if size * left > room:
             limit = max(room // left - _NOTE, _THIN // 2)
-            return {n: limit for n, each in sizes.items() if each > limit + 2 * _NOTE}
+            return {n: limit for n, each in sizes.items() if each > limit + _NOTE}
         room, left = room - size, left - 1
     return {}
 
 
 def _thinned(message: Message, limit: int) -> Message:
-    if not isinstance(message, ResultMessage):
-        return message
-    # The ends of a fenced result hold its fence, unless they are cut very short.
-    limit = max(limit, 2 * _THIN) if limit and "<untrusted-data" in message.text[:32] else limit
-    fields = {name: getattr(message, name) for name in ResultMessage.model_fields}
-    return ResultMessage(**{**fields, "text": excerpt(message.text, limit, message.source)})
+    if isinstance(message, ResultMessage):
+        text = excerpt(message.text, limit, message.source)
+    else:
+        text = shorten(message.text, limit)
+    # A copy would carry the provider's cached encoding of the longer text.
+    fields = {name: getattr(message, name) for name in type(message).model_fields}
+    return type(message)(**{**fields, "text": text})

@@ -1,14 +1,15 @@
 """What the model sees of a run."""
 
+import math
 from dataclasses import dataclass, field
 
 from .compaction import Cut
 from .entries import Dispatched, Gated, Returned, Sleeping, Spawned
 from .messages import AssistantMessage, Call, Message, ResultMessage, size_of
 from .requests import Request
-from .results import IN_DOUBT, mark_as_data
+from .results import IN_DOUBT, MAX_RESULT, mark_as_data
 from .rules import Subject
-from .text import digest
+from .text import digest, head_and_tail
 
 BYTES_A_TOKEN = 3
 
@@ -55,7 +56,8 @@ class OpenCall:
             # Most wire formats have no flag for an error, so the text says it.
             text = f"Error: {text}"
         if self.arguments != self.call.arguments:
-            text = f"[A person edited this call's arguments to: {self.arguments}]\n{text}"
+            edit = head_and_tail(self.arguments, MAX_RESULT)
+            text = f"[A person edited this call's arguments to: {edit}]\n{text}"
         reads = status == "ok" and self.gated is not None and self.gated.read_only
         read = digest(self.call.name, self.arguments) if reads else None
         return ResultMessage(
@@ -113,10 +115,13 @@ class Transcript:
         """The messages so far, with instructions and tools, come to this many tokens."""
         self._measured = (tokens, self.size)
 
-    def tokens(self, preamble_bytes: int) -> int:
+    def view_size(self) -> int:
+        return self.size + size_of(self._rest())
+
+    def tokens(self, preamble_bytes: int, bytes_a_token: float = BYTES_A_TOKEN) -> int:
         """The size of the next prompt: the last one reported, plus an estimate of what was added."""
         tokens, size = self._measured or (0, -preamble_bytes)
-        return tokens + -(-(self.size + size_of(self._rest()) - size) // BYTES_A_TOKEN)
+        return tokens + math.ceil((self.view_size() - size) / bytes_a_token)
 
     def growth(self) -> int:
         """The tokens added since the last call, as a guess at what the next round will add."""

@@ -1,11 +1,12 @@
 """The tool with which a model reads the parts of a result that it was not shown."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field
 
 from outlast.core.errors import ToolError
-from outlast.core.results import READ_TOOL
+from outlast.core.results import READ_TOOL, is_fenced
 
 from .context import ToolContext
 from .tool import tool
@@ -20,6 +21,8 @@ async def read_result(
     """Read an earlier result that was shortened, from a character offset, or search it for exact text."""
     if ctx.recall is None or (found := await ctx.recall(id)) is None:
         raise ToolError(f"There is no result with the id {id}.")
+    # A page of an untrusted result is a result too, and a part of it would lose its fence.
+    found = replace(found, untrusted=found.untrusted or is_fenced(found.text))
     text, room = found.text, found.page_bytes
     if not search:
         page = text[offset : offset + room].encode()[:room].decode(errors="ignore")
