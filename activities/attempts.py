@@ -95,10 +95,13 @@ def serve(host: Host, kind: type[S], work: Callable[[Attempt, S], Awaitable[Froz
         if reset and kind is not Finish:
             raise ApplicationError(RESET, type="reset", non_retryable=True)
 
+        # A local step can commit in a workflow task that is then lost, and come again after a rollover.
+        asked = canonical({**payload, "mark": None})
+
         async def take(flight: Flight) -> Frozen:
             if step.store and step.store != mark_of(await host.store.id()):
                 raise RunNotFound(run_id)
-            return await work(Attempt(host, run_id, step.segment, number, given, flight, reset), step)
+            return await work(Attempt(host, run_id, step.segment, number, asked, flight, reset), step)
 
         try:
             with _heartbeats(info):

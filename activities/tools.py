@@ -73,9 +73,11 @@ class _CallStep:
 
     def _open(self, tx: Transaction) -> OpenCall | Ran:
         """The call, if it is this attempt's to run."""
-        if recorded := tx.recorded(self.key, Ran):
-            return recorded
         call = tx.state.transcript.calls.get(self.number)
+        if recorded := tx.recorded(self.key, Ran):
+            # The workflow may have rolled over since the decision, and would wait for a second one.
+            decided = recorded.request and not (call and call.request)
+            return Ran(retry_in=0) if decided else recorded
         if call is None or call.result or not self.attempt.current(tx.state) or tx.state.segment.stop:
             return Ran()
         if call.spawned:
