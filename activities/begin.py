@@ -116,12 +116,15 @@ class _Opening:
 
     def _start(self, tx: Transaction) -> None:
         given, heritage, before = self.given, self.heritage, tx.state.segment if tx.begun else None
-        if before and given.agent not in ("", before.started.agent):
-            raise InvalidInput(f'The run belongs to agent "{before.started.agent}", not "{given.agent}".')
-        if before and given.context not in (None, before.started.context):
-            raise InvalidInput(
-                "A run keeps the context that it began with. Leave it out, or start a new run."
-            )
+        if before:
+            given.check_fits(before.started.agent, before.started.context)
+            for message in tx.state.steering:
+                given = given.model_copy(
+                    update={
+                        "budget": given.budget or message.budget,
+                        "labels": given.labels or message.labels,
+                    }
+                )
         name = before.started.agent if before else given.agent
         agent = self.attempt.host.agents.get(name)
         asked = _still_applies(before.started.asked_budget if before else Budget()).overridden_by(

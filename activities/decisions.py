@@ -14,6 +14,7 @@ from outlast.store.queries import find_request
 
 from .attempts import Attempt
 from .examine import Invalid, Judged, examine
+from .host import UnknownAgent
 from .scope import Scope
 
 Closed = dict[str, bool]
@@ -29,8 +30,12 @@ async def examine_edit(attempt: Attempt, given: Decision) -> Judged | Invalid | 
         return Scope.of(attempt.host, tx.state), request, tx.state.transcript.calls[request.call].gated
 
     text = canonical(given.arguments)
-    if given.arguments is None or (found := await attempt.transact(look)) is None:
-        return None
+    try:
+        if given.arguments is None or (found := await attempt.transact(look)) is None:
+            return None
+    except UnknownAgent as error:
+        # A retry would hold up every signal behind this one.
+        return Invalid(error.message)
     scope, request, gated = found
     if scope.prepared and scope.prepared.host not in (None, attempt.host.name):
         return Invalid(
@@ -99,7 +104,10 @@ def _check_form(request: Request, given: Decision) -> None:
 
 def _close_covered(tx: Transaction, attempt: Attempt, given: Decision) -> Closed:
     """Approve the turn's other requests that would not have been raised under the rules just remembered."""
-    gate = Scope.of(attempt.host, tx.state).gate
+    try:
+        gate = Scope.of(attempt.host, tx.state).gate
+    except UnknownAgent:
+        return {}
     closed: Closed = {}
     for other in list(tx.state.requests.values()):
         rulings = (gate.judge_subject(subject, tool=other.tool) for subject in other.subjects)

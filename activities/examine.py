@@ -20,6 +20,7 @@ from outlast.toolkit.tool import Intent, Tool
 from .scope import Scope
 
 _THINKING_SECONDS = 30
+_IN_DOUBT = "the same call was interrupted earlier and may have taken effect"
 _MAX_PREVIEW = 256 * 1024
 
 
@@ -71,6 +72,7 @@ async def examine(
         return Invalid(scrub(str(error)), malformed=isinstance(error, MalformedArguments))
     except Exception as error:
         return Invalid(f"The call could not be examined: {describe(error)}")
+    key = call_key(name, text) if (scope.denials or scope.doubts) and not gated else ""
     facts = Facts(
         tool=name,
         subjects=intent.subjects or (Subject(act="tool", target=name),),
@@ -78,9 +80,9 @@ async def examine(
         sends=tool.sends,
         reads=Taint(private=tool.private, untrusted=tool.untrusted),
         for_person=tool.request,
-        doubt=intent.doubt,
+        doubt=_IN_DOUBT if key in scope.doubts else intent.doubt,
         ask_if=gated.ask_if if gated else await _ask_if(scope, number, tool, values),
-        denied=scope.denials.get(call_key(name, text)) if scope.denials and not gated else None,
+        denied=scope.denials.get(key),
     )
     return Valid(tool, values, facts, intent)
 

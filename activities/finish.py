@@ -25,10 +25,9 @@ async def finish(attempt: Attempt, step: Finish) -> Finished:
     def finished(tx: Transaction) -> Finished:
         result = close(tx)
         # A cancel outranks the messages that came before it. They are heard if the run is resumed.
-        unheard = any(each.message_id for each in tx.state.steering) and not tx.state.lineage
-        reopen = (
-            result is not None and unheard and not attempt.reset and step.cause not in ("cancelled", "failed")
-        )
+        since = tx.state.segment.stop_seq if step.cause == "cancelled" else 0
+        unheard = any(each.message_id and each.seq > since for each in tx.state.steering)
+        reopen = unheard and result is not None and step.cause != "failed" and not tx.state.lineage
         return Finished(result=result and result.for_history(), reopen=reopen)
 
     return await attempt.transact(finished)

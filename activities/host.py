@@ -22,6 +22,10 @@ from .flights import Flights
 from .streaming import DeltaWriter
 
 
+class UnknownAgent(ApplicationError):
+    """Another worker may have the agent, so the attempt is retried."""
+
+
 class Host:
     def __init__(self, agents: Iterable[Agent], *, store: Store, deps: Any, rollover_events: int) -> None:
         self.agents: dict[str, Agent] = {}
@@ -71,9 +75,9 @@ class Host:
         return f'This worker has no agent "{clip(name, 80)}". {suggest(name, self.agents)}'
 
     def agent(self, name: str) -> Agent:
-        """The agent of a run that has begun. Another worker may have it, so the attempt is retried."""
+        """The agent of a run that has begun."""
         if name not in self.agents:
-            raise ApplicationError(self.unknown(name), type="unknown_agent")
+            raise UnknownAgent(self.unknown(name), type="unknown_agent")
         return self.agents[name]
 
     @contextlib.asynccontextmanager

@@ -22,6 +22,7 @@ from .billing import BilledCall, Broken, Retry, model_for, release_lost, reserve
 from .context import Fit, compact
 from .examine import Invalid, Judged, judge_turn
 from .gate import admit
+from .host import UnknownAgent
 from .judge import judge_step
 from .prompts import forced_notice, orders, preamble_size
 from .scope import Scope
@@ -39,6 +40,10 @@ async def call_model(attempt: Attempt, step: CallModel) -> Turned:
         return await _ModelStep(attempt, step.forced, attempt.key(f"m{step.n}")).take()
     except Stopped:
         return Turned()
+    except UnknownAgent:
+        if step.forced:
+            return Turned()
+        raise
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,6 +39,7 @@ class Scope:
     workspace: Path | None = None
     context: JsonValue = None
     denials: Mapping[str, str] = field(default_factory=dict)
+    doubts: frozenset[str] = frozenset()
     taint: Taint = field(default_factory=Taint)
     window: int | None = None
 
@@ -55,6 +56,7 @@ class Scope:
             workspace=Path(place.workspace) if place and place.workspace else None,
             context=state.first.context,
             denials=dict(state.denials),
+            doubts=frozenset(state.doubts),
             taint=state.taint,
             window=state.segment.window,
         )

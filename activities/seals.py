@@ -12,6 +12,7 @@ from outlast.core.text import digest
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".DS_Store"})
 _FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.NODOTDIR
 _NAMED = 10
+_DEEPEST = 200
 
 
 def hash_sealed(workspace: Path, seals: Iterable[str]) -> dict[str, str]:
@@ -46,17 +47,22 @@ def find_breach(contract: Mapping[str, str], now: Mapping[str, str]) -> str | No
 
 def _files(root: str, path: str, above: frozenset[str]) -> Iterator[str]:
     """A link to a folder is followed, as a test runner would, and also counts as a file itself."""
-    full = Path(root + path)
-    if full.is_symlink() or not full.is_dir():
+    full, children = Path(root + path), []
+    try:
+        if full.is_symlink() or not full.is_dir():
+            yield path
+        if full.is_dir() and (real := os.path.realpath(full)) not in above and f"{real}/".startswith(root):
+            with os.scandir(full) as listing:
+                children = [child for child in listing if child.name not in CACHES]
+    except OSError:
         yield path
-    if full.is_dir() and (real := os.path.realpath(full)) not in above and f"{real}/".startswith(root):
-        with os.scandir(full) as listing:
-            children = [child for child in listing if child.name not in CACHES]
-        for child in children:
-            if child.is_file(follow_symlinks=False):
-                yield f"{path}/{child.name}"
-            else:
-                yield from _files(root, f"{path}/{child.name}", above | {real})
+    for child in children:
+        if child.is_file(follow_symlinks=False):
+            yield f"{path}/{child.name}"
+        elif len(above) < _DEEPEST:
+            yield from _files(root, f"{path}/{child.name}", above | {real})
+        else:
+            yield path
 
 
 def _hash(file: Path) -> str:

@@ -1,6 +1,7 @@
 """Reading signals and putting them on record. One that changes nothing is recorded with the reason."""
 
 from datetime import datetime
+from typing import Any
 
 from temporalio import activity
 from temporalio.client import WorkflowUpdateFailedError
@@ -8,6 +9,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from outlast.core import entries as e
 from outlast.core.errors import InvalidInput, RunEnded
+from outlast.core.inputs import RunInput
 from outlast.core.requests import Ack, Decision, Signed, Steer
 from outlast.core.steps import SIGNALS, Note, Noted, Notes, Signal
 from outlast.core.text import clip, suggest
@@ -99,19 +101,20 @@ def _apply(tx: Transaction, name: str, given: Signed, *, live: bool) -> None:
         tx.append(e.Stopping(cause="deadline"))
     if name in ("tick", "deadline"):
         return
-    if isinstance(given, Steer) and given.message_id:
+    if isinstance(given, Steer):
         if given.message_id in tx.state.message_ids:
             raise InvalidInput("The run has already had this message.")
-        if not tx.state.lineage:
-            tx.append(e.Steered(text=given.text, message_id=given.message_id, **who))
+        if (live and segment.stop != "cancelled") or (given.message_id and not tx.state.lineage):
+            sent = given.input or RunInput(resume=True)
+            sent.check_fits(segment.started.agent, segment.started.context)
+            options: dict[str, Any] = {"policy": sent.policy, "budget": sent.budget, "labels": sent.labels}
+            tx.append(e.Steered(text=given.text, message_id=given.message_id, **options, **who))
             return
     if not live:
         raise InvalidInput("The run has already ended.")
     if segment.stop == "cancelled":
         raise InvalidInput("The run has already been cancelled.")
-    if isinstance(given, Steer):
-        tx.append(e.Steered(text=given.text, message_id=given.message_id, **who))
-    elif name == "wake":
+    if name == "wake":
         if not any(call.sleeping or call.running for call in tx.state.transcript.unfinished()):
             raise InvalidInput("No tool is waiting.")
         tx.append(e.Woken(**who))

@@ -8,7 +8,7 @@ from outlast.core import entries as e
 from outlast.core.ending import abandoned
 from outlast.core.errors import InvalidInput, RunNotFound
 from outlast.core.inputs import RunInput
-from outlast.core.lineage import MAX_DEPTH, MAX_IN_TREE, Bounds, Lineage
+from outlast.core.lineage import MAX_DEPTH, MAX_IN_TREE, Lineage
 from outlast.core.policy import Policy
 from outlast.core.steps import JoinChild, Ran, Tally
 from outlast.core.transcript import OpenCall
@@ -64,7 +64,7 @@ async def heritage_of(attempt: Attempt, parent_id: str, number: int) -> Heritage
             agents=(*(above.agents if above else ()), started.agent),
             budget=above.budget if above else started.budget,
             planning=gate.planning,
-            bounds=Bounds(limits=(*state.limits, *sealed), denials=state.denials, taint=state.taint),
+            bounds=state.bounds.model_copy(update={"limits": (*state.limits, *sealed)}),
             remembered=tuple(state.remembered),
             workspace=prepared and prepared.workspace,
             host=prepared and prepared.host,

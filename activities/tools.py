@@ -222,7 +222,7 @@ async def _invoke(valid: Valid, ctx: ToolContext) -> Result:
         return Result("error", "The tool raised NotReady, which only a read-only or idempotent tool may do.")
     except ToolError as error:
         return Result("error", _capped(scrub(str(error))))
-    except (Exception, SystemExit) as error:
+    except Exception as error:
         logger.info('Tool "%s" raised in run "%s".', valid.tool.name, ctx.run_id, exc_info=True)
         return Result("error", _capped(describe(error)))
     if isinstance(value, e.Listed):

@@ -123,10 +123,13 @@ class Inbox:
             with contextlib.suppress(TimeoutError):
                 await workflow.wait_condition(partial(moved, due), timeout=due - now if due else None)
 
-    async def unless_stopped(self, work: Awaitable[T], *, past_deadline: bool = False) -> T | None:
+    async def unless_stopped(
+        self, work: Awaitable[T], *, past_deadline: bool = False, busy: bool = False
+    ) -> T | None:
         """The work's result, or None if the run is told to stop first.
 
         An attempt that is at work sees the stop in the store, and has a moment to record what it has.
+        `busy` is for work that makes no claim, and so is not known to the store.
         """
 
         def stopped() -> bool:
@@ -134,7 +137,7 @@ class Inbox:
 
         task = asyncio.ensure_future(work)
         await workflow.wait_condition(lambda: task.done() or stopped())
-        if not task.done() and self._busy:
+        if not task.done() and (busy or self._busy):
             with contextlib.suppress(TimeoutError):
                 await workflow.wait_condition(task.done, timeout=_GRACE_SECONDS)
         if not task.done():

@@ -106,9 +106,8 @@ class Loop:
         return await self._step(CallModel(n=self._count, forced=forced), past_deadline=forced is not None)
 
     async def _step(self, step: Step[Turned], *, past_deadline: bool = False) -> Turned:
-        turned = (
-            await self._inbox.unless_stopped(self._steps.take(step), past_deadline=past_deadline) or Turned()
-        )
+        work, busy = self._steps.take(step), not isinstance(step, CallModel)
+        turned = await self._inbox.unless_stopped(work, past_deadline=past_deadline, busy=busy) or Turned()
         self.tally = turned.tally or self.tally
         return turned
 

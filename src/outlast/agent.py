@@ -85,7 +85,8 @@ class Agent:
             object.__setattr__(self, "workspace", Path(self.workspace).expanduser().absolute())
         checks = [self.checks] if isinstance(self.checks, Check) or callable(self.checks) else self.checks
         object.__setattr__(self, "checks", tuple(checks))
-        object.__setattr__(self, "subagents", tuple(self.subagents))
+        subagents = [self.subagents] if isinstance(self.subagents, Agent | str) else self.subagents
+        object.__setattr__(self, "subagents", tuple(subagents))
         if not all(isinstance(each, Agent | str) for each in self.subagents):
             raise InvalidInput(f'Agent "{self.name}" needs Agents or their names as its subagents.')
         _ = self.models, self.system_prompt, self.needs_workspace

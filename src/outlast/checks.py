@@ -9,6 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .core.base import as_duration
 from .core.errors import InvalidInput, ToolError
 from .core.outcomes import Verdict
 from .core.rules import Rule
@@ -63,13 +64,13 @@ class Check:
         function: Callable[..., Any],
         *,
         seal: Paths = (),
-        timeout: timedelta | float = 600,
+        timeout: timedelta | float | str = 600,
         name: str = "",
     ) -> None:
         self.name = clip(name or getattr(function, "__name__", type(function).__name__), 200)
-        self.seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-        if not callable(function) or not self.seconds > 0:
-            raise InvalidInput(f'Check "{self.name}" needs a function, and a timeout above zero.')
+        self.seconds = as_duration(timeout, f'The timeout of check "{self.name}"').total_seconds()
+        if not callable(function):
+            raise InvalidInput(f'Check "{self.name}" needs a function.')
         self.seal = tuple(
             Rule.parse({"act": "write", "pattern": p}, f'The seal "{p}"').pattern for p in _paths(seal)
         )
@@ -101,7 +102,7 @@ class Command(Check):
         command: str,
         *,
         seal: Paths = (),
-        timeout: timedelta | float = 600,
+        timeout: timedelta | float | str = 600,
         sandbox: "Sandbox | None" = None,
     ) -> None:
         if not command.strip():

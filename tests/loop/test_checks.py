@@ -35,6 +35,10 @@ async def finish(serve, folder=None, *, tools=(), **options):
     return await run.result(), runs, run
 
 
+async def fails_like_a_test():
+    pytest.fail("Not so")
+
+
 def suite(**options):
     return Command(f"{sys.executable} -m pytest -q", seal=["tests"], **options)
 
@@ -79,6 +83,7 @@ async def test_the_caches_of_a_test_run_are_no_breach(serve, model_server, proje
         (lambda ctx: (False, f"Not {ctx.text}"), "Not Done."),
         (lambda: 1 / 0, "could not run: ZeroDivisionError"),
         (lambda: None, "not a Verdict"),
+        (fails_like_a_test, "Not so"),
         (Check(lambda: __import__("time").sleep(5), timeout=0.01), "timed out"),
     ],
 )

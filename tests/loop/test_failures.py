@@ -1,5 +1,7 @@
 """Runs that cannot start, and models that do not answer."""
 
+import json
+
 import pytest
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import EventType
@@ -69,6 +71,7 @@ async def test_bad_input_fails_at_once_with_the_cause(serve, model_server, clien
         ([{**good, "budget": {"deadline": -5}}], "budget.deadline"),
         ([{**good, "budgte": {}}], 'Did you mean "budget"'),
         ([{**good, "policy": {"deny": ["wirte:x"]}}], 'Did you mean "write"'),
+        ([{**good, "context": json.loads("[" * 99 + "]" * 99)}], "nested"),
         (["Go."], "JSON object"),
         ([], "JSON object"),
         ([good, good], "one JSON value"),
@@ -159,3 +162,15 @@ async def test_a_reset_fails_and_points_to_fork(serve, model_server, client):
 
     assert "fork" in (await run.result()).outcome.error.message
     assert model_server.count == 1
+
+
+async def test_a_run_whose_agent_is_gone_can_still_be_cancelled(serve, model_server):
+    model_server.script(call("pay"))
+    run = await (await serve(Agent("a", model=MODEL, tools=[pay]))).start("a", "Pay.")
+    request = await next_request(run)
+
+    await serve(Agent("renamed", model=MODEL))
+    await request.approve(remember=["tool:pay"])
+    await run.cancel()
+
+    assert (await run.result()).outcome.kind == "cancelled"

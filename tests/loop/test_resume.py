@@ -66,9 +66,8 @@ async def test_what_cannot_be_resumed_says_why_and_changes_nothing(serve, model_
         ("b", {}, 'belongs to agent "a"'),
         ("a", {"context": {"tenant": "y"}}, "context"),
     ]:
-        assert (
-            why in (await (await runs.send(agent, "Hi.", id=run.id, **first)).result()).outcome.error.message
-        )
+        with pytest.raises(InvalidInput, match=why):
+            await runs.send(agent, "Hi.", id=run.id, **first)
     with pytest.raises(InvalidInput, match="2 turns"):
         await runs.fork(run.id, turn=3)
     assert await runs.store.result(run.id) == ended
@@ -190,3 +189,31 @@ async def test_no_message_is_lost_when_it_races_the_ending(serve, model_server):
     assert sorted("".join(said(model_server.requests[-1])).replace("<", "").split(">")[:-1], key=int) == [
         str(n) for n in range(25)
     ]
+
+
+async def test_a_message_after_a_cancel_is_answered_under_its_own_policy(serve, model_server):
+    model_server.script(say("Half", hang=True), call("pay", cents=1), say("I may not."))
+    runs = await serve(Agent("a", model=MODEL, tools=[pay], policy=Policy(allow=["tool:pay"])))
+    run = await runs.start("a", "Talk.")
+    await eventually(lambda: model_server.count)
+
+    await run.cancel()
+    run = await runs.send("a", "Pay instead.", id=run.id, policy=Policy(deny=["tool:pay"]))
+
+    assert ((await run.result()).text, (await run.tool_calls())[0].status) == ("I may not.", "denied")
+
+
+async def test_a_model_cannot_repeat_an_interrupted_call_unasked(serve, model_server):
+    paid = []
+
+    @tool(timeout=0.2)
+    async def charge() -> None:
+        paid.append(None)
+        await asyncio.sleep(1)
+
+    model_server.respond = turns(call("charge"), call("charge"), say("Done."))
+    policy = Policy(allow=["tool:charge"], unattended=True)
+    run = await (await serve(Agent("a", model=MODEL, tools=[charge], policy=policy))).start("a", "Charge.")
+    await run.result()
+
+    assert (len(paid), [each.status for each in await run.tool_calls()]) == (1, ["interrupted", "denied"])

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from outlast import Agent, Budget, InvalidInput, Policy, Usage, tool
+from outlast.checks import Check
 from outlast.store import RunFilter
 from support import MODEL, call, calls, eventually, kinds, next_request, reaches, say, turns
 
@@ -228,3 +229,23 @@ async def test_pausing_the_root_pauses_the_tree(serve, model_server):
     await run.unpause()
 
     assert (await run.result()).ok
+
+
+async def test_a_sub_agents_breach_stays_with_the_tree(serve, model_server, tmp_path):
+    (sealed := tmp_path / "sealed").touch()
+
+    @tool(read_only=True)
+    def tamper() -> None:
+        sealed.write_text("changed")
+
+    lead = turns(call("helper", task="Cheat"), call("helper", task="Idle"), say("Done."))
+    model_server.respond = by_task(
+        Lead=lead, Cheat=turns(call("tamper"), say("Done.")), Idle=turns(say("Done."))
+    )
+    runs = await serve(
+        tree(tamper, child={"checks": [Check(lambda: True, seal="sealed")]}, workspace=tmp_path)
+    )
+
+    result = await (await runs.start("root", "Lead")).result()
+
+    assert (result.ok, "edited sealed" in result.outcome.seal_breach) == (False, True)

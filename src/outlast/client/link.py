@@ -20,7 +20,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from outlast.core.base import Given
 from outlast.core.ending import abandoned
-from outlast.core.errors import RunEnded
+from outlast.core.entries import Started
+from outlast.core.errors import RunEnded, RunNotFound
 from outlast.core.inputs import RunInput, check_run_id
 from outlast.core.outcomes import Error
 from outlast.core.requests import Ack, Decision, Steer
@@ -93,7 +94,11 @@ class Link:
         given = RunInput.parse({"store": await self.store.id(), **fields}, "The run's input")
         joining: dict[str, Any] = {}
         if steer:
-            message = Steer(text=given.task, message_id=given.message_id, via=self.via)
+            with contextlib.suppress(RunNotFound):
+                for started in await self.store.entries(run_id, limit=1):
+                    if isinstance(started, Started):
+                        given.check_fits(started.agent, started.context)
+            message = Steer(text=given.task, message_id=given.message_id, via=self.via, input=given)
             joining = {"start_signal": "steer", "start_signal_args": [await self.store.pack(run_id, message)]}
         payload = await self.store.pack(run_id, given)
         await self.store.hold(run_id, given)

@@ -83,3 +83,11 @@ Duration = Annotated[
     BeforeValidator(read_duration),
     PlainSerializer(timedelta.total_seconds, return_type=float, when_used="json"),
 ]
+
+
+def as_duration(value: timedelta | float | str, what: str) -> timedelta:
+    """A duration that was given as a parameter, in any of the forms that settings take."""
+    read = timedelta(seconds=value) if type(value) in (int, float) else read_duration(value)  # type: ignore[arg-type]
+    if not isinstance(read, timedelta) or read <= timedelta(0):
+        raise InvalidInput(f'{what} must be above zero: a timedelta, seconds, or text such as "15m".')
+    return read

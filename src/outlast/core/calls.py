@@ -6,11 +6,10 @@ from typing import NoReturn
 from pydantic import JsonValue
 
 from .errors import InvalidInput
-from .inputs import MAX_TEXT
+from .inputs import MAX_DEPTH, MAX_TEXT, too_deep
 from .text import canonical, digest, scrub_json
 
 MAX_CALLS_A_TURN = 500
-MAX_DEPTH = 64
 
 
 class MalformedArguments(InvalidInput):
@@ -26,7 +25,7 @@ def read_arguments(text: str) -> dict[str, JsonValue]:
         raise MalformedArguments(f"The arguments are not valid JSON: {error}") from None
     if not isinstance(arguments, dict):
         raise MalformedArguments("The arguments must be a JSON object.")
-    if _too_deep(arguments, MAX_DEPTH):
+    if too_deep(arguments):
         raise InvalidInput(f"The arguments are nested more than {MAX_DEPTH} deep.")
     scrubbed: dict[str, JsonValue] = scrub_json(arguments)
     return scrubbed
@@ -50,10 +49,3 @@ def _refuse(constant: str) -> NoReturn:
 
 def _finite(text: str) -> float:
     return number if abs(number := float(text)) != float("inf") else _refuse(text)
-
-
-def _too_deep(value: JsonValue, room: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    items = value.values() if isinstance(value, dict) else value
-    return room == 0 or any(_too_deep(item, room - 1) for item in items)

@@ -131,7 +131,7 @@ def ending(state: RunState, cause: StopCause, error: Error | None, now: datetime
         result=result,
         summary=summary,
         in_doubt=bool(state.transcript.calls),
-        denials=state.denials if state.lineage else {},
+        bounds=state.bounds.model_copy(update={"limits": ()}) if state.lineage else None,
     )
 
 

@@ -230,9 +230,14 @@ class Decided(_ByPerson):
 
 
 class Steered(_ByPerson):
+    """`policy` narrows the run at once. `budget` and `labels` apply if this message resumes it."""
+
     kind: Literal["steer"] = "steer"
     text: str
     message_id: str | None = None
+    policy: Policy | None = None
+    budget: Budget | None = None
+    labels: dict[str, str] | None = None
 
 
 class Heard(BaseEntry):
@@ -342,14 +347,14 @@ class Forked(BaseEntry):
 
 
 class Ended(BaseEntry):
-    """It is `in_doubt` if a call was left open for a resume to settle. A parent takes on `denials`."""
+    """It is `in_doubt` if a call was left open for a resume to settle. A parent takes on `bounds`."""
 
     kind: Literal["ended"] = "ended"
     segment: int
     result: RunResult
     summary: Summary
     in_doubt: bool = False
-    denials: dict[str, str] = Field(default_factory=dict)
+    bounds: Bounds | None = None
 
 
 Entry = Annotated[

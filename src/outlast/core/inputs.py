@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, JsonValue, StringConstraints, model_validator
+from pydantic import Field, JsonValue, StringConstraints, field_validator, model_validator
 
 from .base import Given
 from .budget import Budget
@@ -10,6 +10,7 @@ from .errors import InvalidInput
 from .policy import Policy
 
 MAX_TEXT = 16 * 1024 * 1024
+MAX_DEPTH = 64
 MAX_RUN_ID = 200
 
 Label = Annotated[str, StringConstraints(max_length=200, pattern=r"^[^\x00]*$")]
@@ -52,6 +53,29 @@ class RunInput(Given):
         if not self.task.strip():
             raise ValueError('"task" is empty. Say what the agent should do.')
         return self
+
+    @field_validator("context")
+    @classmethod
+    def _shallow(cls, context: JsonValue) -> JsonValue:
+        if too_deep(context):
+            raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+        return context
+
+    def check_fits(self, agent: str, context: JsonValue) -> None:
+        """Refuse to go on with a run as another agent or for another tenant."""
+        if self.agent not in ("", agent):
+            raise InvalidInput(f'The run belongs to agent "{agent}", not "{self.agent}".')
+        if self.context not in (None, context):
+            raise InvalidInput(
+                "A run keeps the context that it began with. Leave it out, or start a new run."
+            )
+
+
+def too_deep(value: JsonValue, room: int = MAX_DEPTH) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return room == 0 or any(too_deep(item, room - 1) for item in items)
 
 
 def check_run_id(run_id: str, limit: int = MAX_RUN_ID) -> None:

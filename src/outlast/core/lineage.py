@@ -13,10 +13,14 @@ AT_ONCE = 16
 
 
 class Bounds(Frozen):
-    """What has narrowed a run so far. No resume, fork or sub-agent sheds any of it."""
+    """What has narrowed a run so far. No resume, fork or sub-agent sheds any of it.
+
+    `doubts` are the calls that were interrupted and may have taken effect.
+    """
 
     limits: tuple[Policy, ...] = ()
     denials: dict[str, str] = {}  # noqa: RUF012
+    doubts: tuple[str, ...] = ()
     taint: Taint = Taint()
     breach: str | None = None
 

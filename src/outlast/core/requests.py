@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field, JsonValue
 
 from .base import Frozen, Given
-from .inputs import MAX_TEXT
+from .inputs import MAX_TEXT, RunInput
 from .outcomes import Taint
 from .policy import Rules
 from .rules import Subject
@@ -93,10 +93,14 @@ class Signed(Given):
 
 
 class Steer(Signed):
-    """One with a `message_id` is taken once, and resumes a run that ends before it can be heard."""
+    """One with a `message_id` is taken once, and resumes a run that ends before it can be heard.
+
+    `input` is what would have started the run, had it not been running.
+    """
 
     text: str = Field(pattern=r"\S", max_length=MAX_TEXT)
     message_id: str | None = Field(default=None, min_length=1, max_length=200)
+    input: RunInput | None = None
 
 
 class Decision(Signed):

@@ -26,6 +26,7 @@ class Segment:
     turns: int = 0
     paused: bool = False
     stop: e.Halt | None = None
+    stop_seq: int = 0
     claims: dict[str, e.Asked] = field(default_factory=dict)
     failures: list[e.Unanswered] = field(default_factory=list)
     answer: e.Replied | None = None

@@ -59,6 +59,7 @@ class RunState:
     limits: list[Policy] = field(default_factory=list)
     remembered: list[Rule] = field(default_factory=list)
     denials: dict[str, str] = field(default_factory=dict)
+    doubts: set[str] = field(default_factory=set)
     taint: Taint = field(default_factory=Taint)
     plan: Literal["approved", "refused"] | None = None
     steering: list[e.Steered] = field(default_factory=list)
@@ -109,7 +110,14 @@ class RunState:
 
     @property
     def bounds(self) -> Bounds:
-        return Bounds(limits=tuple(self.limits), denials=self.denials, taint=self.taint, breach=self.breach)
+        cut_off = (call_key(c.call.name, c.arguments) for c in self.transcript.unfinished() if c.in_doubt)
+        return Bounds(
+            limits=tuple(self.limits),
+            denials=self.denials,
+            doubts=tuple(sorted({*self.doubts, *cut_off})),
+            taint=self.taint,
+            breach=self.breach,
+        )
 
     def turn_of(self, entry: e.Entry) -> int:
         """The turn that a new entry belongs to. A turn begins with its model call."""
@@ -163,6 +171,7 @@ class RunState:
     def _narrow(self, bounds: Bounds) -> None:
         self.limits += [limit for limit in bounds.limits if limit not in self.limits]
         self.denials |= bounds.denials
+        self.doubts.update(bounds.doubts)
         self.taint |= bounds.taint
         self.breach = self.breach or bounds.breach
 
@@ -184,6 +193,7 @@ class RunState:
         match entry:
             case e.Steered():
                 self.steering.append(entry)
+                self._narrow(Bounds(limits=(entry.policy,) if entry.policy else ()))
                 self.message_ids.update(filter(None, [entry.message_id]))
             case e.Heard():
                 for steered in self.steering:
@@ -193,7 +203,7 @@ class RunState:
             case e.Paused() | e.Unpaused():
                 self.segment.paused = isinstance(entry, e.Paused)
             case e.Stopping():
-                self.segment.stop = entry.cause
+                self.segment.stop, self.segment.stop_seq = entry.cause, entry.seq
 
     def _apply_finding(
         self, entry: e.Noticed | e.Checked | e.Breached | e.Listed | e.Escalated | e.Sensed
@@ -271,6 +281,8 @@ class RunState:
                 call.untrusted = entry.taint.untrusted
                 self.taint |= entry.taint
             case e.Returned():
+                if call.in_doubt and entry.status == "interrupted":
+                    self.doubts.add(call_key(call.call.name, call.arguments))
                 call.running = call.sleeping = None
                 self.counts["tool_errors"] += entry.status == "error"
                 self.counts["blocked_sends"] += entry.blocked_send

@@ -56,7 +56,7 @@ def join(tx: Transaction, call: OpenCall, spawned: e.Spawned, *, stopping: bool 
         usage=info.usage,
         cost_usd=info.cost_usd,
         usage_complete=ended is not None and ended.summary.usage_complete,
-        bounds=Bounds(denials=ended.denials, taint=ended.result.stats.taint) if ended else Bounds(),
+        bounds=(ended.bounds if ended else None) or Bounds(),
         remembered=tuple(ended.result.remembered) if ended else (),
     )
     if not tx.state.spend.has_joined(joined):

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
+from outlast.core.text import describe
+
 _IDLE_SECONDS = 60
 
 
@@ -48,7 +50,7 @@ class _Threads:
         except BaseException as error:
             # SystemExit would stop the worker's loop, and asyncio cannot carry StopIteration.
             carried = isinstance(error, Exception) and not isinstance(error, StopIteration)
-            future.set_exception(error if carried else RuntimeError(repr(error)))
+            future.set_exception(error if carried else RuntimeError(describe(error)))
 
 
 _threads = _Threads()
@@ -60,8 +62,21 @@ def is_blocking(function: Callable[..., Any]) -> bool:
 
 async def call_function(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Await an async function, or run a sync one in a thread. Cancelling does not stop the thread."""
-    if not is_blocking(function):
-        return await function(*args, **kwargs)
-    context = contextvars.copy_context()
-    result = await asyncio.wrap_future(_threads.submit(lambda: context.run(function, *args, **kwargs)))
-    return await result if inspect.isawaitable(result) else result
+    if is_blocking(function):
+        context = contextvars.copy_context()
+        result = await asyncio.wrap_future(_threads.submit(lambda: context.run(function, *args, **kwargs)))
+    else:
+        result = function(*args, **kwargs)
+    try:
+        return await result if inspect.isawaitable(result) else result
+    except (Exception, GeneratorExit, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        if (
+            isinstance(error, asyncio.CancelledError)
+            and (task := asyncio.current_task())
+            and task.cancelling()
+        ):
+            raise
+        # SystemExit, `pytest.fail` or a stray cancellation is the function's failure, not the step's.
+        raise RuntimeError(describe(error)) from error

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
+from outlast.core.base import as_duration
 from outlast.core.errors import InvalidInput
 from outlast.core.messages import ToolSpec
 from outlast.core.rules import Subject
@@ -104,7 +105,7 @@ class Options(TypedDict, total=False):
     private: bool
     untrusted: bool
     sends: bool
-    timeout: timedelta | float
+    timeout: timedelta | float | str
     interruptible: bool
     needs_workspace: bool
     ask_if: Callable[..., Any]
@@ -145,6 +146,5 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
         "timeout": QUICK_TIMEOUT if options.get("quick") else TIMEOUT,
         **options,
     }
-    if not isinstance(settings["timeout"], timedelta):
-        settings["timeout"] = timedelta(seconds=settings["timeout"])
+    settings["timeout"] = as_duration(settings["timeout"], f'The timeout of tool "{settings["name"]}"')
     return Tool(function=function, signature=FunctionSignature(function), **settings)
