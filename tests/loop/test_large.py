@@ -121,7 +121,7 @@ class TestOnBothDatabases:
             body: str
 
         model_server.window = WINDOW
-        report = json.dumps({"body": text.sent}, ensure_ascii=False)
+        report = json.dumps({"body": text.sent})
         script(model_server, say(report if typed else text.sent), say('{"body": ""}'))
         agent = Agent("a", model=MODEL, output=Report if typed else None)
         runs = await serve(agent)

@@ -1,5 +1,7 @@
 """Answers of a given type."""
 
+import contextlib
+import json
 import re
 from typing import Any
 
@@ -7,7 +9,7 @@ from pydantic import JsonValue, PydanticUserError, TypeAdapter, ValidationError
 
 from .base import explain
 from .errors import InvalidInput
-from .text import canonical
+from .text import canonical, scrub_json
 
 
 class AnswerType:
@@ -22,8 +24,11 @@ class AnswerType:
     def read(self, text: str) -> Any:
         """The answer as the type. Models like to fence JSON, so one fenced block stands for the whole."""
         _, *fenced = re.split(r"^[ \t]*```\w*[ \t\r]*$", text, flags=re.MULTILINE)
+        text = fenced[0] if len(fenced) == 2 else text
+        with contextlib.suppress(ValueError, RecursionError):
+            text = json.dumps(scrub_json(json.loads(text)))
         try:
-            return self._adapter.validate_json(fenced[0] if len(fenced) == 2 else text)
+            return self._adapter.validate_json(text)
         except ValidationError as error:
             raise InvalidInput(f"The answer does not fit its schema: {explain(error)}") from None
 
