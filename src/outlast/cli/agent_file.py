@@ -2,9 +2,9 @@
 
 import os
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, field_validator
 
@@ -14,6 +14,7 @@ from outlast.core.base import Given
 from outlast.core.budget import Budget
 from outlast.core.errors import InvalidInput
 from outlast.core.guards.settings import Guards
+from outlast.core.lineage import MAX_IN_TREE
 from outlast.core.policy import Policy
 from outlast.core.text import clip, suggest
 from outlast.models import ModelSettings
@@ -47,6 +48,8 @@ class AgentFile(Given):
     name: str
     model: str
     instructions: str = ""
+    description: str = ""
+    subagents: tuple[PathText, ...] = ()
     workspace: PathText | None = None
     plan_first: bool = Field(default=False, strict=True)
     context_window: int | None = Field(default=None, gt=0, strict=True)
@@ -66,8 +69,8 @@ class AgentFile(Given):
         return checks
 
     @classmethod
-    def read(cls, file: Path, **overrides: object) -> Self:
-        """The file, with its workspace made absolute."""
+    def read(cls, file: Path, defaults: Mapping[str, object], overrides: Mapping[str, object]) -> Self:
+        """The file, with its paths made absolute."""
         text = read_text(file)
         try:
             keys = tomllib.loads(text)
@@ -75,18 +78,58 @@ class AgentFile(Given):
             last = text.rstrip("\n").count("\n") + 1
             problem = str(error).replace("at end of document", f"at the end, line {last}")
             raise InvalidInput(f"{file} is not valid TOML: {clip(problem, 300)}.") from None
-        found = cls.parse({"name": file.stem, **keys, **overrides}, str(file))
-        # An unknown ~user stays as it is, and is reported as a folder that does not exist.
-        workspace = found.workspace and str(file.absolute().parent / os.path.expanduser(found.workspace))  # noqa: PTH111
-        return found.model_copy(update={"workspace": workspace})
+        found = cls.parse({"name": file.stem, **defaults, **keys, **overrides}, str(file))
 
-    def build(self, folder: Path) -> Agent:
-        """`folder` is the workspace unless the file gives one."""
+        def absolute(path: str) -> str:
+            # An unknown ~user stays as it is, and is reported as a path that does not exist.
+            return str(file.absolute().parent / os.path.expanduser(path))  # noqa: PTH111
+
+        workspace, subagents = found.workspace and absolute(found.workspace), map(absolute, found.subagents)
+        return found.model_copy(update={"workspace": workspace, "subagents": tuple(subagents)})
+
+    def build(self, folder: Path, subagents: Sequence[str] = (), *, below: bool = False) -> Agent:
+        """Unless the file gives a workspace, it is `folder`, or for an agent `below` another its parent's."""
         keys = {name: value for name, value in self if name in Agent.__dataclass_fields__}
         keys["tools"] = [BUILT_IN[name](self) for name in dict.fromkeys(self.tools)]
-        keys["workspace"] = workspace = existing_workspace(Path(self.workspace or folder))
+        workspace = existing_workspace(Path(self.workspace or folder))
+        keys["workspace"] = None if below and not self.workspace else workspace
         keys["checks"] = [table.build(workspace, self.sandbox) for table in self.checks]
+        keys["subagents"] = subagents
         return Agent(**keys)
+
+
+class Team(NamedTuple):
+    """Agents, the files that define them, and the sandbox for checks that join the first."""
+
+    agents: list[Agent]
+    files: list[Path]
+    sandbox: Sandbox = Sandbox()
+
+
+def read_team(first: Path, folder: Path, overrides: Mapping[str, object]) -> Team:
+    """The agent of a file, and those of all the files that it leads to. They name each other."""
+    top = AgentFile.read(first, {}, overrides)
+    found, files, agents = {first.resolve(): top}, [first], []
+    todo = [(first, top, folder)]
+    for file, written, inherited in todo:
+        names = []
+        for path in map(Path, written.subagents):
+            if path.suffix.lower() != ".toml" or not path.is_file():
+                raise InvalidInput(f"{file} is not valid: subagents: there is no .toml file {path}.")
+            if path.resolve() not in found:
+                if len(found) > MAX_IN_TREE:
+                    raise InvalidInput(f"{first} leads to more than {MAX_IN_TREE} sub-agents. Name fewer.")
+                other = found[path.resolve()] = AgentFile.read(path, {"model": written.model}, {})
+                if twin := next((each for each, read, _ in todo if read.name == other.name), None):
+                    raise InvalidInput(f'{twin} and {path} are both named "{other.name}". Rename one.')
+                todo.append((path, other, Path(written.workspace or inherited)))
+            files.append(path)
+            names.append(found[path.resolve()].name)
+        try:
+            agents.append(written.build(inherited, list(dict.fromkeys(names)), below=written is not top))
+        except InvalidInput as error:
+            raise InvalidInput(f"{file} is not valid: {error}") from None
+    return Team(agents, files, top.sandbox)
 
 
 def existing_workspace(folder: Path) -> Path:

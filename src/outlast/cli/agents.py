@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from outlast.core.rules import Rule
 from outlast.core.text import suggest
 from outlast.toolkit import Sandbox
 
-from .agent_file import AgentFile, ToolName, existing_workspace
+from .agent_file import AgentFile, Team, ToolName, existing_workspace, read_team
 from .checking import PathText, with_seals
 from .python_file import load_agents
 from .rules_file import read_rules
@@ -59,15 +59,20 @@ class AgentOptions(Given):
     seals: tuple[PathText, ...] = ()
 
     def build(self) -> Agent:
-        agents, sandbox = self._load()
-        return self._adjust(self._choose(agents), sandbox)
+        """The chosen agent, which holds all its sub-agents. The options change only the agent itself."""
+        team = self._load()
+        chosen = self._choose(team.agents)
+
+        def change(agent: Agent) -> Agent:
+            return self._protect(self._adjust(agent, team.sandbox) if agent is chosen else agent, team.files)
+
+        return _linked([chosen], team.agents, change)[0]
 
     def build_all(self) -> list[Agent]:
-        agents, sandbox = self._load()
-        return [self._adjust(agent, sandbox) for agent in agents]
+        team = self._load()
+        return _linked(team.agents, team.agents, lambda agent: self._protect(agent, team.files))
 
-    def _load(self) -> tuple[list[Agent], Sandbox]:
-        """The agents, and the sandbox for `checks`."""
+    def _load(self) -> Team:
         if self.workspace:
             existing_workspace(self.workspace)
         given = self.model_dump(mode="json", include={"model", "workspace", "tools"}, exclude_none=True)
@@ -75,18 +80,14 @@ class AgentOptions(Given):
             if not self.model:
                 raise InvalidInput("No model is chosen. Give --model PROVIDER:NAME, or set OUTLAST_MODEL.")
             default = {"name": "assistant", "instructions": INSTRUCTIONS, "tools": DEFAULT_TOOLS}
-            return [AgentFile.parse(default | given, "An option").build(self.folder)], Sandbox()
+            return Team([AgentFile.parse(default | given, "An option").build(self.folder)], [])
         if not self.file.is_file():
             raise InvalidInput(f"There is no file {self.file}. Give a .toml or .py file that has an agent.")
         if self.file.suffix.lower() != ".toml":
             if self.tools is not None:
                 raise InvalidInput(f"--tools does not go with a Python file. Choose them in {self.file}.")
-            return load_agents(self.file), Sandbox()
-        written = AgentFile.read(self.file, **given)
-        try:
-            return [written.build(self.folder)], written.sandbox
-        except InvalidInput as error:
-            raise InvalidInput(f"{self.file} is not valid: {error}") from None
+            return Team(load_agents(self.file), [self.file])
+        return read_team(self.file, self.folder, given)
 
     def _adjust(self, agent: Agent, sandbox: Sandbox) -> Agent:
         given: dict[str, Any] = self.model_dump(
@@ -105,7 +106,7 @@ class AgentOptions(Given):
         joined = {
             "allow": (*own.allow, *self.allow),
             "ask": (*own.ask, *self.ask),
-            "deny": (*own.deny, *self.deny, *self._protections(workspace)),
+            "deny": (*own.deny, *self.deny),
             "remembered": (*own.remembered, *(read_rules(self.rules) if self.rules else ())),
             "unattended": own.unattended or self.unattended,
         }
@@ -114,12 +115,16 @@ class AgentOptions(Given):
             agent, policy=own.model_copy(update=joined), plan_first=plan_first, **given
         )
 
-    def _protections(self, workspace: object) -> Iterator[Rule]:
+    def _protect(self, agent: Agent, files: Sequence[Path]) -> Agent:
+        deny = (*agent.policy.deny, *self._protections(agent.workspace, files))
+        return dataclasses.replace(agent, policy=agent.policy.model_copy(update={"deny": deny}))
+
+    def _protections(self, workspace: object, files: Sequence[Path]) -> Iterator[Rule]:
         """Rules that keep the agent from writing the files that govern it, or the links that name them."""
         if not isinstance(workspace, Path):
             return
         root = workspace.resolve()
-        for file in filter(None, (self.file, self.rules)):
+        for file in filter(None, dict.fromkeys((*files, self.rules))):
             for path in dict.fromkeys((file.resolve(), file.parent.resolve() / file.name)):
                 if path.is_relative_to(root):
                     # A wildcard stands in for each character that a rule cannot spell.
@@ -128,10 +133,43 @@ class AgentOptions(Given):
 
     def _choose(self, agents: list[Agent]) -> Agent:
         named = {agent.name: agent for agent in agents}
-        if self.name is None and len(agents) > 1:
+        if self.name is None and len(agents) > 1 and not (self.file and self.file.suffix.lower() == ".toml"):
+            below = {_name(each) for agent in agents for each in agent.subagents if _name(each) != agent.name}
+            if len(tops := [agent for agent in agents if agent.name not in below]) == 1:
+                return tops[0]
             raise InvalidInput(
                 f"{self.file} has several agents. Choose with --agent FILE:NAME: {', '.join(named)}."
             )
         if self.name is not None and self.name not in named:
             raise InvalidInput(f'{self.file} has no agent "{self.name}". {suggest(self.name, named)}')
         return agents[0] if self.name is None else named[self.name]
+
+
+def family(agents: Iterable[Agent]) -> list[Agent]:
+    """The agents, and all that they hold as sub-agents."""
+    found = list(agents)
+    for agent in found:
+        found += [each for each in agent.subagents if isinstance(each, Agent) and each not in found]
+    return found
+
+
+def _linked(tops: Sequence[Agent], known: Sequence[Agent], change: Callable[[Agent], Agent]) -> list[Agent]:
+    """Change each agent once, and make each hold its changed sub-agents. A name closes a cycle."""
+    named = {agent.name: agent for agent in family(known)}
+    done: dict[Agent, Agent] = {}
+
+    def link(agent: Agent, above: tuple[Agent, ...]) -> Agent:
+        if agent not in done:
+            above = (*above, agent)
+            found = (named.get(each, each) if isinstance(each, str) else each for each in agent.subagents)
+            below = [
+                _name(each) if isinstance(each, str) or each in above else link(each, above) for each in found
+            ]
+            done[agent] = dataclasses.replace(change(agent), subagents=below)
+        return done[agent]
+
+    return [link(agent, ()) for agent in tops]
+
+
+def _name(agent: Agent | str) -> str:
+    return agent if isinstance(agent, str) else agent.name

@@ -15,12 +15,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(starting.demo, starting.run),
+    *(starting.demo, starting.run, starting.resume, starting.fork),
     *(reporting.runs, reporting.show, reporting.watch, reporting.inbox),
     *(auditing.receipt, auditing.verify, auditing.health),
     *(deciding.approve, deciding.deny, deciding.answer, deciding.revise, deciding.resolve),
-    *(deciding.steer, deciding.pause, deciding.unpause, deciding.cancel),
-    *(serving.worker, serving.down),
+    *(deciding.send, deciding.steer, deciding.pause, deciding.unpause, deciding.wake, deciding.cancel),
+    *(serving.worker, serving.prune, serving.down),
 ):
     app.command()(command)
 

@@ -1,20 +1,25 @@
 """Staying with a run until it ends: showing it, putting its requests to a person, and cancelling it."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from functools import partial
 from typing import Any
 
-from outlast.client import Run
+from outlast.client import OpenRequest, Run
 from outlast.core import entries as e
 from outlast.core.errors import InvalidInput
 from outlast.core.outcomes import RunResult
 from outlast.core.requests import Request
 from outlast.core.rules import Rule
+from outlast.store import Store
 
 from .asking import Answer, Prompt, at_terminal
 from .feed import Feed
 from .render.requests import how_to_decide, request_lines
 from .terminal import BAR, err
+
+_POLL_SECONDS = 0.1
+_CARRIED = ("reply", "no_reply", "join", "request", "decision")
 
 
 class Attendant:
@@ -26,20 +31,29 @@ class Attendant:
     def __init__(
         self,
         run: Run,
+        store: Store,
         feed: Feed,
         *,
         by: str,
         interrupted: asyncio.Event,
         keep: Callable[[Sequence[Rule]], None] = lambda _: None,
     ) -> None:
-        self.run, self.feed, self.by = run, feed, by
+        self.run, self.store, self.feed, self.by = run, store, feed, by
         self._interrupted, self._keep = interrupted, keep
         self._waiting: asyncio.Queue[Request] = asyncio.Queue()
         self._closed: dict[str, asyncio.Event] = {}
+        self._below: set[str] = set()
 
-    async def attend(self) -> RunResult:
+    async def attend(self, known: Callable[[], Awaitable[int]] | None = None) -> RunResult:
+        """`known` gives the number of entries that are no news, and are not shown."""
         try:
-            await race(self._follow(), self._take_requests(), self._cancel_when_interrupted())
+            await race(
+                self._follow(known),
+                self._hear_from_below(),
+                self._close_below(),
+                self._take_requests(),
+                self._cancel_when_interrupted(),
+            )
         except BrokenPipeError:
             await self.run.cancel(by=self.by, reason="the command's output was closed")
             await self._result()
@@ -56,18 +70,49 @@ class Attendant:
         self._keep(result.remembered)
         return result
 
-    async def _follow(self) -> None:
-        async for event in self.run.events():
+    async def _follow(self, known: Callable[[], Awaitable[int]] | None) -> None:
+        after = await known() if known else 0
+        for entry in await self.store.entries(self.run.id, kinds=_CARRIED) if after else ():
+            if entry.seq <= after:
+                self.feed.count(entry)
+                self._track(entry)
+        async for event in self.run.events(after):
+            self._track(event)
             if isinstance(event, e.Requested):
-                self._closed[event.request.request_id] = asyncio.Event()
-                self._waiting.put_nowait(event.request)
                 continue
-            if isinstance(event, e.Decided) and event.request_id in self._closed:
+            if isinstance(event, e.Decided):
                 self._keep(event.remember)
-                self._closed.pop(event.request_id).set()
             # The prompt itself says why its decision was refused.
             if not (isinstance(event, e.Ignored) and event.signal == "decide" and at_terminal()):
                 self.feed.show(event)
+
+    def _track(self, event: object) -> None:
+        if isinstance(event, e.Requested):
+            self._open(event.request)
+        elif isinstance(event, e.Decided) and (closed := self._closed.pop(event.request_id, None)):
+            closed.set()
+
+    def _open(self, request: Request) -> None:
+        self._closed[request.request_id] = asyncio.Event()
+        self._waiting.put_nowait(request)
+
+    async def _hear_from_below(self) -> None:
+        """A sub-agent's requests and decisions are in its own record, so the run's events have neither."""
+        async for request in self.run.requests():
+            if request.run_id != self.run.id:
+                self._below.add(request.request_id)
+                self._open(request)
+        await asyncio.Future()
+
+    async def _close_below(self) -> None:
+        while True:
+            for request_id in list(self._below):
+                if (found := await self.store.request(request_id)) and (decided := found[1]):
+                    self._below.remove(request_id)
+                    self._keep(decided.remember)
+                    self._track(decided)
+                    self.feed.show(decided)
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def _take_requests(self) -> None:
         while True:
@@ -91,8 +136,10 @@ class Attendant:
 
     async def _send(self, request: Request, answer: Answer) -> str | None:
         """Why the answer was refused, if the request is still open."""
+        own = partial(self.run.decide, request.request_id)
+        decide = request.decide if isinstance(request, OpenRequest) else own
         try:
-            ack = await self.run.decide(request.request_id, answer.choice, by=self.by, **answer.details)
+            ack = await decide(answer.choice, by=self.by, **answer.details)
         except InvalidInput as error:
             return str(error)
         if ack.accepted:

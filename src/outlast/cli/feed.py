@@ -23,7 +23,15 @@ class Feed:
         self.text, self.notes = text, notes
         self._spend = Spend()
 
+    def count(self, event: "Event") -> None:
+        """Add to the spend so far, and show nothing."""
+        if isinstance(event, e.Replied | e.Unanswered):
+            self._spend.bill(event)
+        elif isinstance(event, e.Joined):
+            self._spend.join(event)
+
     def show(self, event: "Event") -> None:
+        self.count(event)
         if event.kind == "text":
             self.text.stream(event.text)
         elif event.kind == "text_reset":
@@ -31,7 +39,6 @@ class Feed:
             self._note(Told("void", "yellow", "The reply above broke off, and does not count."))
         elif isinstance(event, e.Replied | e.Unanswered):
             self.text.end_line()
-            self._spend.bill(event)
             self._billed(event)
         elif isinstance(event, e.Prepared):
             if event.seals:

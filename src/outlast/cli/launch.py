@@ -1,39 +1,42 @@
-"""The work of `outlast run`."""
+"""The work of `outlast run`: serving a run in this process, and attending it."""
 
 import asyncio
+import contextlib
 import logging
 import os
-import secrets
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import Self, get_args
 
 from temporalio.exceptions import ApplicationError
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.worker import Worker
 
-from outlast.client import Runs
+from outlast.agent import Agent
+from outlast.client import Run, Runs
 from outlast.core.budget import Budget
-from outlast.core.errors import InvalidInput
-from outlast.core.inputs import MAX_TEXT, RunInput, check_run_id
+from outlast.core.errors import InvalidInput, RunExists
+from outlast.core.inputs import RunInput, check_run_id
 from outlast.core.rules import Rule
 from outlast.embedded import temporal_client
 from outlast.models.protocol import ErrorKind
 from outlast.plugin import OutlastPlugin
 from outlast.store import Store
 
-from .agents import AgentOptions
+from .agents import AgentOptions, family
 from .attend import Attendant
 from .audits import receipt_for, require_writable, save_receipt
 from .checking import require_sandbox
 from .exits import Exit
 from .feed import Feed
+from .kept import OwnQueue
 from .render.results import result_lines
 from .rules_file import keep_rules
 from .running import exit_at_once, on_interrupt
 from .terminal import BAR, err, out
+from .texts import read_message
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,51 +48,97 @@ class Launch:
     budget: Mapping[str, object]
     run_id: str | None
     labels: Mapping[str, str] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Viewing:
+    """How a command attends its run. `by` is who the audit names."""
+
+    by: str
+    json: bool
     receipt: Path | None
 
+    def checked(self) -> Self:
+        if self.receipt is None:
+            return self
+        file = Path(os.path.expanduser(self.receipt))  # noqa: PTH111
+        require_writable(file)
+        return replace(self, receipt=file.resolve())
 
-async def launch(wanted: Launch, *, by: str, json: bool) -> Exit:
+
+async def launch(wanted: Launch, viewing: Viewing) -> Exit:
     # Bad input is refused before Temporal starts.
     budget = Budget.parse(wanted.budget, "The budget")
     options = AgentOptions.parse(wanted.agent, "An option")
-    agent = options.build()
-    if agent.plan_first and agent.policy.unattended:
-        raise InvalidInput("An unattended run has nobody to approve its plan. Choose one of the two.")
-    require_sandbox(agent)
-    receipt = wanted.receipt and _place_for(wanted.receipt)
-    task = _read_task() if wanted.task == "-" else wanted.task
+    agent, viewing, task = ready_agent(options), viewing.checked(), read_message(wanted.task)
     RunInput.parse({"agent": agent.name, "task": task, "labels": wanted.labels}, "The run's input")
     if wanted.run_id is not None:
         check_run_id(wanted.run_id)
     if options.rules:
         keep_rules(options.rules)
-    _quieten_temporal()
-    plugin = OutlastPlugin(agent)
-    await plugin.store.id()
-
-    queue, interrupted = f"outlast-run-{secrets.token_hex(8)}", asyncio.Event()
-    async with temporal_client(keep=True) as client, Worker(client, task_queue=queue, plugins=[plugin]):
-        on_interrupt(
-            interrupted.set, lambda: exit_at_once("Left without waiting. `outlast runs` lists the run.")
-        )
-        runs = Runs(client, store=plugin.store, task_queue=queue, via="cli")
+    async with serving(Store(), OwnQueue.new(), agent, new=options) as runs:
         run = await runs.start(agent, task, id=wanted.run_id, budget=budget, labels=wanted.labels)
-        err.line(("Run ", "bold"), (run.id, "bold"))
-        feed = Feed(text=err if json else out, notes=err)
-        keep = partial(_keep, options.rules)
-        result = await Attendant(run, feed, by=by, interrupted=interrupted, keep=keep).attend()
-        err.lines(result_lines(result, await run.summary()))
-        if json:
-            out.json(result)
-        if receipt and not await _save(plugin.store, run.id, receipt):
-            return Exit.of(result) or Exit.ERROR
+        return await attend(run, runs.store, viewing, rules=options.rules)
+
+
+def ready_agent(options: AgentOptions) -> Agent:
+    """The agent, unless it could only fail."""
+    # A Python file may name its workspace from the folder where the first command was given.
+    with contextlib.chdir(options.folder) if options.folder.is_dir() else contextlib.nullcontext():
+        agent = options.build()
+    if agent.plan_first and agent.policy.unattended:
+        raise InvalidInput("An unattended run has nobody to approve its plan. Choose one of the two.")
+    for member in family([agent]):
+        require_sandbox(member)
+    return agent
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    store: Store, queue: OwnQueue, *agents: Agent, new: AgentOptions | None = None
+) -> AsyncIterator[Runs]:
+    """Be the queue's only worker. `new` has the options to keep for a run that is about to start."""
+    _quieten_temporal()
+    plugin = OutlastPlugin(*agents, store=store)
+    await store.id()
+    async with (
+        temporal_client(keep=True) as client,
+        queue.claimed(),
+        Worker(client, task_queue=queue.name, plugins=[plugin]),
+    ):
+        if new:
+            queue.keep(new)
+        try:
+            yield Runs(client, store=store, task_queue=queue.name, via="cli")
+        except (RunExists, InvalidInput):
+            if new:
+                queue.forget()
+            raise
+
+
+async def attend(
+    run: Run,
+    store: Store,
+    viewing: Viewing,
+    *,
+    rules: Path | None,
+    known: Callable[[], Awaitable[int]] | None = None,
+) -> Exit:
+    """Stay with the run, and print how it ends. `known` is as for `Attendant.attend`."""
+    interrupted = asyncio.Event()
+    on_interrupt(interrupted.set, lambda: exit_at_once("Left without waiting. `outlast runs` lists the run."))
+    err.line(("Run ", "bold"), (run.id, "bold"))
+    feed = Feed(text=err if viewing.json else out, notes=err)
+    attendant = Attendant(
+        run, store, feed, by=viewing.by, interrupted=interrupted, keep=partial(_keep, rules)
+    )
+    result = await attendant.attend(known)
+    err.lines(result_lines(result, await run.summary()))
+    if viewing.json:
+        out.json(result)
+    if viewing.receipt and not await _save(store, run.id, viewing.receipt):
+        return Exit.of(result) or Exit.ERROR
     return Exit.of(result)
-
-
-def _place_for(receipt: Path) -> Path:
-    file = Path(os.path.expanduser(receipt))  # noqa: PTH111
-    require_writable(file)
-    return file.resolve()
 
 
 async def _save(store: Store, run_id: str, file: Path) -> bool:
@@ -125,11 +174,3 @@ def _quieten_temporal() -> None:
     logging.getLogger("temporalio.activity").addFilter(is_news)
     errors = LoggingConfig(filter=TelemetryFilter(core_level="ERROR", other_level="ERROR"))
     Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=errors)), error_if_already_set=False)
-
-
-def _read_task() -> str:
-    try:
-        with open(0, encoding="utf-8-sig", closefd=False) as stdin:
-            return stdin.read(MAX_TEXT + 1)
-    except UnicodeDecodeError:
-        raise InvalidInput("The task on standard input is not UTF-8 text. Convert it first.") from None

@@ -8,13 +8,14 @@ from outlast.core import entries as e
 from outlast.core.errors import RunNotFound
 from outlast.core.requests import Request
 from outlast.store import RunFilter, RunInfo, Store
-from outlast.store.records import trace_calls
 
 from .feed import Feed
+from .kept import tell_stranded
 from .render.entries import trail
-from .render.figures import count, spend
+from .render.figures import count
 from .render.requests import how_to_decide, request_lines
-from .render.results import RUN_COLUMNS, result_lines, run_row, state_of
+from .render.results import RUN_COLUMNS, figures_of, result_lines, run_row, state_of
+from .render.trees import segment_lines, tree_lines
 from .terminal import err, out
 
 if TYPE_CHECKING:
@@ -33,9 +34,11 @@ async def list_runs(wanted: RunFilter, *, limit: int, json: bool) -> None:
     if json:
         out.json(found)
     elif found:
-        out.table(RUN_COLUMNS, [run_row(info) for info in found])
+        failures = await _failures(store, found)
+        out.table(RUN_COLUMNS, [run_row(info, failures.get(info.run_id)) for info in found])
     else:
         out.line("No runs yet. Start one with `outlast run`." if wanted == RunFilter() else "No runs match.")
+    tell_stranded(found)
     if len(found) == limit and not json:
         err.line((f"These are the newest {limit:,}. Raise --limit for more.", "dim"))
 
@@ -47,43 +50,76 @@ async def list_requests(labels: Mapping[str, str] | None, *, json: bool) -> None
         found = await runs.inbox(labels=labels)
     if json:
         out.json(found)
-        return
-    for request in found:
-        _print_request(request)
-    out.line(f"{count(len(found), 'request')} waiting." if found else "Nothing is waiting.")
+    else:
+        for request in found:
+            _print_request(request)
+        out.line(f"{count(len(found), 'request')} waiting." if found else "Nothing is waiting.")
+    tell_stranded([await store.info(run_id) for run_id in dict.fromkeys(each.run_id for each in found)])
 
 
 async def show_run(run_id: str, *, brief: bool, json: bool) -> None:
     store = Store()
-    info, _ = await _find(store, run_id)
+    info, _ = await find_run(store, run_id)
     entries = await store.entries(run_id)
     ended = await store.ending(run_id) if info.state == "ended" else None
     if json:
         ending = {"summary": ended and ended.summary, "result": ended and ended.result}
-        out.json({**ending, "tool_calls": trace_calls(entries), "entries": entries})
+        out.json({**ending, "tool_calls": await store.tool_calls(run_id), "entries": entries})
         return
     out.line((f"Run {run_id}", "bold"), *(f"  {key}={value}" for key, value in info.labels.items()))
-    out.lines([*trail(entries, brief=brief, width=out.width), []])
+    if info.parent_id:
+        out.line((f"A sub-agent of {info.parent_id}", "dim"))
+    out.lines([*trail(entries, brief=brief, width=out.width), [], *segment_lines(entries)])
+    members = await store.runs(RunFilter(root=info.root_id or run_id), limit=None)
+    out.lines(tree_lines(info, members, await _failures(store, [info, *members])))
     for request in await store.requests(run_id):
         _print_request(request)
     _print_standing(info, ended)
+    tell_stranded([info])
 
 
 async def watch_run(run_id: str, *, json: bool) -> None:
+    from .attend import race
+
     store, feed = Store(), Feed(text=out, notes=out)
-    info, runs = await _find(store, run_id)
+    info, runs = await find_run(store, run_id)
     if runs is None and info.state != "ended":
         err.line(("Temporal is not answering. The run goes on once it and a worker are up.", "yellow"))
-    async for event in (await runs.get(run_id)).events() if runs else _stored_events(store, run_id):
-        if json:
-            out.json(event, indent=None)
-        elif isinstance(event, e.Requested) and await is_open(store, event.request):
-            out.line()
-            _print_request(event.request)
-        else:
-            feed.show(event)
-    if not json:
+    tell_stranded([info])
+    events = (await runs.get(run_id)).events() if runs else _stored_events(store, run_id)
+
+    async def follow() -> None:
+        async for event in events:
+            if json:
+                out.json(event, indent=None)
+            elif isinstance(event, e.Requested) and await is_open(store, event.request):
+                out.line()
+                _print_request(event.request)
+            else:
+                feed.show(event)
+
+    if json:
+        await follow()
+    else:
+        await race(follow(), _print_requests_below(store, run_id))
         _print_standing(await store.info(run_id), await store.ending(run_id))
+
+
+async def _print_requests_below(store: Store, run_id: str) -> None:
+    seen: set[str] = set()
+    while True:
+        await asyncio.sleep(_POLL_SECONDS)
+        for request in await store.requests(run_id):
+            if request.run_id != run_id and request.request_id not in seen:
+                seen.add(request.request_id)
+                out.line()
+                _print_request(request)
+
+
+async def _failures(store: Store, infos: Sequence[RunInfo]) -> dict[str, e.Ended]:
+    """Only its ending tells a terminated run from one that failed."""
+    failed = [info.run_id for info in infos if info.outcome == "failed"]
+    return {run_id: ended for run_id in failed if (ended := await store.ending(run_id))}
 
 
 def _print_request(request: Request) -> None:
@@ -95,8 +131,7 @@ def _print_standing(info: RunInfo, ended: e.Ended | None) -> None:
         out.lines(result_lines(ended.result, ended.summary))
     else:
         word, style = state_of(info)
-        figures = f"{count(info.turns, 'turn')}, {spend(info.usage.total, info.cost_usd)}"
-        out.line((word.capitalize(), f"bold {style}"), f": {figures}")
+        out.line((word.capitalize(), f"bold {style}"), f": {figures_of(info)}")
 
 
 async def is_open(store: Store, request: Request) -> bool:
@@ -118,7 +153,7 @@ async def _stored_events(store: Store, run_id: str) -> AsyncIterator["Event"]:
             await asyncio.sleep(_POLL_SECONDS)
 
 
-async def _find(store: Store, run_id: str) -> tuple[RunInfo, "Runs | None"]:
+async def find_run(store: Store, run_id: str) -> tuple[RunInfo, "Runs | None"]:
     """The run, and a client if the run may be live and Temporal is up."""
     try:
         if (info := await store.info(run_id)).state == "ended":

@@ -3,8 +3,20 @@
 from pathlib import Path
 
 from outlast.core.errors import InvalidInput
+from outlast.core.inputs import MAX_TEXT
 
 MAX_FILE = 1024 * 1024
+
+
+def read_message(given: str) -> str:
+    """The text itself, or for `-` that of standard input."""
+    if given != "-":
+        return given
+    try:
+        with open(0, encoding="utf-8-sig", closefd=False) as stdin:
+            return stdin.read(MAX_TEXT + 1)
+    except UnicodeDecodeError:
+        raise InvalidInput("The task on standard input is not UTF-8 text. Convert it first.") from None
 
 
 def read_text(file: Path) -> str:

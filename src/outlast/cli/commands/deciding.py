@@ -94,6 +94,31 @@ def unpause(run: RunId, *, by: By = None, reason: Reason = None, json: Json = Fa
     _signal(run, "unpause", by=by, reason=reason, json=json)
 
 
+def wake(run: RunId, *, by: By = None, reason: Reason = None, json: Json = False) -> None:
+    """Call a run's sleeping tools again now."""
+    _signal(run, "wake", by=by, reason=reason, json=json)
+
+
+def send(
+    run: RunId,
+    text: Text,
+    *,
+    agent: Annotated[str | None, Option(metavar="NAME", help="A worker's agent, for a new run.")] = None,
+    message_id: Annotated[
+        str | None, Option(metavar="ID", help="A run takes a message with this id only once.")
+    ] = None,
+    task_queue: Annotated[
+        str | None, Option(metavar="QUEUE", help="Default: the run's own, or outlast for a new run.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Start, steer or resume a run with a message, as the case needs."""
+    from .. import signals
+    from ..running import execute
+
+    execute(signals.send(run, text, agent=agent, message_id=message_id, task_queue=task_queue, json=json))
+
+
 def cancel(run: RunId, *, by: By = None, reason: Reason = None, json: Json = False) -> None:
     """Stop a run. It keeps the work done so far."""
     from ..running import execute
@@ -103,7 +128,12 @@ def cancel(run: RunId, *, by: By = None, reason: Reason = None, json: Json = Fal
 
 
 def _signal(
-    run: str, name: Literal["steer", "pause", "unpause"], *, by: str | None, json: bool, **details: object
+    run: str,
+    name: Literal["steer", "pause", "unpause", "wake"],
+    *,
+    by: str | None,
+    json: bool,
+    **details: object,
 ) -> None:
     from ..running import execute
     from ..signals import signal_run

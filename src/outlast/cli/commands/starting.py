@@ -1,7 +1,6 @@
 """Commands that start a run and stay with it."""
 
 import os
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -11,16 +10,31 @@ from .options import (
     Allow,
     Ask,
     By,
+    Deadline,
     Deny,
     Json,
     Labels,
+    NewId,
+    Receipt,
     RulesFile,
+    RunId,
+    Tokens,
+    Turns,
     Unattended,
+    Usd,
     Workspace,
     agent_options,
     login_name,
     read_labels,
 )
+
+Message = Annotated[
+    str | None, Argument(metavar="[MESSAGE]", help="What the model is told. - reads it from standard input.")
+]
+OtherModel = Annotated[
+    str | None, Option(metavar="PROVIDER:NAME", help="Another model, for a run that `outlast run` began.")
+]
+Detach = Annotated[bool, Option("--detach", help="Print the id, and leave the run to its worker.")]
 
 
 def demo(
@@ -53,7 +67,7 @@ def run(
         list[str] | None,
         Option("--seal", metavar="PATH", help="A file, folder or glob that must not change. Repeatable."),
     ] = None,
-    receipt: Annotated[Path | None, Option(metavar="FILE", help="Save the run's receipt here.")] = None,
+    receipt: Receipt = None,
     allow: Allow = None,
     ask: Ask = None,
     deny: Deny = None,
@@ -62,15 +76,11 @@ def run(
     plan_first: Annotated[
         bool, Option("--plan-first", help="Only reads run until you approve a plan.")
     ] = False,
-    turns: Annotated[int | None, Option(metavar="N", help="The most turns. With no cap at all: 50.")] = None,
-    tokens: Annotated[int | None, Option(metavar="N", help="The most tokens.")] = None,
-    usd: Annotated[float | None, Option(metavar="DOLLARS", help="The most money.")] = None,
-    deadline: Annotated[
-        str | None, Option(metavar="WHEN", help="A duration such as 15m, or an ISO time with a zone.")
-    ] = None,
-    run_id: Annotated[
-        str | None, Option("--id", metavar="ID", help="The run's id. Default: a new one.")
-    ] = None,
+    turns: Turns = None,
+    tokens: Tokens = None,
+    usd: Usd = None,
+    deadline: Deadline = None,
+    run_id: NewId = None,
     labels: Labels = None,
     context_window: Annotated[int | None, Option(metavar="N", help="The model's window, in tokens.")] = None,
     max_output_tokens: Annotated[int | None, Option(metavar="N", help="The longest reply.")] = None,
@@ -81,7 +91,7 @@ def run(
 
     Ctrl-C cancels the run. The exit code is 0 only when it is done with nothing wrong.
     """
-    from ..launch import Launch, launch
+    from ..launch import Launch, Viewing, launch
     from ..running import execute
 
     options = {
@@ -96,7 +106,65 @@ def run(
         "max_output_tokens": max_output_tokens,
     }
     budget = {"turns": turns, "tokens": tokens, "usd": usd, "deadline": deadline}
-    wanted = Launch(
-        task=task, agent=options, budget=budget, run_id=run_id, labels=read_labels(labels), receipt=receipt
-    )
-    execute(launch(wanted, by=by or login_name(), json=json))
+    wanted = Launch(task=task, agent=options, budget=budget, run_id=run_id, labels=read_labels(labels))
+    execute(launch(wanted, Viewing(by=by or login_name(), json=json, receipt=receipt)))
+
+
+def resume(
+    run: RunId,
+    message: Message = None,
+    *,
+    model: OtherModel = None,
+    turns: Turns = None,
+    tokens: Tokens = None,
+    usd: Usd = None,
+    deadline: Deadline = None,
+    receipt: Receipt = None,
+    detach: Detach = False,
+    by: By = None,
+    json: Json = False,
+) -> None:
+    """Go on with a run that has ended, or whose `outlast run` was killed.
+
+    An ended run gets a fresh allowance of budget. Ctrl-C and the exit codes are as for run.
+    """
+    from .. import going_on
+    from ..launch import Viewing
+    from ..running import execute
+
+    budget = {"turns": turns, "tokens": tokens, "usd": usd, "deadline": deadline}
+    wanted = going_on.GoingOn(run_id=run, message=message, model=model, budget=budget, detach=detach)
+    execute(going_on.resume(wanted, Viewing(by=by or login_name(), json=json, receipt=receipt)))
+
+
+def fork(
+    run: RunId,
+    message: Message = None,
+    *,
+    turn: Annotated[
+        int | None, Option(metavar="N", min=0, help="The last turn to keep. Default: the latest.")
+    ] = None,
+    new_id: NewId = None,
+    labels: Labels = None,
+    model: OtherModel = None,
+    turns: Turns = None,
+    tokens: Tokens = None,
+    usd: Usd = None,
+    deadline: Deadline = None,
+    receipt: Receipt = None,
+    detach: Detach = False,
+    by: By = None,
+    json: Json = False,
+) -> None:
+    """Start a new run from one of a run's turns.
+
+    It shares the workspace, whose files are not wound back. Ctrl-C and the exit codes are as for run.
+    """
+    from .. import going_on
+    from ..launch import Viewing
+    from ..running import execute
+
+    budget = {"turns": turns, "tokens": tokens, "usd": usd, "deadline": deadline}
+    wanted = going_on.GoingOn(run_id=run, message=message, model=model, budget=budget, detach=detach)
+    viewing = Viewing(by=by or login_name(), json=json, receipt=receipt)
+    execute(going_on.fork(wanted, viewing, turn=turn, new_id=new_id, labels=read_labels(labels)))

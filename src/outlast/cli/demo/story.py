@@ -91,7 +91,7 @@ class _Guide(Attendant):
     def __init__(
         self, run: Run, runs: Runs, worker: DemoWorker, *, by: str, interrupted: asyncio.Event
     ) -> None:
-        super().__init__(run, Feed(text=out, notes=out), by=by, interrupted=interrupted)
+        super().__init__(run, runs.store, Feed(text=out, notes=out), by=by, interrupted=interrupted)
         self._handle, self._worker = runs.client.get_workflow_handle(run.id), worker
         self._replacing: asyncio.Task[None] | None = None
         self.killed = self.unconfined = False

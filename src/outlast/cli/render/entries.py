@@ -11,8 +11,8 @@ from outlast.core.todo import show_todo
 
 from ..terminal import Line, quoted
 from . import findings
-from .figures import count, duration, spend
-from .results import standing_of
+from .figures import count, duration, moment, spend
+from .results import outcome_of, standing_of
 
 _WORD = 10
 _TIME = len("00:00:00  ")
@@ -25,10 +25,11 @@ _PAST = {
 }
 _PURPOSES = {
     "forced_answer": ", for a last answer with no tools",
+    "summary": ", to summarise the earlier turns",
     "review": ", to review the work",
     "step_judge": ", to judge a step",
 }
-_SPEAKERS = {"review": "review", "step_judge": "judge"}
+_SPEAKERS = {"summary": "summary", "review": "review", "step_judge": "judge"}
 _EFFECTS = {"allow": "allowed", "ask": "asks", "deny": "refused"}
 
 
@@ -52,7 +53,8 @@ class Told(NamedTuple):
 def tell(entry: e.Entry) -> Told:
     match entry:
         case e.Started():
-            return Told("started", "bold", f"{entry.agent} on {entry.model or 'no model'}", entry.task)
+            word, more = ("started", "") if entry.segment == 1 else ("resumed", f", segment {entry.segment}")
+            return Told(word, "bold", f"{entry.agent} on {entry.model or 'no model'}{more}", entry.task)
         case e.Prepared(seals=seals) if seals:
             hashes = "\n".join(f"{path}  {digest[:12]}" for path, digest in entry.contract.items())
             return Told(
@@ -61,9 +63,8 @@ def tell(entry: e.Entry) -> Told:
         case e.Prepared():
             return Told("workspace", "dim", entry.workspace or "none")
         case e.Asked():
-            return Told(
-                "model", "dim", entry.model + _PURPOSES.get(entry.purpose, "") + _attempt(entry.attempt)
-            )
+            why = _PURPOSES.get(entry.purpose, "") + _attempt(entry.attempt)
+            return Told("model", "dim", entry.model + why + _drawn(entry))
         case e.Replied():
             used = spend(entry.usage.total, entry.cost_usd) if entry.usage else "usage unknown"
             note = "" if entry.whole else ", cut off or empty"
@@ -110,11 +111,45 @@ def tell(entry: e.Entry) -> Told:
             return Told("ignored", "yellow", f"{entry.signal} signal: {entry.reason}", entry.payload)
         case e.Noticed() | e.Checked() | e.Breached() | e.Listed() | e.Escalated() | e.Sensed():
             return _tell_finding(entry)
-        case e.Ended(summary=summary):
-            turns = count(summary.turns, "turn")
-            return Told("ended", "bold", f"{summary.outcome} after {turns}, {standing_of(entry.result)}")
+        case e.Sleeping() | e.Woken() | e.Spawned() | e.Joined() | e.Compacted() | e.Tainted() | e.Forked():
+            return _tell_course(entry)
+        case e.Ended(result=result):
+            turns = count(entry.summary.turns, "turn")
+            return Told("ended", "bold", f"{outcome_of(result)} after {turns}, {standing_of(result)}")
     fields = entry.model_dump(mode="json", exclude={"kind", *e.BaseEntry.model_fields}, exclude_none=True)
     return Told(entry.kind, "dim", "", json.dumps(fields, ensure_ascii=False) if fields else "")
+
+
+def _tell_course(
+    entry: e.Sleeping | e.Woken | e.Spawned | e.Joined | e.Compacted | e.Tainted | e.Forked,
+) -> Told:
+    match entry:
+        case e.Sleeping():
+            wait = duration((entry.until - entry.at).total_seconds())
+            return Told(
+                "sleeping", "yellow", f"{entry.tool} for {wait}, until {moment(entry.until)}", entry.reason
+            )
+        case e.Woken():
+            return Told("woken", "magenta", _signed(entry))
+        case e.Spawned():
+            return Told("spawned", "blue", f"{entry.agent} as {entry.run_id}", entry.task)
+        case e.Joined():
+            used = spend(entry.usage.total, entry.cost_usd, complete=entry.usage_complete)
+            return Told("joined", "blue", f"{entry.run_id}, {used}")
+        case e.Compacted(cut=cut):
+            done = [f"{entry.tokens_before:,} to {count(entry.tokens_after, 'token')}"]
+            if cut.thin:
+                done.append(f"{count(len(cut.thin), 'result')} shortened")
+            if cut.before:
+                done.append(
+                    f"earlier turns {'summarised' if entry.summarised else 'cut with no summary call'}"
+                )
+            return Told("compacted", "blue", ", ".join(done), entry.summary)
+        case e.Tainted():
+            read = " and ".join(name for name, flag in entry.taint if flag)
+            return Told("tainted", "yellow", f"the tree has read {read} data")
+        case e.Forked():
+            return Told("forked", "bold", f"from {entry.source}, after turn {entry.turn}")
 
 
 def _tell_finding(entry: e.Noticed | e.Checked | e.Breached | e.Listed | e.Escalated | e.Sensed) -> Told:
@@ -158,11 +193,18 @@ def trail(entries: Iterable[e.Entry], *, brief: bool, width: int | None) -> Iter
             yield from quoted(told.body)
 
 
+def _drawn(entry: e.Asked) -> str:
+    if entry.draw is None:
+        return ""
+    reserved = entry.draw.reserved
+    return f", draws up to {spend(reserved.tokens, reserved.usd if entry.priced else None)}"
+
+
 def _attempt(number: int) -> str:
     return f", attempt {number}" if number > 1 else ""
 
 
-def _signed(entry: e.Decided | e.Steered | e.Paused | e.Unpaused | e.Stopping) -> str:
+def _signed(entry: e.Decided | e.Steered | e.Paused | e.Unpaused | e.Stopping | e.Woken) -> str:
     parts = (
         entry.by and f"by {entry.by}",
         entry.via and f"via {entry.via}",

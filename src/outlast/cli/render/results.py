@@ -1,5 +1,6 @@
 """Outcomes, and the list of runs."""
 
+from outlast.core.entries import Ended
 from outlast.core.outcomes import Done, Failed, RunResult, Stuck, Summary, Verdict
 from outlast.core.text import clip
 from outlast.store import RunInfo
@@ -37,9 +38,23 @@ def standing_of(result: RunResult) -> str:
     )
 
 
+def outcome_of(result: RunResult) -> str:
+    """The outcome's kind, but for a failure that someone chose in Temporal."""
+    outcome = result.outcome
+    return (
+        "terminated" if isinstance(outcome, Failed) and outcome.error.kind == "terminated" else outcome.kind
+    )
+
+
+def title_of(result: RunResult) -> tuple[str, str]:
+    if result.ok:
+        return "Done", "bold green"
+    word = outcome_of(result) if isinstance(result.outcome, Failed) else Exit.of(result).name
+    return word.replace("_", " ").capitalize(), "bold red"
+
+
 def result_lines(result: RunResult, summary: Summary | None) -> list[Line]:
-    outcome, stats, code = result.outcome, result.stats, Exit.of(result)
-    title = "Done" if result.ok else code.name.replace("_", " ").capitalize()
+    outcome, stats = result.outcome, result.stats
     figures = [
         count(outcome.turns, "turn"),
         count(outcome.tools_called, "tool call"),
@@ -48,7 +63,7 @@ def result_lines(result: RunResult, summary: Summary | None) -> list[Line]:
     if summary:
         waited = f" ({duration(summary.waited_seconds)} waiting)" if summary.waited_seconds else ""
         figures.append(duration(summary.duration_seconds) + waited)
-    lines: list[Line] = [[(title, "bold green" if result.ok else "bold red"), ": ", ", ".join(figures)]]
+    lines: list[Line] = [[title_of(result), ": ", ", ".join(figures)]]
     if cause := _cause(result):
         lines += quoted(cause)
     lines.append([_STANDINGS[standing_of(result)]])
@@ -75,16 +90,21 @@ def _cause(result: RunResult) -> str | None:
     return "The deadline passed." if stats.stop_cause == "deadline" else None
 
 
-def state_of(info: RunInfo) -> tuple[str, str]:
+def figures_of(info: RunInfo) -> str:
+    return f"{count(info.turns, 'turn')}, {spend(info.usage.total, info.cost_usd)}"
+
+
+def state_of(info: RunInfo, ended: Ended | None = None) -> tuple[str, str]:
     """The run's outcome or state, and its style."""
     if info.outcome:
-        word = "done, not ok" if info.outcome == "done" and not info.ok else info.outcome
+        kind = outcome_of(ended.result) if ended else info.outcome
+        word = "done, not ok" if kind == "done" and not info.ok else kind
         return word, "green" if info.ok else "red"
     if info.state == "working" and (info.retrying or not info.seq):
         return "retrying" if info.retrying else "queued", "yellow"
     return info.state, "cyan" if info.state == "working" else "yellow"
 
 
-def run_row(info: RunInfo) -> Line:
+def run_row(info: RunInfo, ended: Ended | None = None) -> Line:
     figures = f"{info.turns:,}", money(info.cost_usd, "-"), moment(info.started_at)
-    return [info.run_id, info.agent, state_of(info), *figures, clip(" ".join(info.task.split()), 80)]
+    return [info.run_id, info.agent, state_of(info, ended), *figures, clip(" ".join(info.task.split()), 80)]
