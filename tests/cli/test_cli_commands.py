@@ -64,7 +64,7 @@ async def test_a_workers_runs_are_watched_and_decided(model_server, client, task
     inbox = (await command("inbox")).stdout
     for expected in ("cents: 5", "no rule allows tool:pay", "retry|completed|abort", "4 requests waiting"):
         assert expected in inbox
-    assert "failed" in (await command("runs", "--search", terminated.id)).stdout
+    assert "terminated" in (await command("runs", "--search", terminated.id)).stdout
     assert json.loads((await command("show", approved.id, "--json")).stdout)["summary"] is None
 
     watcher.expect("outlast approve")
