@@ -140,6 +140,7 @@ class _Opening:
             agent=name,
             model=agent and agent.models[0].name,
             task="" if before and (heritage or not given.task.strip()) else given.task,
+            images=given.images,
             message_id=given.message_id,
             budget=budget,
             asked_budget=asked,

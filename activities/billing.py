@@ -181,10 +181,13 @@ class BilledCall:
 
     def bill_broken(self, tx: Transaction, broken: Broken, agent: Agent) -> Retry | None:
         """Record the failure, and say whether to try again."""
-        cut, claim, segment, delay = self._stream.begun, self._claim, tx.state.segment, None
+        cut, claim, segment, retry = self._stream.begun, self._claim, tx.state.segment, None
+        retry_after = broken.cause.retry_after if broken.cause else None
         if broken.cause and broken.cause.transient and claim.purpose != "forced_answer":
             patience = None if segment.started.deadline_at else agent.settings.retry_for
-            delay = next_try(segment.failures, len(agent.models), broken.cause.retry_after, tx.now, patience)
+            retry = next_try(
+                segment.failures, [model.name for model in agent.models], retry_after, tx.now, patience
+            )
         entry = e.Unanswered(
             step=claim.step,
             purpose=claim.purpose,
@@ -196,11 +199,13 @@ class BilledCall:
             cost_usd=self._cost(self._stream.so_far) if cut else 0,
             charged=claim.draw.reserved if cut and claim.draw else NOTHING,
             window=broken.cause and broken.cause.window,
-            retry_at=None if delay is None else tx.now + delay,
+            retry_at=tx.now + retry.delay if retry else None,
+            next_model=retry.model if retry else 0,
+            busy_until=tx.now + retry_after if retry_after else None,
         )
         self._drop_deltas(tx)
         tx.append(entry)
-        return None if delay is None else Retry(broken.error, delay)
+        return Retry(broken.error, retry.delay) if retry else None
 
     def _cost(self, usage: Usage) -> float | None:
         prices = self.order.model.prices(usage.input_tokens)

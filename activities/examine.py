@@ -60,9 +60,12 @@ async def examine(
     scope: Scope, number: int, name: str, text: str, gated: e.Gated | None = None
 ) -> Valid | Invalid:
     """Validate a call and find out what it would touch. `ask_if` runs unless the call was `gated` before."""
-    tool = scope.toolbox.get(name)
-    if tool is None:
-        return Invalid(f'There is no tool "{clip(name, 80)}". {suggest(name, scope.toolbox)}')
+    try:
+        toolbox = await scope.host.toolboxes.load(scope.agent)
+    except ToolError as error:
+        return Invalid(str(error))
+    if (tool := toolbox.get(name)) is None:
+        return Invalid(f'There is no tool "{clip(name, 80)}". {suggest(name, toolbox)}')
     try:
         values = tool.signature.validate(read_arguments(text))
         intent = (

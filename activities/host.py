@@ -20,6 +20,7 @@ from outlast.store import Store
 
 from .flights import Flights
 from .streaming import DeltaWriter
+from .toolboxes import Toolboxes
 
 
 class UnknownAgent(ApplicationError):
@@ -38,6 +39,7 @@ class Host:
         )
         self.store, self.deps, self.rollover_events = store, deps, rollover_events
         self.temporal_address: str | None = None
+        self.toolboxes = Toolboxes()
         self.flights = Flights(store)
         self.deltas = DeltaWriter(store)
         self.reserved: tuple[Path, ...] = (settings.home().resolve(), *store.database.files)
@@ -89,3 +91,4 @@ class Host:
                 yield
             finally:
                 await self.flights.ground()
+                await self.toolboxes.aclose()

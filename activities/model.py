@@ -2,12 +2,16 @@
 
 import secrets
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, get_args
+
+from temporalio import activity
 
 from outlast.agent import Agent
 from outlast.core import entries as e
 from outlast.core.budget import Spent
+from outlast.core.errors import ToolError
 from outlast.core.gate import PLAN_TOOL
 from outlast.core.messages import Call, Reply
 from outlast.core.outcomes import Error, StopCause
@@ -46,6 +50,10 @@ async def call_model(attempt: Attempt, step: CallModel) -> Turned:
         raise
 
 
+# What must come before the turn's own call: listing an agent's toolsets, or another call.
+_First = Agent | tuple[Agent, Aside[Any]]
+
+
 @dataclass(frozen=True, slots=True)
 class _Claimed:
     scope: Scope
@@ -62,11 +70,14 @@ class _ModelStep:
 
     async def take(self) -> Turned:
         """Take the calls that must come first, then the turn's own, once more if its prompt is too large."""
+        done: object
         while True:
             match await self.attempt.transact(self._claim):
                 case (Agent() as agent, Aside() as aside):
                     error = await ask_aside(self.attempt, agent, aside)
                     done = error and await self.attempt.transact(partial(self._give_up, error))
+                case Agent() as agent:
+                    done = await self._list_tools(agent)
                 case _Claimed() as claimed:
                     done = await self._call(claimed)
                 case other:
@@ -76,7 +87,7 @@ class _ModelStep:
             if isinstance(done, Turned):
                 return done
 
-    def _claim(self, tx: Transaction) -> Turned | Retry | tuple[Agent, Aside[Any]] | _Claimed:
+    def _claim(self, tx: Transaction) -> Turned | Retry | _First | _Claimed:
         """End the step without a call, or name a call that must come first, or claim the turn's own."""
         if recorded := tx.recorded(self.key, Turned):
             return recorded
@@ -95,9 +106,11 @@ class _ModelStep:
             return instead if isinstance(instead, Turned) else (scope.agent, instead)
         return self._reserve(tx, scope)
 
-    def _reserve(self, tx: Transaction, scope: Scope) -> Turned | Retry | tuple[Agent, Aside[Any]] | _Claimed:
+    def _reserve(self, tx: Transaction, scope: Scope) -> Turned | Retry | _First | _Claimed:
         state, agent, model = tx.state, scope.agent, model_for(scope.agent, tx.state)
-        tools = [tool.spec for tool in scope.toolbox.values()]
+        if (toolbox := scope.host.toolboxes.get(agent)) is None and not self.forced:
+            return agent
+        tools = [tool.spec for tool in (toolbox or agent.toolbox).values()]
         fit = Fit.of(agent, model, state, preamble_size(agent, tools))
         if fit.due and not self.forced:
             if summary := compact(tx, fit, f"{self.key.step}.summary"):
@@ -119,6 +132,22 @@ class _ModelStep:
             reply = _as_plan(reply) if claimed.owes_plan and not reply.calls else reply
             judged = await judge_turn(claimed.scope, reply.calls, claimed.first_call) if reply.calls else []
         return await self.attempt.commit(lambda tx: self._commit(tx, claimed, reply, judged))
+
+    async def _list_tools(self, agent: Agent) -> Turned | Retry | None:
+        """A run that has not got going fails at once. One that has is given as long as a model would be."""
+        try:
+            await self.attempt.host.toolboxes.load(agent)
+        except ToolError as error:
+            failure, waited = (
+                Error(kind="toolset", message=str(error)),
+                datetime.now(UTC) - activity.info().scheduled_time,
+            )
+            if waited < agent.settings.retry_for and await self.attempt.transact(
+                lambda tx: tx.state.segment.turns > 0
+            ):
+                return Retry(failure, timedelta(seconds=5))
+            return await self.attempt.transact(partial(self._give_up, failure))
+        return None
 
     def _give_up(self, error: Error, tx: Transaction) -> Turned:
         spent = error.kind in get_args(Spent)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import sqlalchemy as sa
 from pydantic import JsonValue
@@ -19,7 +18,6 @@ from outlast.core.state import RunState
 from outlast.core.text import digest
 from outlast.store.queries import entry_at, whole_result
 from outlast.toolkit.context import Recalled, ToolContext
-from outlast.toolkit.tool import Tool
 
 from .host import Host
 
@@ -60,10 +58,6 @@ class Scope:
             taint=state.taint,
             window=state.segment.window,
         )
-
-    @property
-    def toolbox(self) -> Mapping[str, Tool[..., Any]]:
-        return self.agent.toolbox
 
     def tool_context(
         self, call: int = 0, tool: str | None = None, cleared: Facts | None = None

@@ -15,6 +15,7 @@ from outlast.core.base import LONGEST
 from outlast.core.calls import late_note
 from outlast.core.errors import NotReady, ToolError
 from outlast.core.inputs import MAX_TEXT
+from outlast.core.media import Media
 from outlast.core.outcomes import Taint
 from outlast.core.requests import MAX_PENDING, Pending
 from outlast.core.results import IN_DOUBT
@@ -25,7 +26,7 @@ from outlast.core.transcript import OpenCall
 from outlast.store.journal import StepKey, Transaction
 from outlast.toolkit.context import ToolContext
 from outlast.toolkit.delegating import Delegation
-from outlast.toolkit.results import render
+from outlast.toolkit.results import render, split_media
 from outlast.toolkit.threads import is_blocking
 
 from .attempts import Attempt
@@ -48,6 +49,7 @@ class Result:
     status: e.CallStatus
     text: str
     effect: e.Listed | Delegation | NotReady | None = None
+    media: tuple[Media, ...] = ()
 
 
 async def run_call(attempt: Attempt, step: RunCall) -> Ran:
@@ -166,7 +168,7 @@ class _CallStep:
                 return tx.record(self.key, spawn(tx, call, wanted))
             case e.Listed() as todo:
                 tx.append(todo)
-        tx.answer(call, result.status, result.text)
+        tx.answer(call, result.status, result.text, media=result.media)
         return tx.record(self.key, Ran())
 
     def _time_out(self, tx: Transaction, scope: Scope, claim: e.Dispatched, seconds: float) -> Ran:
@@ -227,7 +229,10 @@ async def _invoke(valid: Valid, ctx: ToolContext) -> Result:
         return Result("error", _capped(describe(error)))
     if isinstance(value, e.Listed):
         return Result("ok", show_todo(value.steps), value)
-    return Result("ok", "", value) if isinstance(value, Delegation) else Result("ok", _capped(render(value)))
+    if isinstance(value, Delegation):
+        return Result("ok", "", value)
+    value, media = split_media(value)
+    return Result("ok", _capped(render(value)), media=media)
 
 
 def _capped(text: str) -> str:

@@ -11,6 +11,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from outlast.core.outcomes import Cancelled, Failed, RunResult
+from outlast.core.state import State
 from outlast.core.steps import (
     CHILD_OF,
     LATE_RESULT,
@@ -28,6 +29,7 @@ from outlast.core.steps import (
 from outlast.core.text import clip
 
 from .children import report_requests
+from .details import show_details
 from .inbox import Inbox, carry
 from .loop import Loop
 from .steps import StepFailed, Steps
@@ -92,10 +94,13 @@ class AgentRun:
     def status(self) -> dict[str, Any]:
         loop = self._loop
         return Status(
-            state="ended" if self._ended else loop.state if loop else "working",
+            state=self._state(),
             pending=[] if self._ended else self._inbox.pending,
             **dict(loop.tally if loop else Tally()),
         ).model_dump(mode="json")
+
+    def _state(self) -> State:
+        return "ended" if self._ended else self._loop.state if self._loop else "working"
 
     async def _work(self, inputs: Sequence[Any]) -> RunResult | Progress:
         inbox, progress = self._inbox, await _begin(inputs)
@@ -109,6 +114,7 @@ class AgentRun:
         self._tasks.append(asyncio.create_task(inbox.keep_time(progress.begun.deadline_at)))
         if (parent := workflow.info().parent) and progress.begun.in_tree:
             self._tasks.append(asyncio.create_task(report_requests(inbox, parent.workflow_id)))
+        self._tasks.append(asyncio.create_task(show_details(lambda: (self._state(), self._inbox.pending))))
         refused = (
             error and not progress.begun.segment and RunResult.unstarted(workflow.info().workflow_id, error)
         )

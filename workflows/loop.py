@@ -106,7 +106,7 @@ class Loop:
         return await self._step(CallModel(n=self._count, forced=forced), past_deadline=forced is not None)
 
     async def _step(self, step: Step[Turned], *, past_deadline: bool = False) -> Turned:
-        work, busy = self._steps.take(step), not isinstance(step, CallModel)
+        work, busy = self._steps.take(step, summary=step.label), not isinstance(step, CallModel)
         turned = await self._inbox.unless_stopped(work, past_deadline=past_deadline, busy=busy) or Turned()
         self.tally = turned.tally or self.tally
         return turned

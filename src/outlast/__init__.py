@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         ToolError,
     )
     from .core.guards.settings import Guards
+    from .core.media import Image, Media
     from .core.outcomes import BudgetExhausted, Cancelled, Done, Failed, RunResult, Stuck, Verdict
     from .core.policy import Policy
     from .core.rules import Rule
@@ -46,6 +47,7 @@ _MODULES = {
         "ToolError",
     ),
     "core.guards.settings": ("Guards",),
+    "core.media": ("Image", "Media"),
     "core.outcomes": ("BudgetExhausted", "Cancelled", "Done", "Failed", "RunResult", "Stuck", "Verdict"),
     "core.policy": ("Policy",),
     "core.rules": ("Rule",),
@@ -66,7 +68,9 @@ __all__ = [
     "Done",
     "Failed",
     "Guards",
+    "Image",
     "InvalidInput",
+    "Media",
     "ModelSettings",
     "NotReady",
     "OpenRequest",

@@ -19,8 +19,9 @@ from .toolkit.context import ToolContext
 from .toolkit.delegating import delegate_to
 from .toolkit.reading import read_result
 from .toolkit.tool import Tool, tool
+from .toolkit.toolset import Toolset
 
-ToolItem: TypeAlias = Callable[..., Any] | Iterable["ToolItem"]
+ToolItem: TypeAlias = Callable[..., Any] | Toolset | Iterable["ToolItem"]
 
 _PLAN_FIRST = (
     f"Read what you need, then put your plan to a person with {people.PROPOSE_PLAN.name}. "
@@ -120,20 +121,24 @@ class Agent:
         return (resolve(self.model, self.settings),)
 
     @cached_property
+    def toolsets(self) -> tuple[Toolset, ...]:
+        return tuple(item for item in self.tools if isinstance(item, Toolset))
+
+    @cached_property
     def toolbox(self) -> dict[str, Tool[..., Any]]:
-        """The tools by name."""
+        """The tools by name, but for those of `toolsets`."""
         found: dict[str, Tool[..., Any]] = {}
         named = [
             (each, "") if isinstance(each, str) else (each.name, each.description) for each in self.subagents
         ]
         own = [*self.tools, *(delegate_to(*each) for each in named)]
         for item in self._flatten([own, [read_result] * bool(own), [people.PROPOSE_PLAN] * self.plan_first]):
-            if found.setdefault(item.name, item) is not item:
+            if isinstance(item, Tool) and found.setdefault(item.name, item) is not item:
                 raise InvalidInput(f'Agent "{self.name}" has two tools named "{item.name}". Rename one.')
         return found
 
-    def _flatten(self, item: ToolItem) -> Iterator[Tool[..., Any]]:
-        if isinstance(item, Tool):
+    def _flatten(self, item: ToolItem) -> Iterator[Tool[..., Any] | Toolset]:
+        if isinstance(item, Tool | Toolset):
             yield item
         elif callable(item):
             if getattr(item, "__module__", "").startswith("outlast.toolkit"):

@@ -103,7 +103,7 @@ class Link:
         payload = await self.store.pack(run_id, given)
         await self.store.hold(run_id, given)
         handle = await self.client.start_workflow(
-            WORKFLOW, payload, id=run_id, task_queue=task_queue, **joining
+            WORKFLOW, payload, id=run_id, task_queue=task_queue, static_summary=given.agent or None, **joining
         )
         if not given.resume:
             await self.store.enqueue(run_id, given, task_queue)

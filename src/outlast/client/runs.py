@@ -12,6 +12,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from outlast.core.budget import Budget
 from outlast.core.errors import InvalidInput, RunExists, RunLive, RunNotFound
+from outlast.core.media import Image
 from outlast.core.policy import Policy
 from outlast.core.steps import WORKFLOW
 from outlast.store import RunFilter, RunInfo, Store
@@ -62,6 +63,7 @@ class Runs:
         task: str,
         *,
         id: str | None = None,
+        images: Iterable[Image] = (),
         budget: Budget | None = None,
         policy: Policy | None = None,
         context: Any = None,
@@ -75,7 +77,14 @@ class Runs:
             context: JSON for the tools, such as a tenant id. The model never sees it.
             labels: For finding the run and its requests later.
         """
-        fields = {"agent": _name(agent), "task": task, "budget": budget, "policy": policy, "context": context}
+        fields = {
+            "agent": _name(agent),
+            "task": task,
+            "images": tuple(images) or None,
+            "budget": budget,
+            "policy": policy,
+            "context": context,
+        }
         return await self._create(
             id, self.task_queue, {**fields, "labels": labels}, getattr(agent, "output", None)
         )
@@ -85,13 +94,20 @@ class Runs:
         run_id: str,
         task: str | None = None,
         *,
+        images: Iterable[Image] = (),
         budget: Budget | None = None,
         policy: Policy | None = None,
     ) -> Run:
         """Go on with an ended run, with a fresh allowance of budget and, if given, a next message."""
         info = await self._link.reconcile(await self.store.info(run_id))
         task_queue = self._queue_for(info)
-        fields = {"resume": True, "task": task, "budget": budget, "policy": policy}
+        fields = {
+            "resume": True,
+            "task": task,
+            "images": tuple(images) or None,
+            "budget": budget,
+            "policy": policy,
+        }
         if info.state == "ended":
             # Its workflow closes a moment after the ending is on record.
             with contextlib.suppress(TimeoutError):
@@ -109,6 +125,7 @@ class Runs:
         *,
         turn: int | None = None,
         id: str | None = None,
+        images: Iterable[Image] = (),
         budget: Budget | None = None,
         policy: Policy | None = None,
         labels: Mapping[str, str] | None = None,
@@ -123,6 +140,7 @@ class Runs:
             "fork": {"run_id": run_id, "turn": turn},
             "agent": info.agent,
             "task": task,
+            "images": tuple(images) or None,
             "budget": budget,
         }
         return await self._create(

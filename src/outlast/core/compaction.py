@@ -193,4 +193,4 @@ def _thinned(message: Message, limit: int) -> Message:
         text = shorten(message.text, limit)
     # A copy would carry the provider's cached encoding of the longer text.
     fields = {name: getattr(message, name) for name in type(message).model_fields}
-    return type(message)(**{**fields, "text": text})
+    return type(message)(**{**fields, "text": text, "images": ()})

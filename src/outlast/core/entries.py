@@ -13,6 +13,7 @@ from .base import Frozen
 from .budget import NOTHING, Amount, Budget, Draw
 from .compaction import Cut
 from .lineage import Bounds, Lineage
+from .media import Media
 from .messages import Reply
 from .outcomes import Conditions, Error, RunResult, StopCause, Summary, Taint, Verdict
 from .policy import Policy, Ruling
@@ -58,6 +59,7 @@ class Started(BaseEntry):
     agent: str
     model: str | None
     task: str
+    images: tuple[Media, ...] = ()
     budget: Budget
     asked_budget: Budget = Budget()
     deadline_at: datetime | None = None
@@ -113,7 +115,10 @@ class Replied(_Billed, Reply):
 
 
 class Unanswered(_Billed):
-    """A model call that gave no whole reply. When it was `cut`, its usage is a lower bound."""
+    """A model call that gave no whole reply. When it was `cut`, its usage is a lower bound.
+
+    The retry goes to `next_model`. `busy_until` is when the provider said to come back.
+    """
 
     kind: Literal["no_reply"] = "no_reply"
     error: Error
@@ -121,6 +126,8 @@ class Unanswered(_Billed):
     text: str = ""
     usage: Usage = Usage()
     retry_at: datetime | None = None
+    next_model: int = 0
+    busy_until: datetime | None = None
     window: int | None = None
 
 
@@ -159,11 +166,12 @@ class Returned(CallEntry):
     status: CallStatus
     text: str
     parcel: str | None = None
+    media: tuple[Media, ...] = ()
     untrusted: bool = False
     blocked_send: bool = False
 
     def digest(self) -> str:
-        return digest(self.status, self.parcel or self.text)
+        return digest(self.status, self.parcel or self.text, *(each.base64 for each in self.media))
 
 
 class LateResult(CallEntry):

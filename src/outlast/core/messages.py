@@ -8,9 +8,12 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue
 
 from .base import Frozen
+from .media import Media
 from .usage import Usage
 
 _FRAMING_BYTES = 24
+# Vendors scale an image down to about 1,600 tokens.
+_IMAGE_BYTES = 4800
 
 
 class Call(Frozen):
@@ -39,6 +42,7 @@ class UserMessage(_Message):
     role: Literal["user"] = "user"
     text: str
     origin: Literal["task", "person", "runtime", "summary"] = "person"
+    images: tuple[Media, ...] = ()
 
 
 class AssistantMessage(_Message):
@@ -57,6 +61,7 @@ class ResultMessage(_Message):
     is_error: bool = False
     source: int = 0
     read: str | None = None
+    images: tuple[Media, ...] = ()
 
 
 Message = Annotated[UserMessage | AssistantMessage | ResultMessage, Field(discriminator="role")]
@@ -69,6 +74,8 @@ def size_of(messages: Iterable[Message]) -> int:
         size += _FRAMING_BYTES + len(message.text.encode())
         if isinstance(message, AssistantMessage):
             size += sum(_FRAMING_BYTES * 2 + len(c.name) + len(c.arguments.encode()) for c in message.calls)
+        else:
+            size += _IMAGE_BYTES * len(message.images)
     return size
 
 

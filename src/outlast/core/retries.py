@@ -2,36 +2,60 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from itertools import takewhile
+from typing import NamedTuple
 
 from .entries import Unanswered
 
 TRIES_A_MODEL = 3
-_FIRST_SECONDS = 0.5
-_LONGEST_SECONDS = 60
+_FIRST = timedelta(seconds=0.5)
+_LONGEST = timedelta(seconds=60)
+
+
+class NextTry(NamedTuple):
+    """`model` is a position among the agent's model and its fallbacks."""
+
+    delay: timedelta
+    model: int
 
 
 def model_in_turn(failures: Sequence[Unanswered], models: int) -> int:
-    """Each model has a few tries, then the next has its turn."""
-    return len(_retried(failures)) // TRIES_A_MODEL % models
+    return failures[-1].next_model % models if failures else 0
 
 
 def next_try(
     failures: Sequence[Unanswered],
-    models: int,
+    models: Sequence[str],
     retry_after: timedelta | None,
     now: datetime,
     patience: timedelta | None,
-) -> timedelta | None:
-    """How long to wait after one more transient failure, or None to give up."""
-    count = len(earlier := _retried(failures))
-    left = None if patience is None else (earlier[0].at if earlier else now) + patience - now
+) -> NextTry | None:
+    """What follows one more transient failure, or None to give up.
+
+    Each model has a few tries before the next has its turn, and none is asked before it said to be.
+    """
+    current = model_in_turn(failures, len(models))
+    tries = 1 + sum(1 for _ in takewhile(lambda each: each.model == models[current], reversed(failures)))
     # The clock's microseconds spread out runs that failed together.
     jitter = 0.75 + now.microsecond % 1000 / 4000
-    backoff = timedelta(seconds=min(_FIRST_SECONDS * 2 ** min(count, 10), _LONGEST_SECONDS) * jitter)
-    if left is not None and (left <= timedelta(0) or (retry_after and retry_after > left)):
+
+    def wait_for(model: int) -> timedelta:
+        own = [each for each in failures if each.model == models[model]]
+        count, asked = (
+            len(own) + (model == current),
+            [each.busy_until - now for each in own if each.busy_until],
+        )
+        backoff = (
+            min(_FIRST * 2 ** min(count - 1, 10), _LONGEST) * jitter if count else timedelta(milliseconds=1)
+        )
+        return max(
+            min(backoff, left or backoff), *asked, (retry_after if model == current else None) or timedelta(0)
+        )
+
+    left = None if patience is None else (failures[0].at if failures else now) + patience - now
+    if left is not None and left <= timedelta(0):
         return None
-    return max(backoff if left is None else min(backoff, left), retry_after or timedelta(0))
-
-
-def _retried(failures: Sequence[Unanswered]) -> list[Unanswered]:
-    return [failure for failure in failures if failure.retry_at]
+    first = current + (tries >= TRIES_A_MODEL)
+    options = [NextTry(wait_for(n % len(models)), n % len(models)) for n in range(first, first + len(models))]
+    allowed = [option for option in options if left is None or option.delay <= left]
+    return next((option for option in allowed if option.delay <= _LONGEST), min(allowed, default=None))

@@ -165,7 +165,7 @@ class RunState:
         if entry.message_id:
             self.message_ids.add(entry.message_id)
         if entry.task:
-            self._hear_person(UserMessage(text=entry.task, origin="task"))
+            self._hear_person(UserMessage(text=entry.task, origin="task", images=entry.images))
             self.plan = None
 
     def _narrow(self, bounds: Bounds) -> None:

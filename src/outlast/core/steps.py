@@ -159,6 +159,11 @@ class Step(Frozen, Generic[R]):
     mark: str = ""
     store: str = ""
 
+    @property
+    def label(self) -> str | None:
+        """What the Temporal UI shows beside the activity's name."""
+        return None
+
 
 class Begin(Step[Begun]):
     activity = "outlast.begin"
@@ -183,6 +188,10 @@ class CallModel(Step[Turned]):
     uses_workspace = True
     n: int
     forced: StopCause | None = None
+
+    @property
+    def label(self) -> str | None:
+        return f"forced answer ({self.forced})" if self.forced else None
 
 
 class CheckWork(Step[Turned]):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from .compaction import Cut
 from .entries import Dispatched, Gated, Returned, Sleeping, Spawned
+from .media import visible
 from .messages import AssistantMessage, Call, Message, ResultMessage, size_of
 from .requests import Request
 from .results import IN_DOUBT, MAX_RESULT, mark_as_data
@@ -61,7 +62,12 @@ class OpenCall:
         reads = status == "ok" and self.gated is not None and self.gated.read_only
         read = digest(self.call.name, self.arguments) if reads else None
         return ResultMessage(
-            call_id=self.call.id, text=text, is_error=status != "ok", source=result.seq, read=read
+            call_id=self.call.id,
+            text=text,
+            is_error=status != "ok",
+            source=result.seq,
+            read=read,
+            images=visible(result.media),
         )
 
 

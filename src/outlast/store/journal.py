@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from outlast.core import entries as e
 from outlast.core.base import Frozen
 from outlast.core.errors import OutlastError, RunNotFound
+from outlast.core.media import Media
 from outlast.core.results import MAX_RESULT, excerpt
 from outlast.core.state import RunState
 from outlast.core.text import clip, digest
@@ -142,7 +143,15 @@ class Transaction:
             self._write_rows()
         self._rows.append({"run_id": self.run_id, **row})
 
-    def answer(self, call: OpenCall, status: e.CallStatus, text: str, *, blocked_send: bool = False) -> None:
+    def answer(
+        self,
+        call: OpenCall,
+        status: e.CallStatus,
+        text: str,
+        *,
+        blocked_send: bool = False,
+        media: tuple[Media, ...] = (),
+    ) -> None:
         """Give a call its result. A long one is stored whole, and the model sees its two ends."""
         parcel = None
         if len(text) > MAX_RESULT // 4 and len(text.encode()) > MAX_RESULT:
@@ -150,7 +159,7 @@ class Transaction:
                 put_parcel(self.connection, self.run_id, text),
                 excerpt(text, _EXCERPT, self.seq + 1),
             )
-        about = {"parcel": parcel, "untrusted": call.untrusted, "blocked_send": blocked_send}
+        about = {"parcel": parcel, "untrusted": call.untrusted, "blocked_send": blocked_send, "media": media}
         self.append(
             e.Returned(call=call.number, tool=clip(call.call.name, 80), status=status, text=text, **about)
         )

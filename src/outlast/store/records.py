@@ -10,6 +10,7 @@ from outlast.core import entries as e
 from outlast.core.base import Frozen
 from outlast.core.calls import read_arguments
 from outlast.core.errors import InvalidInput
+from outlast.core.media import Media
 from outlast.core.state import State
 from outlast.core.usage import Usage
 
@@ -72,6 +73,7 @@ class ToolCall(Frozen):
     by: str | None = None
     status: e.CallStatus | None = None
     result: str | None = None
+    media: tuple[Media, ...] = ()
     late_result: str | None = None
     sub_run_id: str | None = None
     started_at: datetime | None = None
@@ -129,6 +131,7 @@ def _changes(entry: e.Entry, started_at: datetime | None) -> dict[str, Any]:
             return {
                 "status": entry.status,
                 "result": entry.text,
+                "media": entry.media,
                 "ended_at": entry.at,
                 "duration_seconds": seconds,
             }

@@ -5,7 +5,16 @@ from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
 
+from outlast.core.media import Media
 from outlast.core.text import scrub, scrub_json
+
+
+def split_media(result: object) -> tuple[object, tuple[Media, ...]]:
+    """Take `Media` out of a result that is one, or a list with some. A note stands in for each."""
+    parts = list(result) if isinstance(result, list | tuple) else [result]
+    if not (media := tuple(part for part in parts if isinstance(part, Media))):
+        return result, ()
+    return "\n".join(str(part) if isinstance(part, Media) else render(part) for part in parts), media
 
 
 def render(result: object) -> str:
