@@ -24,7 +24,7 @@ from outlast.core.entries import Started
 from outlast.core.errors import RunEnded, RunNotFound
 from outlast.core.inputs import RunInput, check_run_id
 from outlast.core.outcomes import Error
-from outlast.core.requests import Ack, Decision, Steer
+from outlast.core.requests import Ack, Decision, Signed, Steer
 from outlast.core.steps import WORKFLOW
 from outlast.store import RunInfo, Store
 from outlast.store.endings import end_abandoned
@@ -86,7 +86,7 @@ class Link:
         return Ack(accepted=False, queued=True, reason=reason)
 
     async def launch(
-        self, run_id: str, task_queue: str, fields: Mapping[str, Any], *, steer: bool = False
+        self, run_id: str, task_queue: str, fields: Mapping[str, Any], *, steer: Signed | None = None
     ) -> str | None:
         """Start the workflow and return its first Temporal run. To `steer` is to join one that is open."""
         check_run_id(run_id)
@@ -98,7 +98,9 @@ class Link:
                 for started in await self.store.entries(run_id, limit=1):
                     if isinstance(started, Started):
                         given.check_fits(started.agent, started.context)
-            message = Steer(text=given.task, message_id=given.message_id, via=self.via, input=given)
+            message = Steer(
+                text=given.task, message_id=given.message_id, by=steer.by, via=steer.via, input=given
+            )
             joining = {"start_signal": "steer", "start_signal_args": [await self.store.pack(run_id, message)]}
         payload = await self.store.pack(run_id, given)
         await self.store.hold(run_id, given)

@@ -14,6 +14,7 @@ from outlast.core.budget import Budget
 from outlast.core.errors import InvalidInput, RunExists, RunLive, RunNotFound
 from outlast.core.media import Image
 from outlast.core.policy import Policy
+from outlast.core.requests import Signed
 from outlast.core.steps import WORKFLOW
 from outlast.store import RunFilter, RunInfo, Store
 
@@ -150,14 +151,23 @@ class Runs:
         )
 
     async def send(
-        self, agent: Named | str, text: str, *, id: str, message_id: str | None = None, **first: Any
+        self,
+        agent: Named | str,
+        text: str,
+        *,
+        id: str,
+        message_id: str | None = None,
+        by: str | None = None,
+        **first: Any,
     ) -> Run:
         """Start a run, steer it or resume it with this text, as the case needs, once for a `message_id`.
 
         `first` takes the options of `start`. They apply when the message starts or resumes the run.
         """
         fields = {"agent": _name(agent), "task": text, "message_id": message_id or secrets.token_hex(12)}
-        await self._link.launch(id, self.task_queue, {**first, **fields}, steer=True)
+        await self._link.launch(
+            id, self.task_queue, {**first, **fields}, steer=Signed(by=by, via=self._link.via)
+        )
         return Run(self._link, id, output=getattr(agent, "output", None), reopened=True)
 
     async def _create(
