@@ -13,7 +13,7 @@ from temporalio.service import RPCError
 from outlast.core import entries as e
 from outlast.core.base import LONGEST
 from outlast.core.calls import late_note
-from outlast.core.errors import NotReady, ToolError
+from outlast.core.errors import InDoubt, NotReady, ToolError
 from outlast.core.inputs import MAX_TEXT
 from outlast.core.media import Media
 from outlast.core.outcomes import Taint
@@ -48,7 +48,7 @@ class Result:
 
     status: e.CallStatus
     text: str
-    effect: e.Listed | Delegation | NotReady | None = None
+    effect: e.Listed | Delegation | NotReady | InDoubt | None = None
     media: tuple[Media, ...] = ()
 
 
@@ -166,6 +166,9 @@ class _CallStep:
                 return tx.record(self.key, Ran(retry_in=delay.total_seconds()))
             case Delegation() as wanted:
                 return tx.record(self.key, spawn(tx, call, wanted))
+            case InDoubt() if call.in_doubt:
+                scope = Scope.of(self.attempt.host, tx.state)
+                return tx.record(self.key, recover(tx, scope, call, clip(result.text, 2000)))
             case e.Listed() as todo:
                 tx.append(todo)
         tx.answer(call, result.status, result.text, media=result.media)
@@ -223,7 +226,7 @@ async def _invoke(valid: Valid, ctx: ToolContext) -> Result:
             return Result("ok", clip(scrub(str(waiting)), 1000), waiting)
         return Result("error", "The tool raised NotReady, which only a read-only or idempotent tool may do.")
     except ToolError as error:
-        return Result("error", _capped(scrub(str(error))))
+        return Result("error", _capped(scrub(str(error))), error if isinstance(error, InDoubt) else None)
     except Exception as error:
         logger.info('Tool "%s" raised in run "%s".', valid.tool.name, ctx.run_id, exc_info=True)
         return Result("error", _capped(describe(error)))

@@ -7,6 +7,7 @@ import pytest
 
 from outlast import Agent, Budget, InvalidInput, Policy, RunLive, ToolContext, tool
 from outlast.checks import Check
+from outlast.core.errors import InDoubt
 from support import MODEL, call, calls, eventually, kinds, next_request, say, turns
 
 
@@ -217,3 +218,14 @@ async def test_a_model_cannot_repeat_an_interrupted_call_unasked(serve, model_se
     await run.result()
 
     assert (len(paid), [each.status for each in await run.tool_calls()]) == (1, ["interrupted", "denied"])
+
+
+async def test_a_tool_that_cannot_tell_whether_it_acted_raises_a_recovery_request(serve, model_server):
+    @tool
+    async def charge() -> None:
+        raise InDoubt("the bank hung up")
+
+    model_server.respond = turns(call("charge"), say("Done."))
+    runs = await serve(Agent("a", model=MODEL, tools=[charge], policy=Policy(allow=["tool:charge"])))
+    request = await next_request(await runs.start("a", "Charge."))
+    assert (request.kind, "the bank hung up" in request.reason) == ("recovery", True)

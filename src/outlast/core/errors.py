@@ -41,6 +41,10 @@ class ToolError(Exception):
     """Raised by a tool to give the model exactly this message as an error result."""
 
 
+class InDoubt(ToolError):
+    """Raised by a tool that cannot tell whether it took effect. It leads to a `recovery` request."""
+
+
 class NotReady(Exception):
     """Raised by a read-only or idempotent tool whose job is not done. It is called again after `retry_in`."""
 
