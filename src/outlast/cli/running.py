@@ -78,6 +78,9 @@ class _Log(logging.Handler):
 
         message, error = record.getMessage(), record.exc_info[1] if record.exc_info else None
         if activity := getattr(record, "temporal_activity", None):
+            if isinstance(error, asyncio.CancelledError):
+                # Temporal gave up on the attempt. Its step goes on, or another attempt takes it.
+                return
             step = f'Run "{activity["workflow_id"]}", {activity["activity_type"]}'
             message = f"{step}, attempt {activity['attempt']}" + (
                 "" if error else f": {message.partition(' ({')[0]}"

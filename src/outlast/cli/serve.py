@@ -22,7 +22,7 @@ async def serve(file: Path, task_queue: str, rollover_events: int | None) -> Non
     plugin = OutlastPlugin(
         *agents, rollover_events=ROLLOVER_EVENTS if rollover_events is None else rollover_events
     )
-    await plugin.store.id()
+    await plugin.store.ready()
     stop = asyncio.Event()
     on_interrupt(
         stop.set, lambda: exit_at_once("Stopped without draining. Another worker can take the runs.")
