@@ -18,6 +18,7 @@ from outlast.toolkit.threads import call_function
 from outlast.toolkit.tool import Intent, Tool
 
 from .scope import Scope
+from .toolboxes import Toolbox
 
 _THINKING_SECONDS = 30
 _IN_DOUBT = "the same call was interrupted earlier and may have taken effect"
@@ -61,33 +62,50 @@ async def examine(
 ) -> Valid | Invalid:
     """Validate a call and find out what it would touch. `ask_if` runs unless the call was `gated` before."""
     try:
-        toolbox = await scope.host.toolboxes.load(scope.agent)
-    except ToolError as error:
-        return Invalid(str(error))
+        valid = validate(scope, await scope.host.toolboxes.load(scope.agent), name, text, gated)
+        if isinstance(valid, Invalid):
+            return valid
+        tool, values, facts = valid.tool, valid.values, valid.facts
+        if tool.intent:
+            intent = await _think(tool.inspect, scope.tool_context(number, name), values)
+            facts = replace(
+                facts, subjects=intent.subjects or facts.subjects, doubt=facts.doubt or intent.doubt
+            )
+            valid = Valid(tool, values, facts, intent)
+    except Exception as error:
+        return _invalid(error)
+    if tool.ask_if and not gated:
+        return replace(valid, facts=replace(facts, ask_if=await _ask_if(scope, number, tool, values)))
+    return valid
+
+
+def validate(scope: Scope, toolbox: Toolbox, name: str, text: str, gated: e.Gated | None) -> Valid | Invalid:
+    """The part of `examine` that waits for nothing. It is the whole, for a gated call with no `intent`."""
     if (tool := toolbox.get(name)) is None:
         return Invalid(f'There is no tool "{clip(name, 80)}". {suggest(name, toolbox)}')
     try:
         values = tool.signature.validate(read_arguments(text))
-        intent = (
-            await _think(tool.inspect, scope.tool_context(number, name), values) if tool.intent else Intent()
-        )
-    except (InvalidInput, ToolError) as error:
-        return Invalid(scrub(str(error)), malformed=isinstance(error, MalformedArguments))
     except Exception as error:
-        return Invalid(f"The call could not be examined: {describe(error)}")
+        return _invalid(error)
     key = call_key(name, text) if (scope.denials or scope.doubts) and not gated else ""
     facts = Facts(
         tool=name,
-        subjects=intent.subjects or (Subject(act="tool", target=name),),
+        subjects=(Subject(act="tool", target=name),),
         read_only=tool.read_only,
         sends=tool.sends,
         reads=Taint(private=tool.private, untrusted=tool.untrusted),
         for_person=tool.request,
-        doubt=_IN_DOUBT if key in scope.doubts else intent.doubt,
-        ask_if=gated.ask_if if gated else await _ask_if(scope, number, tool, values),
+        doubt=_IN_DOUBT if key in scope.doubts else None,
+        ask_if=gated.ask_if if gated else None,
         denied=scope.denials.get(key),
     )
-    return Valid(tool, values, facts, intent)
+    return Valid(tool, values, facts, Intent())
+
+
+def _invalid(error: Exception) -> Invalid:
+    if isinstance(error, InvalidInput | ToolError):
+        return Invalid(scrub(str(error)), malformed=isinstance(error, MalformedArguments))
+    return Invalid(f"The call could not be examined: {describe(error)}")
 
 
 async def judge_turn(scope: Scope, calls: Sequence[Call], first: int) -> list[Judged | Invalid]:

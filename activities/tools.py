@@ -5,6 +5,7 @@ import contextlib
 import logging
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import NamedTuple
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
@@ -30,7 +31,7 @@ from outlast.toolkit.results import render, split_media
 from outlast.toolkit.threads import is_blocking
 
 from .attempts import Attempt
-from .examine import Invalid, Judged, Valid, examine
+from .examine import Invalid, Judged, Valid, examine, validate
 from .gate import ask, ask_approval, refuse
 from .scope import Scope
 from .subagents import spawn
@@ -52,6 +53,17 @@ class Result:
     media: tuple[Media, ...] = ()
 
 
+class _Unexamined(NamedTuple):
+    scope: Scope
+    call: tuple[str, str, e.Gated | None]
+
+
+class _Claimed(NamedTuple):
+    scope: Scope
+    valid: Valid
+    claim: e.Dispatched
+
+
 async def run_call(attempt: Attempt, step: RunCall) -> Ran:
     return await _CallStep(attempt, step.call, attempt.key(f"c{step.call}.{step.tries}")).take()
 
@@ -63,15 +75,16 @@ class _CallStep:
     key: StepKey
 
     async def take(self) -> Ran:
-        found = await self.attempt.transact(self._look)
-        if isinstance(found, Ran):
-            return found
-        scope, name, arguments, gated = found
-        examined = await examine(scope, self.number, name, arguments, gated)
-        claim = await self.attempt.transact(lambda tx: self._claim(tx, scope, examined))
-        if isinstance(claim, Ran) or isinstance(examined, Invalid):
-            return claim if isinstance(claim, Ran) else Ran()
-        return await self._run(scope, examined, claim)
+        claimed = await self.attempt.transact(self._look)
+        if isinstance(claimed, _Unexamined):
+            scope, examined = claimed.scope, await examine(claimed.scope, self.number, *claimed.call)
+
+            def claim(tx: Transaction) -> Ran | _Claimed:
+                call = self._open(tx)
+                return call if isinstance(call, Ran) else self._claim(tx, scope, call, examined)
+
+            claimed = await self.attempt.transact(claim)
+        return claimed if isinstance(claimed, Ran) else await self._run(*claimed)
 
     def _open(self, tx: Transaction) -> OpenCall | Ran:
         """The call, if it is this attempt's to run."""
@@ -92,17 +105,21 @@ class _CallStep:
             return tx.record(self.key, recover(tx, scope, call, _STOPPED if resumed else _CRASHED))
         return call
 
-    def _look(self, tx: Transaction) -> Ran | tuple[Scope, str, str, e.Gated | None]:
+    def _look(self, tx: Transaction) -> Ran | _Claimed | _Unexamined:
+        """Claim the call at once, unless finding out what it would touch takes time."""
         call = self._open(tx)
         if isinstance(call, Ran):
             return call
-        return Scope.of(self.attempt.host, tx.state), call.call.name, call.arguments, call.gated
+        scope, name = Scope.of(self.attempt.host, tx.state), call.call.name
+        toolbox = scope.host.toolboxes.get(scope.agent)
+        if toolbox is None or (name in toolbox and toolbox[name].intent):
+            return _Unexamined(scope, (name, call.arguments, call.gated))
+        return self._claim(tx, scope, call, validate(scope, toolbox, name, call.arguments, call.gated))
 
-    def _claim(self, tx: Transaction, scope: Scope, examined: Valid | Invalid) -> Ran | e.Dispatched:
+    def _claim(
+        self, tx: Transaction, scope: Scope, call: OpenCall, examined: Valid | Invalid
+    ) -> Ran | _Claimed:
         """Judge the call again, by today's rules and the files as they are now, and dispatch it."""
-        call = self._open(tx)
-        if isinstance(call, Ran):
-            return call
         # A call that runs again has sent what it had to send, and its own result does not count.
         taint = Taint() if call.dispatched else tx.state.taint
         judged = examined if isinstance(examined, Invalid) else Judged.of(scope, examined, taint)
@@ -125,7 +142,7 @@ class _CallStep:
             repeatable=tool.repeatable,
             taint=facts.reads,
         )
-        return tx.append(dispatch)
+        return _Claimed(scope, judged.valid, tx.append(dispatch))
 
     async def _run(self, scope: Scope, valid: Valid, claim: e.Dispatched) -> Ran:
         attempt, tool = self.attempt, valid.tool

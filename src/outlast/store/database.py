@@ -12,6 +12,7 @@ from outlast.core.text import scrub
 
 from .backends import backend_of
 from .migrate import migrate
+from .writer import GroupWriter
 
 T = TypeVar("T")
 
@@ -35,6 +36,7 @@ class Database:
         self._backend = backend = backend_of(url)
         self.url, self.shared, self.files = backend.url, backend.shared, backend.files
         self._writers = ThreadPoolExecutor(backend.writers, "outlast-store-write")
+        self._group = GroupWriter(self.connect, backend.begin) if backend.writers == 1 else None
         self._readers = ThreadPoolExecutor(_READERS, "outlast-store-read")
         self._opening = threading.Lock()
         self._open = False
@@ -48,6 +50,9 @@ class Database:
 
     async def write(self, function: Callable[[sa.Connection], T]) -> T:
         """Run the function in one transaction, and again if that loses a contest for a lock."""
+        if self._group:
+            written: T = await self._group.submit(function)
+            return written
 
         def run() -> T:
             with self.connect() as connection:
