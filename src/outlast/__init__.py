@@ -1,15 +1,17 @@
 """Outlast runs AI agents that can be left alone for days."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from .lazy import lazy_names
 from .local import local
 
 if TYPE_CHECKING:
     from .agent import Agent
+    from .child import ChildRun, run_agent, start_agent
     from .client import OpenRequest, Run, Runs
     from .core.budget import Budget
     from .core.errors import (
+        InDoubt,
         InvalidInput,
         NotReady,
         OutlastError,
@@ -28,15 +30,18 @@ if TYPE_CHECKING:
     from .models import ModelSettings
     from .plugin import OutlastPlugin
     from .store import Store
+    from .toolkit.activities import activity_tool
     from .toolkit.context import ToolContext
     from .toolkit.tool import Tool, tool
 
 # Names load on first use, so that `outlast --help` does not wait for Temporal and SQLAlchemy.
 _MODULES = {
     "agent": ("Agent",),
+    "child": ("ChildRun", "run_agent", "start_agent"),
     "client": ("OpenRequest", "Run", "Runs"),
     "core.budget": ("Budget",),
     "core.errors": (
+        "InDoubt",
         "InvalidInput",
         "NotReady",
         "OutlastError",
@@ -55,20 +60,23 @@ _MODULES = {
     "models": ("ModelSettings",),
     "plugin": ("OutlastPlugin",),
     "store": ("Store",),
+    "toolkit.activities": ("activity_tool",),
     "toolkit.context": ("ToolContext",),
     "toolkit.tool": ("Tool", "tool"),
 }
-_SUBPACKAGES = ("checks", "models", "toolkit")
+_SUBPACKAGES = ("checks", "models", "testing", "toolkit")
 
 __all__ = [
     "Agent",
     "Budget",
     "BudgetExhausted",
     "Cancelled",
+    "ChildRun",
     "Done",
     "Failed",
     "Guards",
     "Image",
+    "InDoubt",
     "InvalidInput",
     "Media",
     "ModelSettings",
@@ -93,20 +101,15 @@ __all__ = [
     "ToolError",
     "Usage",
     "Verdict",
+    "activity_tool",
     "local",
+    "run_agent",
+    "start_agent",
     "tool",
 ]
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name in _SUBPACKAGES:
-            return import_module(f"{__name__}.{name}")
-        for module, names in _MODULES.items():
-            if name in names:
-                globals()[name] = value = getattr(import_module(f"{__name__}.{module}"), name)
-                return value
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    __getattr__ = lazy_names(globals(), _MODULES, _SUBPACKAGES)
 
     def __dir__() -> list[str]:
         return __all__

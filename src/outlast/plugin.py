@@ -1,6 +1,7 @@
 """The worker plugin. It is the one place that joins the workflow to its activities."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
@@ -8,7 +9,8 @@ from typing import Any
 
 from temporalio.client import Client
 from temporalio.plugin import SimplePlugin
-from temporalio.worker import Worker, WorkerConfig
+from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from .activities import Host, activities_of, rehearse
 from .agent import Agent
@@ -17,9 +19,19 @@ from .core.gate import Facts
 from .core.policy import Gate
 from .core.steps import ROLLOVER_EVENTS, queue_of
 from .store import Store
+from .toolkit.activities import ToolHeartbeats
 from .workflows import AgentRun
 
 _SLOTS = 1000
+# Outlast, and what it imports late when a workflow's module defines an agent.
+_PASSED_THROUGH = (
+    "outlast",
+    "annotated_types",
+    "genai_prices",
+    "griffe",
+    "typing_extensions",
+    "typing_inspection",
+)
 # Each setting as (the SDK's default, ours). One that the user has changed is left alone.
 _TUNING: dict[str, tuple[timedelta, timedelta]] = {
     # How long a dead worker's runs wait for it before another worker takes them.
@@ -51,7 +63,13 @@ class OutlastPlugin(SimplePlugin):
         self.store = Store.of(store)
         self._host = Host(agents, store=self.store, deps=deps, rollover_events=rollover_events)
         self._activities = activities_of(self._host)
-        super().__init__("outlast", workflows=[AgentRun], activities=self._activities)
+        super().__init__(
+            "outlast",
+            workflows=[AgentRun],
+            activities=self._activities,
+            interceptors=[ToolHeartbeats()],
+            workflow_runner=_pass_through,
+        )
 
     async def rehearse(self, agent: Agent, tool: str, arguments: str) -> tuple[Gate, Facts]:
         """Examine a call as a run would, and run nothing. `core.gate.judge` gives the ruling on the pair."""
@@ -89,3 +107,13 @@ class OutlastPlugin(SimplePlugin):
         return Worker(
             client, task_queue=queue_of(worker.task_queue, host), activities=self._activities, **shared
         )
+
+
+def _pass_through(runner: WorkflowRunner | None) -> WorkflowRunner:
+    """Let the user's sandboxed workflows import Outlast, which is then loaded only once."""
+    runner = runner or SandboxedWorkflowRunner()
+    if not isinstance(runner, SandboxedWorkflowRunner):
+        return runner
+    return dataclasses.replace(
+        runner, restrictions=runner.restrictions.with_passthrough_modules(*_PASSED_THROUGH)
+    )

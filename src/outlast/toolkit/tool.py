@@ -22,6 +22,7 @@ R = TypeVar("R", covariant=True)
 
 TIMEOUT = timedelta(seconds=120)
 QUICK_TIMEOUT = timedelta(seconds=5)
+ACTIVITY_MARK = "__temporal_activity_definition"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,6 +135,10 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
     """
     if function is None:
         return lambda function: tool(function, **options)
+    if hasattr(function, ACTIVITY_MARK):
+        from .activities import activity_tool
+
+        return activity_tool(function, **options)
     if (
         not callable(function)
         or inspect.isgeneratorfunction(function)

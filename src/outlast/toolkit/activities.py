@@ -1,0 +1,128 @@
+"""A Temporal activity that you already have, as a tool."""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, Unpack
+
+from pydantic import JsonValue
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import ActivityInboundInterceptor, ActivityOutboundInterceptor, Interceptor
+
+from outlast.core.errors import InvalidInput, NotReady, ToolError
+from outlast.core.steps import RunCall
+from outlast.core.text import canonical, clip, suggest
+
+from .signature import Signature
+from .tool import ACTIVITY_MARK, Options, P, R, Tool, tool
+
+
+def activity_tool(function: Callable[P, R], /, **options: Unpack[Options]) -> Tool[P, R]:
+    """Make a tool from an `@activity.defn` function or bound method. The options are those of `tool`.
+
+    It is called in the worker, under the same policy and journal as any tool. The fields of a lone
+    dataclass or pydantic parameter are the tool's arguments.
+    """
+    definition = getattr(function, ACTIVITY_MARK, None)
+    if definition is None or definition.name is None:
+        raise InvalidInput(f"activity_tool needs a named @activity.defn function, not {function!r}.")
+    signature = inspect.signature(function)
+    if inspect.isclass(function) or next(iter(signature.parameters), None) == "self":
+        raise InvalidInput(f'Activity "{definition.name}" belongs to a class. Take it from an instance.')
+    repeatable = bool(options.get("read_only") or options.get("idempotent"))
+
+    def invoke(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        bound = by_name.bind(*args, **kwargs)
+        untyped: Callable[..., Any] = function
+        return untyped(*bound.args, **bound.kwargs)
+
+    def blocking(*args: Any, **kwargs: Any) -> Any:
+        with _failures(repeatable):
+            return invoke(args, kwargs)
+
+    async def awaiting(*args: Any, **kwargs: Any) -> Any:
+        with _failures(repeatable):
+            return await invoke(args, kwargs)
+
+    # Temporal passes arguments by position, and a model by name.
+    by_name = signature.replace(
+        parameters=[
+            each.replace(kind=each.POSITIONAL_OR_KEYWORD) if each.kind == each.POSITIONAL_ONLY else each
+            for each in signature.parameters.values()
+        ]
+    )
+    wrapper: Any = functools.wraps(function, updated=())(awaiting if definition.is_async else blocking)
+    wrapper.__signature__ = by_name
+    options.setdefault("name", re.sub(r"[^A-Za-z0-9_-]", "_", definition.name))
+    made: Tool[P, R] = tool(wrapper, **options)
+    return made.replace(signature=_Fields.of(made.signature))
+
+
+@contextlib.contextmanager
+def _failures(repeatable: bool) -> Iterator[None]:
+    try:
+        yield
+    except ApplicationError as error:
+        if repeatable and error.next_retry_delay and not error.non_retryable:
+            raise NotReady(error.next_retry_delay, error.message) from error
+        raise ToolError(str(error)) from error
+
+
+class _Fields:
+    """The signature of a function of one record, with the record's fields as the arguments."""
+
+    def __init__(self, whole: Signature, parameter: str, schema: dict[str, Any]) -> None:
+        about = schema.pop("description", "")
+        self.description, self.contexts, self.schema = whole.description or about, whole.contexts, schema
+        self._whole, self._parameter = whole, parameter
+
+    @classmethod
+    def of(cls, whole: Signature) -> Signature:
+        schema: Any = whole.schema
+        match list(schema["properties"].items()):
+            case [(parameter, {"$ref": reference})]:
+                records, name = schema["$defs"], reference.rpartition("/")[2]
+                if "properties" in records[name]:
+                    recursive = f'"{reference}"' in canonical(records)
+                    used = {key: value for key, value in records.items() if recursive or key != name}
+                    return cls(whole, parameter, {**records[name], **({"$defs": used} if used else {})})
+        return whole
+
+    def validate(self, arguments: dict[str, JsonValue]) -> dict[str, Any]:
+        fields = self.schema["properties"]
+        for key in () if self.schema.get("additionalProperties") else arguments:
+            if key not in fields:
+                raise InvalidInput(f'Unknown argument "{clip(key, 80)}". {suggest(key, fields)}')
+        try:
+            return self._whole.validate({self._parameter: arguments})
+        except InvalidInput as error:
+            raise InvalidInput(re.sub(rf"(?<=[:;] ){self._parameter}(\.|: )", "", str(error))) from None
+
+
+class ToolHeartbeats(Interceptor):
+    """Lets a tool call `activity.heartbeat` as an activity would, though it runs inside one of Outlast's."""
+
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        return _Inbound(next) if activity.info().activity_type == RunCall.activity else next
+
+
+class _Inbound(ActivityInboundInterceptor):
+    def init(self, outbound: ActivityOutboundInterceptor) -> None:
+        super().init(_Outbound(outbound))
+
+
+class _Outbound(ActivityOutboundInterceptor):
+    def __init__(self, next: ActivityOutboundInterceptor) -> None:
+        super().__init__(next)
+        self._loop = asyncio.get_running_loop()
+        self._details = tuple(next.info().heartbeat_details)
+
+    def heartbeat(self, *details: Any) -> None:
+        # Outlast's own heartbeats have no details, and would wipe those that the next attempt resumes from.
+        self._details = details or self._details
+        if not self.info().is_local and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self.next.heartbeat, *self._details)
