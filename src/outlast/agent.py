@@ -13,7 +13,7 @@ from .core.budget import Budget
 from .core.errors import InvalidInput
 from .core.guards.settings import Guards
 from .core.policy import Policy
-from .models import Model, ModelSettings, resolve
+from .models import Model, ModelSettings, with_fallbacks
 from .toolkit import people
 from .toolkit.context import ToolContext
 from .toolkit.delegating import delegate_to
@@ -118,7 +118,8 @@ class Agent:
 
     @cached_property
     def models(self) -> tuple[Model, ...]:
-        return (resolve(self.model, self.settings),)
+        """The model, and then its fallbacks."""
+        return with_fallbacks(self.model, self.settings)
 
     @cached_property
     def toolsets(self) -> tuple[Toolset, ...]:

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from models.loopback import WIRES, Loopback
+from models.loopback import WIRES, Loopback, saying
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +16,16 @@ def _no_proxies(monkeypatch):
 async def server():
     async with Loopback() as server:
         yield server
+
+
+@pytest.fixture
+def send(server):
+    async def send(wire, prompt, **settings):
+        server.answer(saying(wire, "x"))
+        await server.ask(wire, prompt, **settings)
+        return server.requests[-1]
+
+    return send
 
 
 @pytest.fixture(params=WIRES)

@@ -3,12 +3,13 @@
 import asyncio
 import json
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from outlast.core.messages import Prompt, UserMessage
-from outlast.models import ModelSettings, resolve
+from outlast.core.messages import AssistantMessage, Prompt, ResultMessage, UserMessage
+from outlast.models import Image, ModelSettings, resolve
 
-WIRES = ["openai-chat", "anthropic"]
+WIRES = ["openai", "openai-chat", "anthropic"]
+PICTURE = Image(data=b"GIF89a")
 HELLO = Prompt(instructions="Be brief.", messages=[UserMessage(text="Hello")])
 
 
@@ -136,13 +137,43 @@ def use_block(index, call_id, name, *pieces):
 START = {"type": "message_start", "message": {"usage": {"input_tokens": 10, "output_tokens": 1}}}
 
 
+def said(text, **fields):
+    return {"type": "message", "content": [{"type": "output_text", "text": text}], **fields}
+
+
+def used(call_id, **fields):
+    return {"type": "function_call", "call_id": call_id, "name": "f", "arguments": "{}", **fields}
+
+
+def done(*items):
+    return [{"type": "response.output_item.done", "item": item} for item in items]
+
+
+def turn(*calls):
+    return [AssistantMessage(calls=calls), *(ResultMessage(call_id=call.id, text="") for call in calls)]
+
+
+def after(reply):
+    answer = AssistantMessage(text=reply.text, calls=reply.calls, echo=reply.echo)
+    stored = AssistantMessage.model_validate_json(answer.model_dump_json())
+    return replace(HELLO, messages=[*HELLO.messages, stored, *turn(*reply.calls)[1:]])
+
+
 def opening(wire, *texts):
+    if wire == "openai":
+        return sse(*({"type": "response.output_text.delta", "delta": text} for text in texts))
     if wire == "anthropic":
         return sse(START, *text_block(0, *texts))
     return sse(*(chunk(content=text) for text in texts))
 
 
 def ending(wire, reason=None):
+    if wire == "openai":
+        response = {
+            "usage": {"input_tokens": 10, "output_tokens": 5},
+            "incomplete_details": {"reason": reason},
+        }
+        return sse({"type": "response.incomplete" if reason else "response.completed", "response": response})
     if wire == "anthropic":
         usage = {"input_tokens": None, "output_tokens": 5}
         delta = {"type": "message_delta", "delta": {"stop_reason": reason or "end_turn"}, "usage": usage}

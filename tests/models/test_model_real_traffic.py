@@ -9,13 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from models.loopback import HELLO, WIRES, Heard
+from models.loopback import HELLO, Heard
 from outlast.core.messages import AssistantMessage, Call, ResultMessage
 from outlast.models import ModelError, ModelSettings, resolve
 
+PRESETS = {"openrouter", "groq", "deepseek", "mistral", "gemini", "ollama"}
 FOLDER = os.environ.get("OUTLAST_RECORDINGS")
 LOCAL_MODEL = os.environ.get("OUTLAST_LOCAL_MODEL")
-RECORDINGS = sorted(path for wire in WIRES for path in Path(FOLDER).glob(f"{wire}-*.json")) if FOLDER else []
+RECORDINGS = sorted(Path(FOLDER).glob("*.json")) if FOLDER else []
 
 
 async def outcome(server, wire):
@@ -37,10 +38,12 @@ async def test_a_recording_reads_as_expected_whole_and_in_pieces(server, path):
     recording = json.loads(path.read_bytes())
     body, expected = recording["body"].encode(), recording["expect"]
     headers = {"content-type": recording["content_type"]} if recording["content_type"] else {}
-    for cuts in (0, 60):
+    wire = recording["wire"].removesuffix("-responses")
+    preset = recording["vendor"] if wire == "openai-chat" and recording["vendor"] in PRESETS else wire
+    for cuts, provider in ((0, wire), (60, wire), (7, preset)):
         edges = [0, *sorted(random.Random(path.name).choices(range(len(body)), k=cuts)), len(body)]
         server.answer(*(body[a:b] for a, b in pairwise(edges)), status=recording["status"], headers=headers)
-        found = await outcome(server, recording["wire"])
+        found = await outcome(server, provider)
         assert {key: found.get(key) for key in expected} == expected
 
 

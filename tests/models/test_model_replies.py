@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.loopback import START, chunk, ending, opening, saying, sse, use_block
+from models.loopback import START, chunk, ending, opening, said, saying, sse, use_block, used
 from outlast.core.usage import Usage
 from outlast.models.thinking import ThinkFilter
 
@@ -41,6 +41,8 @@ async def test_a_split_surrogate_pair_survives_and_lone_halves_do_not(server, wi
         (CHAT, "length", "max_tokens"),
         (CHAT, "content_filter", "refusal"),
         (CHAT, "tool_calls", "end"),
+        ("openai", "max_output_tokens", "max_tokens"),
+        ("openai", "content_filter", "refusal"),
         ("anthropic", "max_tokens", "max_tokens"),
         ("anthropic", "model_context_window_exceeded", "max_tokens"),
         ("anthropic", "refusal", "refusal"),
@@ -104,6 +106,21 @@ async def test_a_finish_reason_or_a_terminator_is_enough(server, last, then):
 async def test_a_server_that_stays_open_after_the_end_does_not_hold_the_reply(server, wire):
     server.answer(saying(wire, "x"), then="hang")
     assert (await server.ask(wire)).text == "x"
+
+
+WHOLE = {
+    "openai": {"output": [said("Hi"), used("a")]},
+    CHAT: {
+        "choices": [{"message": {"content": "Hi", "tool_calls": [{"id": "a", "function": {"name": "f"}}]}}]
+    },
+    "anthropic": {"content": [{"type": "text", "text": "Hi"}, {"type": "tool_use", "id": "a", "name": "f"}]},
+}
+
+
+async def test_plain_json_in_place_of_a_stream_is_understood(server, wire):
+    server.answer(json.dumps(WHOLE[wire]).encode(), headers={"content-type": "application/json"})
+    reply = await server.ask(wire)
+    assert (reply.text, reply.calls[0].id, reply.stop, server.heard.begun) == ("Hi", "a", "tool_use", 1)
 
 
 @given(st.lists(st.sampled_from(["<think>", "</think>", "<", "<th", " ", "\n", "a"])), st.integers(1, 9))

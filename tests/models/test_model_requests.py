@@ -1,33 +1,29 @@
 import json
+import re
 from dataclasses import replace
 
 import pytest
 
-from models.loopback import HELLO, START, Loopback, block, chunk, ending, saying, sse, text_block, use_block
+from models.loopback import (
+    HELLO,
+    PICTURE,
+    START,
+    Loopback,
+    after,
+    block,
+    chunk,
+    ending,
+    saying,
+    sse,
+    text_block,
+    turn,
+    use_block,
+)
 from outlast.core.messages import AssistantMessage, Call, Prompt, ResultMessage, ToolSpec, UserMessage
+from support import Request
 
 TOOLS = [ToolSpec(name="f", description="Does f.", parameters={"type": "object", "properties": {}})]
 MARKER = b',"cache_control":{"type":"ephemeral"}'
-
-
-@pytest.fixture
-def send(server):
-    async def send(wire, prompt, **settings):
-        server.answer(saying(wire, "x"))
-        await server.ask(wire, prompt, **settings)
-        return server.requests[-1]
-
-    return send
-
-
-def turn(*calls):
-    return [AssistantMessage(calls=calls), *(ResultMessage(call_id=call.id, text="") for call in calls)]
-
-
-def after(reply):
-    answer = AssistantMessage(text=reply.text, calls=reply.calls, echo=reply.echo)
-    stored = AssistantMessage.model_validate_json(answer.model_dump_json())
-    return replace(HELLO, messages=[*HELLO.messages, stored, *turn(*reply.calls)[1:]])
 
 
 AWKWARD = Prompt(
@@ -81,18 +77,42 @@ async def test_forbidding_tools_keeps_the_list(send, wire):
 
 
 async def test_the_prompts_output_limit_wins_over_the_settings(send, wire):
-    assert (await send(wire, HELLO)).body.get("max_tokens") == (8192 if wire == "anthropic" else None)
-    assert (await send(wire, HELLO, max_output_tokens=9)).body["max_tokens"] == 9
-    assert (await send(wire, replace(HELLO, max_output_tokens=3), max_output_tokens=9)).body[
-        "max_tokens"
-    ] == 3
+    field = "max_output_tokens" if wire == "openai" else "max_tokens"
+    assert (await send(wire, HELLO)).body.get(field) == (8192 if wire == "anthropic" else None)
+    assert (await send(wire, HELLO, max_output_tokens=9)).body[field] == 9
+    assert (await send(wire, replace(HELLO, max_output_tokens=3), max_output_tokens=9)).body[field] == 3
+
+
+async def test_an_awkward_history_pairs_its_calls_on_every_wire(send, wire):
+    sent = await send(wire, AWKWARD)
+    assert Request(sent.target, sent.headers, sent.raw).fault() is None
+
+
+async def test_call_ids_that_repeat_across_turns_are_sent_apart(send, wire):
+    same = turn(*(Call(id=f"call_{n}", name="f", arguments="{}") for n in range(2)))
+    sent = await send(wire, replace(HELLO, messages=[*HELLO.messages, *same * 3]))
+    ids = re.findall(rb'"(?:tool_call_id|tool_use_id|call_id)":"(\w+)"', sent.raw)
+    assert (len(set(ids)), ids[0]) == (6, b"call_0")
+    assert Request(sent.target, sent.headers, sent.raw).fault() is None
+
+
+async def test_chat_shows_the_images_of_results_after_the_last_of_them(send):
+    calls = [Call(id=name, name="f", arguments="{}") for name in "abc"]
+    results = [
+        ResultMessage(call_id=call.id, text="x", images=(PICTURE,) * (call.id != "b")) for call in calls
+    ]
+    messages = [*HELLO.messages, AssistantMessage(calls=calls), *results]
+    *_, a, b, c, shown = (await send("openai-chat", replace(HELLO, messages=messages))).body["messages"]
+    assert ([each["content"] for each in (a, b, c)], shown["role"]) == (["x"] * 3, "user")
+    assert [part["type"] for part in shown["content"]] == ["text", "image_url"] * 2
+    assert "call c " in shown["content"][2]["text"]
 
 
 async def test_each_request_extends_the_one_before_byte_for_byte(send, wire):
     messages, before = list(HELLO.messages), b""
     for number in range(3):
         for again in range(50):
-            messages += turn(Call(id=f"c{number}_{again}", name="f", arguments="{}"))
+            messages += turn(Call(id=f"c{number % 2}_{again}", name="f", arguments="{}"))
         request = await send(wire, replace(HELLO, tools=TOOLS, messages=messages))
         assert request.raw.replace(MARKER, b"").startswith(before)
         assert request.body["stream"]

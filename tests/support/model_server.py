@@ -1,4 +1,4 @@
-"""A scripted model behind real HTTP, which speaks Chat Completions and Anthropic Messages."""
+"""A scripted model behind real HTTP, which speaks Chat Completions, Responses and Anthropic Messages."""
 
 import asyncio
 import threading
@@ -8,7 +8,7 @@ from aiohttp import web
 
 from support.replies import Error, call, calls, error, raw_call, say
 from support.requests import Request
-from support.wires import Anthropic, Chat
+from support.wires import BY_PATH
 
 __all__ = ["ModelServer", "Request", "call", "calls", "error", "raw_call", "say"]
 
@@ -64,8 +64,8 @@ class ModelServer:
 
     async def _start(self):
         app = web.Application(client_max_size=0)
-        app.router.add_post("/v1/chat/completions", self._handle)
-        app.router.add_post("/v1/messages", self._handle)
+        for path in BY_PATH:
+            app.router.add_post(path, self._handle)
         self._runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.01)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
@@ -76,7 +76,7 @@ class ModelServer:
         if self.keep_requests:
             self.requests.append(request)
         self.count += 1
-        wire = (Anthropic if request.anthropic else Chat)(request, self.count)
+        wire = BY_PATH[http.path](request, self.count)
         reply = self._choose(request, wire)
         if isinstance(reply, Error):
             return web.json_response(wire.envelope(reply), status=reply.status, headers=reply.headers)

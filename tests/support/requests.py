@@ -1,6 +1,8 @@
-"""A request to a `ModelServer`, read the same way for both vendors."""
+"""A request to a `ModelServer`, read the same way for every wire."""
 
+import base64
 import json
+import re
 from functools import cached_property
 
 
@@ -19,9 +21,16 @@ class Request:
     def body(self):
         return json.loads(self.raw)
 
-    @property
+    @cached_property
     def messages(self):
-        return self.body["messages"]
+        """Responses items are put as Chat Completions would put them."""
+        return _as_messages(self.body["input"]) if self.path.endswith("/responses") else self.body["messages"]
+
+    @property
+    def images(self):
+        """The bytes of every image, in order."""
+        found = re.findall(rb'(?:"data:image/\w+;base64,|"image/\w+","data":")([^"]+)', self.raw)
+        return [base64.b64decode(data) for data in found]
 
     @property
     def turn(self):
@@ -66,6 +75,24 @@ class Request:
                 break
             waiting = [each["id"] for each in message.get("tool_calls") or _blocks(message, "tool_use")]
         return f"tool calls {waiting} are not followed by their results" if waiting else None
+
+
+def _as_messages(items):
+    messages = []
+    for item, following in zip(items, [*items[1:], {}], strict=True):
+        match item["type"]:
+            case "reasoning":
+                if not (item.get("encrypted_content") and following.get("id")):
+                    raise ValueError(f"{item['id']} lacks its content or its following item")
+            case "function_call":
+                if messages[-1]["role"] != "assistant":
+                    messages.append({"role": "assistant", "content": None})
+                messages[-1].setdefault("tool_calls", []).append({"id": item["call_id"], "function": item})
+            case "function_call_output":
+                messages.append({"role": "tool", "tool_call_id": item["call_id"], "content": item["output"]})
+            case _:
+                messages.append(dict(item))
+    return messages
 
 
 def _blocks(message, kind):

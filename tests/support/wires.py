@@ -85,23 +85,78 @@ class Anthropic:
             "model": self.request.body.get("model"),
             "usage": {"input_tokens": usage[0], "output_tokens": 1},
         }
-        yield self._event("message_start", message=message)
-        yield self._event("ping")
+        yield event("message_start", message=message)
+        yield event("ping")
         blocks = [({"type": "text", "text": ""}, "text_delta", "text", reply.text)] if reply.text else []
         for index, (name, arguments) in enumerate(reply.calls):
             block = {"type": "tool_use", "id": f"toolu_{self.number}_{index}", "name": name, "input": {}}
             blocks.append((block, "input_json_delta", "partial_json", arguments))
         for index, (block, kind, key, text) in enumerate(blocks):
-            yield self._event("content_block_start", index=index, content_block=block)
+            yield event("content_block_start", index=index, content_block=block)
             for piece in halves(text):
-                yield self._event("content_block_delta", index=index, delta={"type": kind, key: piece})
+                yield event("content_block_delta", index=index, delta={"type": kind, key: piece})
             if not (reply.hang or reply.cut):
-                yield self._event("content_block_stop", index=index)
+                yield event("content_block_stop", index=index)
 
     def ending(self, stop, usage):
         delta = {"stop_reason": ANTHROPIC_STOPS.get(stop, stop), "stop_sequence": None}
-        yield self._event("message_delta", delta=delta, usage={"output_tokens": usage[1]})
-        yield self._event("message_stop")
+        yield event("message_delta", delta=delta, usage={"output_tokens": usage[1]})
+        yield event("message_stop")
 
-    def _event(self, kind, **fields):
-        return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
+
+class Responses(Chat):
+    """Every reply opens with encrypted reasoning, as a reasoning model's does."""
+
+    def overflow(self, window):
+        return Error(400, "Your input exceeds the context window of this model.", "context_length_exceeded")
+
+    def content(self, reply, usage):
+        yield event("response.created", response={"id": f"resp_{self.number}", "status": "in_progress"})
+        sealed = {
+            "type": "reasoning",
+            "id": f"rs_{self.number}",
+            "summary": [],
+            "encrypted_content": "sealed",
+        }
+        self.output = [sealed]
+        if reply.text:
+            phase = "commentary" if reply.calls else "final_answer"
+            head = {"type": "message", "id": f"msg_{self.number}", "role": "assistant", "phase": phase}
+            self.output.append(head | {"content": [{"type": "output_text", "text": reply.text}]})
+        for index, (name, arguments) in enumerate(reply.calls):
+            ids = {"id": f"fc_{self.number}_{index}", "call_id": f"call_{self.number}_{index}"}
+            self.output.append({"type": "function_call", **ids, "name": name, "arguments": arguments})
+        for index, item in enumerate(self.output):
+            yield event(
+                "response.output_item.added",
+                output_index=index,
+                item={key: item[key] for key in ("type", "id")},
+            )
+            for piece in halves(reply.text if item["type"] == "message" else ""):
+                yield event("response.output_text.delta", output_index=index, delta=piece)
+            for piece in halves(item.get("arguments", "")):
+                yield event("response.function_call_arguments.delta", output_index=index, delta=piece)
+            if not (reply.hang or reply.cut):
+                yield event("response.output_item.done", output_index=index, item=item)
+
+    def ending(self, stop, usage):
+        reason = {"length": "max_output_tokens", "content_filter": "content_filter"}.get(
+            CHAT_STOPS.get(stop, stop)
+        )
+        status = "incomplete" if reason else "completed"
+        response = {
+            "status": status,
+            "incomplete_details": reason and {"reason": reason},
+            "output": self.output,
+        }
+        yield event(
+            f"response.{status}",
+            response=response | {"usage": {"input_tokens": usage[0], "output_tokens": usage[1]}},
+        )
+
+
+def event(kind, **fields):
+    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
+
+
+BY_PATH = {"/v1/chat/completions": Chat, "/v1/messages": Anthropic, "/v1/responses": Responses}

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import JsonValue
 
+from outlast.core.media import Media
 from outlast.core.messages import AssistantMessage, Call, Message, Prompt, Stop, ToolSpec, UserMessage
-from outlast.core.text import digest, scrub
 from outlast.core.usage import Usage
 
 from .draft import Draft, DraftCall
 from .protocol import ModelError
 from .wire import (
+    CACHE_MARKER,
     EMPTY,
     Json,
     Target,
@@ -24,14 +25,18 @@ from .wire import (
     open_object,
     replayed_arguments,
     replayed_name,
+    salted,
     tools_field,
 )
 
 _DEFAULT_LIMIT = 8192
 _DEFAULT_VERSION = "2023-06-01"
-_MARKER = b',"cache_control":{"type":"ephemeral"}}'
+_MARKER = b"," + encode(CACHE_MARKER)[1:]
 _LOOK_BACK = 16
 """The cache is searched about 20 blocks back from a marker, so a longer turn needs a second one."""
+
+_BEFORE_ADAPTIVE = re.compile(r"claude-(?:3-|(?:haiku|sonnet|opus)-4(?:[-.][015])?(?![-.]\d\b))")
+_THINKING_TOKENS = {"minimal": 1024, "low": 2048, "medium": 4096, "high": 16384, "xhigh": 32768, "max": 65536}
 
 _USER = b',{"role":"user","content":'
 _ASSISTANT = b',{"role":"assistant","content":'
@@ -50,28 +55,55 @@ def _headers(key: str) -> dict[str, str]:
 
 
 def _body(prompt: Prompt, target: Target) -> list[bytes]:
-    head: Json = {"model": target.model, "stream": True, target.limit_field: target.limit or _DEFAULT_LIMIT}
+    limit = target.limit or _DEFAULT_LIMIT
+    head: Json = {"max_tokens": limit, **_thinking(prompt, target, limit)}
     if prompt.tools and prompt.forbid_tools:
         head["tool_choice"] = {"type": "none"}
-    pieces = [open_object(head)]
+    pieces = [target.open(head)]
     if prompt.tools:
         pieces.append(tools_field(prompt.tools, "anthropic", _tool))
     if prompt.instructions.strip():
         pieces.append(b',"system":[%b]' % _marked(_text(prompt.instructions)))
-    return [*pieces, b',"messages":[', *_turns(prompt.messages, target.origin), b"]}"]
+    return [*pieces, b',"messages":[', *_turns(prompt.messages, target), b"]}"]
 
 
-def _turns(messages: Sequence[Message], origin: str) -> Iterator[bytes]:
+def _thinking(prompt: Prompt, target: Target, limit: int) -> Json:
+    effort = target.settings.reasoning_effort
+    if effort is None:
+        return {}
+    if effort == "none":
+        return {"thinking": {"type": "disabled"}}
+    if not _BEFORE_ADAPTIVE.search(target.model):
+        effort = "low" if effort == "minimal" else effort
+        return {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
+    tokens = min(_THINKING_TOKENS[effort], limit // 2)
+    if tokens < _THINKING_TOKENS["minimal"] or _began_without_thought(prompt.messages, target.origin):
+        return {}
+    return {"thinking": {"type": "enabled", "budget_tokens": tokens}}
+
+
+def _began_without_thought(messages: Sequence[Message], origin: str) -> bool:
+    """Older models cannot start to think amid calls that began without it, such as another model's."""
+    first = None
+    for message in reversed(messages):
+        if message.role == "user":
+            break
+        if message.role == "assistant":
+            first = message
+    return first is not None and not echo_for(first, origin)
+
+
+def _turns(messages: Sequence[Message], target: Target) -> Iterator[bytes]:
     """The messages in turns that alternate and that begin and end with the user.
 
     A user's lone text goes as a plain string, since the chat templates of some compatible servers
     drop text blocks. A string cannot carry a cache marker, so the turn before it does.
     """
     turns: list[list[bytes]] = [[]]
-    for message in messages:
-        blocks = message.wire.get(origin)
+    for message, salt, key in salted(messages, target):
+        blocks = message.wire.get(key)
         if blocks is None:
-            blocks = message.wire[origin] = b",".join(_blocks(message, origin))
+            blocks = message.wire[key] = b",".join(_blocks(message, target, salt))
         if blocks and (message.role == "assistant") is bool(len(turns) % 2):
             turns.append([blocks])
         elif blocks:
@@ -105,34 +137,44 @@ def _text(text: str) -> bytes:
     return encode({"type": "text", "text": text})
 
 
-def _call_id(call_id: str) -> str:
-    """An id that Anthropic accepts, for a call that another vendor's model may have made."""
-    return call_id if re.fullmatch(r"[A-Za-z0-9_-]+", call_id) else digest(scrub(call_id))[:24]
+def _image(image: Media) -> Json:
+    return {
+        "type": "image",
+        "source": {"type": "base64", "media_type": image.media_type, "data": image.base64},
+    }
 
 
-def _use(call: Call) -> bytes:
-    head = open_object({"type": "tool_use", "id": _call_id(call.id), "name": replayed_name(call)})
+def _use(call: Call, call_id: str) -> bytes:
+    head = open_object({"type": "tool_use", "id": call_id, "name": replayed_name(call)})
     return b'%b,"input":%b}' % (head, replayed_arguments(call).encode())
 
 
-def _blocks(message: Message, origin: str) -> Iterator[bytes]:
+def _blocks(message: Message, target: Target, salt: int) -> Iterator[bytes]:
     text = message.text if message.text.strip() else EMPTY
     if isinstance(message, UserMessage):
+        yield from (encode(_image(image)) for image in message.images)
         yield _text(text)
     elif not isinstance(message, AssistantMessage):
-        result = {"type": "tool_result", "tool_use_id": _call_id(message.call_id), "content": text}
+        content = [{"type": "text", "text": text}, *map(_image, message.images)] if message.images else text
+        result: Json = {
+            "type": "tool_result",
+            "tool_use_id": target.call_id(message.call_id, salt),
+            "content": content,
+        }
         yield encode(result | {"is_error": True} if message.is_error else result)
     elif message.calls or message.text.strip():
-        yield from _answer(message, echo_for(message, origin) or [])
+        yield from _answer(message, target, salt)
 
 
-def _answer(message: AssistantMessage, thoughts: list[Json]) -> Iterator[bytes]:
+def _answer(message: AssistantMessage, target: Target, salt: int) -> Iterator[bytes]:
     """Each thought goes back where it stood, after so much of the text and so many of the calls."""
+    thoughts: list[Json] = echo_for(message, target.origin) or []
     text_from = calls_from = 0
     for thought in [*thoughts, {"text": None, "calls": None, "block": None}]:
         if (text := message.text[text_from : thought["text"]]).strip():
             yield _text(text)
-        yield from map(_use, message.calls[calls_from : thought["calls"]])
+        for call in message.calls[calls_from : thought["calls"]]:
+            yield _use(call, target.call_id(call.id, salt))
         if thought["block"]:
             yield encode(thought["block"])
         text_from, calls_from = thought["text"], thought["calls"]

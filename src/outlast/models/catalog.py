@@ -15,13 +15,15 @@ _OPEN_WEIGHTS = "gpt-oss"
 
 
 @lru_cache(maxsize=1024)
-def look_up(catalog: str, address: str, name: str) -> "ModelInfo | None":
+def look_up(catalog: str | None, address: str, name: str) -> "ModelInfo | None":
     """The entry of the vendor at this address. An unknown address may be a gateway to `catalog`."""
     from genai_prices.data import providers
 
     for provider in providers:
         if re.match(provider.api_pattern, address):
             return provider.find_model(name, all_providers=providers)
+    if catalog is None:
+        return None
     model = next(provider for provider in providers if provider.id == catalog).find_model(name)
     # The catalog matches by prefix, which would also price a local "gpt-4o-distill".
     if model is None or model.id.startswith(_OPEN_WEIGHTS):

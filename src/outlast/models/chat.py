@@ -5,73 +5,18 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from outlast.core.messages import AssistantMessage, Message, Prompt, ResultMessage, Stop, ToolSpec
+from outlast.core.messages import Stop
 from outlast.core.usage import Usage
 
+from .chat_request import body
 from .draft import Draft, DraftCall
 from .protocol import ModelError
 from .thinking import ThinkFilter
-from .wire import (
-    EMPTY,
-    Json,
-    Target,
-    Wire,
-    echo_for,
-    encode,
-    first_count,
-    open_object,
-    replayed_arguments,
-    replayed_name,
-    tools_field,
-)
+from .wire import Json, Wire, bearer, first_count
 
 _STOPS: dict[str, Stop] = {"length": "max_tokens", "model_length": "max_tokens", "content_filter": "refusal"}
 _FAILED = {"error", "network_error", "insufficient_system_resource"}
 _TEXT_FIELD = {"reasoning.text": "text", "reasoning.summary": "summary"}
-
-
-def _body(prompt: Prompt, target: Target) -> list[bytes]:
-    head: Json = {"model": target.model, "stream": True, "stream_options": {"include_usage": True}}
-    if target.limit:
-        head[target.limit_field] = target.limit
-    if prompt.tools and prompt.forbid_tools:
-        head["tool_choice"] = "none"
-    tools = tools_field(prompt.tools, "chat", _tool) if prompt.tools else b""
-    origin = target.origin
-    # Each message is cached with the comma before it, which only the first has to lose.
-    messages = [message.wire.get(origin) or _encode(message, origin) for message in prompt.messages]
-    if prompt.instructions.strip():
-        messages.insert(0, encode({"role": "system", "content": prompt.instructions}))
-    elif messages:
-        messages[0] = messages[0][1:]
-    return [open_object(head), tools, b',"messages":[', *messages, b"]}"]
-
-
-def _tool(tool: ToolSpec) -> Json:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {"type": "function", "function": function}
-
-
-def _encode(message: Message, origin: str) -> bytes:
-    fields: Json = {"role": message.role, "content": message.text or EMPTY}
-    if isinstance(message, ResultMessage):
-        fields["tool_call_id"] = message.call_id
-    elif isinstance(message, AssistantMessage):
-        echo = echo_for(message, origin) or {}
-        fields |= echo.get("message", {})
-        if message.calls:
-            fields["content"] = message.text or None
-            fields["tool_calls"] = [
-                {
-                    "id": call.id,
-                    "type": "function",
-                    "function": {"name": replayed_name(call), "arguments": replayed_arguments(call)},
-                    **echo.get("calls", {}).get(str(place), {}),
-                }
-                for place, call in enumerate(message.calls)
-            ]
-    message.wire[origin] = encoded = b"," + encode(fields)
-    return encoded
 
 
 def _usage(counts: Json) -> Usage:
@@ -188,9 +133,4 @@ def _starts_another(call: DraftCall, index: Any, call_id: str, name: str) -> boo
     return bool(name and call.name) and (index is None or name != call.name)
 
 
-WIRE = Wire(
-    url=lambda base: f"{base}/chat/completions",
-    headers=lambda key: {"authorization": f"Bearer {key}"} if key else {},
-    body=_body,
-    reader=_Reader,
-)
+WIRE = Wire(url=lambda base: f"{base}/chat/completions", headers=bearer, body=body, reader=_Reader)

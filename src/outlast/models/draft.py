@@ -39,7 +39,8 @@ class Draft:
     `stop` is set once the provider has said why it stopped, and `closed` once it has ended the stream.
     """
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, limit: int | None) -> None:
+        self.limit = limit
         self.calls: list[DraftCall] = []
         self.refusal: list[str] = []
         self.stop: Stop | None = None

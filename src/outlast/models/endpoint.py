@@ -1,8 +1,10 @@
 """Where a request goes, with what credentials, and how they are kept out of errors."""
 
 import base64
+import json
 import os
 import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
@@ -46,7 +48,12 @@ class Endpoint:
             spelling
             for secret in self.secrets
             if secret
-            for spelling in (secret, quote(secret, safe=""), secret.replace("/", "\\/"))
+            for spelling in (
+                secret,
+                quote(secret, safe=""),
+                secret.replace("/", "\\/"),
+                json.dumps(secret)[1:-1],
+            )
         }
         for secret in sorted(spellings, key=len, reverse=True):
             # A stand-in key such as "x" must not eat the letters of other words.
@@ -55,32 +62,49 @@ class Endpoint:
         return re.sub(r"(?<=://)[^/\s]{1,500}@", "[hidden]@", text)
 
 
-def locate(vendor: Vendor, base_url: str | None, key_env: str | None) -> Endpoint:
-    """Read the address and the key as they are now."""
+def locate(
+    vendor: Vendor, base_url: str | None, key_env: str | None, extra: Mapping[str, str], body: object
+) -> Endpoint:
+    """Read the address and the key as they are now. Any text in `extra` headers or `body` may be a secret."""
     try:
         parts = split_address(address_of(vendor, base_url))
     except ValueError as error:
         raise ModelError("bad_request", f"{vendor.address_env} is not valid: {error}.") from None
-    own = parts.hostname == urlsplit(vendor.address).hostname
-    key = _read_key(key_env or vendor.key_env, vendor, required=own or key_env is not None)
+    usual = urlsplit(vendor.address)
+    own = parts.hostname == usual.hostname
+    signed_in = vendor.self_hosted or not extra.keys().isdisjoint(("authorization", "x-api-key"))
+    key = _read_key(
+        key_env or vendor.key_env, vendor, required=(own and not signed_in) or key_env is not None
+    )
     login, _, host = parts.netloc.rpartition("@")
     headers = vendor.wire.headers(key)
-    secrets = [key, *(value for _, value in parse_qsl(parts.query))]
+    secrets = [key, *(value for _, value in parse_qsl(parts.query)), *extra.values(), *_texts(body)]
+    secrets += (value.partition(" ")[2] for value in extra.values())  # The token in "Bearer token".
     if login:
         user, password = unquote(parts.username or ""), unquote(parts.password or "")
         token = base64.b64encode(f"{user}:{password}".encode()).decode()
         headers["authorization"] = f"Basic {token}"
         secrets += (login, password or user, token)
-    shown = vendor.wire.url(f"{parts.scheme}://{host}{parts.path.rstrip('/')}")
+    # The vendors' own SDKs take these variables with no path.
+    path = parts.path.rstrip("/") or (usual.path if own or vendor.self_hosted else "")
+    shown = vendor.wire.url(f"{parts.scheme}://{host}{path}")
     return Endpoint(
         shown=shown,
         origin=f"{vendor.name}@{host}",
         own=own,
         key_env=key_env or vendor.key_env,
         url=f"{shown}?{parts.query}" if parts.query else shown,
-        headers=headers,
+        headers={**headers, **extra},
         secrets=tuple(secrets),
     )
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _texts(inner)
 
 
 def _read_key(variable: str, vendor: Vendor, *, required: bool) -> str:

@@ -41,6 +41,8 @@ _BY_STATUS: dict[int, ErrorKind] = {
 _STATUS_BY_NAME = {
     "invalid_request_error": 400,
     "context_length_exceeded": 400,
+    "invalid_prompt": 400,
+    "invalid_image": 400,
     "authentication_error": 401,
     "invalid_api_key": 401,
     "permission_error": 403,
@@ -48,6 +50,7 @@ _STATUS_BY_NAME = {
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
     "overloaded_error": 529,
+    "server_is_overloaded": 529,
 }
 
 

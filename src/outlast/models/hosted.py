@@ -1,13 +1,12 @@
-"""A model behind an HTTP API, and how a `provider:name` becomes one."""
+"""A model behind an HTTP API."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from outlast.core.errors import InvalidInput
 from outlast.core.messages import Prompt, Reply
-from outlast.core.text import clip, scrub, suggest
+from outlast.core.text import clip, scrub
 from outlast.core.usage import Prices
 
 from .catalog import look_up, prices_of
@@ -15,17 +14,18 @@ from .draft import Draft
 from .endpoint import Endpoint, address_of, locate
 from .protocol import Model, ModelError, Stream
 from .settings import ModelSettings
-from .vendors import VENDORS, Vendor
+from .vendors import Vendor
 from .wire import Target
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
 _MESSAGE_LIMIT = 1000
-_NAME_LIMIT = 500
+NAME_LIMIT = 500
+_LEAST_WINDOW = 2048
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(frozen=True, slots=True, repr=False, eq=False)
 class HostedModel:
     vendor: Vendor
     model: str
@@ -52,23 +52,29 @@ class HostedModel:
     async def complete(self, prompt: Prompt, stream: Stream) -> Reply:
         from .exchange import exchange
 
-        wire = self.vendor.wire
-        endpoint = locate(self.vendor, self.settings.base_url, self.settings.api_key_env)
+        vendor, settings, wire = self.vendor, self.settings, self.vendor.wire
+        endpoint = locate(vendor, settings.base_url, settings.api_key_env, settings.headers, settings.body)
+        dialect = vendor.dialect if endpoint.own else vendor.elsewhere or vendor.dialect
+        limit = prompt.max_output_tokens or settings.max_output_tokens
         target = Target(
             model=self.model,
-            origin=endpoint.origin,
-            limit=prompt.max_output_tokens or self.settings.max_output_tokens,
-            limit_field=self.vendor.limit_field if endpoint.own else "max_tokens",
+            server=endpoint.origin,
+            limit=limit and max(limit, dialect.least_limit),
+            dialect=dialect,
+            settings=settings,
         )
-        draft = Draft(stream)
+        draft = Draft(stream, target.limit)
         reader = wire.reader(draft)
         try:
             await exchange(endpoint, wire.body(prompt, target), reader, draft)
+            reply = draft.reply(target.origin, reader.finish())
+            if dialect.truncates and reply.usage:
+                _check_read_whole(prompt, reply.usage.input_tokens)
         except ModelError as error:
             error.args = (self._explain(error, endpoint),)
             error.__context__ = None  # It may quote the key.
             raise
-        return draft.reply(endpoint.origin, reader.finish())
+        return reply
 
     def _entry(self) -> "ModelInfo | None":
         return look_up(self.vendor.catalog, address_of(self.vendor, self.settings.base_url), self.model)
@@ -78,26 +84,19 @@ class HostedModel:
         said = clip(endpoint.redact(str(error)), _MESSAGE_LIMIT)
         said = "".join(char for char in " ".join(scrub(said).split()) if char.isprintable())
         advice = f" (The key is read from {endpoint.key_env}.)" if error.kind == "auth" else ""
-        return f"{self.name} at {clip(endpoint.shown, _NAME_LIMIT)}: {said}{advice}"
+        return f"{self.name} at {clip(endpoint.shown, NAME_LIMIT)}: {said}{advice}"
 
 
-def resolve(model: str | Model, settings: ModelSettings) -> Model:
-    """The model for a `provider:name`. A `Model` of your own is returned as it is."""
-    if not isinstance(model, str):
-        # Not `isinstance`, which would read the properties and so load the price list.
-        if all(hasattr(type(model), method) for method in ("complete", "prices")):
-            return model
-        raise InvalidInput(f'A model is a "provider:name" or a Model, not {type(model).__name__}.')
-    provider, _, name = (part.strip() for part in model.partition(":"))
-    shown = clip(scrub(model), 100)
-    if not name:
-        forms = " or ".join(f'"{known}:NAME"' for known in VENDORS)
-        raise InvalidInput(f'Model "{shown}" needs both a provider and a name. Write {forms}.')
-    if provider not in VENDORS:
-        raise InvalidInput(f'Model "{shown}" has an unknown provider. {suggest(provider.lower(), VENDORS)}')
-    if len(name) > _NAME_LIMIT or not name.isprintable():
-        raise InvalidInput(f"Model {shown!r} needs a name of at most {_NAME_LIMIT} printable characters.")
-    return HostedModel(VENDORS[provider], name, settings)
+def _check_read_whole(prompt: Prompt, tokens: int) -> None:
+    """A word is at least one token, so a server that counted fewer tokens than words left some out."""
+    words = len(prompt.instructions.split()) + sum(len(message.text.split()) for message in prompt.messages)
+    if tokens and words > max(tokens, _LEAST_WINDOW):
+        raise ModelError(
+            "context_overflow",
+            f"The server read only {tokens:,} tokens of a prompt of {words:,} words. Raise its "
+            "OLLAMA_CONTEXT_LENGTH, and give the agent the same context_window.",
+            window=tokens if tokens >= _LEAST_WINDOW else None,
+        )
 
 
 def warm_up(models: Iterable[Model]) -> None:

@@ -70,3 +70,8 @@ class Model(Protocol):
 
     async def complete(self, prompt: Prompt, stream: Stream) -> Reply:
         """Make one request, or raise `ModelError`. Cancelling the task closes the connection."""
+
+
+def is_model(value: object) -> bool:
+    # Not `isinstance`, which would read the properties and so load the price list.
+    return all(hasattr(type(value), method) for method in ("complete", "prices"))

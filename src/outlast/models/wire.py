@@ -1,19 +1,27 @@
 """What a wire format provides, and the encoding that the formats share."""
 
+import base64
+import hashlib
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic import JsonValue
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from outlast.core.messages import AssistantMessage, Call, Prompt, ToolSpec
+from outlast.core.media import Media
+from outlast.core.messages import AssistantMessage, Call, Message, Prompt, ToolSpec
 from outlast.core.text import scrub, scrub_json
 
+from .dialects import Dialect
+from .dialects import Json as Json
 from .draft import Draft
 
-Json = dict[str, Any]
+if TYPE_CHECKING:
+    from .settings import ModelSettings
+
+CACHE_MARKER = {"cache_control": {"type": "ephemeral"}}
 
 EMPTY = "(empty)"
 """Stands for a message with no text, which several vendors refuse."""
@@ -21,12 +29,71 @@ EMPTY = "(empty)"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Target:
-    """Whom a request is for. `origin` names the server: echoes go back only there, and it keys the caches."""
+    """Whom a request is for."""
 
     model: str
-    origin: str
+    server: str
     limit: int | None
-    limit_field: str
+    dialect: Dialect
+    settings: "ModelSettings"
+
+    @property
+    def maker(self) -> str:
+        return self.model.removeprefix("~").partition("/")[0]
+
+    @property
+    def origin(self) -> str:
+        """Echoes go back only here, and it keys the caches."""
+        return f"{self.server}/{self.maker}" if self.dialect.routes else self.server
+
+    def open(self, fields: Json) -> bytes:
+        """The start of a request: what every wire sends, then these fields, then the user's own."""
+        head: Json = {"model": self.model, "stream": True}
+        if self.limit:
+            head[self.dialect.limit_field] = self.limit
+        if self.settings.temperature is not None:
+            head["temperature"] = self.settings.temperature
+        return open_object(_patched(head | fields, self.settings.body))
+
+    def call_id(self, call_id: str, salt: int) -> str:
+        """An id that this vendor takes, for a call that another vendor's model may have made."""
+        if not salt and re.fullmatch(self.dialect.call_id, call_id):
+            return call_id
+        return base64.b32encode(hashlib.sha256(encode([salt, call_id])).digest()).decode()[:9]
+
+
+def _patched(fields: Json, patch: Json) -> Json:
+    """Objects are merged, and a null removes a field."""
+    merged = dict(fields)
+    for name, value in patch.items():
+        if value is None:
+            merged.pop(name, None)
+        elif isinstance(value, dict) and isinstance(merged.get(name), dict):
+            merged[name] = _patched(merged[name], value)
+        else:
+            merged[name] = value
+    return merged
+
+
+def salted(messages: Iterable[Message], target: Target) -> Iterator[tuple[Message, int, str]]:
+    """Each message with the salt for its call ids, and the key of its cached encoding.
+
+    Some servers number their calls afresh in each turn, and others refuse an id that comes twice.
+    A salt depends only on earlier messages, so that each request still extends the one before.
+    """
+    seen: set[str] = set()
+    repeats = salt = 0
+    key = origin = target.origin
+    for message in messages:
+        if message.role == "assistant":
+            expected = len(seen) + len(message.calls)
+            seen.update([call.id for call in message.calls])
+            if len(seen) < expected:
+                salt = repeats = repeats + 1
+                key = f"{origin} {salt}"
+            else:
+                salt, key = 0, origin
+        yield message, salt, origin if message.role == "user" else key
 
 
 class Reader(Protocol):
@@ -57,6 +124,14 @@ def encode(value: object) -> bytes:
         return to_json(value)
     except (PydanticSerializationError, UnicodeEncodeError):
         return to_json(scrub_json(value))
+
+
+def bearer(key: str) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def data_url(image: Media) -> str:
+    return f"data:{image.media_type};base64,{image.base64}"
 
 
 def open_object(fields: Json) -> bytes:
