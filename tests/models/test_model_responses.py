@@ -57,6 +57,10 @@ async def test_reasoning_that_was_not_handed_over_is_left_out_with_the_ids_tied_
     ]
 
 
+async def test_a_lone_task_goes_as_a_plain_string(send):
+    assert (await send("openai", HELLO)).body["input"] == "Hello"
+
+
 async def test_no_text_stands_between_a_call_and_its_output(server):
     _, items = await replayed(server, *done(used("a"), said("Late")))
     assert [item["type"] for item in items] == ["message", "function_call", "function_call_output"]

@@ -78,6 +78,8 @@ class Request:
 
 
 def _as_messages(items):
+    if isinstance(items, str):
+        return [{"role": "user", "content": items}]
     messages = []
     for item, following in zip(items, [*items[1:], {}], strict=True):
         match item["type"]:

@@ -4,7 +4,7 @@ import json
 
 from pydantic import JsonValue
 
-from outlast.core.messages import AssistantMessage, Message, Prompt, ResultMessage, ToolSpec
+from outlast.core.messages import AssistantMessage, Message, Prompt, ResultMessage, ToolSpec, UserMessage
 from outlast.core.usage import Usage
 
 from .draft import Draft
@@ -37,13 +37,17 @@ def _body(prompt: Prompt, target: Target) -> list[bytes]:
         head |= {"reasoning": {"effort": effort}, "include": ["reasoning.encrypted_content"]}
     if prompt.tools and prompt.forbid_tools:
         head["tool_choice"] = "none"
+    tools = tools_field(prompt.tools, "responses", _tool) if prompt.tools else b""
+    match prompt.messages:
+        case [UserMessage(images=()) as task]:
+            # llama.cpp turns the text of any item into blocks, which some chat templates drop.
+            return [target.open(head), tools, b',"input":', encode(task.text or EMPTY), b"}"]
     items = []
     for message, salt, key in salted(prompt.messages, target):
         if key not in message.wire:
             message.wire[key] = b"," + encode(_items(message, target, salt))[1:-1]
         items.append(message.wire[key])
     items[:1] = [first[1:] for first in items[:1]]
-    tools = tools_field(prompt.tools, "responses", _tool) if prompt.tools else b""
     return [target.open(head), tools, b',"input":[', *items, b"]}"]
 
 
