@@ -17,6 +17,7 @@ from outlast.core.errors import InvalidInput
 from outlast.core.text import clip, suggest
 from outlast.models import connections, warm_up
 from outlast.store import Store
+from outlast.telemetry import Telemetry
 
 from .flights import Flights
 from .streaming import DeltaWriter
@@ -42,6 +43,7 @@ class Host:
         self.toolboxes = Toolboxes()
         self.flights = Flights(store)
         self.deltas = DeltaWriter(store)
+        self.telemetry = Telemetry(store)
         self.reserved: tuple[Path, ...] = (settings.home().resolve(), *store.database.files)
 
     def family(self, agent: Agent) -> list[Agent]:
@@ -86,7 +88,7 @@ class Host:
     async def running(self, client: Client) -> AsyncIterator[None]:
         self.temporal_address = client.service_client.config.target_host
         await asyncio.to_thread(warm_up, [model for agent in self.agents.values() for model in agent.models])
-        async with connections():
+        async with connections(), self.telemetry.running():
             try:
                 yield
             finally:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
@@ -129,7 +130,8 @@ class _CallStep:
 
     async def _run(self, scope: Scope, valid: Valid, claim: e.Dispatched) -> Ran:
         attempt, tool = self.attempt, valid.tool
-        task = asyncio.create_task(_invoke(valid, scope.tool_context(self.number, tool.name, valid.facts)))
+        invoke = partial(_invoke, valid, scope.tool_context(self.number, tool.name, valid.facts))
+        task = asyncio.create_task(attempt.host.telemetry.in_call(attempt.run_id, self.number, invoke))
         if await attempt.flight.wait(task, tool.timeout.total_seconds()):
             if ran := await attempt.commit(lambda tx: self._finish(tx, claim, _result_of(task))):
                 return ran

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import sqlalchemy as sa
 
@@ -98,6 +98,14 @@ class Folded:
                 self.take(e.read_entry(body), body)
 
 
+class Observer(Protocol):
+    def started(self, tx: "Transaction", entry: e.Started) -> None:
+        """Called inside the transaction that opens a segment."""
+
+    def committed(self, run_id: str) -> None:
+        """Called on the event loop after a transaction on the run."""
+
+
 class Transaction:
     """Exclusive access to one run. All that is done here is committed together or not at all."""
 
@@ -105,6 +113,7 @@ class Transaction:
         self.connection = connection
         self.run_id = folded.run_id
         self.now = datetime.now(UTC)
+        self.opened: e.Started | None = None
         self._folded = folded
         self._rows: list[dict[str, Any]] = []
 
@@ -132,6 +141,8 @@ class Transaction:
         stamped: E = entry.model_copy(update={"seq": self.seq + 1, "at": self.now, "turn": turn})  # type: ignore[assignment]
         self.copy(stamped)
         projection.note(self.connection, self.state, stamped)
+        if isinstance(stamped, e.Started):
+            self.opened = stamped
         return stamped
 
     def copy(self, entry: e.Entry) -> None:
@@ -215,6 +226,7 @@ class Journal:
     """Hands out transactions, and keeps recent runs folded so that a step reads only what is new."""
 
     def __init__(self, database: Database, *, max_runs: int = 1000, max_bytes: int = 256 << 20) -> None:
+        self.observers: list[Observer] = []
         self._database = database
         self._max_runs, self._max_bytes = max_runs, max_bytes
         self._kept: OrderedDict[str, tuple[Folded, int]] = OrderedDict()
@@ -236,10 +248,16 @@ class Journal:
             transaction.take_tree_taint()
             result = function(transaction)
             transaction.flush()
+            if transaction.opened:
+                for observer in tuple(self.observers):
+                    observer.started(transaction, transaction.opened)
             self._keep(folded)
             return result
 
-        return await self._database.write(run)
+        result = await self._database.write(run)
+        for observer in self.observers:
+            observer.committed(run_id)
+        return result
 
     def _fold(self, connection: sa.Connection, run_id: str, seq: int, head: str) -> Folded:
         # A kept state that is ahead of the store or on another chain comes from a failed commit.

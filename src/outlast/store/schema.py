@@ -149,6 +149,19 @@ shares = sa.Table(
     sa.Column("flying_usd", sa.Double, nullable=False),
 )
 
+cursors = sa.Table(
+    "outlast_cursors",
+    metadata,
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("segment", sa.Integer, primary_key=True),
+    sa.Column("signal", sa.Text, primary_key=True),
+    sa.Column("trace_id", sa.Text, nullable=False),
+    sa.Column("seq", sa.Integer, nullable=False),
+    sa.Column("trail", sa.Text, nullable=False),
+    sa.Column("holder", sa.Text),
+    sa.Column("free_at", Time, nullable=False),
+)
+
 OUTCOMES = ("done", "budget_exhausted", "stuck", "cancelled", "failed")
 COUNTED = (
     "checked",

@@ -11,6 +11,18 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "outlast_cursors",
+        sa.Column("run_id", sa.Text(), nullable=False),
+        sa.Column("segment", sa.Integer(), nullable=False),
+        sa.Column("signal", sa.Text(), nullable=False),
+        sa.Column("trace_id", sa.Text(), nullable=False),
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("trail", sa.Text(), nullable=False),
+        sa.Column("holder", sa.Text(), nullable=True),
+        sa.Column("free_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id", "segment", "signal"),
+    )
+    op.create_table(
         "outlast_deltas",
         sa.Column("run_id", sa.Text(), nullable=False),
         sa.Column("claim", sa.Integer(), nullable=False),
