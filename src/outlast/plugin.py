@@ -22,6 +22,8 @@ from .store import Store
 from .toolkit.activities import ToolHeartbeats
 from .workflows import AgentRun
 
+# A workflow's first task sees 3 events, and must take a step before it rolls over again.
+SHORTEST_HISTORY = 5
 _SLOTS = 1000
 # Outlast, and what it imports late when a workflow's module defines an agent.
 _PASSED_THROUGH = (
@@ -58,8 +60,8 @@ class OutlastPlugin(SimplePlugin):
         deps: Any = None,
         rollover_events: int = ROLLOVER_EVENTS,
     ) -> None:
-        if not 10 <= rollover_events <= 10_000:
-            raise InvalidInput("rollover_events must be between 10 and 10,000.")
+        if not SHORTEST_HISTORY <= rollover_events <= 10_000:
+            raise InvalidInput(f"rollover_events must be between {SHORTEST_HISTORY} and 10,000.")
         self.store = Store.of(store)
         self._host = Host(agents, store=self.store, deps=deps, rollover_events=rollover_events)
         self._activities = activities_of(self._host)

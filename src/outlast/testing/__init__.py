@@ -5,12 +5,38 @@ from typing import TYPE_CHECKING
 from outlast.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from .crashes import Crash, after_tool, before_tool, during_model_call, while_waiting
+    from .deciders import Decider, approve_all, decider, deny_all
+    from .environment import Environment
     from .scripted import ScriptedModel, call, say
-
-__all__ = ["ScriptedModel", "call", "say"]
+    from .session import Session, Trial
 
 # Pytest imports this package in every run, for the plugin, so names load on first use.
-_MODULES = {"scripted": ("ScriptedModel", "call", "say")}
+_MODULES = {
+    "crashes": ("Crash", "after_tool", "before_tool", "during_model_call", "while_waiting"),
+    "deciders": ("Decider", "approve_all", "decider", "deny_all"),
+    "environment": ("Environment",),
+    "scripted": ("ScriptedModel", "call", "say"),
+    "session": ("Session", "Trial"),
+}
+
+__all__ = [
+    "Crash",
+    "Decider",
+    "Environment",
+    "ScriptedModel",
+    "Session",
+    "Trial",
+    "after_tool",
+    "approve_all",
+    "before_tool",
+    "call",
+    "decider",
+    "deny_all",
+    "during_model_call",
+    "say",
+    "while_waiting",
+]
 
 if not TYPE_CHECKING:
     __getattr__ = lazy_names(globals(), _MODULES)

@@ -12,6 +12,7 @@ from outlast.core.errors import InvalidInput
 from outlast.core.messages import AssistantMessage, Call, Echo, Prompt, Reply, UserMessage, size_of
 from outlast.core.usage import Prices, Usage
 from outlast.models.protocol import ModelError, Stream
+from outlast.toolkit.tool import Tool, tool
 
 Line: TypeAlias = str | Reply | ModelError | Sequence["Line"] | Callable[[Prompt], Any]
 
@@ -27,8 +28,11 @@ def say(answer: Any, /, *calls: Reply) -> Reply:
 
 def call(tool: Any, /, **arguments: Any) -> Reply:
     """A reply that calls a tool, given as itself or by name."""
-    name = tool if isinstance(tool, str) else getattr(tool, "name", None) or tool.__name__
-    return Reply(calls=(Call(id="", name=name, arguments=_json(arguments)),), stop="tool_use")
+    return Reply(calls=(Call(id="", name=tool_name(tool), arguments=_json(arguments)),), stop="tool_use")
+
+
+def tool_name(given: Any) -> str:
+    return given if isinstance(given, str) else (given if isinstance(given, Tool) else tool(given)).name
 
 
 class ScriptedModel:

@@ -1,14 +1,9 @@
 """The demo's agent, and the scripted model that stands in for a real one."""
 
-import asyncio
-import json
-import re
-
 from outlast.agent import Agent
 from outlast.core.budget import Budget
-from outlast.core.messages import Call, Prompt, Reply, ResultMessage, UserMessage
-from outlast.core.usage import Prices, Usage
-from outlast.models import Stream
+from outlast.core.messages import Prompt, Reply, ResultMessage, UserMessage
+from outlast.testing import ScriptedModel, call, say
 from outlast.toolkit import files
 
 from ..agents import INSTRUCTIONS
@@ -18,47 +13,28 @@ _BUG, _FIX = "(len(numbers) - 1)", "len(numbers)"
 _SECONDS_A_WORD = 0.02
 
 
-class ScriptedModel:
-    """It keeps no state and answers from the transcript, so any worker can take the next turn."""
-
-    name = "scripted:demo"
-    context_window = None
-
-    def prices(self, input_tokens: int) -> Prices:
-        return Prices(input=0, output=0)
-
-    async def complete(self, prompt: Prompt, stream: Stream) -> Reply:
-        results = [message for message in prompt.messages if isinstance(message, ResultMessage)]
-        sent_back = sum(isinstance(message, UserMessage) for message in prompt.messages) > 1
-        text, tool, arguments = _next_step(results, sent_back=sent_back)
-        stream.begin()
-        for word in re.findall(r"\S+\s*", text):
-            stream.text(word)
-            await asyncio.sleep(_SECONDS_A_WORD)
-        if tool is None or prompt.forbid_tools:
-            return Reply(text=text, usage=Usage())
-        call = Call(id=f"call_{len(results)}", name=tool, arguments=json.dumps(arguments))
-        return Reply(text=text, calls=(call,), usage=Usage(), stop="tool_use")
-
-
-def _next_step(results: list[ResultMessage], *, sent_back: bool) -> tuple[str, str | None, dict[str, str]]:
+def _next_step(prompt: Prompt) -> Reply:
+    results = [message for message in prompt.messages if isinstance(message, ResultMessage)]
+    sent_back = sum(isinstance(message, UserMessage) for message in prompt.messages) > 1
     match results:
         case []:
-            return "I will read the program first.", "read_file", {"path": FILE}
+            return say("I will read the program first.", call("read_file", path=FILE))
         case [_] if not sent_back:
-            return "The code looks right to me, so the tests pass. Done.", None, {}
+            return say("The code looks right to me, so the tests pass. Done.")
         case [source] if _BUG in source.text:
-            edit = {"path": FILE, "old_text": _BUG, "new_text": _FIX}
-            return "I was wrong: it divides by one less than the count. I will fix that.", "edit_file", edit
+            edit = call("edit_file", path=FILE, old_text=_BUG, new_text=_FIX)
+            return say("I was wrong: it divides by one less than the count. I will fix that.", edit)
         case [_, edited] if not edited.is_error:
-            return f"Fixed: {FILE} now divides the sum by the count.", None, {}
-    return f"I have left {FILE} as it is. {results[-1].text}", None, {}
+            return say(f"Fixed: {FILE} now divides the sum by the count.")
+    return say(f"I have left {FILE} as it is. {results[-1].text}")
 
 
 def repairer(workspace: str, model: str | None, checking: Checking) -> Agent:
     return Agent(
         "repairer",
-        model=ScriptedModel() if model is None else model,
+        model=ScriptedModel(then=_next_step, name="scripted:demo", delay=_SECONDS_A_WORD)
+        if model is None
+        else model,
         instructions=INSTRUCTIONS,
         tools=[files()],
         workspace=workspace,
