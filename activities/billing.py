@@ -185,9 +185,7 @@ class BilledCall:
         retry_after = broken.cause.retry_after if broken.cause else None
         if broken.cause and broken.cause.transient and claim.purpose != "forced_answer":
             patience = None if segment.started.deadline_at else agent.settings.retry_for
-            retry = next_try(
-                segment.failures, [model.name for model in agent.models], retry_after, tx.now, patience
-            )
+            retry = next_try(segment.failures, len(agent.models), retry_after, tx.now, patience)
         entry = e.Unanswered(
             step=claim.step,
             purpose=claim.purpose,

@@ -17,7 +17,7 @@ def play(models, retry_afters):
     for seconds in retry_afters:
         name, after = models[model_in_turn(failures, len(models))], seconds and timedelta(seconds=seconds)
         asked.append((name, now, after))
-        if (retry := next_try(failures, models, after, now, PATIENCE)) is None:
+        if (retry := next_try(failures, len(models), after, now, PATIENCE)) is None:
             break
         failure = {"step": "m1", "purpose": "turn", "error": Error(kind="server", message=""), "cut": False}
         when = {"at": now, "next_model": retry.model, "busy_until": after and now + after}

@@ -25,7 +25,7 @@ def model_in_turn(failures: Sequence[Unanswered], models: int) -> int:
 
 def next_try(
     failures: Sequence[Unanswered],
-    models: Sequence[str],
+    models: int,
     retry_after: timedelta | None,
     now: datetime,
     patience: timedelta | None,
@@ -34,13 +34,14 @@ def next_try(
 
     Each model has a few tries before the next has its turn, and none is asked before it said to be.
     """
-    current = model_in_turn(failures, len(models))
-    tries = 1 + sum(1 for _ in takewhile(lambda each: each.model == models[current], reversed(failures)))
+    current = model_in_turn(failures, models)
+    asked_of = [0, *(each.next_model % models for each in failures)]
+    tries = sum(1 for _ in takewhile(lambda model: model == current, reversed(asked_of)))
     # The clock's microseconds spread out runs that failed together.
     jitter = 0.75 + now.microsecond % 1000 / 4000
 
     def wait_for(model: int) -> timedelta:
-        own = [each for each in failures if each.model == models[model]]
+        own = [each for each, of in zip(failures, asked_of, strict=False) if of == model]
         count, asked = (
             len(own) + (model == current),
             [each.busy_until - now for each in own if each.busy_until],
@@ -56,6 +57,6 @@ def next_try(
     if left is not None and left <= timedelta(0):
         return None
     first = current + (tries >= TRIES_A_MODEL)
-    options = [NextTry(wait_for(n % len(models)), n % len(models)) for n in range(first, first + len(models))]
+    options = [NextTry(wait_for(n % models), n % models) for n in range(first, first + models)]
     allowed = [option for option in options if left is None or option.delay <= left]
     return next((option for option in allowed if option.delay <= _LONGEST), min(allowed, default=None))

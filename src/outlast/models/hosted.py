@@ -55,7 +55,7 @@ class HostedModel:
         vendor, settings, wire = self.vendor, self.settings, self.vendor.wire
         endpoint = locate(vendor, settings.base_url, settings.api_key_env, settings.headers, settings.body)
         dialect = vendor.dialect if endpoint.own else vendor.elsewhere or vendor.dialect
-        limit = prompt.max_output_tokens or settings.max_output_tokens
+        limit = min(filter(None, (prompt.max_output_tokens, settings.max_output_tokens)), default=None)
         target = Target(
             model=self.model,
             server=endpoint.origin,
