@@ -30,4 +30,5 @@ def activities_of(host: Host) -> list[Callable[..., Any]]:
         serve(host, steps.JoinChild, join_child),
         serve(host, steps.Note, note),
         serve(host, steps.Finish, finish),
+        host.notifier.deliver,
     ]

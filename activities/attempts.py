@@ -101,7 +101,9 @@ def serve(host: Host, kind: type[S], work: Callable[[Attempt, S], Awaitable[Froz
         async def take(flight: Flight) -> Frozen:
             if step.store and step.store != mark_of(await host.store.id()):
                 raise RunNotFound(run_id)
-            return await work(Attempt(host, run_id, step.segment, number, asked, flight, reset), step)
+            result = await work(Attempt(host, run_id, step.segment, number, asked, flight, reset), step)
+            await host.notifier.announce(run_id, step.segment, result)
+            return result
 
         try:
             with _heartbeats(info):

@@ -14,12 +14,14 @@ from temporalio.exceptions import ApplicationError
 from outlast import settings
 from outlast.agent import Agent
 from outlast.core.errors import InvalidInput
+from outlast.core.notifications import Webhook
 from outlast.core.text import clip, suggest
 from outlast.models import connections, warm_up
 from outlast.store import Store
 from outlast.telemetry import Telemetry
 
 from .flights import Flights
+from .notifier import Notifier
 from .streaming import DeltaWriter
 from .toolboxes import Toolboxes
 
@@ -29,7 +31,15 @@ class UnknownAgent(ApplicationError):
 
 
 class Host:
-    def __init__(self, agents: Iterable[Agent], *, store: Store, deps: Any, rollover_events: int) -> None:
+    def __init__(
+        self,
+        agents: Iterable[Agent],
+        *,
+        store: Store,
+        deps: Any,
+        rollover_events: int,
+        webhook: Webhook | None = None,
+    ) -> None:
         self.agents: dict[str, Agent] = {}
         for agent in agents:
             self._add(agent)
@@ -43,6 +53,7 @@ class Host:
         self.toolboxes = Toolboxes()
         self.flights = Flights(store)
         self.deltas = DeltaWriter(store)
+        self.notifier = Notifier(store, webhook)
         self.telemetry = Telemetry(store)
         self.reserved: tuple[Path, ...] = (settings.home().resolve(), *store.database.files)
 
@@ -85,9 +96,14 @@ class Host:
         return self.agents[name]
 
     @contextlib.asynccontextmanager
-    async def running(self, client: Client) -> AsyncIterator[None]:
+    async def running(self, client: Client, task_queue: str) -> AsyncIterator[None]:
         self.temporal_address = client.service_client.config.target_host
-        await asyncio.to_thread(warm_up, [model for agent in self.agents.values() for model in agent.models])
+        self.notifier.task_queue = task_queue
+        # The SDK waits for ever for a worker whose plugin raised. A run on the model reports the fault.
+        with contextlib.suppress(Exception):
+            await asyncio.to_thread(
+                warm_up, [model for each in self.agents.values() for model in each.models]
+            )
         async with connections(), self.telemetry.running():
             try:
                 yield

@@ -27,7 +27,9 @@ settings.register_profile(
 )
 settings.load_profile("outlast")
 
-PERSONAL = re.compile(r"TEMPORAL_.*|OUTLAST_(STORE|MODEL|HOST)|(?!OUTLAST_).*_(API_KEY|BASE_URL|AUTH_TOKEN)")
+PERSONAL = re.compile(
+    r"TEMPORAL_.*|OTEL_.*|OUTLAST_(WEBHOOK_.*|STORE|MODEL|HOST)|(?!OUTLAST_).*_(API_KEY|BASE_URL|AUTH_TOKEN)"
+)
 
 
 @pytest.fixture(autouse=True)

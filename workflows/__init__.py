@@ -1,5 +1,6 @@
 """Deterministic code. It orders a run's steps and keeps its time; the content stays in the store."""
 
 from .agent_run import AgentRun
+from .notify import Notify
 
-__all__ = ["AgentRun"]
+__all__ = ["AgentRun", "Notify"]

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     )
     from .core.guards.settings import Guards
     from .core.media import Image, Media
+    from .core.notifications import Webhook
     from .core.outcomes import BudgetExhausted, Cancelled, Done, Failed, RunResult, Stuck, Verdict
     from .core.policy import Policy
     from .core.rules import Rule
@@ -53,6 +54,7 @@ _MODULES = {
     ),
     "core.guards.settings": ("Guards",),
     "core.media": ("Image", "Media"),
+    "core.notifications": ("Webhook",),
     "core.outcomes": ("BudgetExhausted", "Cancelled", "Done", "Failed", "RunResult", "Stuck", "Verdict"),
     "core.policy": ("Policy",),
     "core.rules": ("Rule",),
@@ -101,6 +103,7 @@ __all__ = [
     "ToolError",
     "Usage",
     "Verdict",
+    "Webhook",
     "activity_tool",
     "local",
     "run_agent",

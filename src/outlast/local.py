@@ -40,6 +40,7 @@ async def local(
         queue = task_queue or stack.enter_context(_own_queue(agents, await plugin.store.id()))
         client = await stack.enter_async_context(temporal_client())
         await stack.enter_async_context(Worker(client, task_queue=queue, plugins=[plugin]))
+        stack.push_async_callback(plugin.settle)
         yield Runs(client, store=plugin.store, task_queue=queue, agents=agents)
 
 

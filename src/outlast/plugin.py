@@ -16,11 +16,12 @@ from .activities import Host, activities_of, rehearse
 from .agent import Agent
 from .core.errors import InvalidInput
 from .core.gate import Facts
+from .core.notifications import Webhook
 from .core.policy import Gate
 from .core.steps import ROLLOVER_EVENTS, queue_of
 from .store import Store
 from .toolkit.activities import ToolHeartbeats
-from .workflows import AgentRun
+from .workflows import AgentRun, Notify
 
 # A workflow's first task sees 3 events, and must take a step before it rolls over again.
 SHORTEST_HISTORY = 5
@@ -50,6 +51,7 @@ class OutlastPlugin(SimplePlugin):
     Args:
         store: A `Store` or a database URL. Unset: `OUTLAST_STORE`, or else SQLite in Outlast's data folder.
         deps: What tools receive as `ToolContext.deps`.
+        webhook: Where notifications go. Unset: where `OUTLAST_WEBHOOK_URL` says, if anywhere.
         rollover_events: The length of history at which a run continues as new.
     """
 
@@ -58,20 +60,28 @@ class OutlastPlugin(SimplePlugin):
         *agents: Agent,
         store: Store | str | None = None,
         deps: Any = None,
+        webhook: Webhook | None = None,
         rollover_events: int = ROLLOVER_EVENTS,
     ) -> None:
         if not SHORTEST_HISTORY <= rollover_events <= 10_000:
             raise InvalidInput(f"rollover_events must be between {SHORTEST_HISTORY} and 10,000.")
         self.store = Store.of(store)
-        self._host = Host(agents, store=self.store, deps=deps, rollover_events=rollover_events)
+        webhook = webhook or Webhook.from_environment()
+        self._host = Host(
+            agents, store=self.store, deps=deps, rollover_events=rollover_events, webhook=webhook
+        )
         self._activities = activities_of(self._host)
         super().__init__(
             "outlast",
-            workflows=[AgentRun],
+            workflows=[AgentRun, Notify],
             activities=self._activities,
             interceptors=[ToolHeartbeats()],
             workflow_runner=_pass_through,
         )
+
+    async def settle(self) -> None:
+        """Wait up to 5 s for notifications of endings to go out, before a short-lived worker stops."""
+        await self._host.notifier.settle(5)
 
     async def rehearse(self, agent: Agent, tool: str, arguments: str) -> tuple[Gate, Facts]:
         """Examine a call as a run would, and run nothing. `core.gate.judge` gives the ruling on the pair."""
@@ -92,7 +102,7 @@ class OutlastPlugin(SimplePlugin):
         return result
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        async with self._host.running(worker.client), contextlib.AsyncExitStack() as stack:
+        async with self._host.running(worker.client, worker.task_queue), contextlib.AsyncExitStack() as stack:
             if self._host.name and any(agent.workspace for agent in self._host.agents.values()):
                 await stack.enter_async_context(self._workspace_worker(worker, self._host.name))
             await next(worker)

@@ -110,6 +110,7 @@ async def serving(
             queue.keep(new)
         try:
             yield Runs(client, store=store, task_queue=queue.name, via="cli")
+            await plugin.settle()
         except (RunExists, InvalidInput):
             if new:
                 queue.forget()

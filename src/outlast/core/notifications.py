@@ -1,0 +1,150 @@
+"""Telling people that a run needs them, or has ended."""
+
+import base64
+import hashlib
+import hmac
+import html
+import os
+from datetime import datetime, timedelta
+from typing import Literal, Self
+from urllib.parse import quote, urlsplit
+
+from pydantic import ConfigDict, Field, SecretStr, field_validator, model_validator
+
+from .base import Duration, Frozen, Given
+from .outcomes import Summary
+from .requests import RequestKind
+from .text import canonical, clip
+
+NOTIFY_WORKFLOW = "OutlastNotify"
+NOTIFY_ACTIVITY = "outlast.notify"
+
+Event = Literal["request.opened", "request.expiring", "run.ended"]
+_VARIABLES = {
+    "url": "OUTLAST_WEBHOOK_URL",
+    "secret": "OUTLAST_WEBHOOK_SECRET",
+    "format": "OUTLAST_WEBHOOK_FORMAT",
+    "console_url": "OUTLAST_CONSOLE_URL",
+}
+
+
+class Notice(Frozen):
+    """What the notifying workflow knows. The rest is read from the store when it is sent."""
+
+    event: Event
+    run_id: str
+    segment: int = 0
+    request_id: str | None = None
+    remind_at: datetime | None = None
+
+
+class Notification(Frozen):
+    """The JSON body. It has no task, arguments or answer: the link leads to those who may see them."""
+
+    id: str
+    event: Event
+    run_id: str
+    root_id: str
+    agent: str
+    labels: dict[str, str]
+    link: str
+    request_id: str | None = None
+    kind: RequestKind | None = None
+    tool: str | None = None
+    expires_at: datetime | None = None
+    summary: Summary | None = None
+
+    def sentence(self) -> str:
+        if summary := self.summary:
+            cost = "" if summary.cost_usd is None else f", ${summary.cost_usd:.2f}"
+            how = "not ok" if summary.outcome == "done" and not summary.ok else summary.stop_cause
+            return f"{self.agent} ended: {summary.outcome} ({how}) after {summary.turns} turns{cost}."
+        about = f" about {self.tool}" if self.kind in ("approval", "recovery") else ""
+        when = f"{self.expires_at:%Y-%m-%d %H:%M} UTC"
+        if self.event == "request.expiring":
+            return (
+                f"The {self.kind} request of {self.agent}{about} expires at {when}, and will count as denied."
+            )
+        return f"{self.agent} has a new {self.kind} request{about}. It expires at {when}."
+
+
+class Webhook(Given):
+    """Where notifications go.
+
+    Attributes:
+        secret: Signs each body, as Standard Webhooks describes. Slack's format needs none.
+        console_url: Where the links lead.
+        remind_before: How long before its expiry a request is mentioned again: at most half its life.
+    """
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    url: SecretStr
+    secret: SecretStr | None = None
+    format: Literal["json", "slack"] = "json"
+    console_url: str = "http://127.0.0.1:8765"
+    events: tuple[Event, ...] = Field(
+        default=("request.opened", "request.expiring", "run.ended"), min_length=1
+    )
+    remind_before: Duration = timedelta(hours=1)
+
+    @field_validator("url", "console_url")
+    @classmethod
+    def _is_http(cls, url: SecretStr | str) -> SecretStr | str:
+        parts = urlsplit(url.get_secret_value() if isinstance(url, SecretStr) else url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
+            raise ValueError("it must be an http or https URL with no user name in it")
+        return url
+
+    @model_validator(mode="after")
+    def _can_sign(self) -> Self:
+        if not self._key() and self.format == "json":
+            raise ValueError(f"a JSON webhook needs a secret to sign with ({_VARIABLES['secret']})")
+        return self
+
+    @classmethod
+    def from_environment(cls) -> Self | None:
+        given = {
+            name: text
+            for name, variable in _VARIABLES.items()
+            if (text := os.environ.get(variable, "").strip())
+        }
+        return (
+            cls.parse(given, "The webhook that the OUTLAST_WEBHOOK_ variables describe")
+            if "url" in given
+            else None
+        )
+
+    def link(self, notice: Notice) -> str:
+        page = f"inbox/{notice.request_id}" if notice.request_id else f"runs/{quote(notice.run_id, safe='')}"
+        return f"{self.console_url.rstrip('/')}/#/{page}"
+
+    def message(self, notification: Notification, now: datetime) -> tuple[dict[str, str], bytes]:
+        """The headers and the body."""
+        if self.format == "slack":
+            # Escaped, and as plain text, so that no name can mention a channel or pose as a link.
+            text = html.escape(clip(notification.sentence(), 2000), quote=False)
+            link = {
+                "type": "mrkdwn",
+                "text": f"<{html.escape(notification.link, quote=False)}|Open in Outlast>",
+            }
+            blocks = [
+                {"type": "section", "text": each} for each in ({"type": "plain_text", "text": text}, link)
+            ]
+            body = canonical({"text": text, "mrkdwn": False, "blocks": blocks}).encode()
+        else:
+            body = notification.model_dump_json().encode()
+        stamp = str(int(now.timestamp()))
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": notification.id,
+            "webhook-timestamp": stamp,
+        }
+        if key := self._key():
+            signature = hmac.digest(key, f"{notification.id}.{stamp}.".encode() + body, hashlib.sha256)
+            headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
+        return headers, body
+
+    def _key(self) -> bytes:
+        secret = self.secret.get_secret_value() if self.secret else ""
+        return base64.b64decode(secret[6:] + "==") if secret.startswith("whsec_") else secret.encode()

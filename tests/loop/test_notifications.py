@@ -1,0 +1,110 @@
+"""Webhooks, received by a server of the test's own."""
+
+import base64
+import hmac
+import json
+import logging
+
+import pytest
+from aiohttp import web
+
+from outlast import Agent, InvalidInput, OutlastPlugin, Policy, Webhook, tool
+from support import MODEL, call, eventually, histories, next_request, say, turns
+
+
+@tool
+async def pay(memo: str) -> str:
+    return "Paid."
+
+
+class Receiver:
+    def __init__(self):
+        self.got, self.down, self.refused = [], False, 0
+
+    async def take(self, request):
+        if self.down:
+            self.refused += 1
+            return web.Response(status=503)
+        self.got.append((dict(request.headers), await request.read()))
+        return web.Response()
+
+    def events(self):
+        return [json.loads(body)["event"] for _, body in self.got]
+
+
+@pytest.fixture
+async def receiver(model_server):
+    model_server.respond = turns(call("pay", memo="PRIVATE"), say("PRIVATE"))
+    receiver, app = Receiver(), web.Application()
+    app.router.add_post("/hook/hunter2", receiver.take)
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    receiver.url = f"http://127.0.0.1:{runner.addresses[0][1]}/hook/hunter2"
+    yield receiver
+    await runner.cleanup()
+
+
+async def test_a_request_its_coming_expiry_and_the_ending_are_each_sent_once_signed(serve, receiver):
+    webhook = Webhook(url=receiver.url, secret="key", console_url="https://console.example/")
+    runs = await serve(
+        Agent("a", model=MODEL, tools=[pay], policy=Policy(request_timeout=8)), webhook=webhook
+    )
+    run = await runs.start("a", "PRIVATE", id=f"{runs.task_queue}/1", labels={"tenant": "x"})
+    request = await next_request(run)
+    await eventually(lambda: len(receiver.got) == 2)
+    await request.approve()
+    await eventually(lambda: len(receiver.got) == 3)
+
+    assert receiver.events() == ["request.opened", "request.expiring", "run.ended"]
+    opened, _, ended = (json.loads(body) for _, body in receiver.got)
+    assert (opened["link"], opened["tool"]) == (f"https://console.example/#/inbox/{request.id}", "pay")
+    assert (ended["link"].endswith("%2F1"), ended["summary"]["ok"], ended["labels"]) == (
+        True,
+        True,
+        {"tenant": "x"},
+    )
+    for headers, body in receiver.got:
+        signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
+        assert (
+            headers["webhook-signature"]
+            == f"v1,{base64.b64encode(hmac.digest(b'key', signed, 'sha256')).decode()}"
+        )
+        assert b"PRIVATE" not in body
+
+
+async def test_a_receiver_that_is_down_holds_no_run_and_gets_all_later(serve, receiver, client, caplog):
+    caplog.set_level(logging.INFO)
+    receiver.down = True
+    runs = await serve(Agent("a", model=MODEL, tools=[pay]), webhook=Webhook(url=receiver.url, secret="key"))
+    run = await runs.start("a", "Pay.")
+    request = await next_request(run)
+    await request.approve()
+    assert (await run.result()).ok
+    await eventually(lambda: receiver.refused >= 2)
+
+    receiver.down = False
+    await eventually(lambda: len(receiver.got) == 2)
+
+    assert sorted(receiver.events()) == ["request.opened", "run.ended"]
+    (history,) = await histories(client, f"outlast-notify-{request.id}")
+    assert "hunter2" not in history.to_json() + caplog.text
+
+
+async def test_slack_gets_plain_text_and_a_link(serve, receiver, monkeypatch):
+    monkeypatch.setenv("OUTLAST_WEBHOOK_URL", receiver.url)
+    monkeypatch.setenv("OUTLAST_WEBHOOK_FORMAT", "slack")
+    runs = await serve(Agent("<!channel>", model=MODEL, tools=[pay]))
+    await runs.start("<!channel>", "Pay.")
+
+    ((_, body),) = await eventually(lambda: receiver.got)
+
+    assert json.loads(body)["text"].startswith("&lt;!channel&gt; has a new approval request about pay.")
+    assert b"#/inbox/req_" in body
+
+
+def test_a_json_webhook_needs_a_secret_and_its_address_stays_out_of_the_error(monkeypatch):
+    monkeypatch.setenv("OUTLAST_WEBHOOK_URL", "https://example.test/hunter2")
+    with pytest.raises(InvalidInput, match="OUTLAST_WEBHOOK_SECRET") as caught:
+        OutlastPlugin()
+    assert "hunter2" not in str(caught.value)
