@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from outlast.cli.agents import AgentOptions
 from outlast.cli.edits import with_values
-from outlast.cli.offers import offered_rules
 from outlast.cli.rules_file import _read_line, _write_line, keep_rules, read_rules
+from outlast.core.offers import offered_rules
 from outlast.core.requests import Request
 from outlast.core.rules import Rule, Subject
 

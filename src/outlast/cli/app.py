@@ -20,7 +20,7 @@ for command in (
     *(auditing.receipt, auditing.verify, auditing.health),
     *(deciding.approve, deciding.deny, deciding.answer, deciding.revise, deciding.resolve),
     *(deciding.send, deciding.steer, deciding.pause, deciding.unpause, deciding.wake, deciding.cancel),
-    *(serving.worker, serving.prune, serving.down),
+    *(serving.worker, serving.console, serving.prune, serving.down),
 ):
     app.command()(command)
 

@@ -7,10 +7,10 @@ import termios
 from typing import NamedTuple
 
 from outlast.core.errors import InvalidInput
+from outlast.core.offers import offered_rules
 from outlast.core.requests import Choice, Request, RequestKind
 
 from .edits import Arguments, as_text, in_editor, read_edit, with_values
-from .offers import offered_rules
 from .render.requests import argument_lines, heading
 from .terminal import BAR, err
 

@@ -1,7 +1,7 @@
 """The work of the commands that read. Temporal is consulted only about live runs, and only if it is up."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from outlast.core import entries as e
@@ -19,7 +19,7 @@ from .render.trees import segment_lines, tree_lines
 from .terminal import err, out
 
 if TYPE_CHECKING:
-    from outlast.client import Event, Runs
+    from outlast.client import Runs
 
 _POLL_SECONDS = 0.1
 
@@ -79,6 +79,8 @@ async def show_run(run_id: str, *, brief: bool, json: bool) -> None:
 
 
 async def watch_run(run_id: str, *, json: bool) -> None:
+    from outlast.client.events import stored_events
+
     from .attend import race
 
     store, feed = Store(), Feed(text=out, notes=out)
@@ -86,7 +88,7 @@ async def watch_run(run_id: str, *, json: bool) -> None:
     if runs is None and info.state != "ended":
         err.line(("Temporal is not answering. The run goes on once it and a worker are up.", "yellow"))
     tell_stranded([info])
-    events = (await runs.get(run_id)).events() if runs else _stored_events(store, run_id)
+    events = (await runs.get(run_id)).events() if runs else stored_events(store, run_id)
 
     async def follow() -> None:
         async for event in events:
@@ -137,20 +139,6 @@ def _print_standing(info: RunInfo, ended: e.Ended | None) -> None:
 async def is_open(store: Store, request: Request) -> bool:
     found = await store.request(request.request_id)
     return found is not None and found[1] is None
-
-
-async def _stored_events(store: Store, run_id: str) -> AsyncIterator["Event"]:
-    from outlast.client.events import Cursor
-
-    cursor = Cursor(run_id)
-    while True:
-        info = await store.info(run_id)
-        for event in await store.database.read(cursor.read):
-            yield event
-        if cursor.seq >= info.seq:
-            if info.state == "ended":
-                return
-            await asyncio.sleep(_POLL_SECONDS)
 
 
 async def find_run(store: Store, run_id: str) -> tuple[RunInfo, "Runs | None"]:

@@ -1,6 +1,7 @@
 """A run as a stream: its entries, with the model's text among them as it arrives."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import AsyncIterator, Iterator
 from itertools import islice
 from typing import Literal
 
@@ -8,10 +9,12 @@ import sqlalchemy as sa
 
 from outlast.core import entries as e
 from outlast.core.base import Frozen
+from outlast.store import Store
 from outlast.store.deltas import read_deltas
 from outlast.store.queries import read_entries
 
 _PAGE = 500
+_POLL_SECONDS = 0.1
 
 
 class TextDelta(Frozen):
@@ -66,3 +69,16 @@ class Cursor:
             self._shown.append(text)
             self._length += len(text)
             yield TextDelta(text=text)
+
+
+async def stored_events(store: Store, run_id: str, after: int = 0) -> AsyncIterator[Event]:
+    """What `Run.events` gives, for a reader that has no Temporal."""
+    cursor = Cursor(run_id, after)
+    while True:
+        info = await store.info(run_id)
+        for event in await store.database.read(cursor.read):
+            yield event
+        if cursor.seq >= info.seq:
+            if info.state == "ended":
+                return
+            await asyncio.sleep(_POLL_SECONDS)

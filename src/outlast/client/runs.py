@@ -4,9 +4,13 @@ import asyncio
 import builtins
 import contextlib
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from datetime import UTC, datetime
 from typing import Any, Protocol
 
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
@@ -203,6 +207,21 @@ class Runs:
                 raise
             await self.store.enqueue(run_id, None, described.task_queue)
         return Run(self._link, run_id)
+
+    async def reconcile(self, run_ids: Collection[str]) -> bool:
+        """Record the endings of those live runs that Temporal has closed, and say whether there were any."""
+        return await self._link.reconcile_all(run_ids)
+
+    async def last_poll(self, task_queue: str) -> datetime | None:
+        """When a worker last asked the task queue for work. Temporal forgets after five minutes."""
+        described = await self.client.workflow_service.describe_task_queue(
+            DescribeTaskQueueRequest(
+                namespace=self.client.namespace,
+                task_queue=TaskQueue(name=task_queue),
+                task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+            )
+        )
+        return max((poller.last_access_time.ToDatetime(UTC) for poller in described.pollers), default=None)
 
     async def list(
         self, *, labels: Mapping[str, str] | None = None, limit: int | None = 100, **more: Any

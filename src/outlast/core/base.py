@@ -1,6 +1,7 @@
 """Base classes for the models at Outlast's boundaries."""
 
 import re
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Annotated, Any, Self
 
@@ -53,8 +54,12 @@ class Given(Frozen):
 
 def explain(error: ValidationError) -> str:
     """A validation error as one line that names each place, without repeating the input."""
+    return explain_problems(error.errors(include_url=False))
+
+
+def explain_problems(found: Sequence[Mapping[str, Any]]) -> str:
     problems = []
-    for problem in error.errors(include_url=False)[:10]:
+    for problem in found[:10]:
         place = clip(".".join(str(part) for part in problem["loc"]), 200)
         message = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "model_type":

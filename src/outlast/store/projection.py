@@ -70,6 +70,10 @@ def run_row(state: RunState) -> dict[str, Any]:
         "turns": state.turns,
         **vars(state.spend.usage),
         "cost_usd": state.spend.cost_usd,
+        "segment_turns": segment.turns,
+        "charged_tokens": state.spend.charged.tokens,
+        "charged_usd": state.spend.charged.usd,
+        "root_segment": started.lineage and started.lineage.root_segment,
         "started_at": state.born,
         "ended_at": ended and ended.at,
     }

@@ -18,7 +18,7 @@ from .records import RunInfo
 from .schema import entries, labels, requests, runs
 
 _PAGE = 500
-_LAST_SEQ = 2**31 - 1
+LAST_SEQ = 2**31 - 1
 # A root is waiting when any run of its tree is.
 _ASKS = sa.exists().where(requests.c.root_id == runs.c.run_id, requests.c.closed_seq.is_(None))
 _STATE = sa.case((sa.and_(runs.c.state == "working", _ASKS), "waiting"), else_=runs.c.state)
@@ -30,7 +30,8 @@ _ONE = _INFO.where(runs.c.run_id == sa.bindparam("run"))
 class RunFilter:
     """Which runs to list. Sub-agents are listed only under their `root`.
 
-    `before` is the `started_at` of the last run on the previous page.
+    `before` is the `started_at` of the last run on the previous page. With its id as `before_id`, no run
+    that started at the same instant is skipped.
     """
 
     labels: Mapping[str, str] | None = None
@@ -39,6 +40,7 @@ class RunFilter:
     outcome: str | None = None
     search: str | None = None
     before: datetime | None = None
+    before_id: str = ""
     root: str | None = None
 
 
@@ -71,8 +73,18 @@ def list_runs(connection: sa.Connection, wanted: RunFilter, limit: int | None) -
         columns, text = (runs.c.task, runs.c.run_id, runs.c.agent), storable(wanted.search)
         query = query.where(sa.or_(*(column.icontains(text, autoescape=True) for column in columns)))
     if wanted.before:
-        query = query.where(runs.c.started_at < wanted.before)
-    return [_info(row) for row in connection.execute(query.order_by(runs.c.started_at.desc()).limit(limit))]
+        query = query.where(
+            sa.tuple_(runs.c.started_at, runs.c.run_id) < (wanted.before, storable(wanted.before_id))
+        )
+    query = query.order_by(runs.c.started_at.desc(), runs.c.run_id.desc())
+    return [_info(row) for row in connection.execute(query.limit(limit))]
+
+
+def run_infos(connection: sa.Connection, run_ids: Collection[str]) -> dict[str, RunInfo]:
+    """Those of the runs that the store has."""
+    ids = [run_id for run_id in run_ids if run_id.isprintable()]
+    pages = (_INFO.where(runs.c.run_id.in_(ids[at : at + _PAGE])) for at in range(0, len(ids), _PAGE))
+    return {row.run_id: _info(row) for page in pages for row in connection.execute(page)}
 
 
 def _info(row: sa.Row[*tuple[Any, ...]]) -> RunInfo:
@@ -91,7 +103,7 @@ def live_children(connection: sa.Connection, run_id: str) -> list[tuple[str, int
 
 def entry_at(connection: sa.Connection, run_id: str, seq: int) -> e.Entry | None:
     query = sa.select(entries.c.body).filter_by(run_id=run_id, seq=seq)
-    return e.read_entry(body) if 0 < seq <= _LAST_SEQ and (body := connection.scalar(query)) else None
+    return e.read_entry(body) if 0 < seq <= LAST_SEQ and (body := connection.scalar(query)) else None
 
 
 def whole_result(connection: sa.Connection, run_id: str, result: e.Returned) -> str:
@@ -104,7 +116,7 @@ def read_entries(
     """In order, a page at a time."""
     query = sa.select(entries.c.seq, entries.c.body).where(entries.c.run_id == run_id)
     query = query if kinds is None else query.where(entries.c.kind.in_([storable(kind) for kind in kinds]))
-    after = min(max(after, 0), _LAST_SEQ)
+    after = min(max(after, 0), LAST_SEQ)
     while True:
         rows = connection.execute(
             query.where(entries.c.seq > after).order_by(entries.c.seq).limit(_PAGE)
@@ -129,11 +141,20 @@ def ending(connection: sa.Connection, run_id: str) -> e.Ended | None:
 
 
 def open_requests(
-    connection: sa.Connection, run_id: str | None, wanted: Mapping[str, str] | None, limit: int | None
+    connection: sa.Connection,
+    run_id: str | None,
+    wanted: Mapping[str, str] | None,
+    limit: int | None,
+    after: tuple[datetime, str] | None = None,
 ) -> list[Request]:
+    """`after` is the `opened_at` and id of the last request on the previous page."""
     query = sa.select(requests.c.body).where(
         requests.c.closed_seq.is_(None), *labelled(requests.c.run_id, wanted)
     )
+    if after:
+        query = query.where(
+            sa.tuple_(requests.c.opened_at, requests.c.request_id) > (after[0], storable(after[1]))
+        )
     if run_id is not None:
         run_id = storable(run_id)
         query = query.where(sa.or_(requests.c.run_id == run_id, requests.c.root_id == run_id))
@@ -141,8 +162,9 @@ def open_requests(
     return [Request.model_validate_json(body) for body in bodies]
 
 
-def count_open_requests(connection: sa.Connection) -> int:
-    return connection.scalars(sa.select(sa.func.count()).where(requests.c.closed_seq.is_(None))).one()
+def count_open_requests(connection: sa.Connection, wanted: Mapping[str, str] | None = None) -> int:
+    query = sa.select(sa.func.count()).where(requests.c.closed_seq.is_(None))
+    return connection.scalars(query.where(*labelled(requests.c.run_id, wanted))).one()
 
 
 def find_request(connection: sa.Connection, request_id: str) -> tuple[Request, e.Decided | None] | None:

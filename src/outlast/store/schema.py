@@ -48,11 +48,15 @@ runs = sa.Table(
     sa.Column("cache_read_tokens", sa.BigInteger, nullable=False, server_default="0"),
     sa.Column("cache_write_tokens", sa.BigInteger, nullable=False, server_default="0"),
     sa.Column("cost_usd", sa.Double),
+    sa.Column("segment_turns", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("charged_tokens", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("charged_usd", sa.Double, nullable=False, server_default="0"),
+    sa.Column("root_segment", sa.Integer),
     sa.Column("started_at", Time, nullable=False),
     sa.Column("ended_at", Time),
     sa.Index("outlast_runs_by_state", "state", "started_at"),
     sa.Index("outlast_runs_by_stop", "stop"),
-    sa.Index("outlast_runs_by_root", "root_id", "started_at"),
+    sa.Index("outlast_runs_by_root", "root_id", "started_at", "run_id"),
 )
 
 labels = sa.Table(
@@ -98,7 +102,7 @@ requests = sa.Table(
     sa.Column("body", sa.Text, nullable=False),
     sa.Index("outlast_requests_by_run", "run_id", "closed_seq"),
     sa.Index("outlast_requests_by_root", "root_id", "closed_seq"),
-    sa.Index("outlast_requests_open", "closed_seq", "opened_at"),
+    sa.Index("outlast_requests_open", "closed_seq", "opened_at", "request_id"),
 )
 
 deltas = sa.Table(

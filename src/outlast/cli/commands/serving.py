@@ -23,6 +23,39 @@ def worker(
     execute(serve(file, task_queue, rollover_events))
 
 
+def console(
+    *,
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="The port. 0 picks a free one.")] = 8420,
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="Where to listen. Beyond loopback needs --tokens.")
+    ] = "127.0.0.1",
+    tokens: Annotated[
+        Path | None, Option(metavar="FILE", help="A TOML file of named tokens or a trusted proxy.")
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A host name that browsers use for it. Repeatable.")
+    ] = None,
+    task_queue: Annotated[str, Option(metavar="QUEUE", help="Where new runs go.")] = "outlast",
+    temporal_ui: Annotated[
+        str | None, Option(metavar="URL", help="Temporal's UI, for links. Default: the embedded one.")
+    ] = None,
+) -> None:
+    """Serve the inbox and every run in the browser."""
+    from ..console import serve_console
+    from ..running import execute
+
+    execute(
+        serve_console(
+            host=host,
+            port=port,
+            tokens=tokens,
+            names=allow_host or (),
+            task_queue=task_queue,
+            ui_url=temporal_ui,
+        )
+    )
+
+
 def prune(
     run_ids: Annotated[list[str] | None, Argument(metavar="[IDS]...", help="The runs to remove.")] = None,
     *,

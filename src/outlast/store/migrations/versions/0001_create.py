@@ -114,7 +114,7 @@ def upgrade() -> None:
     )
     op.create_index("outlast_requests_by_root", "outlast_requests", ["root_id", "closed_seq"])
     op.create_index("outlast_requests_by_run", "outlast_requests", ["run_id", "closed_seq"])
-    op.create_index("outlast_requests_open", "outlast_requests", ["closed_seq", "opened_at"])
+    op.create_index("outlast_requests_open", "outlast_requests", ["closed_seq", "opened_at", "request_id"])
     op.create_table(
         "outlast_runs",
         sa.Column("run_id", sa.Text(), nullable=False),
@@ -140,11 +140,15 @@ def upgrade() -> None:
         sa.Column("cache_read_tokens", sa.BigInteger(), server_default="0", nullable=False),
         sa.Column("cache_write_tokens", sa.BigInteger(), server_default="0", nullable=False),
         sa.Column("cost_usd", sa.Double(), nullable=True),
+        sa.Column("segment_turns", sa.Integer(), server_default="0", nullable=False),
+        sa.Column("charged_tokens", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("charged_usd", sa.Double(), server_default="0", nullable=False),
+        sa.Column("root_segment", sa.Integer(), nullable=True),
         sa.Column("started_at", sa.Double(), nullable=False),
         sa.Column("ended_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("run_id"),
     )
-    op.create_index("outlast_runs_by_root", "outlast_runs", ["root_id", "started_at"])
+    op.create_index("outlast_runs_by_root", "outlast_runs", ["root_id", "started_at", "run_id"])
     op.create_index("outlast_runs_by_state", "outlast_runs", ["state", "started_at"])
     op.create_index("outlast_runs_by_stop", "outlast_runs", ["stop"])
     op.create_table(

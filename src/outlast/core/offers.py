@@ -1,9 +1,9 @@
-"""The rules that the prompt offers to remember."""
+"""The rules that a person is offered to remember."""
 
 import re
 
-from outlast.core.requests import Request
-from outlast.core.rules import Rule, Subject
+from .requests import Request
+from .rules import Rule, Subject
 
 MAX_OFFERED = 8
 

@@ -1,0 +1,71 @@
+"""The routes of requests and decisions."""
+
+from urllib.parse import unquote
+
+import sqlalchemy as sa
+from fastapi import APIRouter
+
+from outlast.core.entries import Decided
+from outlast.core.errors import InvalidInput
+from outlast.core.requests import CHOICES, Ack, Request
+from outlast.core.text import clip
+from outlast.store import queries
+
+from .access import Refused
+from .asking import Backend, Labels, Limit, Place, Who, cursor_at
+from .models import Deciding, Inbox, ShownRequest
+from .showing import show_requests
+
+router = APIRouter(tags=["inbox"])
+
+
+@router.get("/inbox")
+async def inbox(temporal: Backend, labels: Labels, place: Place, limit: Limit = 50) -> Inbox:
+    """The open requests of all runs and sub-agents, oldest first."""
+    up = await temporal.runs() is not None
+
+    def read(connection: sa.Connection) -> Inbox:
+        found = queries.open_requests(connection, None, labels, limit + 1, place)
+        page = found[:limit]
+        return Inbox(
+            requests=show_requests(connection, page),
+            total=queries.count_open_requests(connection, labels),
+            next=cursor_at(page[-1].opened_at, page[-1].request_id) if len(found) > limit else None,
+            temporal_up=up,
+        )
+
+    page = await temporal.store.database.read(read)
+    if await temporal.reconcile(request.run_id for request in page.requests):
+        return await temporal.store.database.read(read)
+    return page
+
+
+@router.get("/requests/{request_id}")
+async def request(who: Who, temporal: Backend, request_id: str) -> ShownRequest:
+    """A request in full, open or closed."""
+    found, decided = await _find(who, temporal, request_id)
+    [shown] = await temporal.store.database.read(
+        lambda c: show_requests(c, [found], whole=True, decided=decided)
+    )
+    return shown
+
+
+@router.post("/requests/{request_id}/decision")
+async def decide(who: Who, temporal: Backend, request_id: str, body: Deciding) -> Ack:
+    """Decide a request. The first decision wins, and a later one is told who made it."""
+    found, decided = await _find(who, temporal, request_id)
+    if body.decision not in (choices := CHOICES[found.kind]):
+        raise InvalidInput(f'A request of the kind "{found.kind}" takes {" or ".join(choices)}.')
+    if decided:
+        return Ack(accepted=False, reason=decided.lost_to())
+    run = await (await temporal.needed()).get(found.run_id)
+    return await run.decide(
+        found.request_id, body.decision, by=who.name, **body.model_dump(exclude={"decision"})
+    )
+
+
+async def _find(who: Who, temporal: Backend, encoded: str) -> tuple[Request, Decided | None]:
+    found = await temporal.store.request(request_id := unquote(encoded))
+    if found is None or not who.sees((await temporal.store.info(found[0].run_id)).labels):
+        raise Refused(404, f'There is no request "{clip(request_id, 200)}". The inbox lists the open ones.')
+    return found

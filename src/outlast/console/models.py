@@ -1,0 +1,164 @@
+"""What the API takes and gives."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import ConfigDict, Field, JsonValue
+
+from outlast.core.base import Frozen, Given
+from outlast.core.budget import Budget
+from outlast.core.entries import Decided
+from outlast.core.outcomes import RunResult, Summary
+from outlast.core.policy import Policy
+from outlast.core.requests import Choice, Request
+from outlast.store import Health, RunInfo
+from outlast.store.views import Used
+
+from .access import Role
+
+Ending = Literal["done", "budget_exhausted", "stuck", "cancelled", "failed"]
+Status = Literal["working", "waiting", "retrying", "sleeping", "paused", "no_worker", Ending]
+
+
+class Problem(Frozen):
+    """The body of every error."""
+
+    error: str
+
+
+class _Live(Frozen):
+    temporal_up: bool = Field(description="When false, this is what the store last heard.")
+
+
+class Me(_Live):
+    """`labels` limit what this person sees. `task_queue` is where new runs go."""
+
+    name: str
+    role: Role
+    labels: dict[str, str]
+    temporal_ui: str | None
+    task_queue: str
+
+
+class ShownRequest(Request):
+    """A request, with the id, agent, task and labels of its root run.
+
+    When `truncated`, something was capped, and `/api/requests/{id}` has it whole.
+    """
+
+    root_id: str
+    agent: str
+    task: str
+    labels: dict[str, str]
+    asking_agent: str = Field(description="The agent of `run_id`, which may be a sub-agent.")
+    decisions: tuple[Choice, ...]
+    suggested_rules: list[str] = Field(description="To send as `remember` with an approval.")
+    decided: Decided | None = Field(default=None, description="Null while it is open.")
+
+
+class Inbox(_Live):
+    """`next` is the `cursor` of the following page."""
+
+    requests: list[ShownRequest]
+    total: int
+    next: str | None
+
+
+class ShownRun(RunInfo):
+    """A line in the list of runs. `task` is its first 300 characters."""
+
+    status: Status
+    why: str | None = Field(description="Why it is retrying, or has no worker.")
+    worker: bool | None = Field(description="Whether a worker polls its task queue. Null: ended or unknown.")
+
+
+class RunPage(_Live):
+    """`next` is the `cursor` of the following page."""
+
+    runs: list[ShownRun]
+    next: str | None
+
+
+class RunDetail(_Live):
+    """`budget` and `used` are of the current segment. `tree` has the root, then its sub-agents by age."""
+
+    info: ShownRun
+    task: str
+    budget: Budget | None
+    used: Used
+    deadline_at: datetime | None
+    result: RunResult | None
+    summary: Summary | None
+    requests: list[ShownRequest]
+    tree: list[ShownRun]
+    temporal_url: str | None
+
+
+class ShownEntry(Frozen):
+    """An entry, with the further fields of its `kind`. When `capped`, `/entries/{seq}` has it whole."""
+
+    model_config = ConfigDict(extra="allow")
+
+    seq: int
+    at: datetime
+    turn: int
+    kind: str
+    capped: bool = False
+
+
+class EntryPage(Frozen):
+    """In order of `seq`. `more` says whether others lie beyond, in the direction that was asked for."""
+
+    entries: list[ShownEntry]
+    more: bool
+
+
+class HealthReport(Frozen):
+    groups: list[Health]
+
+
+class Sent(Frozen):
+    run_id: str
+
+
+class Deciding(Given):
+    """`arguments` replaces the model's, `remember` has rules to allow, and `text` is an answer or a revision."""
+
+    decision: Choice
+    reason: str | None = None
+    arguments: dict[str, JsonValue] | None = None
+    remember: list[str] | None = None
+    text: str | None = None
+
+
+class Signalling(Given):
+    reason: str | None = None
+
+
+class Steering(Given):
+    text: str
+
+
+class Resuming(Given):
+    """`task` is a next message."""
+
+    task: str | None = None
+    budget: Budget | None = None
+    policy: Policy | None = None
+
+
+class _New(Resuming):
+    id: str | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+
+
+class Forking(_New):
+    """`turn` is the last turn to keep. Unset: the latest."""
+
+    turn: int | None = Field(default=None, ge=0)
+
+
+class Starting(_New):
+    agent: str
+    task: str
+    context: JsonValue = None

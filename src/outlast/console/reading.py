@@ -1,0 +1,209 @@
+"""The routes that read runs."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal
+
+import sqlalchemy as sa
+from fastapi import APIRouter, Query
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+from pydantic import AwareDatetime
+
+from outlast.client import TextDelta, TextReset
+from outlast.client.events import stored_events
+from outlast.core import entries as e
+from outlast.core.receipts import Receipt
+from outlast.core.state import State
+from outlast.store import HealthQuery, RunFilter, Verification, queries, views
+from outlast.store.health import Period
+
+from .access import Refused
+from .asking import Backend, Labels, Limit, Place, TheRun, Who, cursor_at
+from .models import Ending, EntryPage, HealthReport, Me, RunDetail, RunPage, ShownEntry
+from .showing import show_entry, show_requests, show_run
+
+router = APIRouter(tags=["reading"])
+
+Seq = Annotated[int | None, Query(ge=0, le=queries.LAST_SEQ)]
+Text = Annotated[str | None, Query(max_length=300)]
+_MAX_TREE = 500
+
+
+@router.get("/me")
+async def me(who: Who, temporal: Backend) -> Me:
+    """Who the console takes the caller for."""
+    return Me(
+        temporal_up=await temporal.runs() is not None,
+        name=who.name,
+        role=who.grant.role,
+        labels=who.grant.labels,
+        temporal_ui=temporal.ui_url,
+        task_queue=temporal.task_queue,
+    )
+
+
+@router.get("/runs")
+async def runs(
+    temporal: Backend,
+    labels: Labels,
+    place: Place,
+    *,
+    state: State | None = None,
+    outcome: Ending | None = None,
+    agent: Text = None,
+    search: Text = None,
+    limit: Limit = 50,
+) -> RunPage:
+    """Root runs, newest first. `search` looks in the id, the agent and the start of the task."""
+    before, before_id = place or (None, "")
+    wanted = RunFilter(
+        labels=labels,
+        state=state,
+        outcome=outcome,
+        agent=agent,
+        search=search,
+        before=before,
+        before_id=before_id,
+    )
+    up, found = await asyncio.gather(temporal.runs(), temporal.store.runs(wanted, limit=limit + 1))
+    live = [info.run_id for info in found if info.state != "ended"]
+    workers, changed = await asyncio.gather(temporal.workers(found), temporal.reconcile(live))
+    if changed:
+        found = await temporal.store.runs(wanted, limit=limit + 1)
+    page = found[:limit]
+    return RunPage(
+        runs=[show_run(info, workers) for info in page],
+        next=cursor_at(page[-1].started_at, page[-1].run_id) if len(found) > limit else None,
+        temporal_up=up is not None,
+    )
+
+
+@router.get("/runs/{run_id}")
+async def run(who: Who, temporal: Backend, known: TheRun) -> RunDetail:
+    """All about a run but its entries."""
+    run_id, up = known.run_id, await temporal.runs() is not None
+    live = [] if known.state == "ended" else [run_id]
+    workers, _ = await asyncio.gather(temporal.workers([known]), temporal.reconcile(live))
+
+    def read(connection: sa.Connection) -> RunDetail:
+        info = queries.run_info(connection, run_id)
+        root = queries.run_info(connection, info.root_id) if info.root_id else info
+        below = queries.list_runs(connection, RunFilter(root=root.run_id), _MAX_TREE)
+        starts = [
+            each
+            for each in views.first_and_last(connection, run_id, "started")
+            if isinstance(each, e.Started)
+        ]
+        ended = queries.ending(connection, run_id)
+        return RunDetail(
+            info=show_run(info, workers),
+            task=starts[0].task if starts else info.task,
+            budget=starts[-1].budget if starts else None,
+            used=views.used(connection, info),
+            deadline_at=starts[-1].deadline_at if starts else None,
+            result=ended.result if ended else None,
+            summary=ended.summary if ended else None,
+            requests=show_requests(
+                connection, queries.open_requests(connection, run_id, who.grant.labels, None)
+            ),
+            tree=[show_run(each, workers) for each in (root, *reversed(below)) if who.sees(each.labels)],
+            temporal_url=temporal.link(run_id),
+            temporal_up=up,
+        )
+
+    return await temporal.store.database.read(read)
+
+
+@router.get("/runs/{run_id}/entries")
+async def entries(
+    temporal: Backend,
+    info: TheRun,
+    *,
+    after: Seq = None,
+    before: Seq = None,
+    kind: Annotated[list[str] | None, Query(max_length=50)] = None,
+    limit: Limit = 200,
+) -> EntryPage:
+    """The entries that follow `after`, or without it the latest ones below `before`."""
+
+    def read(connection: sa.Connection) -> EntryPage:
+        found = views.bodies(
+            connection, info.run_id, after=after, before=before, kinds=kind or (), limit=limit + 1
+        )
+        page = found[-limit:] if after is None else found[:limit]
+        return EntryPage(entries=[show_entry(body) for body in page], more=len(found) > limit)
+
+    return await temporal.store.database.read(read)
+
+
+@router.get("/runs/{run_id}/entries/{seq}")
+async def entry(temporal: Backend, info: TheRun, seq: int) -> ShownEntry:
+    """One entry with nothing left out."""
+
+    def read(connection: sa.Connection) -> ShownEntry:
+        if (found := queries.entry_at(connection, info.run_id, seq)) is None:
+            raise Refused(404, f'Run "{info.run_id}" has {info.seq} entries, and none is number {seq}.')
+        if isinstance(found, e.Returned):
+            found = found.model_copy(update={"text": queries.whole_result(connection, info.run_id, found)})
+        return ShownEntry.model_validate(found.model_dump(mode="json"))
+
+    return await temporal.store.database.read(read)
+
+
+@router.get("/runs/{run_id}/series")
+async def series(temporal: Backend, info: TheRun) -> views.Series:
+    """Context size, window and cost by turn, for about 300 turns at most."""
+    return await temporal.store.database.read(lambda c: views.series(c, info))
+
+
+@router.get("/runs/{run_id}/events", response_class=EventSourceResponse)
+async def events(temporal: Backend, info: TheRun, after: Seq = None) -> AsyncIterator[ServerSentEvent]:
+    """Each event's data is JSON with a `kind`: an entry as in `/entries`, `text`, `text_reset`, and last `end`."""
+    if runs := await temporal.runs():
+        stream = (await runs.get(info.run_id)).events(after or 0)
+    else:
+        stream = stored_events(temporal.store, info.run_id, after or 0)
+    async for event in stream:
+        if isinstance(event, TextDelta | TextReset):
+            yield ServerSentEvent(data=event)
+        else:
+            yield ServerSentEvent(data=show_entry(event.model_dump_json()), id=str(event.seq))
+    yield ServerSentEvent(data={"kind": "end"})
+
+
+@router.get("/runs/{run_id}/receipt")
+async def receipt(temporal: Backend, info: TheRun) -> Receipt:
+    """What `outlast receipt` prints."""
+    if (found := await temporal.store.receipt(info.run_id)) is None:
+        raise Refused(409, f'Run "{info.run_id}" has no ending on record, so it has no receipt yet.')
+    return found
+
+
+@router.get("/runs/{run_id}/verify")
+async def verify(temporal: Backend, info: TheRun) -> Verification:
+    """Check the run's audit chain. This reads every entry."""
+    return await temporal.store.verify(info.run_id)
+
+
+@router.get("/health")
+async def health(
+    temporal: Backend,
+    labels: Labels,
+    *,
+    by: Annotated[Literal["agent,model", "agent", "model", "none", ""], Query()] = "agent,model",
+    period: Period | None = None,
+    since: AwareDatetime | None = None,
+    agent: Text = None,
+    model: Text = None,
+) -> HealthReport:
+    """The figures of `outlast health`. With `by=none`, one group for each period, or one in all."""
+    groups: tuple[Literal["agent", "model"], ...] = ("agent", "model")
+    wanted = HealthQuery(
+        by=[name for name in groups if name in by],
+        period=period,
+        since=since,
+        agent=agent,
+        model=model,
+        labels=labels,
+    )
+    return HealthReport(groups=await temporal.store.health(wanted))

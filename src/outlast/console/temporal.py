@@ -1,0 +1,133 @@
+"""Temporal as the console sees it. A read waits only a moment for it, and goes on without it."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Generic, TypeVar
+from urllib.parse import quote
+
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from outlast.client import Runs
+from outlast.core.errors import OutlastError
+from outlast.store import RunInfo, Store
+
+from .access import Refused
+
+T = TypeVar("T")
+
+_FRESH_SECONDS = 2
+_KEPT_SECONDS = 30
+_PATIENCE_SECONDS = 0.1
+_CALL_SECONDS = 5
+_PROBE = timedelta(seconds=2)
+# A worker's poll lasts up to a minute, and the next follows at once.
+_POLL = timedelta(seconds=75)
+
+
+class _Recent(Generic[T]):
+    """Answers that are asked for again once stale. While a new one is slow to come, the last stands."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, tuple[float, T | None]] = {}
+        self._asking: dict[Hashable, asyncio.Task[None]] = {}
+
+    async def get(self, key: Hashable, ask: Callable[[], Awaitable[T]]) -> T | None:
+        if key not in self._asking:
+            if key in self._known and time.monotonic() - self._known[key][0] < _FRESH_SECONDS:
+                return self._known[key][1]
+            self._asking[key] = asyncio.create_task(self._refresh(key, ask))
+        await asyncio.wait([self._asking[key]], timeout=_PATIENCE_SECONDS)
+        return self._known.get(key, (0, None))[1]
+
+    async def _refresh(self, key: Hashable, ask: Callable[[], Awaitable[T]]) -> None:
+        try:
+            answer = None
+            with contextlib.suppress(RPCError, TimeoutError, OutlastError):
+                async with asyncio.timeout(_CALL_SECONDS):
+                    answer = await ask()
+            now = time.monotonic()
+            self._known = {key: kept for key, kept in self._known.items() if now - kept[0] < _KEPT_SECONDS}
+            self._known[key] = (now, answer)
+        finally:
+            del self._asking[key]
+
+
+class Temporal:
+    """The store, and a Temporal server that may come and go.
+
+    Args:
+        find: Gives a client if the server is up.
+        start: Gives a client when a change needs one and `find` has none.
+        find_ui: Gives the address of that server's web UI.
+        task_queue: Where new runs go. A resume or a fork stays on its run's.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        find: Callable[[], Awaitable[Client | None]],
+        *,
+        start: Callable[[], Awaitable[Client]] | None = None,
+        find_ui: Callable[[Client], str | None] = lambda _: None,
+        task_queue: str = "outlast",
+    ) -> None:
+        self.store, self.task_queue = store, task_queue
+        self.ui_url: str | None = None
+        self._find, self._start, self._find_ui = find, start, find_ui
+        self._client: Client | None = None
+        self._namespace = "default"
+        self._up: _Recent[Client | None] = _Recent()
+        self._polled: _Recent[bool] = _Recent()
+        self._reconciled: _Recent[bool] = _Recent()
+
+    async def runs(self) -> Runs | None:
+        """For reading. None while Temporal is down."""
+        client = await self._up.get(None, self._probe)
+        return Runs(client, store=self.store, via="console") if client else None
+
+    async def needed(self, task_queue: str | None = None) -> Runs:
+        """For a change, which cannot do without Temporal."""
+        client = await self._probe() or (await self._start() if self._start else None)
+        if client is None:
+            raise Refused(503, "Temporal is not answering, so nothing was changed. Try again once it is up.")
+        return Runs(client, store=self.store, task_queue=task_queue, via="console")
+
+    async def reconcile(self, run_ids: Iterable[str]) -> bool:
+        """Whether Temporal had closed any of these live runs, which have now ended in the store too."""
+        ids = frozenset(run_ids)
+        if not ids or not (runs := await self.runs()):
+            return False
+        return bool(await self._reconciled.get(ids, partial(runs.reconcile, ids)))
+
+    async def workers(self, infos: Iterable[RunInfo]) -> dict[str, bool | None]:
+        """Whether a worker polls each live run's task queue, where that is known."""
+        queues = list({info.task_queue for info in infos if info.state != "ended" and info.task_queue})
+        if not queues or not (runs := await self.runs()):
+            return {}
+
+        async def polled(queue: str) -> bool:
+            last = await runs.last_poll(queue)
+            return last is not None and datetime.now(UTC) - last < _POLL
+
+        answers = await asyncio.gather(*(self._polled.get(queue, partial(polled, queue)) for queue in queues))
+        return dict(zip(queues, answers, strict=True))
+
+    def link(self, run_id: str) -> str | None:
+        path = f"namespaces/{quote(self._namespace, safe='')}/workflows/{quote(run_id, safe='')}"
+        return f"{self.ui_url.rstrip('/')}/{path}" if self.ui_url else None
+
+    async def _probe(self) -> Client | None:
+        if client := self._client:
+            with contextlib.suppress(RPCError):
+                await client.service_client.check_health(timeout=_PROBE)
+                return client
+        # The embedded server may come back on another port.
+        self._client = client = await self._find()
+        if client:
+            self._namespace, self.ui_url = client.namespace, self._find_ui(client)
+        return client

@@ -1,0 +1,72 @@
+"""A real console on loopback, over the store and task queue that the `serve` fixture's worker uses."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+
+import httpx
+import pytest
+
+from outlast import Store
+from outlast.console import Access, Server, Temporal, create_app
+
+TOKENS = """
+[tokens]
+ana = { role = "approver", secret_env = "approver" }
+ben = { role = "approver", secret_env = "second_approver" }
+vic = { role = "viewer", secret_env = "viewer" }
+acme = { role = "approver", secret_env = "acme", labels = { tenant = "acme" }, context = { tenant = "acme" } }
+globex = { role = "approver", secret_env = "globex", labels = { tenant = "globex" } }
+"""
+
+
+@dataclass
+class Console:
+    """The audit calls the approver "ana", the second "ben", and the viewer "vic". Tenants have `tenant=NAME`."""
+
+    url: str
+    stack: contextlib.AsyncExitStack
+    approver: str = "token-of-the-approver"
+    second_approver: str = "token-of-the-second-approver"
+    viewer: str = "token-of-the-viewer"
+    acme: str = "token-of-tenant-acme"
+    globex: str = "token-of-tenant-globex"
+
+    def http(self, token=None):
+        """An HTTP client that sends the token."""
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        client = httpx.AsyncClient(
+            base_url=self.url, headers=headers, trust_env=False, verify=False, timeout=30
+        )
+        self.stack.push_async_callback(client.aclose)
+        return client
+
+
+@pytest.fixture
+async def open_console(client, task_queue, store_url):
+    """`await open_console(toml, find=, hosts=)` starts one. `find` gives its Temporal client, or None."""
+
+    async def find_client():
+        return client
+
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def start(tokens=TOKENS, *, find=find_client, hosts=()):
+            console, store = Console("", stack), Store(store_url)
+            stack.callback(store.close)
+            temporal = Temporal(store, find, task_queue=task_queue, find_ui=lambda _: "http://localhost:8233")
+            server = Server(
+                create_app(temporal, Access.read(tokens, "tokens.toml", vars(console)), hosts=hosts)
+            )
+            stack.push_async_callback(asyncio.wait_for, asyncio.create_task(server.run()), 20)
+            stack.callback(server.stop)
+            console.url = server.url
+            return console
+
+        yield start
+
+
+@pytest.fixture
+async def console(serve, open_console):
+    """Use it with `runs = await serve(agent)`."""
+    return await open_console()
