@@ -22,7 +22,7 @@ globex = { role = "approver", secret_env = "globex", labels = { tenant = "globex
 
 @dataclass
 class Console:
-    """The audit calls the approver "ana", the second "ben", and the viewer "vic". Tenants have `tenant=NAME`."""
+    """The approver is "ana", the second "ben", and the viewer "vic". Tenants have `tenant=NAME`."""
 
     url: str
     stack: contextlib.AsyncExitStack

@@ -1,5 +1,7 @@
 """The list of commands."""
 
+import atexit
+import gc
 from typing import Annotated
 
 import typer
@@ -47,4 +49,7 @@ def _options(
 
 
 def main() -> None:
+    # Imports make many objects and no garbage. Searching them, then and at exit, is a quarter of a command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     app(prog_name="outlast")

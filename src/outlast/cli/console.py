@@ -44,6 +44,7 @@ async def serve_console(
     temporal = Temporal(store, embedded.running_client, start=_start, find_ui=find_ui, task_queue=task_queue)
     server = Server(create_app(temporal, access, hosts=names), host, port, anywhere=access.named)
     await store.ready()
+    await temporal.probe()
     on_interrupt(server.stop, lambda: exit_at_once("Stopped."))
     out.line(f"The console is at {server.url}/{fragment}")
     await server.run()

@@ -8,6 +8,7 @@ from outlast.core import entries as e
 from outlast.core.errors import RunNotFound
 from outlast.core.requests import Request
 from outlast.store import RunFilter, RunInfo, Store
+from outlast.store.queries import count_open_requests, run_infos
 
 from .feed import Feed
 from .kept import tell_stranded
@@ -43,18 +44,22 @@ async def list_runs(wanted: RunFilter, *, limit: int, json: bool) -> None:
         err.line((f"These are the newest {limit:,}. Raise --limit for more.", "dim"))
 
 
-async def list_requests(labels: Mapping[str, str] | None, *, json: bool) -> None:
+async def list_requests(labels: Mapping[str, str] | None, *, limit: int | None, json: bool) -> None:
     store = Store()
-    found: Sequence[Request] = await store.requests(labels=labels)
+    found: Sequence[Request] = await store.requests(labels=labels, limit=limit)
     if found and (runs := await _if_up(store)):
-        found = await runs.inbox(labels=labels)
+        found = await runs.inbox(labels=labels, limit=limit)
     if json:
         out.json(found)
     else:
         for request in found:
             _print_request(request)
-        out.line(f"{count(len(found), 'request')} waiting." if found else "Nothing is waiting.")
-    tell_stranded([await store.info(run_id) for run_id in dict.fromkeys(each.run_id for each in found)])
+        total = await store.database.read(lambda c: count_open_requests(c, labels))
+        out.line(f"{count(total, 'request')} waiting." if found else "Nothing is waiting.")
+        if len(found) == limit and total > limit:
+            err.line((f"These are the oldest {limit:,}. Raise --limit for more.", "dim"))
+    infos = await store.database.read(lambda c: run_infos(c, [each.run_id for each in found]))
+    tell_stranded(infos[each.run_id] for each in found if each.run_id in infos)
 
 
 async def show_run(run_id: str, *, brief: bool, json: bool) -> None:

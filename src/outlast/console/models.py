@@ -121,8 +121,13 @@ class Sent(Frozen):
     run_id: str
 
 
-class Deciding(Given):
-    """`arguments` replaces the model's, `remember` has rules to allow, and `text` is an answer or a revision."""
+class _Body(Given):
+    # FastAPI takes a model's schema when a route is declared.
+    model_config = ConfigDict(defer_build=False)
+
+
+class Deciding(_Body):
+    """`arguments` replaces the model's, `remember` has rules to allow, and `text` answers or revises."""
 
     decision: Choice
     reason: str | None = None
@@ -131,15 +136,15 @@ class Deciding(Given):
     text: str | None = None
 
 
-class Signalling(Given):
+class Signalling(_Body):
     reason: str | None = None
 
 
-class Steering(Given):
+class Steering(_Body):
     text: str
 
 
-class Resuming(Given):
+class Resuming(_Body):
     """`task` is a next message."""
 
     task: str | None = None

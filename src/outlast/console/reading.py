@@ -158,7 +158,7 @@ async def series(temporal: Backend, info: TheRun) -> views.Series:
 
 @router.get("/runs/{run_id}/events", response_class=EventSourceResponse)
 async def events(temporal: Backend, info: TheRun, after: Seq = None) -> AsyncIterator[ServerSentEvent]:
-    """Each event's data is JSON with a `kind`: an entry as in `/entries`, `text`, `text_reset`, and last `end`."""
+    """Each event is JSON with a `kind`: an entry as in `/entries`, `text`, `text_reset`, and last `end`."""
     if runs := await temporal.runs():
         stream = (await runs.get(info.run_id)).events(after or 0)
     else:

@@ -36,13 +36,13 @@ class _Recent(Generic[T]):
         self._known: dict[Hashable, tuple[float, T | None]] = {}
         self._asking: dict[Hashable, asyncio.Task[None]] = {}
 
-    async def get(self, key: Hashable, ask: Callable[[], Awaitable[T]]) -> T | None:
+    async def get(self, key: Hashable, ask: Callable[[], Awaitable[T]], unknown: T | None = None) -> T | None:
         if key not in self._asking:
             if key in self._known and time.monotonic() - self._known[key][0] < _FRESH_SECONDS:
                 return self._known[key][1]
             self._asking[key] = asyncio.create_task(self._refresh(key, ask))
         await asyncio.wait([self._asking[key]], timeout=_PATIENCE_SECONDS)
-        return self._known.get(key, (0, None))[1]
+        return self._known.get(key, (0, unknown))[1]
 
     async def _refresh(self, key: Hashable, ask: Callable[[], Awaitable[T]]) -> None:
         try:
@@ -87,12 +87,12 @@ class Temporal:
 
     async def runs(self) -> Runs | None:
         """For reading. None while Temporal is down."""
-        client = await self._up.get(None, self._probe)
+        client = await self._up.get(None, self.probe, self._client)
         return Runs(client, store=self.store, via="console") if client else None
 
     async def needed(self, task_queue: str | None = None) -> Runs:
         """For a change, which cannot do without Temporal."""
-        client = await self._probe() or (await self._start() if self._start else None)
+        client = await self.probe() or (await self._start() if self._start else None)
         if client is None:
             raise Refused(503, "Temporal is not answering, so nothing was changed. Try again once it is up.")
         return Runs(client, store=self.store, task_queue=task_queue, via="console")
@@ -121,7 +121,8 @@ class Temporal:
         path = f"namespaces/{quote(self._namespace, safe='')}/workflows/{quote(run_id, safe='')}"
         return f"{self.ui_url.rstrip('/')}/{path}" if self.ui_url else None
 
-    async def _probe(self) -> Client | None:
+    async def probe(self) -> Client | None:
+        """A client, if the server answers now."""
         if client := self._client:
             with contextlib.suppress(RPCError):
                 await client.service_client.check_health(timeout=_PROBE)

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from .errors import InvalidInput
-from .text import clip, scrub_json, suggest
+from .text import clip, scrub, scrub_json, suggest
 
 
 class Frozen(BaseModel):
@@ -37,7 +37,7 @@ class Given(Frozen):
             for key in data:
                 if key not in cls.model_fields:
                     raise ValueError(
-                        f'unknown key "{clip(str(key), 80)}". {suggest(str(key), cls.model_fields)}'
+                        f'unknown key "{clip(scrub(str(key)), 80)}". {suggest(str(key), cls.model_fields)}'
                     )
         return data
 

@@ -81,6 +81,10 @@ def _rate(part: int, whole: int) -> float | None:
     return part / whole if whole else None
 
 
+def hour_of(at: datetime) -> int:
+    return int(at.timestamp() // 3600) + _SINCE_MONDAY
+
+
 def record_health(connection: sa.Connection, state: RunState, ended: e.Ended) -> None:
     outcome, stats = ended.result.outcome, ended.result.stats
     verdict = outcome.verified if isinstance(outcome, Done) else None
@@ -98,7 +102,7 @@ def record_health(connection: sa.Connection, state: RunState, ended: e.Ended) ->
         "agent": ended.summary.agent,
         "model": ended.summary.model,
         "ended_at": ended.at,
-        "hour": int(ended.at.timestamp() // 3600) + _SINCE_MONDAY,
+        "hour": hour_of(ended.at),
         "cost_usd": state.spend.own_cost_usd,
         "waited_seconds": state.waited_seconds,
         **{name: int(count) for name, count in counts.items()},

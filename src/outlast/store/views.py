@@ -40,8 +40,9 @@ class Series(Frozen):
 
 
 def used(connection: sa.Connection, info: RunInfo) -> Used:
-    spent = (sa.func.sum(runs.c[name]) for name in ("segment_turns", "charged_tokens", "charged_usd"))
-    query = sa.select(*spent)
+    query = sa.select(
+        sa.func.sum(runs.c.segment_turns), sa.func.sum(runs.c.charged_tokens), sa.func.sum(runs.c.charged_usd)
+    )
     turns, tokens, usd = connection.execute(query.where(runs.c.run_id == info.run_id)).one()
     below = connection.execute(
         query.where(runs.c.root_id == info.run_id, runs.c.root_segment == info.segment)

@@ -50,9 +50,17 @@ def watch(run: RunId, *, json: Json = False) -> None:
     execute(watch_run(run, json=json))
 
 
-def inbox(*, labels: Labels = None, json: Json = False) -> None:
+def inbox(
+    *,
+    labels: Labels = None,
+    limit: Annotated[
+        int | None,
+        Option(metavar="N", min=1, max=10**9, help="The most to list. Default: 50, or all with --json."),
+    ] = None,
+    json: Json = False,
+) -> None:
     """List the requests that wait for a person."""
     from ..reports import list_requests
     from ..running import execute
 
-    execute(list_requests(read_labels(labels), json=json))
+    execute(list_requests(read_labels(labels), limit=limit or (None if json else 50), json=json))
