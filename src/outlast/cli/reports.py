@@ -159,8 +159,10 @@ async def find_run(store: Store, run_id: str) -> tuple[RunInfo, "Runs | None"]:
 
 
 async def _if_up(store: Store) -> "Runs | None":
-    from outlast.client import Runs
     from outlast.embedded import running_client
 
-    client = await running_client()
-    return Runs(client, store=store, via="cli") if client else None
+    if (client := await running_client()) is None:
+        return None
+    from outlast.client import Runs
+
+    return Runs(client, store=store, via="cli")

@@ -4,21 +4,24 @@ import asyncio
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
+from typing import TYPE_CHECKING
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.client import Client
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from outlast.embedded.errors import TemporalUnavailable
 from outlast.embedded.lease import lease, server
 
+if TYPE_CHECKING:
+    from temporalio.client import Client
+
 _CONNECT_SECONDS = 10
 _GLANCE_SECONDS = 2
 
 
 @asynccontextmanager
-async def temporal_client(*, keep: bool = False) -> AsyncIterator[Client]:
+async def temporal_client(*, keep: bool = False) -> AsyncIterator["Client"]:
     """A client for the configured server, or else the embedded one, which starts if it must.
 
     The embedded server stops when its last user leaves. After `keep=True` it stays until `down()`.
@@ -38,7 +41,7 @@ async def temporal_client(*, keep: bool = False) -> AsyncIterator[Client]:
         await asyncio.shield(asyncio.wrap_future(returned))
 
 
-async def running_client() -> Client | None:
+async def running_client() -> "Client | None":
     """A client for the configured or embedded server if it answers promptly. This never starts one."""
     config = _configured()
     if config is None:
@@ -69,7 +72,7 @@ def _configured() -> ClientConnectConfig | None:
     return None
 
 
-async def _connect_configured(config: ClientConnectConfig) -> Client:
+async def _connect_configured(config: ClientConnectConfig) -> "Client":
     advice = "Check the server and your TEMPORAL_* settings, or unset them to use the embedded server."
     client = await _connect(config, _CONNECT_SECONDS, advice)
     try:
@@ -83,7 +86,10 @@ async def _connect_configured(config: ClientConnectConfig) -> Client:
     return client
 
 
-async def _connect(config: ClientConnectConfig, seconds: float, advice: str = "") -> Client:
+async def _connect(config: ClientConnectConfig, seconds: float, advice: str = "") -> "Client":
+    # A command that finds no server is spared this slow import.
+    from temporalio.client import Client
+
     try:
         async with asyncio.timeout(seconds):
             return await Client.connect(**config)
