@@ -3,12 +3,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 import pytest
-from outlast.activities import attempts
 from pydantic import BaseModel
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from outlast import Agent, InvalidInput, Policy, activity_tool, tool
+from outlast import Agent, InvalidInput, activity_tool, tool
 from outlast.testing import ScriptedModel, call
 from support.processes import eventually
 
@@ -71,29 +70,29 @@ async def test_an_activity_runs_under_the_policy_and_its_errors_reach_the_model(
     assert "not valid: cents:" in invalid.result
 
 
-async def test_a_thread_heartbeats_and_outlasts_own_beats_keep_its_details(serve, client, monkeypatch):
-    monkeypatch.setattr(attempts, "HEARTBEAT_SECONDS", 0.5)
-    seen = threading.Event()
+async def test_the_next_attempt_resumes_from_a_threads_last_heartbeat_details(serve):
+    beaten, over = threading.Event(), threading.Event()
 
     @activity.defn
-    def export() -> None:
+    def export() -> str:
+        for place in activity.info().heartbeat_details:
+            return f"resumed at {place}"
         activity.heartbeat("row 7")
-        activity.heartbeat()
-        seen.wait(30)
+        activity.heartbeat()  # as Outlast's own timer does
+        beaten.set()
+        over.wait(30)
+        return "never resumed"
 
-    async def details():
-        pending = (await client.get_workflow_handle(run.id).describe()).raw_description.pending_activities
-        return [payload.data for each in pending for payload in each.heartbeat_details.payloads]
-
-    agent = Agent(
-        "a", model=ScriptedModel(call(export), "Done."), tools=[export], policy=Policy(allow=["tool:export"])
-    )
+    agent = Agent("a", model=ScriptedModel(call(export), "Done."), tools=[tool(export, read_only=True)])
     run = await (await serve(agent)).start(agent, "Go")
     try:
-        assert await eventually(details) == [b'"row 7"']
+        await eventually(beaten.is_set)
+        await serve(agent)
+        await run.result()
     finally:
-        seen.set()
-    assert (await run.result()).ok
+        over.set()
+
+    assert [each.result for each in await run.tool_calls()] == ["resumed at row 7"]
 
 
 async def test_a_repeatable_activity_that_asks_for_a_retry_sleeps_and_runs_again(serve):

@@ -8,6 +8,9 @@ from typing import Any
 
 from outlast.core.errors import InvalidInput
 
+# Under another name, a script does not run its `if __name__ == "__main__"` block again.
+_SCRIPT = "outlast_test_script"
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -20,19 +23,19 @@ class Reference:
     @classmethod
     def to(cls, value: object, what: str) -> "Reference":
         # A module takes its place in `sys.modules` when its import ends, so the one that defines it is first.
-        for key, module in sorted(sys.modules.items(), key=lambda item: item[0] == "__main__"):
+        script = sys.modules["__main__"]
+        for key, module in sorted(sys.modules.items(), key=lambda item: item[1] is script):
             names = getattr(module, "__dict__", {})
             for name in [name for name, each in list(names.items()) if each is value]:
                 if names.get("__file__"):
-                    return cls(key, names["__file__"], name)
+                    return cls(_SCRIPT if module is script else key, names["__file__"], name)
         raise InvalidInput(
             f"A worker that can be killed has its own process, which must import {what}. "
             "Assign it to a name at the top level of a module, such as the test's."
         )
 
     def load(self) -> Any:
-        # Under another name, a script does not run its `if __name__ == "__main__"` block again.
-        key = "outlast_test_script" if self.module == "__main__" else self.module
+        key = self.module
         if key not in sys.modules and not _importable(key, self.file):
             spec = importlib.util.spec_from_file_location(key, self.file)
             assert spec
