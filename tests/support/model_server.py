@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from aiohttp import web
 
+from support.model_requests import Request
 from support.replies import Error, call, calls, error, raw_call, say
-from support.requests import Request
 from support.wires import BY_PATH
 
 __all__ = ["ModelServer", "Request", "call", "calls", "error", "raw_call", "say"]

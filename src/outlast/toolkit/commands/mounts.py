@@ -11,6 +11,8 @@ from .shielding import Shield, shields, system_secrets
 from .toolchains import SYSTEM, toolchains
 
 MAX_MOUNTS = 1000
+# A pytest that shares Outlast's environment loads its plugin, which an editable install keeps elsewhere.
+_OWN_PACKAGE = str(Path(__file__).parents[2])
 
 
 def inside(path: str, folder: str) -> bool:
@@ -50,7 +52,7 @@ def _shown(root: str, sandbox: Sandbox, reserved: list[str]) -> dict[str, str]:
     for path in sandbox.read:
         if not path.exists():
             raise ToolError(f'The sandbox is to read "{path}", which does not exist on this worker.')
-    wanted = [*SYSTEM, *map(str, toolchains(Path(root))), *map(str, sandbox.read)]
+    wanted = [*SYSTEM, _OWN_PACKAGE, *map(str, toolchains(Path(root))), *map(str, sandbox.read)]
     if sandbox.network:
         wanted.append(os.path.realpath("/etc/resolv.conf"))
     real = {place: os.path.realpath(place) for place in set(wanted) if os.access(place, os.F_OK)}
