@@ -17,9 +17,11 @@ from outlast.core.errors import InvalidInput
 from outlast.core.text import clip, suggest
 from outlast.models import connections, warm_up
 from outlast.store import Store
+from outlast.telemetry import Telemetry
 
 from .flights import Flights
 from .streaming import DeltaWriter
+from .toolboxes import Toolboxes
 
 
 class UnknownAgent(ApplicationError):
@@ -38,8 +40,10 @@ class Host:
         )
         self.store, self.deps, self.rollover_events = store, deps, rollover_events
         self.temporal_address: str | None = None
+        self.toolboxes = Toolboxes()
         self.flights = Flights(store)
         self.deltas = DeltaWriter(store)
+        self.telemetry = Telemetry(store)
         self.reserved: tuple[Path, ...] = (settings.home().resolve(), *store.database.files)
 
     def family(self, agent: Agent) -> list[Agent]:
@@ -84,8 +88,9 @@ class Host:
     async def running(self, client: Client) -> AsyncIterator[None]:
         self.temporal_address = client.service_client.config.target_host
         await asyncio.to_thread(warm_up, [model for agent in self.agents.values() for model in agent.models])
-        async with connections():
+        async with connections(), self.telemetry.running():
             try:
                 yield
             finally:
                 await self.flights.ground()
+                await self.toolboxes.aclose()

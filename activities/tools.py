@@ -5,6 +5,7 @@ import contextlib
 import logging
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
@@ -13,8 +14,9 @@ from temporalio.service import RPCError
 from outlast.core import entries as e
 from outlast.core.base import LONGEST
 from outlast.core.calls import late_note
-from outlast.core.errors import NotReady, ToolError
+from outlast.core.errors import InDoubt, NotReady, ToolError
 from outlast.core.inputs import MAX_TEXT
+from outlast.core.media import Media
 from outlast.core.outcomes import Taint
 from outlast.core.requests import MAX_PENDING, Pending
 from outlast.core.results import IN_DOUBT
@@ -25,7 +27,7 @@ from outlast.core.transcript import OpenCall
 from outlast.store.journal import StepKey, Transaction
 from outlast.toolkit.context import ToolContext
 from outlast.toolkit.delegating import Delegation
-from outlast.toolkit.results import render
+from outlast.toolkit.results import render, split_media
 from outlast.toolkit.threads import is_blocking
 
 from .attempts import Attempt
@@ -47,7 +49,8 @@ class Result:
 
     status: e.CallStatus
     text: str
-    effect: e.Listed | Delegation | NotReady | None = None
+    effect: e.Listed | Delegation | NotReady | InDoubt | None = None
+    media: tuple[Media, ...] = ()
 
 
 async def run_call(attempt: Attempt, step: RunCall) -> Ran:
@@ -127,7 +130,8 @@ class _CallStep:
 
     async def _run(self, scope: Scope, valid: Valid, claim: e.Dispatched) -> Ran:
         attempt, tool = self.attempt, valid.tool
-        task = asyncio.create_task(_invoke(valid, scope.tool_context(self.number, tool.name, valid.facts)))
+        invoke = partial(_invoke, valid, scope.tool_context(self.number, tool.name, valid.facts))
+        task = asyncio.create_task(attempt.host.telemetry.in_call(attempt.run_id, self.number, invoke))
         if await attempt.flight.wait(task, tool.timeout.total_seconds()):
             if ran := await attempt.commit(lambda tx: self._finish(tx, claim, _result_of(task))):
                 return ran
@@ -164,9 +168,12 @@ class _CallStep:
                 return tx.record(self.key, Ran(retry_in=delay.total_seconds()))
             case Delegation() as wanted:
                 return tx.record(self.key, spawn(tx, call, wanted))
+            case InDoubt() if call.in_doubt:
+                scope = Scope.of(self.attempt.host, tx.state)
+                return tx.record(self.key, recover(tx, scope, call, clip(result.text, 2000)))
             case e.Listed() as todo:
                 tx.append(todo)
-        tx.answer(call, result.status, result.text)
+        tx.answer(call, result.status, result.text, media=result.media)
         return tx.record(self.key, Ran())
 
     def _time_out(self, tx: Transaction, scope: Scope, claim: e.Dispatched, seconds: float) -> Ran:
@@ -221,13 +228,16 @@ async def _invoke(valid: Valid, ctx: ToolContext) -> Result:
             return Result("ok", clip(scrub(str(waiting)), 1000), waiting)
         return Result("error", "The tool raised NotReady, which only a read-only or idempotent tool may do.")
     except ToolError as error:
-        return Result("error", _capped(scrub(str(error))))
+        return Result("error", _capped(scrub(str(error))), error if isinstance(error, InDoubt) else None)
     except Exception as error:
         logger.info('Tool "%s" raised in run "%s".', valid.tool.name, ctx.run_id, exc_info=True)
         return Result("error", _capped(describe(error)))
     if isinstance(value, e.Listed):
         return Result("ok", show_todo(value.steps), value)
-    return Result("ok", "", value) if isinstance(value, Delegation) else Result("ok", _capped(render(value)))
+    if isinstance(value, Delegation):
+        return Result("ok", "", value)
+    value, media = split_media(value)
+    return Result("ok", _capped(render(value)), media=media)
 
 
 def _capped(text: str) -> str:

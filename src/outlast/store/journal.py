@@ -5,13 +5,14 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import sqlalchemy as sa
 
 from outlast.core import entries as e
 from outlast.core.base import Frozen
 from outlast.core.errors import OutlastError, RunNotFound
+from outlast.core.media import Media
 from outlast.core.results import MAX_RESULT, excerpt
 from outlast.core.state import RunState
 from outlast.core.text import clip, digest
@@ -97,6 +98,14 @@ class Folded:
                 self.take(e.read_entry(body), body)
 
 
+class Observer(Protocol):
+    def started(self, tx: "Transaction", entry: e.Started) -> None:
+        """Called inside the transaction that opens a segment."""
+
+    def committed(self, run_id: str) -> None:
+        """Called on the event loop after a transaction on the run."""
+
+
 class Transaction:
     """Exclusive access to one run. All that is done here is committed together or not at all."""
 
@@ -104,6 +113,7 @@ class Transaction:
         self.connection = connection
         self.run_id = folded.run_id
         self.now = datetime.now(UTC)
+        self.opened: e.Started | None = None
         self._folded = folded
         self._rows: list[dict[str, Any]] = []
 
@@ -131,6 +141,8 @@ class Transaction:
         stamped: E = entry.model_copy(update={"seq": self.seq + 1, "at": self.now, "turn": turn})  # type: ignore[assignment]
         self.copy(stamped)
         projection.note(self.connection, self.state, stamped)
+        if isinstance(stamped, e.Started):
+            self.opened = stamped
         return stamped
 
     def copy(self, entry: e.Entry) -> None:
@@ -142,7 +154,15 @@ class Transaction:
             self._write_rows()
         self._rows.append({"run_id": self.run_id, **row})
 
-    def answer(self, call: OpenCall, status: e.CallStatus, text: str, *, blocked_send: bool = False) -> None:
+    def answer(
+        self,
+        call: OpenCall,
+        status: e.CallStatus,
+        text: str,
+        *,
+        blocked_send: bool = False,
+        media: tuple[Media, ...] = (),
+    ) -> None:
         """Give a call its result. A long one is stored whole, and the model sees its two ends."""
         parcel = None
         if len(text) > MAX_RESULT // 4 and len(text.encode()) > MAX_RESULT:
@@ -150,7 +170,7 @@ class Transaction:
                 put_parcel(self.connection, self.run_id, text),
                 excerpt(text, _EXCERPT, self.seq + 1),
             )
-        about = {"parcel": parcel, "untrusted": call.untrusted, "blocked_send": blocked_send}
+        about = {"parcel": parcel, "untrusted": call.untrusted, "blocked_send": blocked_send, "media": media}
         self.append(
             e.Returned(call=call.number, tool=clip(call.call.name, 80), status=status, text=text, **about)
         )
@@ -206,6 +226,7 @@ class Journal:
     """Hands out transactions, and keeps recent runs folded so that a step reads only what is new."""
 
     def __init__(self, database: Database, *, max_runs: int = 1000, max_bytes: int = 256 << 20) -> None:
+        self.observers: list[Observer] = []
         self._database = database
         self._max_runs, self._max_bytes = max_runs, max_bytes
         self._kept: OrderedDict[str, tuple[Folded, int]] = OrderedDict()
@@ -227,10 +248,16 @@ class Journal:
             transaction.take_tree_taint()
             result = function(transaction)
             transaction.flush()
+            if transaction.opened:
+                for observer in tuple(self.observers):
+                    observer.started(transaction, transaction.opened)
             self._keep(folded)
             return result
 
-        return await self._database.write(run)
+        result = await self._database.write(run)
+        for observer in self.observers:
+            observer.committed(run_id)
+        return result
 
     def _fold(self, connection: sa.Connection, run_id: str, seq: int, head: str) -> Folded:
         # A kept state that is ahead of the store or on another chain comes from a failed commit.
