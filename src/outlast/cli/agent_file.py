@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from outlast import toolkit
 from outlast.agent import Agent, ToolItem
@@ -19,6 +19,7 @@ from outlast.core.policy import Policy
 from outlast.core.text import clip, suggest
 from outlast.models import ModelSettings
 from outlast.toolkit import Sandbox
+from outlast.toolkit.servers import ServerTable, ServerTools
 
 from .checking import CheckTable, PathText
 from .texts import read_text
@@ -54,6 +55,7 @@ class AgentFile(Given):
     plan_first: bool = Field(default=False, strict=True)
     context_window: int | None = Field(default=None, gt=0, strict=True)
     tools: tuple[ToolName, ...] = ()
+    mcp: tuple[ServerTable, ...] = ()
     sandbox: Sandbox = Sandbox()
     policy: Policy = Policy()
     budget: Budget = Budget()
@@ -61,12 +63,13 @@ class AgentFile(Given):
     guards: Guards = Guards()
     settings: ModelSettings = ModelSettings()
 
-    @field_validator("checks", mode="before")
+    @field_validator("checks", "mcp", mode="before")
     @classmethod
-    def _is_a_list(cls, checks: object) -> object:
-        if isinstance(checks, dict):
-            raise ValueError("write each check as [[checks]], with two brackets")
-        return checks
+    def _is_a_list(cls, tables: object, info: ValidationInfo) -> object:
+        if isinstance(tables, dict):
+            what = "server" if info.field_name == "mcp" else "check"
+            raise ValueError(f"write each {what} as [[{info.field_name}]], with two brackets")
+        return tables
 
     @classmethod
     def read(cls, file: Path, defaults: Mapping[str, object], overrides: Mapping[str, object]) -> Self:
@@ -85,12 +88,21 @@ class AgentFile(Given):
             return str(file.absolute().parent / os.path.expanduser(path))  # noqa: PTH111
 
         workspace, subagents = found.workspace and absolute(found.workspace), map(absolute, found.subagents)
-        return found.model_copy(update={"workspace": workspace, "subagents": tuple(subagents)})
+        servers = tuple(
+            table.model_copy(update={"cwd": Path(absolute(str(table.cwd or ".")))})
+            if table.command
+            else table
+            for table in found.mcp
+        )
+        return found.model_copy(
+            update={"workspace": workspace, "subagents": tuple(subagents), "mcp": servers}
+        )
 
     def build(self, folder: Path, subagents: Sequence[str] = (), *, below: bool = False) -> Agent:
         """Unless the file gives a workspace, it is `folder`, or for an agent `below` another its parent's."""
         keys = {name: value for name, value in self if name in Agent.__dataclass_fields__}
         keys["tools"] = [BUILT_IN[name](self) for name in dict.fromkeys(self.tools)]
+        keys["tools"] += map(ServerTools, self.mcp)
         workspace = existing_workspace(Path(self.workspace or folder))
         keys["workspace"] = None if below and not self.workspace else workspace
         keys["checks"] = [table.build(workspace, self.sandbox) for table in self.checks]

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from outlast import toolkit
 from outlast.agent import Agent
-from outlast.core.errors import InvalidInput
+from outlast.core.errors import InvalidInput, ToolError
 from outlast.core.gate import judge
 from outlast.core.outcomes import Taint
 from outlast.core.policy import Ruling
@@ -15,6 +15,7 @@ from outlast.core.rules import Act
 from outlast.core.text import canonical, clip, suggest
 from outlast.plugin import OutlastPlugin
 from outlast.toolkit.signature import FunctionSignature
+from outlast.toolkit.toolset import Toolset
 
 from .agent_file import BUILT_IN, AgentFile
 from .agents import AgentOptions
@@ -32,7 +33,8 @@ async def explain_call(
     if options.rules and not options.rules.exists():
         raise InvalidInput(f"There is no file {options.rules}. Check the path, or leave out --rules.")
     group, name, arguments = _call_for(text, arguments)
-    agent, notes = _ready(options.build(), group, name, bare=arguments is None, folder=options.folder)
+    agent = await _with_listed_tools(options.build(), None if group else name)
+    agent, notes = _ready(agent, group, name, bare=arguments is None, folder=options.folder)
     gate, facts = await OutlastPlugin().rehearse(agent, name, arguments or "{}")
     whole = judge(gate, facts, Taint(private=tainted, untrusted=tainted))
     # Each subject alone, without what holds the call as a whole.
@@ -67,6 +69,19 @@ def _call_for(text: str, arguments: str | None) -> tuple[str | None, str, str | 
     if act == "read":
         return "files", "read_file", canonical({"path": target})
     return "files", "write_file", canonical({"path": target, "content": ""})
+
+
+async def _with_listed_tools(agent: Agent, wanted: str | None) -> Agent:
+    """The agent with plain tools in place of its toolsets. A server starts only if the tool may be its."""
+    tools: list[Any] = [item for item in agent.tools if not isinstance(item, Toolset)]
+    for toolset in agent.toolsets if wanted and wanted not in agent.toolbox else ():
+        try:
+            tools += await toolset.tools()
+        except ToolError as error:
+            raise InvalidInput(f'The tools of "{toolset.name}" could not be listed: {error}') from None
+        finally:
+            await toolset.aclose()
+    return replace(agent, tools=tools) if agent.toolsets else agent
 
 
 def _ready(

@@ -11,12 +11,25 @@ from .tool import Intent, Tool, tool
 
 if TYPE_CHECKING:
     from .commands import Sandbox, shell
+    from .servers import mcp
     from .web import fetch
 
-__all__ = ["Intent", "Sandbox", "Tool", "ToolContext", "ask_user", "fetch", "files", "shell", "todo", "tool"]
+__all__ = [
+    "Intent",
+    "Sandbox",
+    "Tool",
+    "ToolContext",
+    "ask_user",
+    "fetch",
+    "files",
+    "mcp",
+    "shell",
+    "todo",
+    "tool",
+]
 
 # Each brings libraries of its own, which only the agents that use it should wait for.
-_MODULES = {"Sandbox": "commands", "shell": "commands", "fetch": "web"}
+_MODULES = {"Sandbox": "commands", "shell": "commands", "fetch": "web", "mcp": "servers"}
 
 
 def files() -> list[Tool[..., Any]]:
