@@ -5,10 +5,6 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, Literal
 
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-
 from outlast.client import Run, Runs
 from outlast.core.errors import InvalidInput, OutlastError, RunEnded, RunNotFound
 from outlast.core.inputs import RunInput, check_run_id
@@ -43,14 +39,7 @@ async def connected(store: Store, task_queue: str | None = None) -> AsyncIterato
 
 
 async def warn_if_unpolled(runs: Runs, task_queue: str) -> None:
-    described = await runs.client.workflow_service.describe_task_queue(
-        DescribeTaskQueueRequest(
-            namespace=runs.client.namespace,
-            task_queue=TaskQueue(name=task_queue),
-            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
-        )
-    )
-    if not described.pollers:
+    if await runs.last_poll(task_queue) is None:
         warning = (
             f'No worker polls task queue "{task_queue}". The run waits until `outlast worker` serves it.'
         )

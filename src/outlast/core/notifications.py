@@ -82,7 +82,7 @@ class Webhook(Given):
     url: SecretStr
     secret: SecretStr | None = None
     format: Literal["json", "slack"] = "json"
-    console_url: str = "http://127.0.0.1:8765"
+    console_url: str = "http://127.0.0.1:8420"
     events: tuple[Event, ...] = Field(
         default=("request.opened", "request.expiring", "run.ended"), min_length=1
     )
