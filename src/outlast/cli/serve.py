@@ -1,6 +1,7 @@
 """The work of `outlast worker` and `outlast down`."""
 
 import asyncio
+import gc
 from pathlib import Path
 
 from temporalio.worker import Worker
@@ -31,6 +32,9 @@ async def serve(file: Path, task_queue: str, rollover_events: int | None) -> Non
         worker = Worker(client, task_queue=task_queue, plugins=[plugin])
         async with worker:
             await polling(worker)
+            # What is loaded by now stays. From here on there is garbage, so collecting it saves memory.
+            gc.freeze()
+            gc.set_threshold(2000)
             names, address = (
                 ", ".join(agent.name for agent in agents),
                 client.service_client.config.target_host,
