@@ -10,7 +10,7 @@ from temporalio.client import WorkflowExecutionStatus
 
 from outlast import Run
 
-from .figures import Figure
+from .figures import Figure, listed
 from .model import reading
 from .rig import Rig, Sizes, finish, fresh_rig
 
@@ -42,8 +42,8 @@ async def _actions(rig: Rig) -> list[Figure]:
     bare = await _count(rig, await rig.start(rig.model.script()))
     whole = await _count(rig, await rig.start(rig.model.script(*reading(1, seconds=20, lines=200))))
     return [
-        Figure("Actions a turn: a 20 s model call and an ordinary tool", _listed(whole - bare)),
-        Figure("Actions of a run that answers at once", _listed(bare)),
+        Figure("Actions a turn: a 20 s model call and an ordinary tool", listed(whole - bare)),
+        Figure("Actions of a run that answers at once", listed(bare)),
     ]
 
 
@@ -58,10 +58,6 @@ async def _count(rig: Rig, run: Run) -> Counter[str]:
             batches.add(marker.workflow_task_completed_event_id)
     counts["local-activity batches"] = len(batches)
     return counts
-
-
-def _listed(counts: Counter[str]) -> str:
-    return f"{counts.total()} ({', '.join(f'{name} {count}' for name, count in counts.items() if count)})"
 
 
 async def _extending(rig: Rig, turns: int) -> Figure:

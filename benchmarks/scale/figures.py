@@ -1,5 +1,6 @@
 """Figures, their targets, and the table that shows them."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -14,6 +15,11 @@ class Figure:
 
 def duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1e3:.0f} ms"
+
+
+def listed(counts: Counter[str]) -> str:
+    parts = ", ".join(f"{name} {count}" for name, count in counts.items() if count)
+    return f"{counts.total()} ({parts})" if parts else "0"
 
 
 def under(measure: str, seconds: float, limit: float) -> Figure:
