@@ -299,3 +299,33 @@ def test_an_agent_file_that_spells_out_a_secret_is_refused(table, tmp_path):
     with pytest.raises(InvalidInput, match="holds a secret") as refused:
         AgentFile.read(tmp_path / "a.toml", {}, {})
     assert "s3cret" not in str(refused.value)
+
+
+SDK_SERVER = """
+import socket, uvicorn
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("sums")
+
+@server.tool()
+def add(a: int, b: int) -> int:
+    return a + b
+
+listener = socket.create_server(("127.0.0.1", 0))
+print(listener.getsockname()[1], flush=True)
+uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="error")).run([listener])
+"""
+
+
+async def test_the_sdks_own_http_server_is_served_over_one_connection():
+    with subprocess.Popen([sys.executable, "-c", SDK_SERVER], stdout=subprocess.PIPE) as process:
+        try:
+            toolset = mcp(url=f"http://127.0.0.1:{int(process.stdout.readline())}/mcp")
+            (add,) = await toolset.tools()
+            first = await toolset._connection()
+
+            assert [await add(a=1, b=2), await add(a=3, b=4)] == ["3", "7"]
+            assert await toolset._connection() is first
+            await toolset.aclose()
+        finally:
+            process.kill()

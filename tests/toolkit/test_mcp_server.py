@@ -10,7 +10,7 @@ from pathlib import Path
 SCHEMAS = {
     "echo": {"properties": {"text": {"type": "string", "pattern": r"^\w+$"}}, "required": ["text"]},
     "remote": {"properties": {"x": {"$ref": "urn:elsewhere:x"}}},
-    "broken": {"properties": {"x": {"minimum": "one"}}},
+    "broken": {"properties": {"x": {"type": "text"}}},
     **{name: {} for name in ("die", "hang", "binary", "structured", "fail", "leak", "spawn", "status")},
     **{name: {} for name in ("a.b", "a_b", "long" * 20)},
 }
