@@ -13,7 +13,7 @@ from outlast.core.inputs import RunInput
 from outlast.core.requests import Ack, Decision, Signed, Steer
 from outlast.core.steps import SIGNALS, Note, Noted, Notes, Signal
 from outlast.core.text import clip, suggest
-from outlast.store.journal import Transaction
+from outlast.store.journal import StepConflict, Transaction
 
 from .attempts import Attempt
 from .decisions import decide, examine_edit, expire
@@ -22,6 +22,12 @@ _PAYLOADS: dict[str, type[Signed]] = {"decide": Decision, "steer": Steer}
 
 
 async def note(attempt: Attempt, step: Note) -> Notes:
+    if step.awaited and await attempt.host.store.request(step.awaited) is None:
+        await attempt.host.store.info(attempt.run_id)
+        raise StepConflict(
+            f'The store has less of run "{attempt.run_id}" than Temporal does, as after restoring it alone. '
+            "Find out what the run did since then, before you resume it."
+        )
     signals = enumerate(step.signals, step.n)
     return Notes(
         notes=tuple([await _note(attempt, f"s{step.mark}.{n}", signal, step.now) for n, signal in signals])

@@ -163,7 +163,12 @@ class Inbox:
         edits = any(each.name == "decide" and _EDITS.search(each.payload or "") for each in signals)
         try:
             notes = await steps.take(
-                Note(n=self._count, now=workflow.now(), signals=signals),
+                Note(
+                    n=self._count,
+                    now=workflow.now(),
+                    signals=signals,
+                    awaited=next(iter(self.requests), None),
+                ),
                 summary=signals[0].name,
                 prefer_host=edits,
             )

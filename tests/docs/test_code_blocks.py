@@ -14,6 +14,7 @@ from markdown_it import MarkdownIt
 
 from outlast.cli.agent_file import read_team
 from outlast.cli.app import app
+from outlast.console import Access
 from outlast.toolkit import Sandbox
 
 ROOT = Path(__file__).parents[2]
@@ -159,7 +160,10 @@ def test_a_python_block_runs(block, reader):
 
 
 @each_block("toml")
-def test_a_toml_block_is_an_agent_file(block, reader):
+def test_a_toml_block_is_an_agent_file_or_a_tokens_file(block, reader):
+    if block.text.startswith("[tokens."):
+        assert Access.read(block.text, "tokens.toml", {"ON_CALL_TOKEN": "x" * 16}).named
+        return
     file = save(reader, block, "agent.toml")
     inherited = {"model": os.environ["OUTLAST_MODEL"]} if block.file_name else {}
     assert read_team(file, reader.folder, inherited).agents

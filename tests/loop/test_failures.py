@@ -174,3 +174,19 @@ async def test_a_run_whose_agent_is_gone_can_still_be_cancelled(serve, model_ser
     await run.cancel()
 
     assert (await run.result()).outcome.kind == "cancelled"
+
+
+async def test_a_store_that_has_lost_the_awaited_request_fails_the_run(serve, model_server, client):
+    model_server.script(call("pay"))
+    runs = await serve(Agent("a", model=MODEL, tools=[pay]))
+    run = await runs.start("a", "Pay.")
+    request, handle = await next_request(run), client.get_workflow_handle(run.id)
+
+    async def pending():
+        return (await handle.query("status"))["pending"]
+
+    await eventually(pending)
+    await runs.store.database.write(lambda c: c.exec_driver_sql("DELETE FROM outlast_requests"))
+    await request.approve()
+
+    assert "restoring" in (await run.result()).outcome.error.message

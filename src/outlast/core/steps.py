@@ -217,13 +217,17 @@ class JoinChild(Step[Tally]):
 
 
 class Note(Step[Notes]):
-    """Signals are numbered from `n`. `now` is the workflow's time, by which requests expire."""
+    """Signals are numbered from `n`. `now` is the workflow's time, by which requests expire.
+
+    `awaited` is a request that the workflow waits for, which the store must know.
+    """
 
     activity = "outlast.note"
     returns = Notes
     n: int
     now: datetime
     signals: tuple[Signal, ...]
+    awaited: str | None = None
 
 
 class Finish(Step[Finished]):

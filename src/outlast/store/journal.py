@@ -54,7 +54,7 @@ class DamagedRecord(OutlastError):
 
 
 class StepConflict(OutlastError):
-    """A step's key was used before with another input."""
+    """The workflow and the record disagree, as when a step's key was used before with another input."""
 
 
 @dataclass(frozen=True, slots=True)
