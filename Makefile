@@ -8,7 +8,7 @@ NEW_VENV = $(or $(PYTHON),$(error Outlast needs Python 3.11 or later with its ve
 
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test lint chaos install sandbox postgres constraints
+.PHONY: demo test lint chaos install sandbox postgres browser constraints
 
 demo: install
 	$(BIN)/outlast demo $(ARGS)
@@ -53,6 +53,13 @@ postgres:
 		--override-channels --channel conda-forge --prefix "$(CURDIR)/.tools/postgresql" postgresql \
 		&& mkdir -p .tools/bin && ln -sf ../postgresql/bin/initdb .tools/bin/initdb; } \
 	|| { echo "PostgreSQL could not be installed. Put its initdb on PATH." >&2; exit 1; }
+
+# Chromium, for the console's tests. They skip without it, except in CI.
+browser:
+	@command -v chromium >/dev/null \
+	|| { test "$$(id -u)" = 0 && command -v apt-get >/dev/null && apt-get update -qq \
+		&& DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium fonts-liberation; } \
+	|| { echo "Chromium could not be installed. Put it on PATH as chromium." >&2; exit 1; }
 
 # Keeps the pins that still fit. `make constraints ARGS=--upgrade` moves them all to the newest releases.
 constraints:

@@ -1,0 +1,47 @@
+// How a run ended: its verdict, its answer and its receipt.
+import { fill, h } from "../lib/dom.js";
+import { count } from "../lib/format.js";
+import { button, facts, note, panel, section } from "../lib/parts.js";
+import { endingOf } from "../lib/states.js";
+import { block, folded, json, prose, visible } from "../lib/text.js";
+
+function receipt(result, api) {
+  const status = h("div", { role: "status", hidden: true });
+  const say = (...said) => (fill(status, note(...said)).hidden = false);
+  const guarded = (act) => () => act().catch((error) => say("bad", null, error.message));
+
+  async function download() {
+    const url = URL.createObjectURL(new Blob([`${json(await api.get("/receipt"))}\n`], { type: "application/json" }));
+    h("a", { href: url, download: `${result.run_id}.receipt.json` }).click();
+    setTimeout(() => URL.revokeObjectURL(url), 60_000);
+  }
+
+  async function verify() {
+    say("plain", null, "Reading every entry…");
+    const found = await api.get("/verify");
+    if (found.ok) say("good", "The record is intact", `${found.entries.toLocaleString("en")} entries hash to `, h("code", found.head));
+    else say("bad", "The record is broken", prose(found.problem));
+  }
+
+  return [h(".row", button("Download receipt", guarded(download)), button("Verify the record", guarded(verify))), status];
+}
+
+function contract(hashes = {}) {
+  const files = Object.entries(hashes);
+  const rows = () => facts(...files.slice(0, 200).map(([path, hash]) => [h("code", hash.slice(0, 12)), h("code", visible(path))]));
+  return files.length > 0 && h("details", h("summary", count(files.length, "sealed file")), rows(), files.length > 200 && h("p.muted", "The receipt has the rest."));
+}
+
+export function ending(result, api) {
+  const { outcome, stats } = result;
+  const { word, tone, why } = endingOf(result);
+  const text = outcome.text ?? outcome.last_text;
+  return panel(
+    "Outcome",
+    note(tone, word, why && folded(why)),
+    stats.ended_on_failed_call && note("warn", null, "The model's last tool call had failed."),
+    outcome.output != null ? section("Answer", folded(json(outcome.output), block)) : text && section(outcome.kind === "done" ? "Answer" : "Last said", folded(text)),
+    contract(outcome.contract),
+    receipt(result, api),
+  );
+}

@@ -1,0 +1,124 @@
+// A window on a run's entries, of bounded size however long the run is.
+import { fill, h } from "../lib/dom.js";
+import { clock, moment, number } from "../lib/format.js";
+import { badge, button, loading, toast } from "../lib/parts.js";
+import { visible } from "../lib/text.js";
+import { tell } from "./tell.js";
+
+export const PAGE = 150;
+const MOST = 3 * PAGE;
+
+function entryRow(entry, api) {
+  const { word, tone, line, body, minor } = tell(entry);
+  async function showWhole() {
+    const whole = await api.get(`/entries/${entry.seq}`);
+    fill(details, tell(whole).body);
+    for (const more of details.querySelectorAll("button")) more.click();
+  }
+  const whole = entry.capped && h("div", button("Load the whole entry", () => showWhole().catch((error) => toast(error.message)), ".quiet.small"));
+  const details = h(".body.stack.tight", body, whole);
+  return h(
+    minor ? "li.minor" : "li",
+    h("time", { datetime: entry.at, title: moment(entry.at) }, clock(entry.at)),
+    badge(word, tone),
+    h("p.muted", typeof line === "string" ? visible(line) : line),
+    details.hasChildNodes() && details,
+  );
+}
+
+export function timeline(api) {
+  const guarded = (load) => () => load().catch((error) => toast(error.message));
+  const earlier = button("Load earlier", guarded(loadEarlier));
+  const later = button("Load later", guarded(loadLater));
+  const jump = button("Jump to latest", guarded(loadLatest), ".quiet");
+  const list = h("ol.timeline");
+  const stream = h("p.prose");
+  const writing = h("ol.timeline", { hidden: true }, h("li", h("time", "now"), badge("Writing", "info"), stream));
+  const waiting = loading();
+  const log = h(".log", { tabindex: 0, role: "group", "aria-label": "Entries" }, waiting, earlier, list, writing, later);
+  const detailed = h("input", { type: "checkbox", onchange: () => pinned(() => list.classList.toggle("detailed", detailed.checked)) });
+  const head = h(".pad.log-head.row.spread", h("h2", "Timeline"), h(".row", jump, h("label.row.muted", detailed, "Every entry")));
+  let shown = [];
+  earlier.hidden = later.hidden = jump.hidden = true;
+
+  function pinned(change) {
+    const atEnd = later.hidden && log.scrollHeight - log.scrollTop - log.clientHeight < 40;
+    change();
+    if (atEnd) log.scrollTop = log.scrollHeight;
+  }
+
+  /** Keeps what is in view where it is, while rows come and go above it. */
+  function anchored(change) {
+    const top = log.getBoundingClientRect().top;
+    const anchor = shown.find(({ row }) => row.offsetParent && row.getBoundingClientRect().bottom > top)?.row;
+    const before = anchor?.getBoundingClientRect().top;
+    change();
+    if (anchor?.isConnected) log.scrollTop += anchor.getBoundingClientRect().top - before;
+  }
+
+  function add(entries, atStart = false) {
+    const added = entries.map((entry) => ({ seq: entry.seq, turn: entry.turn, row: entryRow(entry, api) }));
+    list[atStart ? "prepend" : "append"](...added.map(({ row }) => row));
+    shown = atStart ? [...added, ...shown] : [...shown, ...added];
+    const dropped = atStart ? shown.splice(MOST) : shown.splice(0, shown.length - MOST);
+    for (const { row, heading } of dropped) [row, heading].forEach((node) => node?.remove());
+    if (dropped.length) (atStart ? later : earlier).hidden = false;
+    shown.forEach((item, index) => {
+      const opens = item.turn > 0 && item.turn !== shown[index - 1]?.turn;
+      if (opens && !item.heading) item.row.before((item.heading = h("li.turn", `Turn ${number(item.turn)}`)));
+      if (!opens) item.heading = item.heading?.remove();
+    });
+    jump.hidden = later.hidden;
+  }
+
+  const lastSeq = () => shown.at(-1)?.seq ?? 0;
+  const newer = (entries) => entries.filter((entry) => entry.seq > lastSeq());
+
+  async function loadLatest() {
+    const { entries, more } = await api.get("/entries", { limit: PAGE });
+    [shown, earlier.hidden, later.hidden] = [[], !more, true];
+    waiting.remove();
+    fill(list);
+    add(entries);
+    log.scrollTop = log.scrollHeight;
+  }
+
+  async function loadEarlier() {
+    const before = shown[0].seq;
+    const { entries, more } = await api.get("/entries", { before, limit: PAGE });
+    if (shown[0].seq !== before) return;
+    anchored(() => {
+      earlier.hidden = !more;
+      add(entries, true);
+    });
+  }
+
+  async function loadLater() {
+    const after = lastSeq();
+    const { entries, more } = await api.get("/entries", { after, limit: PAGE });
+    if (lastSeq() !== after) return;
+    anchored(() => {
+      later.hidden = !more;
+      add(entries);
+    });
+  }
+
+  /** Takes a batch of the run's events. It says false when entries are missing before them. */
+  function take(events) {
+    if (!later.hidden) return true;
+    const entries = newer(events.filter((event) => event.seq));
+    if (entries.length && entries[0].seq !== lastSeq() + 1) return false;
+    pinned(() => {
+      for (const event of events) {
+        if (event.kind === "text") stream.append(h("span", visible(event.text)));
+        else if (["text_reset", "model_call", "reply", "no_reply", "ended"].includes(event.kind)) fill(stream);
+      }
+      writing.hidden = !stream.hasChildNodes();
+      if (entries.length) anchored(() => add(entries.slice(-2 * MOST)));
+    });
+    return true;
+  }
+
+  const node = h("section.card", { "aria-label": "Timeline" }, head, log);
+  return { node, loadLatest, take, lastSeq, atLatest: () => later.hidden };
+}
