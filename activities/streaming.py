@@ -9,6 +9,8 @@ from outlast.store.database import OUTAGES
 from outlast.store.deltas import Delta, write_deltas
 
 _FLUSH_SECONDS = 0.04
+# With hundreds of streams, writing each that often would take the time that their runs need.
+_SECONDS_A_STREAM = 0.001
 
 
 class LiveReply:
@@ -63,8 +65,9 @@ class DeltaWriter:
         self._waiting.discard(reply)
 
     async def _flush(self) -> None:
+        batch: list[Delta] = []
         while self._waiting:
-            await asyncio.sleep(_FLUSH_SECONDS)
+            await asyncio.sleep(max(_FLUSH_SECONDS, len(batch) * _SECONDS_A_STREAM))
             batch, self._waiting = [reply.take() for reply in self._waiting], set()
             if batch:
                 # Watchers that miss some text get it with the whole reply.

@@ -161,17 +161,10 @@ class Inbox:
         signals = tuple(letter.signal for letter in batch)
         # Edited arguments are judged against the workspace. A parcel may hold some.
         edits = any(each.name == "decide" and _EDITS.search(each.payload or "") for each in signals)
+        awaited = next(iter(self.requests), None)
+        note = Note(n=self._count, now=workflow.now(), signals=signals, awaited=awaited)
         try:
-            notes = await steps.take(
-                Note(
-                    n=self._count,
-                    now=workflow.now(),
-                    signals=signals,
-                    awaited=next(iter(self.requests), None),
-                ),
-                summary=signals[0].name,
-                prefer_host=edits,
-            )
+            notes = await steps.take(note, summary=signals[0].name, prefer_host=edits)
         except StepFailed as failure:
             self.fail(failure.error)
             return

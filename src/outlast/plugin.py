@@ -38,7 +38,7 @@ _PASSED_THROUGH = (
 # Each setting as (the SDK's default, ours). One that the user has changed is left alone.
 _TUNING: dict[str, tuple[timedelta, timedelta]] = {
     # How long a dead worker's runs wait for it before another worker takes them.
-    "sticky_queue_schedule_to_start_timeout": (timedelta(seconds=10), timedelta(seconds=2)),
+    "sticky_queue_schedule_to_start_timeout": (timedelta(seconds=10), timedelta(seconds=4)),
     # The SDK would hold heartbeats back until 2 s before they are due, which a busy worker misses.
     "max_heartbeat_throttle_interval": (timedelta(seconds=60), timedelta(seconds=4)),
     "graceful_shutdown_timeout": (timedelta(0), timedelta(seconds=25)),
