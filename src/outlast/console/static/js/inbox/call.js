@@ -22,7 +22,7 @@ export function title({ kind, tool }) {
 /** One line for the list. */
 export function gist(request) {
   if (request.kind === "question" || request.kind === "plan") return oneLine(request.text ?? "");
-  const targets = touched(request).map((each) => each.target);
+  const targets = [...new Set(touched(request).map((each) => each.target))];
   const values = Object.values(request.arguments ?? {}).map((value) => (typeof value === "string" ? value : json(value)));
   return oneLine(`${request.tool} ${(targets.length ? targets : values).join(", ")}`);
 }

@@ -27,7 +27,7 @@ function about(run) {
 
 function state(run) {
   const { word, tone, why } = stateOf(run);
-  return [badge(word, tone), why && h("p.why.line.small.muted", { title: why }, oneLine(why))];
+  return [badge(word, tone), why && h("p.why.small.muted", { title: why }, oneLine(why))];
 }
 
 const COLUMNS = [

@@ -15,7 +15,7 @@ export function startRun(agents) {
     field("Agent", h("input", { name: "agent", required: true, list: "agents", autocomplete: "off" }), `One that a worker serves on the task queue "${me.task_queue}".`),
     h("datalist", { id: "agents" }, [...agents].map((value) => h("option", { value }))),
     field("Task", textarea("task", { required: true, rows: 5 })),
-    h(".fields", field("Labels", h("input", { name: "labels", placeholder: "key=value, key=value" })), field("Run id", h("input", { name: "id", placeholder: "Generated" }))),
+    h(".fields", field("Labels", h("input", { name: "labels", placeholder: "key=value, …" })), field("Run id", h("input", { name: "id", placeholder: "Generated" }))),
     budgetFields(),
   ];
   ask("Start a run", { body, action: "Start", submit });
