@@ -6,9 +6,11 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 NEW_VENV = $(or $(PYTHON),$(error Outlast needs Python 3.11 or later with its venv module, and PATH has none)) -m venv
 
+# Tests start many processes, and each would otherwise compile the package afresh.
+unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test lint chaos install sandbox postgres browser constraints
+.PHONY: demo test lint chaos bench install sandbox postgres browser compose constraints
 
 demo: install
 	$(BIN)/outlast demo $(ARGS)
@@ -22,6 +24,11 @@ test: install sandbox
 chaos: install postgres
 	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
 
+# Outlast beside its peers. `make bench ARGS=--help` lists the options.
+bench: install
+	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+	$(BIN)/python -m benchmarks.peers $(ARGS)
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -31,7 +38,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(NEW_VENV) .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
 	touch $@
 
 # Bubblewrap, for the shell's sandbox on Linux. The tests that need it skip without it, except in CI.
@@ -60,6 +67,14 @@ browser:
 	|| { test "$$(id -u)" = 0 && command -v apt-get >/dev/null && apt-get update -qq \
 		&& DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium fonts-liberation; } \
 	|| { echo "Chromium could not be installed. Put it on PATH as chromium." >&2; exit 1; }
+
+# Docker Compose, to validate infra/. That needs no Docker engine, and the tests skip without it.
+compose:
+	@docker compose version >/dev/null 2>&1 || command -v docker-compose >/dev/null \
+	|| { conda=$$(command -v micromamba || command -v mamba || command -v conda) && "$$conda" create --yes --quiet \
+		--override-channels --channel conda-forge --prefix "$(CURDIR)/.tools/compose" docker-compose \
+		&& mkdir -p .tools/bin && ln -sf ../compose/bin/docker-compose .tools/bin/docker-compose; } \
+	|| { echo "Docker Compose could not be installed. Put it on PATH." >&2; exit 1; }
 
 # Keeps the pins that still fit. `make constraints ARGS=--upgrade` moves them all to the newest releases.
 constraints:
