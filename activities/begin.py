@@ -42,12 +42,7 @@ async def begin(attempt: Attempt, step: Begin) -> Begun:
         opening = _Opening(
             attempt, step, given, heritage, source, mark_of(store_id), activity.info().task_queue
         )
-        while isinstance(
-            begun := await host.store.journal.transact(attempt.run_id, opening.open, create=True), int
-        ):
-            await end_abandoned(
-                host.store.journal, attempt.run_id, begun, abandoned("it was found on resuming")
-            )
+        begun = await opening.take()
     except InvalidInput as error:
         begun = Begun(error=Error(kind="invalid_input", message=str(error)))
     except RunExists as error:
@@ -94,7 +89,15 @@ class _Opening:
     store: str
     task_queue: str
 
-    def open(self, tx: Transaction) -> Begun | int:
+    async def take(self) -> Begun:
+        journal, run_id = self.attempt.host.store.journal, self.attempt.run_id
+        while True:
+            opened = await journal.transact(run_id, self._open, create=True)
+            if isinstance(opened, Begun):
+                return opened
+            await end_abandoned(journal, run_id, opened, abandoned("it was found on resuming"))
+
+    def _open(self, tx: Transaction) -> Begun | int:
         """Returns the number of a segment that must be ended first, if there is one."""
         given = self.given
         if not tx.begun:

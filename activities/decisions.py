@@ -93,10 +93,8 @@ def _check_form(request: Request, given: Decision) -> None:
         raise InvalidInput(
             f'This {request.kind} request takes {" or ".join(choices)}, not "{given.decision}".'
         )
-    if (given.arguments is not None or given.remember) and (request.kind, given.decision) != (
-        "approval",
-        "approve",
-    ):
+    approves_a_call = request.kind == "approval" and given.decision == "approve"
+    if (given.arguments is not None or given.remember) and not approves_a_call:
         raise InvalidInput('"arguments" and "remember" go only with approving a call.')
     if given.decision in ("answer", "revise") and not (given.text or "").strip():
         raise InvalidInput(f'"{given.decision}" needs a "text".')

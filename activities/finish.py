@@ -3,7 +3,7 @@
 from outlast.core.outcomes import Error, RunResult
 from outlast.core.steps import Finish, Finished
 from outlast.store.endings import end
-from outlast.store.journal import Transaction
+from outlast.store.journal import StepConflict, Transaction
 from outlast.store.queries import endings
 
 from .attempts import RESET, Attempt
@@ -16,7 +16,10 @@ async def finish(attempt: Attempt, step: Finish) -> Finished:
         if attempt.reset:
             return end(tx, "failed", reset).result if live else RunResult.unstarted(tx.run_id, reset)
         if not live:
-            return next(e.result for e in endings(tx.connection, tx.run_id) if e.segment == step.segment)
+            for ended in endings(tx.connection, tx.run_id):
+                if ended.segment == step.segment:
+                    return ended.result
+            raise StepConflict(f'The store has less of run "{tx.run_id}" than Temporal does.')
         if step.cause == "completed" and tx.state.steering:
             return None
         sense(tx, attempt.host.agents.get(tx.state.first.agent))

@@ -46,12 +46,15 @@ class Notifier:
             )
             await self._start(notice, request.request_id)
         if isinstance(result, Finished) and result.result and "run.ended" in webhook.events:
-            info = await self._store.info(run_id)
-            key = digest(run_id, str(info.started_at), str(segment))[:24]
-            if not info.root_id and (
-                handle := await self._start(Notice(event="run.ended", run_id=run_id, segment=segment), key)
-            ):
-                self._endings.append(handle)
+            await self._announce_ending(run_id, segment)
+
+    async def _announce_ending(self, run_id: str, segment: int) -> None:
+        info = await self._store.info(run_id)
+        if info.root_id:
+            return
+        notice = Notice(event="run.ended", run_id=run_id, segment=segment)
+        if handle := await self._start(notice, digest(run_id, str(info.started_at), str(segment))[:24]):
+            self._endings.append(handle)
 
     async def settle(self, seconds: float) -> None:
         """Give the latest endings a moment to be delivered, before a short-lived worker stops."""

@@ -69,12 +69,7 @@ class Calls:
             # A wake that came while the tool was looking may be for a job that finished just after.
             sleeps = ran.retry_in and wakes == self._inbox.wakes
             wake_at = workflow.now() + timedelta(seconds=ran.retry_in or 0) if sleeps else None
-            self.add(
-                [
-                    call.model_copy(
-                        update={"request": ran.request, "wake_at": wake_at, "tries": call.tries + 1}
-                    )
-                ]
-            )
+            update = {"request": ran.request, "wake_at": wake_at, "tries": call.tries + 1}
+            self.add([call.model_copy(update=update)])
         else:
             del self._left[call.call]

@@ -9,7 +9,7 @@ import pytest
 from playwright.async_api import expect
 
 from console.browser import PHONE, browse, button
-from outlast import Agent, tool
+from outlast import Agent, InDoubt, Policy, tool
 from outlast.checks import FileContains
 from outlast.core import entries as e
 from outlast.toolkit import ask_user, files
@@ -225,3 +225,47 @@ async def test_a_long_timeline_pages_both_ways_within_a_bounded_window(serve, co
     await expect(log).to_contain_text("Number 800.")
     await button(page, "Jump to latest").click()
     await expect(log).to_contain_text("Number 999.")
+
+
+async def test_a_plan_a_remembered_rule_a_denial_and_a_recovery_are_decided_on_the_page(
+    serve, model_server, console, browser
+):
+    @tool
+    async def charge() -> None:
+        raise InDoubt("the bank hung up")
+
+    @tool
+    async def close() -> None: ...
+
+    work = [call("refund", order=1), call("refund", order=2), call("close"), call("charge")]
+    model_server.respond = turns(say("Plan A."), say("Plan B."), *work, say("Done."))
+    policy = Policy(allow=["tool:charge"])
+    runs = await serve(Agent("a", model=MODEL, tools=[refund, close, charge], policy=policy, plan_first=True))
+    run = await runs.start("a", "Go.")
+    page = await browser.open(None)
+    await page.goto("about:blank")
+    await page.goto(f"{console.url}/#token={console.approver}")
+    steps = iter(
+        [
+            ("Revise", "What should change", "Send back"),
+            ("Approve", None, None),
+            ("Remember", None, "Approve and remember"),
+            ("Deny", "Reason", "Deny"),
+            ("It completed", "Its result", "Mark as completed"),
+        ]
+    )
+
+    async for request in run.requests():
+        choice, field, action = next(steps)
+        await page.goto(f"{console.url}/#/inbox/{request.id}")
+        await button(page, choice).click()
+        if field:
+            await page.get_by_label(field).fill("From the page.")
+        if action:
+            await button(page, action).last.click()
+        await expect(button(page, action or choice)).to_have_count(0)
+
+    made = await run.tool_calls()
+    assert [each.decision for each in made] == ["revise", "approve", "approve", "allow", "deny", "completed"]
+    assert ["From the page." in made[n].result for n in (0, 4, 5)] == [True] * 3
+    browser.expect_refusal(401)

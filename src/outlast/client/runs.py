@@ -105,6 +105,8 @@ class Runs:
     ) -> Run:
         """Go on with an ended run, with a fresh allowance of budget and, if given, a next message."""
         info = await self._link.reconcile(await self.store.info(run_id))
+        if not info.seq and info.state == "ended":
+            raise InvalidInput(f'Run "{run_id}" never began, so there is nothing to resume.')
         task_queue = self._queue_for(info)
         fields = {
             "resume": True,

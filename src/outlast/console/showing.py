@@ -65,7 +65,8 @@ def _brief(request: Request) -> Request:
         subject.model_copy(update={"target": clip(subject.target, MAX_PENDING), "aliases": ()})
         for subject in request.subjects[:MAX_SHOWN_ITEMS]
     )
-    cut = pending.truncated or preview != request.preview or len(subjects) < len(request.subjects)
+    cut = pending.truncated or (preview, pending.reason) != (request.preview, request.reason)
+    cut = cut or len(subjects) < len(request.subjects)
     return request.model_copy(
         update={**vars(pending), "preview": preview, "subjects": subjects, "truncated": cut}
     )

@@ -6,7 +6,7 @@ from typing import NoReturn
 from pydantic import JsonValue
 
 from .errors import InvalidInput
-from .inputs import MAX_DEPTH, MAX_TEXT, too_deep
+from .inputs import MAX_NESTING, MAX_TEXT, too_deep
 from .text import canonical, digest, scrub_json
 
 MAX_CALLS_A_TURN = 500
@@ -26,7 +26,7 @@ def read_arguments(text: str) -> dict[str, JsonValue]:
     if not isinstance(arguments, dict):
         raise MalformedArguments("The arguments must be a JSON object.")
     if too_deep(arguments):
-        raise InvalidInput(f"The arguments are nested more than {MAX_DEPTH} deep.")
+        raise InvalidInput(f"The arguments are nested more than {MAX_NESTING} deep.")
     scrubbed: dict[str, JsonValue] = scrub_json(arguments)
     return scrubbed
 

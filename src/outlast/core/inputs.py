@@ -11,7 +11,7 @@ from .media import MAX_IMAGES, Image
 from .policy import Policy
 
 MAX_TEXT = 16 * 1024 * 1024
-MAX_DEPTH = 64
+MAX_NESTING = 64
 MAX_RUN_ID = 200
 
 Label = Annotated[str, StringConstraints(max_length=200, pattern=r"^[^\x00]*$")]
@@ -62,7 +62,7 @@ class RunInput(Given):
     @classmethod
     def _shallow(cls, context: JsonValue) -> JsonValue:
         if too_deep(context):
-            raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+            raise ValueError(f"it is nested more than {MAX_NESTING} deep")
         return context
 
     def check_fits(self, agent: str, context: JsonValue) -> None:
@@ -75,7 +75,7 @@ class RunInput(Given):
             )
 
 
-def too_deep(value: JsonValue, room: int = MAX_DEPTH) -> bool:
+def too_deep(value: JsonValue, room: int = MAX_NESTING) -> bool:
     if not isinstance(value, dict | list):
         return False
     items = value.values() if isinstance(value, dict) else value

@@ -51,7 +51,7 @@ class GroupWriter:
                 self._commit(group)
             except BaseException as error:
                 for job in group:
-                    job.error = job.error or error
+                    job.error = error
             for loop in {job.future.get_loop() for job in group}:
                 with contextlib.suppress(RuntimeError):
                     loop.call_soon_threadsafe(
@@ -76,7 +76,8 @@ class GroupWriter:
                 except Exception as error:
                     if not driver.in_transaction:
                         raise
-                    job.error = error
+                    # A future cannot carry StopIteration.
+                    job.error = RuntimeError(repr(error)) if isinstance(error, StopIteration) else error
                     driver.execute("ROLLBACK TO job")
                 driver.execute("RELEASE job")
             connection.commit()

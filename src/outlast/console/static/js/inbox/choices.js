@@ -73,7 +73,7 @@ const CHOICES = {
   ],
   recovery: [
     { name: "Run it again", decision: "retry" },
-    { name: "It completed", action: "Mark as completed", decision: "completed", fields: written("text", "Its result", "The model reads this as the call's result.") },
+    { name: "It completed", action: "Mark as completed", decision: "completed", fields: written("text", "Its result", "Optional. The model reads it in place of any late result.", false) },
     { name: "Abort", action: "Abort the call", decision: "abort", style: ".danger", fields: reason },
   ],
 };

@@ -51,7 +51,7 @@ export function actions(current, api, refresh) {
 
   const { state, parent_id: parent, seq } = current();
   const forking = !parent && seq > 0 && button("Fork", fork);
-  if (state === "ended") return [!parent && button("Resume", resume), forking];
+  if (state === "ended") return [!parent && seq > 0 && button("Resume", resume), forking];
   return [
     button("Steer", steer),
     state === "sleeping" && button("Wake", signal("wake", "The tool is called again now.")),
