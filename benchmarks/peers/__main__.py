@@ -38,10 +38,7 @@ def _saved(path: str) -> Figures:
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
     add = parser.add_argument
-    usual = [name for name, contender in CONTENDERS.items() if not contender.variant_of]
-    add(
-        "--contenders", nargs="+", choices=list(CONTENDERS), default=usual, help=f"default: {' '.join(usual)}"
-    )
+    add("--contenders", nargs="+", choices=list(CONTENDERS), default=list(CONTENDERS), help="default: all")
     add("--servers", nargs="+", choices=["tuned", "stock"], default=["tuned", "stock"])
     add(
         "--cases", nargs="+", type=_case, metavar="RUNSxTURNS", help="default: 50x10 1x20, and 1x100 if tuned"
@@ -60,9 +57,9 @@ async def _measure(
 ) -> None:
     cases = options.cases or ([MANY, SHORT] if server == "stock" else [MANY, SHORT, LONG])
     figures.versions[contender.name] = contender.versions()
-    async with warm_bench(contender, server) as bench:
-        # Short runs come first, so that memory left over from a long one does not count against them.
-        for case in sorted(cases, key=lambda case: case.turns):
+    for case in cases:
+        # A case would otherwise inherit the last one's memory, and the work that it left the server.
+        async with warm_bench(contender, server) as bench:
             for _ in range(options.repeats):
                 figures.samples.append(sample := await bench.measure(case))
                 print(
