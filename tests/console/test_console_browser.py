@@ -242,7 +242,8 @@ async def test_a_plan_a_remembered_rule_a_denial_and_a_recovery_are_decided_on_t
     policy = Policy(allow=["tool:charge"])
     runs = await serve(Agent("a", model=MODEL, tools=[refund, close, charge], policy=policy, plan_first=True))
     run = await runs.start("a", "Go.")
-    page = await browser.open(None)
+    page = await browser.open(console.viewer)
+    await expect(page.get_by_role("article")).to_contain_text("Plan A.")
     await page.goto("about:blank")
     await page.goto(f"{console.url}/#token={console.approver}")
     steps = iter(
@@ -268,4 +269,3 @@ async def test_a_plan_a_remembered_rule_a_denial_and_a_recovery_are_decided_on_t
     made = await run.tool_calls()
     assert [each.decision for each in made] == ["revise", "approve", "approve", "allow", "deny", "completed"]
     assert ["From the page." in made[n].result for n in (0, 4, 5)] == [True] * 3
-    browser.expect_refusal(401)
