@@ -12,7 +12,7 @@ from outlast.toolkit import files
 
 assistant = Agent(
     "assistant",
-    model=os.environ.get("OUTLAST_MODEL", "anthropic:claude-sonnet-4-5"),
+    model=os.environ.get("OUTLAST_MODEL", "anthropic:claude-sonnet-5-5"),
     instructions="Help with the files in the workspace.",
     tools=[files()],
     workspace=os.environ.get("OUTLAST_WORKSPACE", "."),
