@@ -45,6 +45,7 @@ class Media(Given):
         PlainSerializer(_encode, return_type=str, when_used="json"),
     ]
     media_type: str = Field(default="application/octet-stream", max_length=200)
+    name: str | None = Field(default=None, max_length=255, exclude_if=lambda name: name is None)
 
     @model_validator(mode="before")
     @classmethod

@@ -43,6 +43,7 @@ class UserMessage(_Message):
     text: str
     origin: Literal["task", "person", "runtime", "summary"] = "person"
     images: tuple[Media, ...] = ()
+    documents: tuple[Media, ...] = ()
 
 
 class AssistantMessage(_Message):
@@ -62,6 +63,7 @@ class ResultMessage(_Message):
     source: int = 0
     read: str | None = None
     images: tuple[Media, ...] = ()
+    documents: tuple[Media, ...] = ()
 
 
 Message = Annotated[UserMessage | AssistantMessage | ResultMessage, Field(discriminator="role")]
@@ -93,13 +95,21 @@ class ToolSpec(_Message):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Prompt:
-    """One model call. Each call in `messages` is followed by its result, before any other message."""
+    """One model call. Each call in `messages` is followed by its result, before any other message.
+
+    Attributes:
+        max_output_tokens: The longest reply allowed. None means as long as the model can write.
+        output_schema: The JSON schema that a reply without calls must fit. The instructions state it too.
+        schema_over_tools: What to send where a server cannot take both the schema and the tools.
+    """
 
     instructions: str
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
     forbid_tools: bool = False
     max_output_tokens: int | None = None
+    output_schema: dict[str, JsonValue] | None = None
+    schema_over_tools: bool = False
 
 
 Stop = Literal["end", "tool_use", "max_tokens", "refusal"]

@@ -12,6 +12,7 @@ ErrorKind = Literal[
     "bad_request",
     "not_found",
     "context_overflow",
+    "too_large",
     "rate_limit",
     "overloaded",
     "server",
