@@ -12,17 +12,28 @@ from pydantic import (
     Field,
     PlainSerializer,
     ValidationError,
+    ValidationInfo,
     model_validator,
 )
 
-from .errors import InvalidInput
+from .errors import InvalidInput, UnreadableRecord
 from .text import clip, scrub, scrub_json, suggest
+
+# The validation context for what comes from the store, where a later release may have added keys.
+STORED = object()
 
 
 class Frozen(BaseModel):
     """What Outlast writes. Readers ignore unknown fields, so that later releases can add some."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+    @classmethod
+    def from_stored(cls, text: str) -> Self:
+        try:
+            return cls.model_validate_json(text, context=STORED)
+        except ValidationError as error:
+            raise UnreadableRecord(explain(error)) from None
 
 
 class Given(Frozen):
@@ -32,8 +43,8 @@ class Given(Frozen):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
-        if isinstance(data, dict):
+    def _refuse_unknown_keys(cls, data: Any, info: ValidationInfo) -> Any:
+        if isinstance(data, dict) and info.context is not STORED:
             for key in data:
                 if key not in cls.model_fields:
                     raise ValueError(

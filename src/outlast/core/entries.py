@@ -1,15 +1,17 @@
 """The entries of a run's record. Everything else that is known about a run is worked out from them.
 
 These models are the stored format: a field may be added with a default, and never changed or removed.
+Readers pass over the keys and kinds that a later release adds.
 """
 
+import json
 from datetime import UTC, datetime
 from functools import cache
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
-from pydantic import Field, JsonValue, TypeAdapter
+from pydantic import Field, JsonValue, TypeAdapter, ValidationError
 
-from .base import Frozen
+from .base import STORED, Frozen
 from .budget import NOTHING, Amount, Budget, Draw
 from .compaction import Cut
 from .lineage import Bounds, Lineage
@@ -365,6 +367,18 @@ class Ended(BaseEntry):
     bounds: Bounds | None = None
 
 
+class Unknown(BaseEntry):
+    """What a reader gets for an entry that only a later release can read. `stored` is its JSON."""
+
+    kind: Literal["unknown"] = "unknown"
+    stored: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @property
+    def can_be_skipped(self) -> bool:
+        """A new kind can be. A known kind with a new value cannot, since later entries build on it."""
+        return all(self.stored.get("kind") != each.model_fields["kind"].default for each in KINDS)
+
+
 Entry = Annotated[
     Started
     | Prepared
@@ -396,9 +410,11 @@ Entry = Annotated[
     | Compacted
     | Tainted
     | Forked
-    | Ended,
+    | Ended
+    | Unknown,
     Field(discriminator="kind"),
 ]
+KINDS: tuple[type[BaseEntry], ...] = get_args(get_args(Entry)[0])
 
 
 @cache
@@ -407,4 +423,8 @@ def _adapter() -> TypeAdapter[Entry]:
 
 
 def read_entry(body: str) -> Entry:
-    return _adapter().validate_json(body)
+    try:
+        return _adapter().validate_json(body, context=STORED)
+    except ValidationError:
+        position = BaseEntry.from_stored(body)
+        return Unknown(**vars(position), stored=json.loads(body))

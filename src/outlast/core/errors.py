@@ -37,6 +37,16 @@ class RunEnded(OutlastError):
         self.run_id = run_id
 
 
+class UnreadableRecord(OutlastError):
+    """The store holds a value that this release has no meaning for."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(
+            f"This release of Outlast cannot read the record ({detail}). Upgrade if a later release wrote it. "
+            "`outlast verify` says whether it was changed."
+        )
+
+
 class ToolError(Exception):
     """Raised by a tool to give the model exactly this message as an error result."""
 

@@ -5,15 +5,15 @@ from itertools import takewhile
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import ValidationError
 
 from outlast.core import entries as e
 from outlast.core.base import Frozen
+from outlast.core.errors import UnreadableRecord
 from outlast.core.receipts import KINDS, Receipt, differences, receipt_of
 
 from . import projection
 from .database import storable
-from .journal import Folded, link
+from .journal import Folded, link, stored_kind
 from .parcels import parcel_is_whole
 from .queries import endings, read_entries
 from .schema import entries, runs
@@ -73,10 +73,13 @@ def _check_chain(connection: sa.Connection, folded: Folded) -> list[e.Joined]:
         if not isinstance(row.body, str) or link(folded.head, folded.run_id, row.body) != row.hash:
             raise _Broken(f"Entry {seq} was changed: it does not match its hash.", seq)
         try:
-            folded.take(entry := e.read_entry(row.body), row.body)
-        except (ValidationError, KeyError):
+            # Past an entry of a later release, only the stored bytes can be checked, not what they add up to.
+            if isinstance(entry := e.read_entry(row.body), e.Unknown):
+                folded.unreadable = seq
+            folded.take(entry, row.body)
+        except (UnreadableRecord, KeyError):
             raise _Broken(f"Entry {seq} does not fit the entries before it.", seq) from None
-        if (entry.seq, entry.kind, entry.turn) != (row.seq, row.kind, row.turn):
+        if (entry.seq, stored_kind(entry), entry.turn) != (row.seq, row.kind, row.turn):
             raise _Broken(f"Entry {seq} was changed: it is filed under another kind or turn.", seq)
         if (
             isinstance(entry, e.Returned)
@@ -96,7 +99,7 @@ def _check_chain(connection: sa.Connection, folded: Folded) -> list[e.Joined]:
         raise _Broken(
             f"Entry {folded.seq}, or one before it, was rewritten: the run has another head.", folded.seq
         )
-    summed = projection.run_row(folded.state) if folded.state else {}
+    summed = projection.run_row(folded.state) if folded.state and not folded.unreadable else {}
     if wrong := [name for name in _SUMMED_UP if name in summed and summed[name] != getattr(run, name)]:
         raise _Broken(f"The run's {wrong[0]} is not what its {folded.seq} entries add up to.", folded.seq)
     return list(joined.values())

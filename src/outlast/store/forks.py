@@ -10,7 +10,7 @@ from outlast.core.results import IN_DOUBT
 
 from .holds import pin
 from .journal import Transaction
-from .queries import read_entries
+from .queries import read_bodies
 from .schema import parcels
 
 
@@ -18,10 +18,10 @@ def copy_until(tx: Transaction, source: str, turn: int, bounds: Bounds, prepared
     """Copy the source's entries up to the end of the turn. `bounds` and `prepared` are its latest."""
     if pin(tx.connection, source) is None:
         raise InvalidInput(str(RunNotFound(source)))
-    for entry in read_entries(tx.connection, source):
+    for body in read_bodies(tx.connection, source):
         if tx.begun and tx.state.turns >= turn and not tx.state.transcript.calls:
             break
-        tx.copy(entry)
+        tx.copy(e.read_entry(body), body)
     if tx.state.turns != turn:
         raise InvalidInput(
             f'Run "{source}" has {tx.state.turns} turns, so it cannot be forked at turn {turn}.'

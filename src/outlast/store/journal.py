@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from outlast.core import entries as e
 from outlast.core.base import Frozen
-from outlast.core.errors import OutlastError, RunNotFound
+from outlast.core.errors import OutlastError, RunNotFound, UnreadableRecord
 from outlast.core.media import Media
 from outlast.core.results import MAX_RESULT, excerpt
 from outlast.core.state import RunState
@@ -71,19 +71,31 @@ def link(head: str, run_id: str, body: str) -> str:
     return digest(head, run_id, body)
 
 
+def stored_kind(entry: e.Entry) -> str:
+    return str(entry.stored.get("kind")) if isinstance(entry, e.Unknown) else entry.kind
+
+
 @dataclass(slots=True)
 class Folded:
-    """A run's state as of entry `seq`. `row` is its projection, when this process last wrote it."""
+    """A run's state as of entry `seq`.
+
+    Attributes:
+        row: Its projection, when this process last wrote it.
+        unreadable: The entry at which `state` stopped following, since only a later release can read it.
+    """
 
     run_id: str
     seq: int = 0
     head: str = ""
     state: RunState | None = None
     row: dict[str, Any] = field(default_factory=dict)
+    unreadable: int | None = None
 
     def take(self, entry: e.Entry, body: str) -> None:
         self.seq, self.head = entry.seq, link(self.head, self.run_id, body)
-        if self.state:
+        if self.unreadable or (isinstance(entry, e.Unknown) and not entry.can_be_skipped):
+            self.unreadable = self.unreadable or entry.seq
+        elif self.state:
             self.state.apply(entry)
         elif isinstance(entry, e.Started):
             self.state = RunState.begin(self.run_id, entry)
@@ -139,17 +151,17 @@ class Transaction:
     def append(self, entry: E) -> E:
         turn = self._folded.state.turn_of(entry) if self._folded.state else 0
         stamped: E = entry.model_copy(update={"seq": self.seq + 1, "at": self.now, "turn": turn})  # type: ignore[assignment]
-        self.copy(stamped)
+        self.copy(stamped, stamped.model_dump_json())
         projection.note(self.connection, self.state, stamped)
         if isinstance(stamped, e.Started):
             self.opened = stamped
         return stamped
 
-    def copy(self, entry: e.Entry) -> None:
-        """Add an entry as it is, without projecting it."""
-        folded, body = self._folded, entry.model_dump_json()
+    def copy(self, entry: e.Entry, body: str) -> None:
+        """Add an entry with exactly this JSON, without projecting it."""
+        folded = self._folded
         folded.take(entry, body)
-        row = {"seq": entry.seq, "kind": entry.kind, "turn": entry.turn, "hash": folded.head, "body": body}
+        row = {"seq": entry.seq, "kind": stored_kind(entry), "turn": entry.turn, "hash": folded.head, "body": body}
         if len(self._rows) == _BATCH:
             self._write_rows()
         self._rows.append({"run_id": self.run_id, **row})
@@ -182,7 +194,7 @@ class Transaction:
             return None
         if row.input != key.input:
             raise StepConflict(f'Step {key.step} of run "{self.run_id}" is on record with another input.')
-        return returns.model_validate_json(row.result)
+        return returns.from_stored(row.result)
 
     def record(self, key: StepKey, result: M) -> M:
         row = {"segment": key.segment, "step": key.step, "input": key.input}
@@ -271,6 +283,8 @@ class Journal:
         folded.catch_up(connection, seq)
         if folded.head != head:
             raise DamagedRecord(run_id)
+        if folded.unreadable:
+            raise UnreadableRecord(f'entry {folded.unreadable} of run "{run_id}"')
         return folded
 
     def _take(self, run_id: str) -> Folded | None:

@@ -113,7 +113,13 @@ def whole_result(connection: sa.Connection, run_id: str, result: e.Returned) -> 
 def read_entries(
     connection: sa.Connection, run_id: str, *, after: int = 0, kinds: Collection[str] | None = None
 ) -> Iterator[e.Entry]:
-    """In order, a page at a time."""
+    return map(e.read_entry, read_bodies(connection, run_id, after=after, kinds=kinds))
+
+
+def read_bodies(
+    connection: sa.Connection, run_id: str, *, after: int = 0, kinds: Collection[str] | None = None
+) -> Iterator[str]:
+    """The entries' JSON as it is stored, in order, a page at a time."""
     query = sa.select(entries.c.seq, entries.c.body).where(entries.c.run_id == run_id)
     query = query if kinds is None else query.where(entries.c.kind.in_([storable(kind) for kind in kinds]))
     after = min(max(after, 0), LAST_SEQ)
@@ -121,7 +127,7 @@ def read_entries(
         rows = connection.execute(
             query.where(entries.c.seq > after).order_by(entries.c.seq).limit(_PAGE)
         ).all()
-        yield from (e.read_entry(row.body) for row in rows)
+        yield from (row.body for row in rows)
         if len(rows) < _PAGE:
             return
         after = rows[-1].seq
@@ -129,7 +135,7 @@ def read_entries(
 
 def endings(connection: sa.Connection, run_id: str) -> list[e.Ended]:
     query = sa.select(entries.c.body).where(entries.c.run_id == run_id, entries.c.kind == "ended")
-    found = [e.Ended.model_validate_json(body) for body in connection.scalars(query)]
+    found = [e.Ended.from_stored(body) for body in connection.scalars(query)]
     return sorted(found, key=lambda ended: ended.seq)
 
 
@@ -159,7 +165,7 @@ def open_requests(
         run_id = storable(run_id)
         query = query.where(sa.or_(requests.c.run_id == run_id, requests.c.root_id == run_id))
     bodies = connection.scalars(query.order_by(requests.c.opened_at, requests.c.request_id).limit(limit))
-    return [Request.model_validate_json(body) for body in bodies]
+    return [Request.from_stored(body) for body in bodies]
 
 
 def count_open_requests(connection: sa.Connection, wanted: Mapping[str, str] | None = None) -> int:
@@ -175,7 +181,7 @@ def find_request(connection: sa.Connection, request_id: str) -> tuple[Request, e
     query = sa.select(requests.c.body, entries.c.body).select_from(requests.outerjoin(entries, closer))
     if (row := connection.execute(query.where(requests.c.request_id == request_id)).first()) is None:
         return None
-    return Request.model_validate_json(row[0]), e.Decided.model_validate_json(row[1]) if row[1] else None
+    return Request.from_stored(row[0]), e.Decided.from_stored(row[1]) if row[1] else None
 
 
 def stop_flags(connection: sa.Connection) -> dict[tuple[str, int], e.Halt]:

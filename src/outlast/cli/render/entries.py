@@ -116,8 +116,9 @@ def tell(entry: e.Entry) -> Told:
         case e.Ended(result=result):
             turns = count(entry.summary.turns, "turn")
             return Told("ended", "bold", f"{outcome_of(result)} after {turns}, {standing_of(result)}")
-    fields = entry.model_dump(mode="json", exclude={"kind", *e.BaseEntry.model_fields}, exclude_none=True)
-    return Told(entry.kind, "dim", "", json.dumps(fields, ensure_ascii=False) if fields else "")
+        case e.Heard():
+            return Told("heard", "dim", "")
+    return Told("unknown", "dim", "a later release wrote it", entry.model_dump_json(include={"stored"}))
 
 
 def _tell_course(
