@@ -30,7 +30,6 @@ class Aside(Generic[T]):
     instructions: str
     prompt: str
     apply: Callable[[Transaction, Reply | Error], T]
-    max_output_tokens: int | None = None
 
 
 async def ask_aside(attempt: Attempt, agent: Agent, aside: Aside[T]) -> T:
@@ -38,17 +37,12 @@ async def ask_aside(attempt: Attempt, agent: Agent, aside: Aside[T]) -> T:
         if attempt.halted(tx.state):
             raise Stopped
         release_lost(tx, attempt, aside.step)
-        limit = aside.max_output_tokens or agent.settings.max_output_tokens
-        prompt = Prompt(
-            instructions=aside.instructions,
-            messages=[UserMessage(text=aside.prompt)],
-            max_output_tokens=limit,
-        )
+        prompt = Prompt(instructions=aside.instructions, messages=[UserMessage(text=aside.prompt)])
         tokens = len((aside.instructions + aside.prompt).encode()) // BYTES_A_TOKEN + 16
         order = Order(
             purpose=aside.purpose, model=model_for(agent, tx.state), prompt=prompt, prompt_tokens=tokens
         )
-        if isinstance(call := reserve(tx, attempt, aside.step, order), BilledCall | Retry):
+        if isinstance(call := reserve(tx, attempt, aside.step, agent, order), BilledCall | Retry):
             return call
         return (aside.apply(tx, Error(kind=call, message="The run's budget cannot pay for the call.")),)
 

@@ -144,6 +144,8 @@ class _Opening:
             model=agent and agent.models[0].name,
             task="" if before and (heritage or not given.task.strip()) else given.task,
             images=given.images,
+            attachments=given.attachments,
+            today=tx.now.date(),
             message_id=given.message_id,
             budget=budget,
             asked_budget=asked,

@@ -9,10 +9,13 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from outlast.agent import Agent
 from outlast.core import entries as e
-from outlast.core.budget import NOTHING, Amount, Draw, Quote, Spent, draw
+from outlast.core.budget import LONG_ENDING, NOTHING, Amount, Draw, Quote, Spent, draw
+from outlast.core.calls_in_text import has_call_in_text
 from outlast.core.ending import lost
+from outlast.core.lineage import AT_ONCE
 from outlast.core.messages import AssistantMessage, Prompt, Reply, size_of
 from outlast.core.outcomes import Error
+from outlast.core.reply_limit import USUAL_REPLY, reply_limit
 from outlast.core.retries import model_in_turn, next_try
 from outlast.core.state import RunState
 from outlast.core.text import clip, describe, scrub
@@ -24,8 +27,6 @@ from outlast.store.journal import Transaction
 
 from .attempts import Attempt
 from .streaming import LiveReply
-
-OUTPUT_TOKENS = 8192
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -74,6 +75,11 @@ def model_for(agent: Agent, state: RunState) -> Model:
     return agent.models[model_in_turn(state.segment.failures, len(agent.models))]
 
 
+def window_of(agent: Agent, model: Model, state: RunState) -> int | None:
+    known = (agent.context_window or model.context_window, state.windows.get(model.name))
+    return min(filter(None, known), default=None)
+
+
 def release_lost(tx: Transaction, attempt: Attempt, step: str) -> None:
     """Take the step over from an attempt that claimed it and has not reported."""
     if holder := tx.state.segment.claims.get(step):
@@ -82,20 +88,30 @@ def release_lost(tx: Transaction, attempt: Attempt, step: str) -> None:
         drop_deltas(tx.connection, tx.run_id)
 
 
-def reserve(tx: Transaction, attempt: Attempt, step: str, order: Order) -> "BilledCall | Spent | Retry":
-    """Claim the step and reserve the most that the call can cost."""
-    prices, drawn = order.model.prices(order.prompt_tokens), None
-    if tx.state.segment.started.budget.caps_spend or tx.state.tree_budget.caps_spend:
+def reserve(
+    tx: Transaction, attempt: Attempt, step: str, agent: Agent, order: Order
+) -> "BilledCall | Spent | Retry":
+    """Claim the step, give the reply its room, and reserve the most that the call can cost."""
+    state, model, chosen = tx.state, order.model, agent.settings.max_output_tokens
+    longest, cut_at = getattr(model, "max_output_tokens", None), state.segment.cut_at.get(order.purpose)
+    limit = chosen or reply_limit(longest, window_of(agent, model, state), order.prompt_tokens, cut_at)
+    prices, drawn = model.prices(order.prompt_tokens), None
+    if state.segment.started.budget.caps_spend or state.tree_budget.caps_spend:
+        wanted = limit or longest or USUAL_REPLY
+        usual = LONG_ENDING if order.purpose == "forced_answer" else USUAL_REPLY
         quote = Quote(
             prompt_tokens=order.prompt_tokens,
-            output_tokens=order.prompt.max_output_tokens or OUTPUT_TOKENS,
+            output_tokens=wanted,
+            needed_tokens=wanted if chosen or cut_at is not None else usual,
             prices=prices,
             growth=order.growth,
+            runs=AT_ONCE if state.lineage else 1,
             last=order.purpose != "turn",
         )
         if not isinstance(drawn := _draw(tx, quote, aside=order.purpose not in e.SPOKEN), Draw):
             return drawn
-        order = replace(order, prompt=replace(order.prompt, max_output_tokens=drawn.max_output_tokens))
+        limit = drawn.max_output_tokens
+    order = replace(order, prompt=replace(order.prompt, max_output_tokens=limit))
     claim = e.Asked(
         step=step,
         attempt=attempt.number,
@@ -116,16 +132,19 @@ def _draw(tx: Transaction, quote: Quote, *, aside: bool) -> Draw | Spent | Retry
     if (tree := tx.tree) is None or not state.tree_budget.caps_spend:
         return draw(quote, own)
     others = tree.others(tx.run_id, state.root_segment)
-    drawn = draw(quote, own, (state.tree_budget, used + others.settled))
-    if isinstance(drawn, Draw) and drawn != draw(
-        quote, own, (state.tree_budget, used + others.settled + others.flying)
+    alone = draw(quote, own, (state.tree_budget, used + others.settled))
+    shared = draw(quote, own, (state.tree_budget, used + others.settled + others.flying))
+    if not isinstance(alone, Draw):
+        return alone
+    if isinstance(shared, Draw) and shared.max_output_tokens >= min(
+        alone.max_output_tokens, quote.needed_tokens
     ):
-        # Calls in flight give back most of what they reserve, so this one waits instead of going short.
-        waiting = Error(
-            kind="budget_busy", message="Other runs of the tree have reserved what is left of the budget."
-        )
-        return Retry(waiting, timedelta(seconds=0.2 + tx.now.microsecond / 2e6), benign=True)
-    return drawn
+        return shared
+    # Calls in flight give back most of what they reserve, so this one waits instead of going short.
+    waiting = Error(
+        kind="budget_busy", message="Other runs of the tree have reserved what is left of the budget."
+    )
+    return Retry(waiting, timedelta(seconds=0.2 + tx.now.microsecond / 2e6), benign=True)
 
 
 class BilledCall:
@@ -161,7 +180,9 @@ class BilledCall:
         holder = tx.state.segment.claims.get(self._claim.step)
         return holder is not None and holder.seq == self._claim.seq
 
-    def bill(self, tx: Transaction, reply: Reply, first_call: int | None = None) -> e.Replied:
+    def bill(
+        self, tx: Transaction, reply: Reply, first_call: int | None = None, *, call_in_text: bool = False
+    ) -> e.Replied:
         said = size_of([AssistantMessage(text=reply.text, calls=reply.calls)]) if reply.usage is None else 0
         usage = reply.usage or Usage(
             input_tokens=self.order.prompt_tokens, output_tokens=said // BYTES_A_TOKEN
@@ -175,6 +196,7 @@ class BilledCall:
             cost_usd=cost if reply.usage else None,
             charged=Amount(tokens=usage.total, usd=cost or 0),
             first_call=first_call,
+            call_in_text=call_in_text,
         )
         self._drop_deltas(tx)
         return tx.append(entry)
@@ -193,6 +215,7 @@ class BilledCall:
             error=broken.error,
             cut=cut,
             text=self._text,
+            call_in_text=has_call_in_text(self._text),
             usage=self._stream.so_far,
             cost_usd=self._cost(self._stream.so_far) if cut else 0,
             charged=claim.draw.reserved if cut and claim.draw else NOTHING,

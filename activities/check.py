@@ -98,7 +98,7 @@ class _Checker:
                 output = agent.answer_type and agent.answer_type.read(self._work.answer.text)
             except Exception as error:
                 reason = str(error) if isinstance(error, InvalidInput) else describe(error)
-                results["the answer's type"] = Verdict(passed=False, reason=reason)
+                results[e.TYPE_CHECK] = Verdict(passed=False, reason=reason)
             else:
                 results = await self._run_all(output)
                 breach = await self._breach()

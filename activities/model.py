@@ -11,6 +11,7 @@ from temporalio import activity
 from outlast.agent import Agent
 from outlast.core import entries as e
 from outlast.core.budget import Spent
+from outlast.core.calls_in_text import has_call_in_text
 from outlast.core.errors import ToolError
 from outlast.core.gate import PLAN_TOOL
 from outlast.core.messages import Call, Reply
@@ -28,13 +29,14 @@ from .examine import Invalid, Judged, judge_turn
 from .gate import admit
 from .host import UnknownAgent
 from .judge import judge_step
-from .prompts import forced_notice, orders, preamble_size
+from .prompts import date_notice, forced_notice, orders, preamble_size
 from .scope import Scope
 
 _TOO_LARGE = (
-    "The prompt does not fit the model's window, even when shrunk. Shorten the task, instructions or tools, "
+    "The prompt is too large for the model, even when shrunk. Shorten the task, instructions or tools, "
     "set the agent's context_window, or use a model with a larger one. The provider said:"
 )
+_NO_CALLS = "That was a tool call, and no more can be made. Give your final answer in words."
 
 
 async def call_model(attempt: Attempt, step: CallModel) -> Turned:
@@ -67,6 +69,7 @@ class _ModelStep:
     attempt: Attempt
     forced: StopCause | None
     key: StepKey
+    asked_again: bool = False
 
     async def take(self) -> Turned:
         """Take the calls that must come first, then the turn's own, once more if its prompt is too large."""
@@ -111,13 +114,15 @@ class _ModelStep:
         if (toolbox := scope.host.toolboxes.get(agent)) is None and not self.forced:
             return agent
         tools = [tool.spec for tool in (toolbox or agent.toolbox).values()]
-        fit = Fit.of(agent, model, state, preamble_size(agent, tools))
+        if state.today != tx.now.date():
+            tx.append(e.Noticed(guard="date", text=date_notice(tx.now.date())))
+        fit = Fit.of(agent, model, state, preamble_size(agent, state, tools))
         if fit.due and not self.forced:
             if summary := compact(tx, fit, f"{self.key.step}.summary"):
                 return agent, summary
             fit = Fit.of(agent, model, state, fit.preamble)
         for order in orders(agent, model, tools, fit, forced=bool(self.forced)):
-            if isinstance(call := reserve(tx, self.attempt, self.key.step, order), BilledCall):
+            if isinstance(call := reserve(tx, self.attempt, self.key.step, agent, order), BilledCall):
                 return _Claimed(
                     scope, call, state.calls + 1, owes_plan=agent.plan_first and state.plan is None
                 )
@@ -128,10 +133,11 @@ class _ModelStep:
     async def _call(self, claimed: _Claimed) -> Turned | Retry | None:
         reply = await claimed.call.make()
         judged: list[Judged | Invalid] = []
+        in_text = isinstance(reply, Reply) and _has_call_in_text(reply, claimed)
         if isinstance(reply, Reply) and reply.whole and reply.stop != "refusal" and not self.forced:
-            reply = _as_plan(reply) if claimed.owes_plan and not reply.calls else reply
+            reply = _as_plan(reply) if claimed.owes_plan and not (reply.calls or in_text) else reply
             judged = await judge_turn(claimed.scope, reply.calls, claimed.first_call) if reply.calls else []
-        return await self.attempt.commit(lambda tx: self._commit(tx, claimed, reply, judged))
+        return await self.attempt.commit(lambda tx: self._commit(tx, claimed, reply, judged, in_text=in_text))
 
     async def _list_tools(self, agent: Agent) -> Turned | Retry | None:
         """A run that has not got going fails at once. One that has is given as long as a model would be."""
@@ -170,7 +176,13 @@ class _ModelStep:
         return None
 
     def _commit(
-        self, tx: Transaction, claimed: _Claimed, reply: Reply | Broken, judged: list[Judged | Invalid]
+        self,
+        tx: Transaction,
+        claimed: _Claimed,
+        reply: Reply | Broken,
+        judged: list[Judged | Invalid],
+        *,
+        in_text: bool,
     ) -> Turned | Retry | None:
         if not claimed.call.held(tx):
             return tx.recorded(self.key, Turned) or (
@@ -179,12 +191,16 @@ class _ModelStep:
         if isinstance(reply, Broken):
             error: Error | None = reply.error if reply.cause and not self.forced else None
             retry = claimed.call.bill_broken(tx, reply, claimed.scope.agent)
-            if reply.error.kind == "context_overflow":
+            if reply.error.kind in e.OVERFLOWS:
                 if tx.state.segment.overflows < 2:
                     return None
                 error = error and error.model_copy(update={"message": f"{_TOO_LARGE} {error.message}"})
             return retry or self._done(tx, cause="failed" if error else None, error=error)
-        claimed.call.bill(tx, reply, claimed.first_call if judged else None)
+        claimed.call.bill(tx, reply, claimed.first_call if judged else None, call_in_text=in_text)
+        if self.forced and in_text and not self.asked_again:
+            self.asked_again = True
+            tx.append(e.Noticed(guard="forced_answer", text=_NO_CALLS))
+            return None
         if tx.state.segment.answer:
             return self._answered(tx, claimed.scope)
         calls = list(tx.state.transcript.calls.values()) if judged else []
@@ -202,6 +218,13 @@ class _ModelStep:
 
     def _done(self, tx: Transaction, **next_step: Any) -> Turned:
         return tx.record(self.key, Turned(tally=Tally.of(tx.state), **next_step))
+
+
+def _has_call_in_text(reply: Reply, claimed: _Claimed) -> bool:
+    if not reply.text or reply.stop == "refusal":
+        return False
+    tools, typed = {tool.name for tool in claimed.call.order.prompt.tools}, claimed.scope.agent.answer_type
+    return has_call_in_text(reply.text, tools, typed.fields if typed else ())
 
 
 def _as_plan(reply: Reply) -> Reply:

@@ -1,16 +1,19 @@
 """What is sent to the model for a turn and for the forced answer."""
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, date, datetime
 
 from outlast.agent import Agent
 from outlast.core.messages import Message, Prompt, ToolSpec
 from outlast.core.outcomes import StopCause
+from outlast.core.state import RunState
 from outlast.models import Model
 
-from .billing import OUTPUT_TOKENS, Order
+from .billing import Order
 from .context import Fit
 
-FORCED_SECONDS = 60
+# How long the forced answer may take, and how long past the deadline.
+FORCED_SECONDS, OVERTIME_SECONDS = 600, 60
 _FORCED_FULL = 0.85
 
 _RAN_OUT: dict[StopCause, str] = {
@@ -29,8 +32,19 @@ def forced_notice(cause: StopCause) -> str:
     )
 
 
-def preamble_size(agent: Agent, tools: Sequence[ToolSpec]) -> int:
-    return len(agent.system_prompt.encode()) + sum(spec.size for spec in tools)
+def date_notice(today: date) -> str:
+    return f"Today's date is {today:%A}, {today} (UTC)."
+
+
+def instructions_of(agent: Agent, state: RunState) -> str:
+    """The date here never changes, so the cached prefix holds. Later dates come as notices."""
+    began = state.first.today
+    dated = f"{date_notice(began)} A notice will say when it changes." if began else ""
+    return "\n\n".join(filter(None, [agent.system_prompt, dated]))
+
+
+def preamble_size(agent: Agent, state: RunState, tools: Sequence[ToolSpec]) -> int:
+    return len(instructions_of(agent, state).encode()) + sum(spec.size for spec in tools)
 
 
 def orders(
@@ -40,11 +54,12 @@ def orders(
 
     def order(messages: Sequence[Message], tokens: int) -> Order:
         prompt = Prompt(
-            instructions=agent.system_prompt,
+            instructions=instructions_of(agent, fit.state),
             messages=messages,
             tools=tools,
             forbid_tools=forced,
-            max_output_tokens=agent.settings.max_output_tokens or _reply_room(fit.window, tokens),
+            output_schema=agent.answer_type.schema if agent.answer_type and not forced else None,
+            schema_over_tools=_needs_the_schema(fit.state),
         )
         return Order(
             purpose="forced_answer" if forced else "turn",
@@ -53,7 +68,7 @@ def orders(
             prompt_tokens=tokens,
             window=fit.window,
             growth=fit.state.transcript.growth(),
-            seconds=FORCED_SECONDS if forced else None,
+            seconds=_forced_seconds(fit.state) if forced else None,
         )
 
     # No turn follows the forced answer, so its prompt may fill more of the window than a turn's.
@@ -63,9 +78,16 @@ def orders(
         yield order(*fit.squeezed((goal or fit.size) * share))
 
 
-def _reply_room(window: int | None, tokens: int) -> int | None:
-    """Many servers refuse a prompt that leaves no room for the longest reply allowed."""
-    if window is None:
-        return None
-    room = max(min(window // 4, window - tokens), window // 16, 1)
-    return room if room < OUTPUT_TOKENS else None
+def _needs_the_schema(state: RunState) -> bool:
+    """Whether the model has just given an answer of the wrong type.
+
+    One that has called no tool keeps its tools for one more try, or it would have to make the answer up.
+    """
+    misfits = state.segment.misfits
+    return misfits > 1 or (misfits > 0 and state.counts["tools_called"] > 0)
+
+
+def _forced_seconds(state: RunState) -> float:
+    deadline = state.segment.started.deadline_at
+    left = (deadline - datetime.now(UTC)).total_seconds() if deadline else FORCED_SECONDS
+    return min(max(left, 0) + OVERTIME_SECONDS, FORCED_SECONDS)

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from outlast import Budget, InvalidInput, Prices
 from outlast.core.budget import Amount, Draw, Quote, draw
+from outlast.core.reply_limit import reply_limit
 
 prices = st.builds(Prices, input=st.floats(0, 100), output=st.floats(0, 500))
 quotes = st.builds(
@@ -14,6 +15,8 @@ quotes = st.builds(
     output_tokens=st.integers(1, 64_000),
     prices=prices,
     growth=st.integers(0, 10_000),
+    needed_tokens=st.integers(1, 64_000),
+    runs=st.sampled_from([1, 16]),
     last=st.booleans(),
 )
 budgets = st.builds(Budget, tokens=st.none() | st.integers(1, 10**6), usd=st.none() | st.floats(0.001, 50))
@@ -60,3 +63,26 @@ def test_a_deadline_is_a_duration_or_a_time_and_survives_json(written, meant):
 def test_a_cap_that_means_nothing_is_refused(bad):
     with pytest.raises(InvalidInput, match=next(iter(bad))):
         Budget.parse(bad, "The budget")
+
+
+@pytest.mark.parametrize(("usd", "tokens"), [(100, 128_000), (2, 35_996), (0.2, 8192), (0.05, 3333)])
+def test_a_reply_gets_what_it_needs_or_a_quarter_of_what_is_left(usd, tokens):
+    quote = Quote(prompt_tokens=1250, output_tokens=128_000, prices=Prices(input=2, output=10))
+    assert draw(quote, (Budget(usd=usd), Amount())).max_output_tokens == pytest.approx(tokens, rel=0.07)
+
+
+@pytest.mark.parametrize(
+    ("longest", "window", "prompt", "cut_at", "limit"),
+    [
+        (128_000, 1_000_000, 5000, None, None),
+        (128_000, 200_000, 100_000, None, 90_000),
+        (None, None, 5000, None, None),
+        (None, None, 5000, 8192, 32_768),
+        (None, 200_000, 5000, 100_000, 128_000),
+        (None, 8000, 1000, None, 2000),
+        (None, 8000, 1000, 2000, 6300),
+        (None, 8000, 7990, None, 500),
+    ],
+)
+def test_a_reply_is_limited_only_by_the_model_and_its_window(longest, window, prompt, cut_at, limit):
+    assert reply_limit(longest, window, prompt, cut_at) == limit

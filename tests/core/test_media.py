@@ -1,7 +1,8 @@
 import pytest
 
 from outlast.core.errors import InvalidInput
-from outlast.core.media import MAX_IMAGE, MAX_IMAGES, Image, Media, visible
+from outlast.core.inputs import RunInput
+from outlast.core.media import MAX_SHOWN, Image, Media, positions_shown
 
 PNG = b"\x89PNG\r\n\x1a\n\xff"
 
@@ -16,15 +17,25 @@ def test_an_images_type_comes_from_its_bytes_and_it_survives_json(data, kind):
     assert Image.model_validate_json(image.model_dump_json()) == image
 
 
-@pytest.mark.parametrize("data", [b"", b"<svg/>", PNG + bytes(MAX_IMAGE)], ids=["empty", "svg", "large"])
-def test_a_file_that_no_model_takes_is_media_but_not_an_image(tmp_path, data):
+@pytest.mark.parametrize("data", [b"PK\x03\x04\0", "é".encode("latin-1")], ids=["zip", "latin-1"])
+def test_a_file_that_no_model_takes_is_media_but_not_an_image_or_an_attachment(tmp_path, data):
     (path := tmp_path / "a.png").write_bytes(data)
     with pytest.raises(InvalidInput, match="PNG, JPEG"):
         Image.from_file(path)
     media = Media.from_file(path)
-    assert (media.data, visible((media,))) == (data, ())
+    assert (media.data, positions_shown((media,))) == (data, ())
     assert "kept with the run" in str(media)
+    with pytest.raises(InvalidInput, match=r"a\.png is not .* a PDF, or text in UTF-8"):
+        RunInput.parse({"agent": "a", "task": "Read.", "attachments": [media]}, "The input")
+
+
+@pytest.mark.parametrize(
+    "data", [b"a,\xc3\xa9\n1,2", b"\xef\xbb\xbfa,\xc3\xa9\r\n1,2"], ids=["clean", "windows"]
+)
+def test_a_text_file_reads_the_same_however_it_was_saved(tmp_path, data):
+    (path := tmp_path / "rows.csv").write_bytes(data)
+    assert Media.from_file(path).in_words() == '<file name="rows.csv">\na,é\n1,2\n</file>'
 
 
 def test_only_so_many_images_are_shown():
-    assert len(visible((Image(data=PNG),) * (MAX_IMAGES + 1))) == MAX_IMAGES
+    assert positions_shown((Image(data=PNG),) * (MAX_SHOWN + 1)) == tuple(range(MAX_SHOWN))

@@ -68,7 +68,7 @@ async def test_a_sub_agent_has_a_fresh_transcript_and_its_requests_go_through_th
     assert (await handle.execute_update("decide", decision))["accepted"]
     result = await run.result()
 
-    assert len(model_server.requests[1].messages) == 1
+    assert [message["role"] for message in model_server.requests[1].messages] == ["system", "user"]
     assert model_server.requests[-1].tool_results == ["It is paid."]
     assert result.outcome.usage.total == sum(model_server.billed)
     assert (await runs.store.verify(run.id)).ok

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from outlast.core import entries as e
 from outlast.core.spend import Spend
 
-from .render.entries import Told, tell, tell_call
+from .render.entries import Told, fault_of, tell, tell_call
 from .render.figures import spend
 from .terminal import Output
 
@@ -36,7 +36,7 @@ class Feed:
             self.text.stream(event.text)
         elif event.kind == "text_reset":
             self.text.end_line()
-            self._note(Told("void", "yellow", "The reply above broke off, and does not count."))
+            self._note(Told("void", "yellow", "The reply above does not count."))
         elif isinstance(event, e.Replied | e.Unanswered):
             self.text.end_line()
             self._billed(event)
@@ -55,7 +55,7 @@ class Feed:
                 self._note(tell(entry))
             return
         if not entry.whole:
-            self._note(Told("unusable", "yellow", "The reply was cut off or empty."))
+            self._note(Told("unusable", "yellow", f"The reply was {fault_of(entry)}."))
         if entry.first_call:
             so_far = spend(self._spend.usage.total, self._spend.cost_usd, complete=self._spend.complete)
             self._note(Told(f"turn {entry.turn}", "dim", "", f"{so_far} so far"))

@@ -19,6 +19,7 @@ from outlast.client import Run, Runs
 from outlast.core.budget import Budget
 from outlast.core.errors import InvalidInput, RunExists
 from outlast.core.inputs import RunInput, check_run_id
+from outlast.core.media import Media
 from outlast.core.rules import Rule
 from outlast.embedded import temporal_client
 from outlast.models.protocol import ErrorKind
@@ -44,6 +45,7 @@ class Launch:
     """The command's options, not yet validated."""
 
     task: str
+    attach: Sequence[Path]
     agent: Mapping[str, object]
     budget: Mapping[str, object]
     run_id: str | None
@@ -71,13 +73,18 @@ async def launch(wanted: Launch, viewing: Viewing) -> Exit:
     budget = Budget.parse(wanted.budget, "The budget")
     options = AgentOptions.parse(wanted.agent, "An option")
     agent, viewing, task = ready_agent(options), viewing.checked(), read_message(wanted.task)
-    RunInput.parse({"agent": agent.name, "task": task, "labels": wanted.labels}, "The run's input")
+    files = [Media.from_file(path.expanduser()) for path in wanted.attach]
+    RunInput.parse(
+        {"agent": agent.name, "task": task, "attachments": files, "labels": wanted.labels}, "The run's input"
+    )
     if wanted.run_id is not None:
         check_run_id(wanted.run_id)
     if options.rules:
         keep_rules(options.rules)
     async with serving(Store(), OwnQueue.new(), agent, new=options) as runs:
-        run = await runs.start(agent, task, id=wanted.run_id, budget=budget, labels=wanted.labels)
+        run = await runs.start(
+            agent, task, id=wanted.run_id, attachments=files, budget=budget, labels=wanted.labels
+        )
         return await attend(run, runs.store, viewing, rules=options.rules)
 
 

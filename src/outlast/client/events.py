@@ -25,7 +25,7 @@ class TextDelta(Frozen):
 
 
 class TextReset(Frozen):
-    """The reply so far is void: its stream broke, and the model will be asked again."""
+    """The reply so far is void: its stream broke, or it was a tool call written as text."""
 
     kind: Literal["text_reset"] = "text_reset"
 
@@ -56,7 +56,8 @@ class Cursor:
         self.seq = entry.seq
         if isinstance(entry, e.Asked | e.Replied | e.Unanswered) and entry.purpose in e.SPOKEN:
             if not isinstance(entry, e.Asked):
-                text = "" if isinstance(entry, e.Unanswered) and entry.retry_at else entry.text
+                void = entry.call_in_text or (isinstance(entry, e.Unanswered) and entry.retry_at)
+                text = "" if void else entry.text
                 if not text.startswith("".join(self._shown)):
                     self._length = 0
                     yield TextReset()

@@ -16,7 +16,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from outlast.core.budget import Budget
 from outlast.core.errors import InvalidInput, RunExists, RunLive, RunNotFound
-from outlast.core.media import Image
+from outlast.core.media import Image, Media
 from outlast.core.policy import Policy
 from outlast.core.requests import Signed
 from outlast.core.steps import WORKFLOW
@@ -69,6 +69,7 @@ class Runs:
         *,
         id: str | None = None,
         images: Iterable[Image] = (),
+        attachments: Iterable[Media] = (),
         budget: Budget | None = None,
         policy: Policy | None = None,
         context: Any = None,
@@ -77,6 +78,7 @@ class Runs:
         """Start a run, or raise `RunExists` if the id has been used.
 
         Args:
+            attachments: Images, PDFs and text files that go with the task.
             budget: Overrides the agent's, field by field.
             policy: Narrows the agent's. It cannot allow anything.
             context: JSON for the tools, such as a tenant id. The model never sees it.
@@ -86,6 +88,7 @@ class Runs:
             "agent": _name(agent),
             "task": task,
             "images": tuple(images) or None,
+            "attachments": tuple(attachments) or None,
             "budget": budget,
             "policy": policy,
             "context": context,
@@ -100,6 +103,7 @@ class Runs:
         task: str | None = None,
         *,
         images: Iterable[Image] = (),
+        attachments: Iterable[Media] = (),
         budget: Budget | None = None,
         policy: Policy | None = None,
     ) -> Run:
@@ -112,6 +116,7 @@ class Runs:
             "resume": True,
             "task": task,
             "images": tuple(images) or None,
+            "attachments": tuple(attachments) or None,
             "budget": budget,
             "policy": policy,
         }
@@ -133,6 +138,7 @@ class Runs:
         turn: int | None = None,
         id: str | None = None,
         images: Iterable[Image] = (),
+        attachments: Iterable[Media] = (),
         budget: Budget | None = None,
         policy: Policy | None = None,
         labels: Mapping[str, str] | None = None,
@@ -148,6 +154,7 @@ class Runs:
             "agent": info.agent,
             "task": task,
             "images": tuple(images) or None,
+            "attachments": tuple(attachments) or None,
             "budget": budget,
         }
         return await self._create(

@@ -79,7 +79,7 @@ def show_entry(body: str) -> ShownEntry:
     entry.pop("echo", None)
     bare = {
         name: [{"media_type": each["media_type"]} for each in entry[name]]
-        for name in ("media", "images")
+        for name in ("media", "images", "attachments")
         if name in entry
     }
     shown = {name: _cap(value) for name, value in {**entry, **bare}.items()}

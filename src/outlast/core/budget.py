@@ -8,10 +8,12 @@ from typing import Annotated, Any, Literal
 from pydantic import AwareDatetime, Discriminator, Field, Tag
 
 from .base import Duration, Frozen, Given
+from .reply_limit import USUAL_REPLY
 from .usage import Prices
 
 DEFAULT_TURNS = 50
-LONGEST_ENDING = 1024
+# Output tokens that are held back for the forced answer, where the budget is large enough.
+SHORT_ENDING, LONG_ENDING = 1024, 16_384
 
 Spent = Literal["token_budget", "cost_budget"]
 
@@ -82,12 +84,21 @@ class Draw(Frozen):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Quote:
-    """A call that is about to be made. `growth` is how much longer the prompt after it may be."""
+    """A call that is about to be made.
+
+    Attributes:
+        output_tokens: The longest reply that it could use.
+        needed_tokens: How much of that it gets even if that takes all that is left of the budget.
+        growth: How much longer the prompt after it may be.
+        runs: How many runs may be drawing on the budget at once.
+    """
 
     prompt_tokens: int
     output_tokens: int
     prices: Prices | None
+    needed_tokens: int = USUAL_REPLY
     growth: int = 0
+    runs: int = 1
     last: bool = False
 
     def worst(self, prompt_tokens: int, output_tokens: int) -> Amount:
@@ -97,7 +108,10 @@ class Quote:
 
 
 def draw(quote: Quote, *accounts: tuple[Budget, Amount]) -> Draw | Spent:
-    """The longest reply that every `(budget, used)` can pay for, or which cap stands in the way."""
+    """The longest reply that every `(budget, used)` can spare, or which cap stands in the way.
+
+    A call that breaks off keeps its reservation, so past what it needs it gets only a share of the rest.
+    """
     meters: list[tuple[Spent, str, float, float]] = []
     for budget, used in accounts:
         if budget.tokens is not None:
@@ -112,8 +126,9 @@ def draw(quote: Quote, *accounts: tuple[Budget, Amount]) -> Draw | Spent:
         return amount / each if each else math.copysign(math.inf, amount)
 
     # A small budget gives its ending a tenth, so that most of it goes to the work.
-    tenths = (buys(cap / 10, price(unit, 0, 1)) for _, unit, cap, _ in meters)
-    ending = max(1, int(min([LONGEST_ENDING, *tenths])))
+    tenth = min((buys(cap / 10, price(unit, 0, 1)) for _, unit, cap, _ in meters), default=math.inf)
+    short = min(SHORT_ENDING, tenth)
+    ending = max(1, int(max(short, min(LONG_ENDING, tenth / quote.runs))))
     output = quote.output_tokens
     for cause, unit, cap, spent in meters:
         left, each = cap - spent - price(unit, quote.prompt_tokens, 0), price(unit, 0, 1)
@@ -121,9 +136,9 @@ def draw(quote: Quote, *accounts: tuple[Budget, Amount]) -> Draw | Spent:
             # This call's reply is paid for twice: as output now, and as part of the ending's prompt.
             left -= price(unit, quote.prompt_tokens + quote.growth, ending)
             each += price(unit, 1, 0)
-        if (affordable := buys(left, each)) < min(output, max(1, ending // 4)):
+        if (affordable := buys(left, each)) < min(output, max(1, short // 4)):
             return cause
-        output = int(min(output, affordable))
+        output = int(min(output, affordable, max(quote.needed_tokens, affordable / max(4, quote.runs))))
     drawn = Draw(max_output_tokens=output, reserved=quote.worst(quote.prompt_tokens, output))
     kept = {"held": quote.worst(quote.prompt_tokens + quote.growth, ending), "echo": quote.worst(output, 0)}
     return drawn if quote.last else drawn.model_copy(update=kept)

@@ -191,6 +191,8 @@ def _thinned(message: Message, limit: int) -> Message:
         text = excerpt(message.text, limit, message.source)
     else:
         text = shorten(message.text, limit)
+    if not isinstance(message, AssistantMessage) and message.documents:
+        text += "\n[Its documents are left out here, to save room.]"
     # A copy would carry the provider's cached encoding of the longer text.
     fields = {name: getattr(message, name) for name in type(message).model_fields}
-    return type(message)(**{**fields, "text": text, "images": ()})
+    return type(message)(**{**fields, "text": text, "images": (), "documents": ()})

@@ -6,6 +6,7 @@ from typing import Any
 
 from . import entries as e
 from .budget import NOTHING
+from .calls_in_text import has_call_in_text
 from .outcomes import (
     BudgetExhausted,
     Cancelled,
@@ -40,6 +41,7 @@ def lost(claim: e.Asked, text: str = "") -> e.Unanswered:
         error=LOST,
         cut=True,
         text=text,
+        call_in_text=has_call_in_text(text),
         cost_usd=0 if claim.priced else None,
         charged=claim.draw.reserved if claim.draw else NOTHING,
     )

@@ -5,7 +5,7 @@ Readers pass over the keys and kinds that a later release adds.
 """
 
 import json
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import cache
 from typing import Annotated, Literal, get_args
 
@@ -27,6 +27,8 @@ from .usage import Usage
 
 Purpose = Literal["turn", "forced_answer", "summary", "review", "step_judge"]
 SPOKEN: tuple[Purpose, ...] = ("turn", "forced_answer")
+OVERFLOWS = ("context_overflow", "too_large")
+TYPE_CHECK = "the answer's type"
 CallStatus = Literal["ok", "error", "invalid", "denied", "skipped", "interrupted"]
 Halt = Literal["cancelled", "deadline"]
 
@@ -51,6 +53,7 @@ class Started(BaseEntry):
     Attributes:
         execution: The first Temporal run of its workflow. `mark` tells which run began the segment.
         asked_budget: The caller's part of `budget`.
+        today: The date in UTC. The instructions state the first segment's for the whole run.
     """
 
     kind: Literal["started"] = "started"
@@ -62,6 +65,8 @@ class Started(BaseEntry):
     model: str | None
     task: str
     images: tuple[Media, ...] = ()
+    attachments: tuple[Media, ...] = ()
+    today: date | None = None
     budget: Budget
     asked_budget: Budget = Budget()
     deadline_at: datetime | None = None
@@ -100,13 +105,17 @@ class Asked(BaseEntry):
 
 
 class _Billed(BaseEntry):
-    """`charged` is what counts against the budget: the reservation, when the real figure is unknown."""
+    """`charged` is what counts against the budget: the reservation, when the real figure is unknown.
+
+    With `call_in_text`, the model wrote a tool call into its text, which is then never an answer.
+    """
 
     step: str
     purpose: Purpose
     model: str
     cost_usd: float | None
     charged: Amount = NOTHING
+    call_in_text: bool = Field(default=False, exclude_if=lambda found: not found)
 
 
 class Replied(_Billed, Reply):
@@ -114,6 +123,10 @@ class Replied(_Billed, Reply):
 
     kind: Literal["reply"] = "reply"
     first_call: int | None = None
+
+    @property
+    def whole(self) -> bool:
+        return super().whole and not (self.call_in_text and not self.calls)
 
 
 class Unanswered(_Billed):
@@ -162,15 +175,25 @@ class Dispatched(CallEntry):
 
 
 class Returned(CallEntry):
-    """A call's result. When `text` is only its two ends, `parcel` is the digest of the whole."""
+    """A call's result. When `text` is only its two ends, `parcel` is the digest of the whole.
+
+    `shown` has the positions in `media` of what the model gets. Without it, that is the small images.
+    """
 
     kind: Literal["result"] = "result"
     status: CallStatus
     text: str
     parcel: str | None = None
     media: tuple[Media, ...] = ()
+    shown: tuple[int, ...] | None = Field(default=None, exclude_if=lambda shown: shown is None)
     untrusted: bool = False
     blocked_send: bool = False
+
+    @property
+    def shown_media(self) -> list[Media]:
+        if self.shown is None:
+            return [each for each in self.media if each.is_image and len(each.data) <= 3_750_000][:20]
+        return [self.media[at] for at in self.shown]
 
     def digest(self) -> str:
         return digest(self.status, self.parcel or self.text, *(each.base64 for each in self.media))

@@ -42,7 +42,7 @@ class UnreadableRecord(OutlastError):
 
     def __init__(self, detail: str) -> None:
         super().__init__(
-            f"This release of Outlast cannot read the record ({detail}). Upgrade if a later release wrote it. "
+            f"This release of Outlast cannot read the record ({detail}). Upgrade if a later one wrote it. "
             "`outlast verify` says whether it was changed."
         )
 

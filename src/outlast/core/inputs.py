@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue, StringConstraints, field_validator, model
 from .base import Given
 from .budget import Budget
 from .errors import InvalidInput
-from .media import MAX_IMAGES, Image
+from .media import MAX_SHOWN, Attachment, Image
 from .policy import Policy
 
 MAX_TEXT = 16 * 1024 * 1024
@@ -34,7 +34,8 @@ class RunInput(Given):
 
     agent: Label = ""
     task: str = Field(default="", max_length=MAX_TEXT)
-    images: tuple[Image, ...] = Field(default=(), max_length=MAX_IMAGES)
+    images: tuple[Image, ...] = Field(default=(), max_length=MAX_SHOWN)
+    attachments: tuple[Attachment, ...] = Field(default=(), max_length=MAX_SHOWN)
     budget: Budget | None = None
     policy: Policy | None = None
     context: JsonValue = None
@@ -48,8 +49,8 @@ class RunInput(Given):
     def _has_work(self) -> Self:
         if self.resume and self.fork:
             raise ValueError('give "resume" or "fork", not both.')
-        if self.images and (self.message_id or not self.task.strip()):
-            raise ValueError('"images" go with the task of a start, a resume or a fork.')
+        if (self.images or self.attachments) and (self.message_id or not self.task.strip()):
+            raise ValueError('"images" and "attachments" go with the task of a start, a resume or a fork.')
         if self.resume or self.fork:
             return self
         if not self.agent:

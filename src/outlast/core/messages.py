@@ -14,6 +14,8 @@ from .usage import Usage
 _FRAMING_BYTES = 24
 # Vendors scale an image down to about 1,600 tokens.
 _IMAGE_BYTES = 4800
+# They read a PDF's page both as text and as an image.
+_PAGE_BYTES = 7500
 
 
 class Call(Frozen):
@@ -77,7 +79,9 @@ def size_of(messages: Iterable[Message]) -> int:
         if isinstance(message, AssistantMessage):
             size += sum(_FRAMING_BYTES * 2 + len(c.name) + len(c.arguments.encode()) for c in message.calls)
         else:
-            size += _IMAGE_BYTES * len(message.images)
+            size += _IMAGE_BYTES * len(message.images) + sum(
+                _PAGE_BYTES * pdf.pages for pdf in message.documents
+            )
     return size
 
 

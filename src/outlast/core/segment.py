@@ -16,7 +16,10 @@ class Segment:
         failures: The model calls that failed since the last reply.
         answer: The reply with which the model stopped, until something more is said to it.
         checked: The checks' word on that answer.
+        misfits: The answers in a row that were not of the agent's output type.
         overflows: The prompts in a row that were refused as too large.
+        too_large: Whether the last of those was too many bytes, which says nothing about the window.
+        cut_at: For each purpose whose last reply was cut off at the output limit, the tokens that it had.
         compacted: Whether the transcript has been compacted since the last model call.
         held: What is kept back for the forced answer.
         wound_up: Whether the model has been asked for its last answer.
@@ -32,6 +35,7 @@ class Segment:
     answer: e.Replied | None = None
     checked: e.Checked | None = None
     check_retries: int = 0
+    misfits: int = 0
     stop_reason: str | None = None
     last_text: str | None = None
     last_call_failed: bool = False
@@ -40,6 +44,8 @@ class Segment:
     peak_window_share: float | None = None
     window: int | None = None
     overflows: int = 0
+    too_large: bool = False
+    cut_at: dict[e.Purpose, int] = field(default_factory=dict)
     compacted: bool = False
     held: Amount = NOTHING
     wound_up: bool = False
@@ -63,22 +69,27 @@ class Segment:
     def close_claim(self, entry: e.Replied | e.Unanswered) -> e.Asked:
         claim, spoken = self.claims.pop(entry.step), entry.purpose in e.SPOKEN
         retried = isinstance(entry, e.Unanswered) and entry.retry_at is not None
-        if spoken and entry.text.strip() and not retried:
+        if spoken and entry.text.strip() and not retried and not entry.call_in_text:
             self.last_text = entry.text
         if isinstance(entry, e.Unanswered):
             # A call that is given up takes its failures with it, so the next has its own patience.
-            if entry.error.kind not in ("lost", "context_overflow"):
+            if entry.error.kind not in ("lost", *e.OVERFLOWS):
                 self.failures = [*self.failures, entry] if retried else []
-            if spoken and entry.error.kind == "context_overflow":
+            if spoken and entry.error.kind in e.OVERFLOWS:
                 self.overflows, self.compacted = self.overflows + 1, False
+                self.too_large = entry.error.kind == "too_large"
             return claim
         self.failures = []
+        self.cut_at.pop(entry.purpose, None)
+        if entry.stop == "max_tokens":
+            self.cut_at[entry.purpose] = entry.usage.output_tokens if entry.usage else 0
         if spoken:
             self.stop_reason, self.overflows, self.compacted = entry.stop_reason, 0, False
         if claim.window and entry.usage:
             self.peak_window_share = max(self.peak_window_share or 0, entry.usage.input_tokens / claim.window)
         if entry.purpose == "turn":
             self.turns += 1
-            self.watch.observe_reply(whole=entry.whole)
+            self.misfits = 0 if entry.calls else self.misfits
+            self.watch.observe_reply(entry)
             self.answer = entry if entry.whole and not entry.first_call else None
         return claim

@@ -6,7 +6,7 @@ Nothing else changes it, so every worker and every reader that has the same entr
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from typing import Literal
 
 from . import entries as e
@@ -39,6 +39,7 @@ class RunState:
         born: When this run began, which for a fork is later than its first entry.
         asked: What people have said, cut to a size that a reviewer can read.
         windows: The context windows that overflows have shown, by model.
+        today: The date that the model was last told.
         root_id: Its tree's root, once it has a parent or has had a sub-agent.
     """
 
@@ -65,6 +66,7 @@ class RunState:
     steering: list[e.Steered] = field(default_factory=list)
     message_ids: set[str] = field(default_factory=set)
     requests: dict[str, Request] = field(default_factory=dict)
+    today: date | None = None
     root_id: str | None = None
     worked_seconds: float = 0
     waited_seconds: float = 0
@@ -72,7 +74,7 @@ class RunState:
 
     @classmethod
     def begin(cls, run_id: str, started: e.Started) -> "RunState":
-        state = cls(run_id, started, Segment(started), started.at)
+        state = cls(run_id, started, Segment(started), started.at, today=started.today)
         state.apply(started)
         return state
 
@@ -144,6 +146,9 @@ class RunState:
                 self.transcript.compact(entry.cut, entry.summary, entry.tokens_after)
                 self.counts["compactions"] += entry.summarised
                 self.segment.compacted = True
+                if entry.cut.before:
+                    # The notices of later dates may have gone with their turns.
+                    self.today = self.first.today
             case e.Tainted():
                 self.taint |= entry.taint
             case e.Forked():
@@ -165,7 +170,7 @@ class RunState:
         if entry.message_id:
             self.message_ids.add(entry.message_id)
         if entry.task:
-            self._hear_person(UserMessage(text=entry.task, origin="task", images=entry.images))
+            self._hear_person(_task_message(entry))
             self.plan = None
 
     def _narrow(self, bounds: Bounds) -> None:
@@ -213,10 +218,12 @@ class RunState:
             case e.Noticed():
                 self.counts[entry.guard] += 1
                 segment.notice(entry)
+                self.today = entry.at.date() if entry.guard == "date" else self.today
                 if not entry.cause and not entry.quiet:
                     self._notify(entry.text)
             case e.Checked(verdict=verdict):
                 segment.checked = entry
+                segment.misfits = segment.misfits + 1 if e.TYPE_CHECK in entry.results else 0
                 self.counts["failed_checks"] += verdict is not None and not verdict.passed
                 if entry.sent_back and verdict:
                     segment.check_retries += 1
@@ -242,7 +249,7 @@ class RunState:
         claim = self.segment.close_claim(entry)
         self.spend.bill(entry)
         if isinstance(entry, e.Unanswered):
-            if entry.error.kind == "context_overflow":
+            if entry.error.kind in e.OVERFLOWS:
                 self._overflow(entry, claim)
         elif entry.purpose in e.SPOKEN:
             self.turns += entry.purpose == "turn"
@@ -250,7 +257,7 @@ class RunState:
 
     def _overflow(self, entry: e.Unanswered, claim: e.Asked) -> None:
         self.counts["context_overflows"] += 1
-        if entry.purpose in e.SPOKEN:
+        if entry.purpose in e.SPOKEN and entry.error.kind == "context_overflow":
             # With no window stated, all that is known is that this prompt did not fit.
             self.windows[entry.model] = entry.window or min(
                 claim.prompt_tokens, claim.window or claim.prompt_tokens
@@ -331,3 +338,13 @@ class RunState:
             self._remember(entry.remember)
         elif entry.decision == "deny":
             self.denials[call_key(call.call.name, call.arguments)] = entry.reason or ""
+
+
+def _task_message(started: e.Started) -> UserMessage:
+    files = (*started.images, *started.attachments)
+    return UserMessage(
+        text="\n\n".join([started.task, *(each.in_words() for each in files if each.text is not None)]),
+        origin="task",
+        images=tuple(each for each in files if each.is_image),
+        documents=tuple(each for each in files if each.is_pdf),
+    )

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from .compaction import Cut
 from .entries import Dispatched, Gated, Returned, Sleeping, Spawned
-from .media import visible
 from .messages import AssistantMessage, Call, Message, ResultMessage, size_of
 from .requests import Request
 from .results import IN_DOUBT, MAX_RESULT, mark_as_data
@@ -67,7 +66,8 @@ class OpenCall:
             is_error=status != "ok",
             source=result.seq,
             read=read,
-            images=visible(result.media),
+            images=tuple(each for each in result.shown_media if each.is_image),
+            documents=tuple(each for each in result.shown_media if each.is_pdf),
         )
 
 

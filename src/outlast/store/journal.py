@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from outlast.core import entries as e
 from outlast.core.base import Frozen
 from outlast.core.errors import OutlastError, RunNotFound, UnreadableRecord
-from outlast.core.media import Media
+from outlast.core.media import Media, positions_shown
 from outlast.core.results import MAX_RESULT, excerpt
 from outlast.core.state import RunState
 from outlast.core.text import clip, digest
@@ -161,7 +161,13 @@ class Transaction:
         """Add an entry with exactly this JSON, without projecting it."""
         folded = self._folded
         folded.take(entry, body)
-        row = {"seq": entry.seq, "kind": stored_kind(entry), "turn": entry.turn, "hash": folded.head, "body": body}
+        row = {
+            "seq": entry.seq,
+            "kind": stored_kind(entry),
+            "turn": entry.turn,
+            "hash": folded.head,
+            "body": body,
+        }
         if len(self._rows) == _BATCH:
             self._write_rows()
         self._rows.append({"run_id": self.run_id, **row})
@@ -182,10 +188,18 @@ class Transaction:
                 put_parcel(self.connection, self.run_id, text),
                 excerpt(text, _EXCERPT, self.seq + 1),
             )
-        about = {"parcel": parcel, "untrusted": call.untrusted, "blocked_send": blocked_send, "media": media}
-        self.append(
-            e.Returned(call=call.number, tool=clip(call.call.name, 80), status=status, text=text, **about)
+        result = e.Returned(
+            call=call.number,
+            tool=clip(call.call.name, 80),
+            status=status,
+            text=text,
+            parcel=parcel,
+            media=media,
+            shown=positions_shown(media) if media else None,
+            untrusted=call.untrusted,
+            blocked_send=blocked_send,
         )
+        self.append(result)
 
     def recorded(self, key: StepKey, returns: type[M]) -> M | None:
         """The step's result, if an attempt has committed one."""

@@ -5,16 +5,18 @@ from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
 
-from outlast.core.media import Media
+from outlast.core.media import Media, positions_shown
 from outlast.core.text import scrub, scrub_json
 
 
 def split_media(result: object) -> tuple[object, tuple[Media, ...]]:
-    """Take `Media` out of a result that is one, or a list with some. A note stands in for each."""
+    """Take `Media` out of a result that is one, or a list with some. Words stand in for each."""
     parts = list(result) if isinstance(result, list | tuple) else [result]
     if not (media := tuple(part for part in parts if isinstance(part, Media))):
         return result, ()
-    return "\n".join(str(part) if isinstance(part, Media) else render(part) for part in parts), media
+    shown = positions_shown(media)
+    words = (each.in_words(shown=at in shown) for at, each in enumerate(media))
+    return "\n".join(next(words) if isinstance(part, Media) else render(part) for part in parts), media
 
 
 def render(result: object) -> str:

@@ -1,6 +1,7 @@
 """Commands that start a run and stay with it."""
 
 import os
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -55,6 +56,10 @@ def run(
     model: Annotated[str | None, Option(metavar="PROVIDER:NAME", help="Default: OUTLAST_MODEL.")] = None,
     agent: AgentName = None,
     workspace: Workspace = None,
+    attach: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="An image, PDF or text file that goes with the task. Repeatable."),
+    ] = None,
     instructions: Annotated[str | None, Option(metavar="TEXT", help="The system prompt.")] = None,
     tools: Annotated[
         str | None, Option(metavar="NAMES", help="Of files,shell,fetch,ask_user,todo. Default: all but todo.")
@@ -106,7 +111,14 @@ def run(
         "max_output_tokens": max_output_tokens,
     }
     budget = {"turns": turns, "tokens": tokens, "usd": usd, "deadline": deadline}
-    wanted = Launch(task=task, agent=options, budget=budget, run_id=run_id, labels=read_labels(labels))
+    wanted = Launch(
+        task=task,
+        attach=attach or (),
+        agent=options,
+        budget=budget,
+        run_id=run_id,
+        labels=read_labels(labels),
+    )
     execute(launch(wanted, Viewing(by=by or login_name(), json=json, receipt=receipt)))
 
 

@@ -67,7 +67,7 @@ def tell(entry: e.Entry) -> Told:
             return Told("model", "dim", entry.model + why + _drawn(entry))
         case e.Replied():
             used = spend(entry.usage.total, entry.cost_usd) if entry.usage else "usage unknown"
-            note = "" if entry.whole else ", cut off or empty"
+            note = "" if entry.whole else f", {fault_of(entry)}"
             body = [entry.text, entry.refusal, *(f"{call.name} {call.arguments}" for call in entry.calls)]
             return Told(
                 _SPEAKERS.get(entry.purpose, "reply"), "cyan", used + note, "\n".join(filter(None, body))
@@ -174,6 +174,10 @@ def _tell_finding(entry: e.Noticed | e.Checked | e.Breached | e.Listed | e.Escal
             return Told("doubt", "yellow", findings.escalation_headline(entry), doubt)
         case e.Sensed():
             return Told("machine", "dim", findings.conditions(entry.conditions))
+
+
+def fault_of(reply: e.Replied) -> str:
+    return "a tool call written as text" if reply.call_in_text else "cut off or empty"
 
 
 def tell_call(call: Call) -> Told:

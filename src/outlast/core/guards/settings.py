@@ -14,7 +14,7 @@ class Guards(Given):
 
     Attributes:
         check_retries: How often a failed check goes back to the model.
-        silences: The cut-off or empty replies in a row that stop a run.
+        silences: The unusable replies in a row that stop a run: cut off, empty, or a call written as text.
         repeat: Watch for the same calls with the same results, in cycles of up to `repeat_cycle` rounds.
         monotony: Watch for one tool used alone, round after round.
         boredom: Watch for one target that keeps giving the same result. A notice comes every

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from outlast.core.entries import Noticed
+from outlast.core.entries import Noticed, Replied
 from outlast.core.todo import TodoStep
 
 from .boredom import Boredom
@@ -14,17 +14,19 @@ from .settings import Guards
 
 
 class Watch:
-    """`silences` counts the cut-off or empty replies in a row."""
+    """`silences` counts the replies in a row that could not be used."""
 
     def __init__(self) -> None:
         self.silences = 0
         self.escalation = Escalation()
         self._repeat, self._monotony, self._boredom = Repeat(), Monotony(), Boredom()
         self._news = False
+        self._unusable: Replied | None = None
 
-    def observe_reply(self, *, whole: bool) -> None:
-        self.silences = 0 if whole else self.silences + 1
-        self._news = not whole
+    def observe_reply(self, reply: Replied) -> None:
+        self._unusable = None if reply.whole else reply
+        self.silences = self.silences + 1 if self._unusable else 0
+        self._news = self.silences > 0
 
     def observe_round(self, calls: Round, turn: int, todo: Sequence[TodoStep]) -> None:
         self._repeat.observe(calls)
@@ -44,19 +46,33 @@ class Watch:
         """What is due before the next turn. One that stops the run comes alone."""
         if not self._news:
             return []
-        if self.silences:
-            return [self._silence(guards)]
+        if self._unusable:
+            return [self._silence(guards, self._unusable)]
         repeat = self._repeat.notice(guards)
         due = [repeat or self._boredom.notice(guards, boredom_notices), self._monotony.notice(guards)]
         notices = [notice for notice in due if notice]
         return [notice for notice in notices if notice.cause][:1] or notices
 
-    def _silence(self, guards: Guards) -> Noticed:
-        if self.silences >= guards.silences:
-            text = f"The model gave {self.silences} cut-off or empty replies in a row."
-            return Noticed(guard="no_output", text=text, count=self.silences, cause="no_output")
-        text = (
-            "Your last reply was empty or was cut off at the output limit, so none of its calls were run. "
-            "Try again, more briefly."
-        )
-        return Noticed(guard="no_output", text=text, count=self.silences)
+    def _silence(self, guards: Guards, last: Replied) -> Noticed:
+        if last.stop == "max_tokens":
+            length = f" of {last.usage.output_tokens:,} tokens" if last.usage else ""
+            fault = (
+                f"was cut off at the output limit{length}. Raise max_output_tokens, the budget or "
+                "context_window, or ask for the work in smaller pieces."
+            )
+            advice = (
+                "Your last reply was cut off at the output limit, so none of its calls were run. "
+                "Try again. If it was long, do it in smaller pieces."
+            )
+        elif last.call_in_text:
+            fault = "had a tool call written as text. Check that the model and its server support tools."
+            advice = (
+                "Your last reply had a tool call written as text, so it was not run. "
+                "Make it as a real tool call, or give your final answer."
+            )
+        else:
+            fault, advice = "was empty.", "Your last reply was empty. Call a tool, or give your final answer."
+        if self.silences < guards.silences:
+            return Noticed(guard="no_output", text=advice, count=self.silences)
+        text = f"The model gave {self.silences} unusable replies in a row. The last {fault}"
+        return Noticed(guard="no_output", text=text, count=self.silences, cause="no_output")
