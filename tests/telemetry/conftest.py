@@ -54,9 +54,14 @@ class Receiver(ThreadingHTTPServer):
             each.name: each for each in self.got["metrics"][-1].resource_metrics[0].scope_metrics[0].metrics
         }
 
+    def attributes(self, item):
+        return self.pairs(item, "attributes")
+
     @staticmethod
-    def attributes(item):
-        return {each.key: getattr(each.value, each.value.WhichOneof("value")) for each in item.attributes}
+    def pairs(item, field="values"):
+        return {
+            each.key: getattr(each.value, each.value.WhichOneof("value")) for each in getattr(item, field)
+        }
 
     def tree(self, parent=b""):
         """Names, each followed by the list of its children if it has any."""

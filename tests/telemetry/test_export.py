@@ -90,10 +90,20 @@ async def test_a_tree_is_one_trace_and_its_metrics_add_up(receiver, serve, model
     assert (len({span.trace_id for span in receiver.spans}), len(receiver.records)) == (1, 3)
     assert receiver.attributes(receiver.got["traces"][0].resource_spans[0].resource)["service.name"] == "shop"
     assert receiver.headers["x-team"] == "blue"
-    tokens, cost = receiver.metrics["gen_ai.client.token.usage"], receiver.metrics["outlast.cost"]
-    assert sum(point.sum for point in tokens.histogram.data_points) == result.outcome.usage.total
+    inference, cost = "gen_ai.client.inference", receiver.metrics["outlast.cost"]
+    for kind in ("input_tokens", "output_tokens"):
+        each = receiver.metrics[f"{inference}.operation.{kind}"].histogram.data_points
+        used = receiver.metrics[f"{inference}.usage.{kind}"].sum.data_points
+        total = getattr(result.outcome.usage, kind)
+        assert (sum(point.sum for point in each), sum(point.as_int for point in used)) == (total, total)
+        assert {receiver.attributes(point)["gen_ai.token.modality"] for point in used} == {"unknown"}
+    assert {name for name in receiver.metrics if name.endswith(".duration")} == {
+        f"{inference}.duration",
+        "gen_ai.execute_tool.duration",
+        "gen_ai.invoke_agent.duration",
+    }
     assert sum(point.as_double for point in cost.sum.data_points) == pytest.approx(result.stats.cost_usd)
-    durations = receiver.metrics["gen_ai.client.operation.duration"].histogram.data_points
+    durations = receiver.metrics[f"{inference}.duration"].histogram.data_points
     assert sum(point.count for point in durations) == 6
 
 
@@ -115,6 +125,11 @@ async def test_content_is_sent_only_when_asked_for(receiver, serve, model_server
     words = ["task", "order", "result", "note", "person", "failure", "refusal"]
     assert [word for word in words if f"SECRET {word}" in sent] == (words if asked else [])
     assert ("SECRET" in sent) == asked
+    if asked:
+        sent = {key: value for span in receiver.spans for key, value in receiver.attributes(span).items()}
+        assert receiver.pairs(sent["gen_ai.tool.call.arguments"]) == {"note": "SECRET note"}
+        assert receiver.pairs(sent["gen_ai.input.messages"].values[0].kvlist_value)["role"] == "user"
+        assert set(receiver.pairs(sent["gen_ai.output.messages"].values[0].kvlist_value)) == {"role", "parts"}
     failed = [span.name for span in receiver.spans if span.status.code == span.status.STATUS_CODE_ERROR]
     assert failed == ["execute_tool pay", CHAT, "invoke_agent clerk"]
 

@@ -11,6 +11,7 @@ from outlast.core.messages import Call
 from outlast.core.outcomes import Verdict
 from outlast.core.state import RunState
 from outlast.core.usage import Usage
+from outlast.telemetry.conventions import model, structured
 from outlast.telemetry.trail import Trail
 
 START, MODEL = datetime(2026, 1, 1, tzinfo=UTC), "openai-chat:ft:gpt"
@@ -104,4 +105,19 @@ def test_a_call_that_outlasts_its_segment_has_a_span_in_each():
 def test_every_gen_ai_name_is_one_of_the_conventions():
     used = {name for span in spans_of(WHOLE) for name in span.attributes | span.content if "gen_ai" in name}
     assert len(used) > 10
-    assert used <= {value for value in vars(gen_ai_attributes).values() if isinstance(value, str)}
+    # The package stops at the conventions' last version before 0.1.0, which renamed this one.
+    packaged = {value for value in vars(gen_ai_attributes).values() if isinstance(value, str)}
+    assert used - packaged == {"gen_ai.usage.cache_write.input_tokens"}
+    assert "gen_ai.usage.cache_creation.input_tokens" not in used
+
+
+def test_providers_have_the_conventions_names():
+    named = [model(f"{each}:m")["gen_ai.provider.name"] for each in ("mistral", "gemini", "openai-chat")]
+    assert named == ["mistral", "gcp.gemini", "openai"]
+
+
+def test_content_is_structured_where_a_collector_can_take_it():
+    name, deep = "gen_ai.tool.call.result", "[" * 30 + "]" * 30
+    texts = ['{"a": [1, 99999999999999999999]}', '{"a": [1', "12", deep]
+    sent = [structured({name: text})[name] for text in texts]
+    assert sent == [{"a": [1, "99999999999999999999"]}, '{"a": [1', "12", deep]

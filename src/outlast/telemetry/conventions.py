@@ -1,16 +1,22 @@
-"""What entries say, under the names of the GenAI semantic conventions. Ours begin with `outlast.`."""
+"""What entries say, under the names of the GenAI semantic conventions 0.1.0. Ours begin with `outlast.`."""
 
+import json
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
 
 from outlast.core import entries as e
+from outlast.core.inputs import too_deep
 from outlast.core.messages import Call
 from outlast.core.outcomes import Done
-from outlast.core.text import canonical, head_and_tail
+from outlast.core.text import canonical, head_and_tail, scrub_json
 
-from .spans import Attributes
+from .spans import Attributes, known
 
 MAX_CONTENT = 16 * 1024
-_PROVIDERS = {"openai-chat": "openai", "gemini": "gcp.gemini", "mistral": "mistral_ai"}
+# Each level is three in protobuf, whose parsers refuse a whole batch that goes deeper than 100.
+_MAX_DEPTH = 20
+_PROVIDERS = {"openai-chat": "openai", "gemini": "gcp.gemini"}
 _FINISH = {"end": "stop", "tool_use": "tool_call", "max_tokens": "length", "refusal": "content_filter"}
 
 
@@ -32,7 +38,7 @@ def bill(entry: e.Replied | e.Unanswered) -> Attributes:
             "gen_ai.usage.input_tokens": entry.usage.input_tokens,
             "gen_ai.usage.output_tokens": entry.usage.output_tokens,
             "gen_ai.usage.cache_read.input_tokens": entry.usage.cache_read_tokens,
-            "gen_ai.usage.cache_creation.input_tokens": entry.usage.cache_write_tokens,
+            "gen_ai.usage.cache_write.input_tokens": entry.usage.cache_write_tokens,
             "outlast.cost_usd": entry.cost_usd,
         }
     if isinstance(entry, e.Replied):
@@ -66,9 +72,26 @@ def asked(task: str) -> Attributes:
     }
 
 
-def said(text: str | None, calls: Iterable[Call], stop: str) -> Attributes:
-    message = {"role": "assistant", "parts": _parts(text, calls), "finish_reason": _FINISH.get(stop, stop)}
+def said(text: str | None, calls: Iterable[Call]) -> Attributes:
+    message = {"role": "assistant", "parts": _parts(text, calls)}
     return {"gen_ai.output.messages": canonical([message]) if message["parts"] else None}
+
+
+def structured(content: Attributes) -> dict[str, Any]:
+    """Messages, arguments and results are sent as lists and maps. What is cut, or not JSON, stays text."""
+    return {
+        name: _structure(value) if name.startswith("gen_ai.") and isinstance(value, str) else value
+        for name, value in known(content).items()
+    }
+
+
+def _structure(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        # An attribute's integer has 64 bits.
+        value = json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 19 else digits)
+        if isinstance(value, dict | list) and not too_deep(value, _MAX_DEPTH):
+            return scrub_json(value)
+    return text
 
 
 def _parts(text: str | None, calls: Iterable[Call]) -> list[dict[str, str | None]]:

@@ -19,6 +19,7 @@ from opentelemetry.sdk.trace.sampling import Decision
 
 from . import otlp
 from .choices import Route
+from .conventions import structured
 from .spans import Span, known
 from .trail import ATTEMPTS
 
@@ -28,6 +29,8 @@ Batch = Sequence[tuple[str, Span]]
 _SCOPE = "outlast"
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _FLUSH_MILLIS = 3000
+_INFERENCE = "gen_ai.client.inference"
+_SIDES = ("input_tokens", "output_tokens")
 _TOKENS = [4**n for n in range(14)]
 _SECONDS = [0.01 * 2**n for n in range(14)]
 _LONG_SECONDS = [1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 86400, 7 * 86400]
@@ -109,7 +112,7 @@ class Traces:
             span.name,
             trace.set_span_in_context(parent, Context()),
             trace.SpanKind.CLIENT if span.operation == "chat" else trace.SpanKind.INTERNAL,
-            known(span.attributes | span.content),
+            known(span.attributes) | structured(span.content),
             start_time=_nanoseconds(span.start),
         )
         for event in span.events:
@@ -166,14 +169,23 @@ class Metrics:
         def histogram(name: str, unit: str, about: str, bounds: Sequence[float]) -> metrics.Histogram:
             return meter.create_histogram(name, unit, about, explicit_bucket_boundaries_advisory=bounds)
 
-        self._tokens = histogram("gen_ai.client.token.usage", "{token}", "Tokens of a model call", _TOKENS)
+        self._tokens = {
+            kind: histogram(f"{_INFERENCE}.operation.{kind}", "{token}", "Tokens of a model call", _TOKENS)
+            for kind in _SIDES
+        }
+        self._usage = {
+            kind: meter.create_counter(f"{_INFERENCE}.usage.{kind}", "{token}", "Tokens used")
+            for kind in (*_SIDES, "cache_read.input_tokens", "cache_write.input_tokens")
+        }
         self._cost = meter.create_counter("outlast.cost", "{USD}", "What model calls cost")
         self._durations = {
-            "chat": histogram("gen_ai.client.operation.duration", "s", "A model call", _SECONDS),
-            "execute_tool": histogram("outlast.tool.duration", "s", "A tool call", _SECONDS),
+            "chat": histogram(f"{_INFERENCE}.duration", "s", "A model call", _SECONDS),
+            "execute_tool": histogram("gen_ai.execute_tool.duration", "s", "A tool call", _SECONDS),
             "check": histogram("outlast.check.duration", "s", "The checks of an answer", _SECONDS),
             "wait": histogram("outlast.wait.duration", "s", "A wait for a person", _LONG_SECONDS),
-            "invoke_agent": histogram("outlast.run.duration", "s", "A segment of a run", _LONG_SECONDS),
+            "invoke_agent": histogram(
+                "gen_ai.invoke_agent.duration", "s", "A segment of a run", _LONG_SECONDS
+            ),
         }
 
     def send(self, batch: Batch) -> bool:
@@ -190,9 +202,12 @@ class Metrics:
     def _measure(self, span: Span) -> None:
         by = known({name: span.attributes.get(name) for name in _DIMENSIONS})
         self._durations[span.operation].record((span.end - span.start).total_seconds(), by)
-        for kind in ("input", "output"):
-            if isinstance(count := span.attributes.get(f"gen_ai.usage.{kind}_tokens"), int):
-                self._tokens.record(count, {**by, "gen_ai.token.type": kind})
+        for kind, counter in self._usage.items() if span.operation == "chat" else ():
+            count = given if isinstance(given := span.attributes.get(f"gen_ai.usage.{kind}"), int) else 0
+            if count:
+                counter.add(count, {**by, "gen_ai.token.modality": "unknown"})
+            if kind in self._tokens:
+                self._tokens[kind].record(count, by)
         if isinstance(cost := span.attributes.get("outlast.cost_usd"), int | float):
             self._cost.add(cost, by)
 

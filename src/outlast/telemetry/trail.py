@@ -116,10 +116,10 @@ class Trail(BaseModel):
     def _hear(self, entry: e.Replied | e.Unanswered) -> Span:
         if isinstance(entry, e.Unanswered):
             span = self._close(f"chat {entry.step}", entry, entry.error.kind, entry.error.message)
-            span.content = conventions.said(entry.text, (), "error")
+            span.content = conventions.said(entry.text, ())
         else:
             span = self._close(f"chat {entry.step}", entry)
-            span.content = conventions.said(entry.text, entry.calls, entry.stop)
+            span.content = conventions.said(entry.text, entry.calls)
             self.answered = entry.at if entry.purpose in e.SPOKEN else self.answered
             for number, call in enumerate(entry.calls, entry.first_call) if entry.first_call else ():
                 planned = self._call(number, call.name, entry)
@@ -213,7 +213,7 @@ class Trail(BaseModel):
         else:
             span = self._close(_AGENT, entry, "check_failed" if cause == "completed" else cause)
         span.attributes |= {**conventions.ending(entry), "outlast.turn": None}
-        span.content |= conventions.said(result.text, (), "end" if cause == "completed" else cause)
+        span.content |= conventions.said(result.text, ())
         return [*left, span]
 
 
