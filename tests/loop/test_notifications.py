@@ -1,11 +1,10 @@
 """Webhooks, received by a server of the test's own."""
 
-import base64
-import hmac
 import json
 import logging
 
 import pytest
+import standardwebhooks
 from aiohttp import web
 
 from outlast import Agent, InvalidInput, OutlastPlugin, Policy, Webhook, tool
@@ -65,12 +64,39 @@ async def test_a_request_its_coming_expiry_and_the_ending_are_each_sent_once_sig
         {"tenant": "x"},
     )
     for headers, body in receiver.got:
-        signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
-        assert (
-            headers["webhook-signature"]
-            == f"v1,{base64.b64encode(hmac.digest(b'key', signed, 'sha256')).decode()}"
-        )
+        assert standardwebhooks.Webhook("key").verify(body, headers)["run_id"] == run.id
         assert b"PRIVATE" not in body
+
+
+@pytest.mark.parametrize(
+    ("secret", "receivers"),
+    [
+        ("whsec_c2lnbmluZyBrZXk=", ["whsec_c2lnbmluZyBrZXk=", b"signing key"]),
+        ("whsec_c2lnbmluZyBrZXk", ["whsec_c2lnbmluZyBrZXk"]),
+        ("c2lnbmluZyBrZXk=", ["c2lnbmluZyBrZXk=", "whsec_c2lnbmluZyBrZXk=", b"c2lnbmluZyBrZXk="]),
+        ("change me", ["change me", b"change me"]),
+        # The library itself refuses these two as strings.
+        ("seven", [b"seven"]),
+        ("clé secrète", ["clé secrète".encode()]),
+    ],
+)
+async def test_the_standard_library_verifies_every_form_of_secret(serve, receiver, secret, receivers):
+    runs = await serve(Agent("a", model=MODEL, tools=[pay]), webhook=Webhook(url=receiver.url, secret=secret))
+    await runs.start("a", "Pay.")
+
+    ((headers, body),) = await eventually(lambda: receiver.got)
+
+    for each in receivers:
+        assert standardwebhooks.Webhook(each).verify(body, headers)["event"] == "request.opened"
+    with pytest.raises(standardwebhooks.WebhookVerificationError):
+        standardwebhooks.Webhook(b"another").verify(body, headers)
+
+
+@pytest.mark.parametrize("secret", ["whsec_", "whsec_hunter2xy", "whsec_hunter2é", "whsk_hunter2A"])
+def test_a_secret_that_cannot_sign_is_refused_and_not_repeated(secret):
+    with pytest.raises(ValueError, match="openssl rand") as caught:
+        Webhook(url="https://example.com", secret=secret)
+    assert "hunter2" not in str(caught.value)
 
 
 async def test_a_receiver_that_is_down_holds_no_run_and_gets_all_later(serve, receiver, client, caplog):

@@ -5,6 +5,7 @@ import hashlib
 import hmac
 import html
 import os
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Literal, Self
 from urllib.parse import quote, urlsplit
@@ -18,6 +19,9 @@ from .text import canonical, clip
 
 NOTIFY_WORKFLOW = "OutlastNotify"
 NOTIFY_ACTIVITY = "outlast.notify"
+
+_PREFIX = "whsec_"
+_NEW_SECRET = f"Make one with: echo {_PREFIX}$(openssl rand -base64 32)"
 
 Event = Literal["request.opened", "request.expiring", "run.ended"]
 _VARIABLES = {
@@ -72,7 +76,8 @@ class Webhook(Given):
     """Where notifications go.
 
     Attributes:
-        secret: Signs each body, as Standard Webhooks describes. Slack's format needs none.
+        secret: Signs each body, as Standard Webhooks describes: `whsec_` and base64, or text.
+            Slack's format needs none.
         console_url: Where the links lead.
         remind_before: How long before its expiry a request is mentioned again: at most half its life.
     """
@@ -98,7 +103,7 @@ class Webhook(Given):
 
     @model_validator(mode="after")
     def _can_sign(self) -> Self:
-        if not self._key() and self.format == "json":
+        if not self._keys() and self.format == "json":
             raise ValueError(f"a JSON webhook needs a secret to sign with ({_VARIABLES['secret']})")
         return self
 
@@ -114,6 +119,11 @@ class Webhook(Given):
             if "url" in given
             else None
         )
+
+    def secrets(self) -> list[str]:
+        """The address is one too: whoever has Slack's can post."""
+        given = [each.get_secret_value() for each in (self.url, self.secret) if each]
+        return [each.removeprefix(_PREFIX) for each in given]
 
     def link(self, notice: Notice) -> str:
         page = f"inbox/{notice.request_id}" if notice.request_id else f"runs/{quote(notice.run_id, safe='')}"
@@ -140,11 +150,24 @@ class Webhook(Given):
             "webhook-id": notification.id,
             "webhook-timestamp": stamp,
         }
-        if key := self._key():
-            signature = hmac.digest(key, f"{notification.id}.{stamp}.".encode() + body, hashlib.sha256)
-            headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
+        signed = f"{notification.id}.{stamp}.".encode() + body
+        if signatures := [base64.b64encode(hmac.digest(key, signed, hashlib.sha256)) for key in self._keys()]:
+            headers["webhook-signature"] = " ".join(f"v1,{each.decode()}" for each in signatures)
         return headers, body
 
-    def _key(self) -> bytes:
+    def _keys(self) -> list[bytes]:
+        """A receiver's library takes text as the key when given bytes, and as base64 when given a string.
+
+        The header is a list, of which one signature must match, so text signs both ways.
+        """
         secret = self.secret.get_secret_value() if self.secret else ""
-        return base64.b64decode(secret[6:] + "==") if secret.startswith("whsec_") else secret.encode()
+        if secret.startswith(("whsk_", "whpk_")):
+            raise ValueError(f"the secret is an ed25519 key, and signing is by HMAC. {_NEW_SECRET}")
+        decoded = b""
+        with suppress(ValueError):
+            decoded = base64.b64decode(secret.removeprefix(_PREFIX) + "==")
+        if not secret.startswith(_PREFIX):
+            return [key for key in (secret.encode(), decoded) if key]
+        if not decoded:
+            raise ValueError(f"the secret has no valid base64 after {_PREFIX}. {_NEW_SECRET}")
+        return [decoded]
