@@ -16,6 +16,7 @@ from outlast.core.errors import InvalidInput
 from outlast.core.text import clip, describe, scrub_json, suggest
 
 from .context import ToolContext
+from .decoding import decode_arguments
 from .docstrings import read_docstring
 
 _CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -70,6 +71,7 @@ class FunctionSignature:
         for key in arguments:
             if key not in self._fields:
                 raise InvalidInput(f'Unknown argument "{clip(key, 80)}". {suggest(key, self._fields)}')
+        arguments = decode_arguments(arguments, self.schema)
         try:
             text = json.dumps(scrub_json(arguments), allow_nan=False)
         except ValueError:

@@ -12,6 +12,7 @@ from referencing.exceptions import Unresolvable
 
 from outlast.core.errors import InvalidInput
 from outlast.core.text import clip, scrub, scrub_json
+from outlast.toolkit.decoding import decode_arguments
 
 
 class SchemaSignature:
@@ -34,7 +35,7 @@ class SchemaSignature:
 
     def validate(self, arguments: dict[str, JsonValue]) -> dict[str, Any]:
         try:
-            values: dict[str, Any] = scrub_json(arguments)
+            values: dict[str, Any] = scrub_json(decode_arguments(arguments, self.schema))
             problems = [_problem(each) for each in islice(self._validator.iter_errors(values), 10)]
         except Unresolvable as error:
             raise InvalidInput(
