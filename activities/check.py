@@ -98,6 +98,7 @@ class _Checker:
                 output = agent.answer_type and agent.answer_type.read(self._work.answer.text)
             except Exception as error:
                 reason = str(error) if isinstance(error, InvalidInput) else describe(error)
+                reason = self._attempt.host.redactor.problem(reason)
                 results[e.TYPE_CHECK] = Verdict(passed=False, reason=reason)
             else:
                 results = await self._run_all(output)
@@ -123,9 +124,8 @@ class _Checker:
         for n, check in enumerate(work.scope.agent.all_checks, 1):
             verdict = await self._run(check, ctx)
             name = check.name if check.name not in results else f"{check.name} ({n})"
-            results[name] = Verdict(
-                passed=verdict.passed, reason=head_and_tail(scrub(verdict.reason), _MAX_REASON)
-            )
+            reason = work.scope.host.redactor.error(scrub(verdict.reason))
+            results[name] = Verdict(passed=verdict.passed, reason=head_and_tail(reason, _MAX_REASON))
         return results
 
     async def _run(self, check: Check, ctx: CheckContext) -> Verdict:
@@ -144,7 +144,9 @@ class _Checker:
         except (ToolError, AssertionError) as error:
             return Verdict(passed=False, reason=str(error) or "An assertion failed.")
         except Exception as error:
-            return Verdict(passed=False, reason=f"It could not run: {describe(error)}")
+            return Verdict(
+                passed=False, reason=f"It could not run: {self._attempt.host.redactor.describe(error)}"
+            )
 
     async def _ask_model(self, instructions: str, prompt: str) -> str:
         attempt, key = self._attempt, replace(self._key, step=f"{self._key.step}.{next(self._asides)}")

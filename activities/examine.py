@@ -13,7 +13,8 @@ from outlast.core.messages import Call
 from outlast.core.outcomes import Taint
 from outlast.core.policy import Ruling
 from outlast.core.rules import Subject
-from outlast.core.text import clip, describe, head_and_tail, scrub, suggest
+from outlast.core.text import clip, head_and_tail, scrub, suggest
+from outlast.toolkit.logs import redacted_logs
 from outlast.toolkit.threads import call_function
 from outlast.toolkit.tool import Intent, Tool
 
@@ -67,13 +68,13 @@ async def examine(
             return valid
         tool, values, facts = valid.tool, valid.values, valid.facts
         if tool.intent:
-            intent = await _think(tool.inspect, scope.tool_context(number, name), values)
-            facts = replace(
-                facts, subjects=intent.subjects or facts.subjects, doubt=facts.doubt or intent.doubt
-            )
+            ctx = replace(scope.tool_context(number, name), redactor=scope.host.redactor)
+            intent = await _think(scope, tool.inspect, ctx, values)
+            doubt = facts.doubt or (intent.doubt and ctx.redactor.error(intent.doubt))
+            facts = replace(facts, subjects=intent.subjects or facts.subjects, doubt=doubt)
             valid = Valid(tool, values, facts, intent)
     except Exception as error:
-        return _invalid(error)
+        return _invalid(scope, error)
     if tool.ask_if and not gated:
         return replace(valid, facts=replace(facts, ask_if=await _ask_if(scope, number, tool, values)))
     return valid
@@ -86,7 +87,7 @@ def validate(scope: Scope, toolbox: Toolbox, name: str, text: str, gated: e.Gate
     try:
         values = tool.signature.validate(read_arguments(text))
     except Exception as error:
-        return _invalid(error)
+        return _invalid(scope, error)
     key = call_key(name, text) if (scope.denials or scope.doubts) and not gated else ""
     facts = Facts(
         tool=name,
@@ -102,10 +103,11 @@ def validate(scope: Scope, toolbox: Toolbox, name: str, text: str, gated: e.Gate
     return Valid(tool, values, facts, Intent())
 
 
-def _invalid(error: Exception) -> Invalid:
+def _invalid(scope: Scope, error: Exception) -> Invalid:
+    redactor = scope.host.redactor
     if isinstance(error, InvalidInput | ToolError):
-        return Invalid(scrub(str(error)), malformed=isinstance(error, MalformedArguments))
-    return Invalid(f"The call could not be examined: {describe(error)}")
+        return Invalid(redactor.problem(scrub(str(error))), malformed=isinstance(error, MalformedArguments))
+    return Invalid(f"The call could not be examined: {redactor.describe(error)}")
 
 
 async def judge_turn(scope: Scope, calls: Sequence[Call], first: int) -> list[Judged | Invalid]:
@@ -132,22 +134,23 @@ async def _show(scope: Scope, judged: Judged) -> Judged:
         return replace(judged, shown=await valid.tool.run(scope.tool_context(), valid.values))
     try:
         preview = valid.intent.preview and head_and_tail(
-            scrub(await _think(valid.intent.preview)), _MAX_PREVIEW
+            scope.host.redactor.result(scrub(await _think(scope, valid.intent.preview))), _MAX_PREVIEW
         )
     except Exception as error:
-        preview = f"There is no preview: {describe(error)}"
+        preview = f"There is no preview: {scope.host.redactor.describe(error)}"
     return replace(judged, shown=preview)
 
 
 async def _ask_if(scope: Scope, number: int, tool: Tool[..., Any], values: dict[str, Any]) -> bool | None:
     try:
         return tool.ask_if and bool(
-            await _think(tool.ask_if, scope.tool_context(number, tool.name), **values)
+            await _think(scope, tool.ask_if, scope.tool_context(number, tool.name), **values)
         )
     except Exception:
         return True
 
 
-async def _think(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+async def _think(scope: Scope, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     async with asyncio.timeout(_THINKING_SECONDS):
-        return await call_function(function, *args, **kwargs)
+        with redacted_logs(scope.host.redactor):
+            return await call_function(function, *args, **kwargs)

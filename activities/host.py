@@ -15,6 +15,7 @@ from outlast import settings
 from outlast.agent import Agent
 from outlast.core.errors import InvalidInput
 from outlast.core.notifications import Webhook
+from outlast.core.redaction import Redactor, in_environment, is_distinctive
 from outlast.core.text import clip, suggest
 from outlast.models import connections, warm_up
 from outlast.store import Store
@@ -50,7 +51,9 @@ class Host:
         )
         self.store, self.deps, self.rollover_events = store, deps, rollover_events
         self.temporal_address: str | None = None
-        self.toolboxes = Toolboxes()
+        secrets = [*in_environment(os.environ), store.database.url.password or ""]
+        self.redactor = Redactor(filter(is_distinctive, [*secrets, *(webhook.secrets() if webhook else ())]))
+        self.toolboxes = Toolboxes(self.redactor)
         self.flights = Flights(store)
         self.deltas = DeltaWriter(store)
         self.notifier = Notifier(store, webhook)

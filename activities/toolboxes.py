@@ -6,7 +6,9 @@ from typing import Any
 
 from outlast.agent import Agent
 from outlast.core.errors import ToolError
+from outlast.core.redaction import Redactor
 from outlast.core.text import clip, describe
+from outlast.toolkit.logs import redacted_logs
 from outlast.toolkit.tool import Tool
 from outlast.toolkit.toolset import Toolset
 
@@ -16,7 +18,8 @@ Toolbox = Mapping[str, Tool[..., Any]]
 class Toolboxes:
     """A list is kept for the worker's life, so that a run's requests keep extending each other."""
 
-    def __init__(self) -> None:
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
         self._listed: dict[Agent, Toolbox] = {}
         self._listing: dict[Agent, asyncio.Task[Toolbox]] = {}
         self._used: dict[Toolset, None] = {}
@@ -44,9 +47,10 @@ class Toolboxes:
         for toolset in agent.toolsets:
             self._used[toolset] = None
             try:
-                tools = await toolset.tools()
+                with redacted_logs(self._redactor):
+                    tools = await toolset.tools()
             except Exception as error:
-                why = str(error) if isinstance(error, ToolError) else describe(error)
+                why = self._redactor.problem(str(error) if isinstance(error, ToolError) else describe(error))
                 raise ToolError(
                     clip(f'The tools of "{toolset.name}" could not be listed: {why}', 4000)
                 ) from None

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from outlast.core.errors import InDoubt, NotReady, ToolError
 from outlast.core.inputs import MAX_TEXT
 from outlast.core.media import Media
 from outlast.core.outcomes import Taint
+from outlast.core.redaction import Redactor
 from outlast.core.requests import MAX_PENDING, Pending
 from outlast.core.results import IN_DOUBT
 from outlast.core.steps import LATE_RESULT, Ran, RunCall
@@ -28,6 +30,7 @@ from outlast.core.transcript import OpenCall
 from outlast.store.journal import StepKey, Transaction
 from outlast.toolkit.context import ToolContext
 from outlast.toolkit.delegating import Delegation
+from outlast.toolkit.logs import redacted_logs
 from outlast.toolkit.results import render, split_media
 from outlast.toolkit.threads import is_blocking
 
@@ -41,6 +44,7 @@ logger = logging.getLogger("outlast")
 
 _STOPPED = "its run was stopped while it was running"
 _SHORTEST_SLEEP = timedelta(milliseconds=50)
+_LONG_TEXT = 256 * 1024
 _CRASHED = "it began, and its worker stopped or went silent before it finished"
 
 
@@ -147,7 +151,8 @@ class _CallStep:
 
     async def _run(self, scope: Scope, valid: Valid, claim: e.Dispatched) -> Ran:
         attempt, tool = self.attempt, valid.tool
-        invoke = partial(_invoke, valid, scope.tool_context(self.number, tool.name, valid.facts))
+        ctx = replace(scope.tool_context(self.number, tool.name, valid.facts), redactor=scope.host.redactor)
+        invoke = partial(_invoke, valid, ctx)
         task = asyncio.create_task(attempt.host.telemetry.in_call(attempt.run_id, self.number, invoke))
         if await attempt.flight.wait(task, tool.timeout.total_seconds()):
             if ran := await attempt.commit(lambda tx: self._finish(tx, claim, _result_of(task))):
@@ -238,25 +243,40 @@ def _result_of(task: asyncio.Task[Result]) -> Result:
 
 
 async def _invoke(valid: Valid, ctx: ToolContext) -> Result:
+    redactor = ctx.redactor
     try:
-        value = await valid.tool.run(ctx, valid.values)
+        with redacted_logs(redactor):
+            value = await valid.tool.run(ctx, valid.values)
     except NotReady as waiting:
         if valid.tool.repeatable:
-            return Result("ok", clip(scrub(str(waiting)), 1000), waiting)
+            return Result("ok", clip(await _shown(scrub(str(waiting)), redactor.error), 1000), waiting)
         return Result("error", "The tool raised NotReady, which only a read-only or idempotent tool may do.")
     except ToolError as error:
-        return Result("error", _capped(scrub(str(error))), error if isinstance(error, InDoubt) else None)
+        text = await _shown(scrub(str(error)), redactor.error)
+        return Result("error", text, error if isinstance(error, InDoubt) else None)
     except Exception as error:
-        logger.info('Tool "%s" raised in run "%s".', valid.tool.name, ctx.run_id, exc_info=True)
-        return Result("error", _capped(describe(error)))
+        with redacted_logs(redactor):
+            logger.info('Tool "%s" raised in run "%s".', valid.tool.name, ctx.run_id, exc_info=True)
+        return Result("error", await _shown(describe(error), redactor.problem))
     if isinstance(value, e.Listed):
         return Result("ok", show_todo(value.steps), value)
     if isinstance(value, Delegation):
         return Result("ok", "", value)
     value, media = split_media(value)
-    return Result("ok", _capped(render(value)), media=media)
+    media = tuple([await asyncio.to_thread(_redact_media, each, redactor) for each in media])
+    return Result("ok", await _shown(render(value), redactor.result), media=media)
 
 
-def _capped(text: str) -> str:
+def _redact_media(media: Media, redactor: Redactor) -> Media:
+    if media.media_type.startswith(("text/", "application/json")):
+        data = redactor.result(media.data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    else:
+        data = redactor.data(media.data)
+    return media.model_copy(update={"data": data})
+
+
+async def _shown(text: str, redact: Callable[[str], str]) -> str:
+    """Redaction comes first, as a cut could split a secret. A long text must not hold up other runs."""
+    text = redact(text) if len(text) < _LONG_TEXT else await asyncio.to_thread(redact, text)
     gap = f"[… {{omitted:,}} characters are lost here: a result may have at most {MAX_TEXT:,} …]"
     return text if len(text) <= MAX_TEXT else head_and_tail(text, MAX_TEXT, gap)

@@ -8,8 +8,9 @@ from outlast.agent import Agent
 from outlast.core import entries as e
 from outlast.core.outcomes import Error
 from outlast.core.steps import Prepare, Turned
-from outlast.core.text import clip, describe
+from outlast.core.text import clip
 from outlast.store.journal import Transaction
+from outlast.toolkit.logs import redacted_logs
 from outlast.toolkit.threads import call_function
 
 from .attempts import Attempt
@@ -40,7 +41,8 @@ async def prepare(attempt: Attempt, _: Prepare) -> Turned:
             raise TimeoutError(f"it was stopped, or took more than {PREPARE_SECONDS} s")
         prepared = task.result() if task else None
     except Exception as error:
-        message = f'The workspace of agent "{scope.agent.name}" could not be prepared: {describe(error)}'
+        why = attempt.host.redactor.describe(error)
+        message = f'The workspace of agent "{scope.agent.name}" could not be prepared: {why}'
         return Turned(cause="failed", error=Error(kind="workspace", message=clip(message, 4000)))
 
     def record(tx: Transaction) -> Turned:
@@ -54,7 +56,8 @@ async def prepare(attempt: Attempt, _: Prepare) -> Turned:
 async def _prepare(scope: Scope) -> e.Prepared:
     folder, seals = scope.agent.workspace or scope.workspace, scope.agent.seals
     if callable(folder):
-        folder = await call_function(folder, scope.tool_context())
+        with redacted_logs(scope.host.redactor):
+            folder = await call_function(folder, scope.tool_context())
     if not isinstance(folder, str | os.PathLike):
         raise TypeError(f"it must be a folder, not {folder!r}")
     if not (workspace := Path(folder).resolve()).is_dir():

@@ -5,6 +5,7 @@ import json
 import logging
 import subprocess
 import sys
+from contextlib import aclosing
 from pathlib import Path
 
 import psutil
@@ -88,6 +89,20 @@ def gone(pid):
         return True
 
 
+@pytest.mark.parametrize(("way", "names"), [("empty", "abc"), ("restarts", "ab"), ("refuses", "a")])
+async def test_an_empty_cursor_is_followed(small, way, names):
+    async with aclosing(small.tools(env={"PAGING": way})) as toolset:
+        assert [each.name for each in await toolset.tools()] == list(names)
+
+
+@pytest.mark.parametrize("way", ["circle", "endless"])
+async def test_a_server_that_would_page_for_ever_is_refused(small, way, monkeypatch):
+    monkeypatch.setattr("outlast.toolkit.servers.connection.MAX_PAGES", 20)
+    async with aclosing(small.tools(env={"PAGING": way})) as toolset:
+        with pytest.raises(ToolError, match="in a circle, or has more than 10,000 tools or 20 pages"):
+            await toolset.tools()
+
+
 async def test_the_published_git_server_works_in_a_run(start, tmp_path):
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
     (tmp_path / "new.txt").write_text("new\n")
@@ -95,7 +110,7 @@ async def test_the_published_git_server_works_in_a_run(start, tmp_path):
         sys.executable, "-m", "mcp_server_git", read_only=["git_status"], sends=False, connect_timeout=90
     )
     where = {"repo_path": str(tmp_path)}
-    run = await start(git, call("git_add", files=["new.txt"], **where), call("git_status", **where))
+    run = await start(git, call("git_add", files='["new.txt"]', **where), call("git_status", **where))
 
     await (await next_request(run, timeout=100)).approve()
 

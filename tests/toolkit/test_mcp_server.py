@@ -63,6 +63,22 @@ def run(name, arguments, known):
     return text(arguments.get("text", ""))
 
 
+def page(way, cursor):
+    if way == "endless":
+        return {"result": {"tools": [], "nextCursor": str(int(cursor or 0) + 1)}}
+    pages = {
+        "empty": {None: ("a", ""), "": ("b", "2"), "2": ("c", None)},
+        "restarts": {None: ("a", "1"), "1": ("b", ""), "": ("a", "1")},
+        "refuses": {None: ("a", "")},
+        "circle": {None: ("a", "1"), "1": ("b", "1")},
+    }[way]
+    if cursor not in pages:
+        return {"error": {"code": -32602, "message": "Invalid cursor"}}
+    name, onward = pages[cursor]
+    tools = [{"name": name, "inputSchema": {"type": "object"}}]
+    return {"result": {"tools": tools} | ({} if onward is None else {"nextCursor": onward})}
+
+
 def answer(message, known):
     params = message.get("params", {})
     match message["method"]:
@@ -71,6 +87,8 @@ def answer(message, known):
             reply = {"result": {"protocolVersion": "2025-06-18", **about}}
         case "ping":
             reply = {"result": {}}
+        case "tools/list" if "PAGING" in os.environ:
+            reply = page(os.environ["PAGING"], params.get("cursor"))
         case "tools/list":
             at, claims = int(params.get("cursor", 0)), {"readOnlyHint": True, "openWorldHint": False}
             tools = [

@@ -1,11 +1,12 @@
 """What a tool knows about the run that calls it."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from outlast.core.policy import Gate, Ruling
+from outlast.core.redaction import Redactor
 from outlast.core.results import mark_as_data
 from outlast.core.rules import Rule, Subject
 
@@ -38,6 +39,7 @@ class ToolContext:
         reserved: Outlast's own data, which no tool may touch.
         temporal_address: The `host:port` through which requests are answered, which no tool may reach.
         recall: Fetches an earlier result of this run by its id.
+        redactor: Hides secrets. Every result goes through it, so only a tool that cuts text needs it.
     """
 
     run_id: str
@@ -50,3 +52,4 @@ class ToolContext:
     reserved: tuple[Path, ...] = ()
     temporal_address: str | None = None
     recall: Callable[[int], Awaitable[Recalled | None]] | None = None
+    redactor: Redactor = field(default_factory=Redactor)

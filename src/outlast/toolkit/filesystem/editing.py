@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from itertools import chain, islice, pairwise
 
 from outlast.core.errors import ToolError
+from outlast.core.redaction import HIDDEN, Redactor
 from outlast.core.text import clip, head_and_tail
 
 from .reading import has_stray_bytes, is_binary, legible
@@ -15,6 +16,10 @@ MAX_BYTES = 10 << 20
 _BOM = "\ufeff"
 _END = re.compile(r"\r\n|\r|\n")
 _DIFF_LINES = 1000
+_MARKED = (
+    f"{HIDDEN} stands for a credential that you are not shown. Use edit_file on the text before or after it, "
+    f"and leave {HIDDEN} out of old_text and new_text."
+)
 
 
 def overwritten(old: bytes, content: str) -> bytes:
@@ -54,6 +59,12 @@ def edited(old: bytes, old_text: str, new_text: str, *, replace_all: bool) -> tu
     for piece in rest:
         pieces += _with_ends(new_text, like=original(old_text), usual=usual), original(piece)
     return _encode(_join(pieces)), count
+
+
+def keep_credentials(old: bytes, new: bytes, written: str, redactor: Redactor) -> None:
+    """Refuse a change that puts the mark which the model was shown in the place of what it stands for."""
+    if HIDDEN in written and redactor.loses(_decode(old)[1], _decode(new)[1]):
+        raise ToolError(f"Nothing was written, because a credential in the file would be lost. {_MARKED}")
 
 
 def diff(path: str, old: bytes, new: bytes) -> str:
@@ -137,7 +148,9 @@ def _join(pieces: Iterable[str]) -> str:
 
 def _count(text: str, old_text: str, *, replace_all: bool) -> int:
     if (at := text.find(old_text)) < 0:
-        raise ToolError(f"old_text is not in the file. {_hint(text, old_text)}")
+        raise ToolError(
+            f"old_text is not in the file. {_MARKED if HIDDEN in old_text else _hint(text, old_text)}"
+        )
     if not replace_all and text.find(old_text, at + 1) >= 0:
         lines: list[str] = []
         while at >= 0 and len(lines) < 10:

@@ -5,11 +5,13 @@ import re
 from io import BufferedReader, TextIOWrapper
 
 from outlast.core.errors import ToolError
+from outlast.core.redaction import MARGIN, Redactor
 
 # With its notes a page stays under 24 KiB, above which a result is stored and cut.
 PAGE_BYTES = 23_000
 CHUNK = 1 << 20
 _SNIFF = 4096
+_NO_COLUMN = "The line ends before that column. Use a smaller one, or leave it out."
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -37,13 +39,20 @@ def has_stray_bytes(text: str) -> bool:
     return bool(_STRAY_BYTE.search(text))
 
 
-def read_page(file: BufferedReader, path: str, *, offset: int, limit: int | None, column: int) -> str:
+def read_page(
+    file: BufferedReader, path: str, *, offset: int, limit: int | None, column: int, redactor: Redactor
+) -> str:
     size = os.fstat(file.fileno()).st_size
     if is_binary(file.peek()):
         raise not_text(path, size)
     with as_text(file) as text:
-        ahead = _skip_columns(text, _skip_lines(text, offset - 1), column - 1)
-        ahead = ahead[: PAGE_BYTES + 1] + text.read(max(0, PAGE_BYTES + 1 - len(ahead)))
+        back = min(column - 1, MARGIN)
+        ahead = _skip_columns(text, _skip_lines(text, offset - 1), column - 1 - back)
+        wanted = back + PAGE_BYTES + MARGIN
+        ahead = ahead[:wanted] + text.read(max(0, wanted - len(ahead)))
+    before, ahead = ahead[:back], ahead[back:]
+    if len(before) < back or "\n" in before:
+        raise ToolError(_NO_COLUMN)
     if not ahead:
         if offset > 1:
             raise ToolError(f'"{path}" ends before line {offset}. Use a smaller offset.')
@@ -62,7 +71,7 @@ def read_page(file: BufferedReader, path: str, *, offset: int, limit: int | None
         else:
             shown, onward = f"Part of line {offset}", f"offset={offset}, column={column + len(page)}"
         notes.append(f"[{shown} of a file of {size:,} bytes. Continue with {onward}.]")
-    return "\n".join([page, *notes])
+    return "\n".join([redactor.part(before, page, ahead[len(page) :][:MARGIN]), *notes])
 
 
 def _skip_lines(text: TextIOWrapper, count: int) -> str:
@@ -79,6 +88,6 @@ def _skip_columns(text: TextIOWrapper, ahead: str, count: int) -> str:
         ahead = ahead or text.read(CHUNK)
         passed, ahead = ahead[:count], ahead[count:]
         if not passed or "\n" in passed:
-            raise ToolError("The line ends before that column. Use a smaller one, or leave it out.")
+            raise ToolError(_NO_COLUMN)
         count -= len(passed)
     return ahead

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from io import TextIOWrapper
+from itertools import pairwise
 from typing import Any
 
 import re2  # type: ignore[import-untyped]
 
 from outlast.core.errors import ToolError
+from outlast.core.redaction import MARGIN, Redactor
 from outlast.core.text import clip
 
 from .access import open_in
@@ -25,8 +27,8 @@ def listing(walk: Walk) -> str:
     return "\n".join([*(sorted(_capped(names, MAX_ENTRIES, walk)) or [f"No files. {_SKIPS}"]), *walk.notes])
 
 
-def search(walk: Walk, pattern: str) -> str:
-    found = _capped(_search_tree(walk, _compile(pattern)), MAX_MATCHES, walk)
+def search(walk: Walk, pattern: str, redactor: Redactor) -> str:
+    found = _capped(_search_tree(walk, _compile(pattern), redactor), MAX_MATCHES, walk)
     return "\n".join([*(found or [f"No matches. {_SKIPS}"]), *walk.notes])
 
 
@@ -57,7 +59,7 @@ def _compile(pattern: str) -> Any:
         ) from None
 
 
-def _search_tree(walk: Walk, regex: Any) -> Iterator[str]:
+def _search_tree(walk: Walk, regex: Any, redactor: Redactor) -> Iterator[str]:
     for entry in walk:
         if entry.kind != "file":
             continue
@@ -66,13 +68,15 @@ def _search_tree(walk: Walk, regex: Any) -> Iterator[str]:
                 if is_binary(file.peek()):
                     walk.note("Files that are binary, UTF-16 or UTF-32 were not searched.")
                     continue
-                for number, line in _search_text(as_text(file), regex, walk):
+                for number, line in _search_text(as_text(file), regex, walk, redactor):
                     yield f"{shown(entry.path)}:{number}:{line}"
         except OSError:
             walk.note("Some files could not be read.")
 
 
-def _search_text(text: TextIOWrapper, regex: Any, walk: Walk) -> Iterator[tuple[int, str]]:
+def _search_text(
+    text: TextIOWrapper, regex: Any, walk: Walk, redactor: Redactor
+) -> Iterator[tuple[int, str]]:
     """Search whole lines a chunk at a time. A line longer than a chunk goes in overlapping pieces."""
     number, reported, carried = 1, 0, b""
     while (chunk := text.read(CHUNK)) and not walk.out_of_time():
@@ -87,7 +91,7 @@ def _search_text(text: TextIOWrapper, regex: Any, walk: Walk) -> Iterator[tuple[
             number, counted = number + data.count(b"\n", counted, start), start
             if number != reported:
                 reported = number
-                yield number, _excerpt(data, start, match.start(), stop)
+                yield number, _excerpt(data, start, match.start(), stop, redactor)
             at = stop + 1
         number += data.count(b"\n", counted)
         carried = data[-_OVERLAP:] if cut else b""
@@ -101,7 +105,9 @@ def _utf8(text: str, walk: Walk) -> bytes:
         return text.encode(errors="replace")
 
 
-def _excerpt(data: bytes, start: int, hit: int, stop: int) -> str:
+def _excerpt(data: bytes, start: int, hit: int, stop: int, redactor: Redactor) -> str:
     left = start if stop - start <= _EXCERPT else max(start, hit - _EXCERPT // 3)
     right = min(stop, left + _EXCERPT)
-    return "…" * (left > start) + data[left:right].decode(errors="ignore") + "…" * (right < stop)
+    edges = max(start, left - MARGIN), left, right, min(stop, right + MARGIN)
+    text = redactor.part(*(data[a:b].decode(errors="ignore") for a, b in pairwise(edges)))
+    return "…" * (left > start) + text + "…" * (right < stop)

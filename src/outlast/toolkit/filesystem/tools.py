@@ -13,7 +13,7 @@ from ..context import ToolContext
 from ..paths import Workspace, path_subject, permitted
 from ..tool import Intent, Tool, tool
 from .access import explained, open_file, replace_file
-from .editing import MAX_BYTES, diff, edited, overwritten
+from .editing import MAX_BYTES, diff, edited, keep_credentials, overwritten
 from .reading import is_binary, not_text, read_page
 from .searching import listing, search
 from .walking import Walk
@@ -33,7 +33,9 @@ def _would_write(ctx: ToolContext, *, path: str, content: str) -> Intent:
     def change(root: str, target: str) -> tuple[bytes, bytes]:
         return (old := _existing(root, target)), overwritten(old, content)
 
-    return Intent(subjects=(path_subject(ctx, "write", path),), preview=lambda: _preview(ctx, path, change))
+    return Intent(
+        subjects=(path_subject(ctx, "write", path),), preview=lambda: _preview(ctx, path, change, content)
+    )
 
 
 def _would_edit(
@@ -45,16 +47,20 @@ def _would_edit(
         return (old := _editable(root, target)), edited(old, old_text, new_text, replace_all=replace_all)[0]
 
     subjects = path_subject(ctx, "write", path), path_subject(ctx, "read", path)
-    return Intent(subjects=subjects, preview=lambda: _preview(ctx, path, change))
+    return Intent(subjects=subjects, preview=lambda: _preview(ctx, path, change, new_text))
 
 
-def _preview(ctx: ToolContext, path: str, change: Callable[[str, str], tuple[bytes, bytes]]) -> str:
+def _preview(
+    ctx: ToolContext, path: str, change: Callable[[str, str], tuple[bytes, bytes]], written: str
+) -> str:
     try:
         subject = path_subject(ctx, "read", path)
         if subject.barred or ctx.judge(subject).effect == "deny":
             return f"No diff, because {subject} is denied."
         with explained("write", subject.target):
-            return diff(subject.target, *change(Workspace(ctx).root, subject.target))
+            old, new = change(Workspace(ctx).root, subject.target)
+        keep_credentials(old, new, written, ctx.redactor)
+        return diff(subject.target, old, new)
     except ToolError as error:
         return f"As things stand, this call will fail. {error}"
 
@@ -97,7 +103,7 @@ def read_file(
     """
     target = permitted(ctx, "read", path=path)
     with explained("read", target), open_file(Workspace(ctx).root, target) as file:
-        return read_page(file, target, offset=offset, limit=limit, column=column)
+        return read_page(file, target, offset=offset, limit=limit, column=column, redactor=ctx.redactor)
 
 
 @tool(idempotent=True, private=False, sends=False, needs_workspace=True, intent=_would_write)
@@ -113,7 +119,8 @@ def write_file(ctx: ToolContext, path: str, content: str) -> str:
         raise ToolError(f'"{path}" names a folder. Give a file\'s path, and its folders are made for it.')
     with explained("write", target), _lock(root, target):
         old = _existing(root, target)
-        replace_file(root, target, data := overwritten(old, content))
+        keep_credentials(old, data := overwritten(old, content), content, ctx.redactor)
+        replace_file(root, target, data)
     note = " It was binary or in another encoding, and is UTF-8 now." * is_binary(old)
     return f"Wrote {len(data):,} bytes to {target}.{note}"
 
@@ -136,7 +143,8 @@ def edit_file(
     """
     root, target = Workspace(ctx).root, permitted(ctx, "write", "read", path=path)
     with explained("edit", target), _lock(root, target):
-        data, count = edited(_editable(root, target), old_text, new_text, replace_all=replace_all)
+        data, count = edited(old := _editable(root, target), old_text, new_text, replace_all=replace_all)
+        keep_credentials(old, data, new_text, ctx.redactor)
         replace_file(root, target, data)
     return f"Replaced {count:,} {'match' if count == 1 else 'matches'} in {target}."
 
@@ -165,7 +173,7 @@ def search_files(ctx: ToolContext, pattern: Pattern, path: str = ".", glob: Patt
     """
     target = permitted(ctx, "read", path=path)
     with explained("search", target):
-        return search(Walk(ctx, target, glob), pattern)
+        return search(Walk(ctx, target, glob), pattern, ctx.redactor)
 
 
 TOOLS: tuple[Tool[..., Any], ...] = (read_file, write_file, edit_file, list_files, search_files)

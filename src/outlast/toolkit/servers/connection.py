@@ -23,6 +23,7 @@ from pydantic import ValidationError
 from outlast.core.base import explain
 from outlast.core.errors import InDoubt, ToolError
 from outlast.core.text import clip, describe
+from outlast.toolkit.logs import redacted_logs
 
 from .settings import Server, Target
 from .transports import over_http, over_stdio, statuses
@@ -30,6 +31,7 @@ from .transports import over_http, over_stdio, statuses
 logger = logging.getLogger("outlast.mcp")
 
 MAX_TOOLS = 10_000
+MAX_PAGES = 1000
 # What the SDK reports in the form of a server's error, though no answer came.
 _NO_ANSWER = ("Connection closed", "Unexpected content type", "SSE stream", "server answered a request")
 
@@ -118,14 +120,14 @@ class Connection:
         return f'MCP server "{self.target.name}" {text}.{said}'
 
     def _heard(self, line: str) -> None:
-        self._said.append(clip(self.target.redactor.text(line), 300))
+        self._said.append(clip(self.target.redactor.error(line), 300))
         logger.debug('MCP server "%s": %s', self.target.name, line)
 
     @contextmanager
     def _sending(self) -> Iterator[list[int]]:
         token = statuses.set([])
         try:
-            with self.target.redactor.over_logs():
+            with redacted_logs(self.target.redactor):
                 yield statuses.get()
         finally:
             statuses.reset(token)
@@ -205,16 +207,26 @@ class Link:
 
 
 async def _list(client: Client) -> list[types.Tool]:
-    tools: list[types.Tool] = []
+    """An empty cursor is a cursor. Some servers mean the end by it, and then refuse it or start again."""
+    tools: dict[str, types.Tool] = {}
     cursor, cursors = None, set[str]()
-    while True:
-        page = await client.list_tools(cursor=cursor)
-        tools += page.tools
-        if len(tools) > MAX_TOOLS or page.next_cursor in cursors:
-            raise ToolError(f"its list of tools goes in a circle, or is longer than {MAX_TOOLS:,}")
-        if not (cursor := page.next_cursor):
-            return tools
+    while len(tools) <= MAX_TOOLS and len(cursors) < MAX_PAGES:
+        try:
+            page = await client.list_tools(cursor=cursor)
+        except MCPError as error:
+            if cursor == "" and error.code == types.INVALID_PARAMS:
+                return list(tools.values())
+            raise
+        tools |= {tool.name: tool for tool in page.tools}
+        started_again = cursor == "" and page.next_cursor in cursors
+        if len(tools) <= MAX_TOOLS and (page.next_cursor is None or started_again):
+            return list(tools.values())
+        if (cursor := page.next_cursor) is None or cursor in cursors:
+            break
         cursors.add(cursor)
+    raise ToolError(
+        f"its list of tools goes in a circle, or has more than {MAX_TOOLS:,} tools or {MAX_PAGES:,} pages"
+    )
 
 
 def _why(error: BaseException, seen: list[int]) -> str:

@@ -8,9 +8,8 @@ import mcp.types as types
 
 from outlast.core.errors import ToolError
 from outlast.core.media import MAX_MEDIA, Media
+from outlast.core.redaction import Redactor
 from outlast.toolkit.results import render
-
-from .secrets import Redactor
 
 
 def read_result(result: types.CallToolResult, redactor: Redactor) -> str | list[str | Media]:

@@ -13,9 +13,10 @@ from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from outlast.core.base import Duration, Given
 from outlast.core.errors import ToolError
+from outlast.core.redaction import Redactor
 from outlast.toolkit.tool import TIMEOUT
 
-from .secrets import Redactor, in_command, in_setting, in_url
+from .secrets import in_command, in_setting, in_url
 
 LABELS = ("read_only", "idempotent", "private", "untrusted", "sends")
 _LAUNCHER = re.compile(r"uvx?|npx|bunx?|pipx|pnpm|node|deno|python[\d.]*|run|dlx")
