@@ -18,6 +18,7 @@ from outlast.core.steps import CheckWork, Tally, Turned
 from outlast.core.text import describe, head_and_tail, scrub
 from outlast.store.database import OUTAGES
 from outlast.store.journal import StepKey, Transaction
+from outlast.toolkit.logs import redacted_logs
 from outlast.toolkit.threads import call_function
 
 from .asides import Aside, Stopped, ask_aside
@@ -123,13 +124,15 @@ class _Checker:
         ctx = CheckContext(**vars(work.scope.tool_context()), **judged)
         for n, check in enumerate(work.scope.agent.all_checks, 1):
             verdict = await self._run(check, ctx)
-            name = check.name if check.name not in results else f"{check.name} ({n})"
+            name = ctx.redactor.result(check.name)
+            name = name if name not in results else f"{name} ({n})"
             reason = work.scope.host.redactor.error(scrub(verdict.reason))
             results[name] = Verdict(passed=verdict.passed, reason=head_and_tail(reason, _MAX_REASON))
         return results
 
     async def _run(self, check: Check, ctx: CheckContext) -> Verdict:
-        task = asyncio.create_task(check.run(ctx))
+        with redacted_logs(ctx.redactor):
+            task = asyncio.create_task(check.run(ctx))
         if not await self._attempt.flight.wait(task, check.seconds + _SLACK_SECONDS):
             # A model call in the check sees the stop by itself, and needs a moment to record its bill.
             await asyncio.wait([task], timeout=0.2)

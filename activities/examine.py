@@ -68,7 +68,7 @@ async def examine(
             return valid
         tool, values, facts = valid.tool, valid.values, valid.facts
         if tool.intent:
-            ctx = replace(scope.tool_context(number, name), redactor=scope.host.redactor)
+            ctx = scope.tool_context(number, name)
             intent = await _think(scope, tool.inspect, ctx, values)
             doubt = facts.doubt or (intent.doubt and ctx.redactor.error(intent.doubt))
             facts = replace(facts, subjects=intent.subjects or facts.subjects, doubt=doubt)

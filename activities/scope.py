@@ -88,6 +88,7 @@ class Scope:
             denied=self.gate.denied,
             reserved=self.host.reserved,
             temporal_address=self.host.temporal_address,
+            redactor=self.host.redactor,
             recall=self._recall,
         )
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
@@ -151,7 +151,7 @@ class _CallStep:
 
     async def _run(self, scope: Scope, valid: Valid, claim: e.Dispatched) -> Ran:
         attempt, tool = self.attempt, valid.tool
-        ctx = replace(scope.tool_context(self.number, tool.name, valid.facts), redactor=scope.host.redactor)
+        ctx = scope.tool_context(self.number, tool.name, valid.facts)
         invoke = partial(_invoke, valid, ctx)
         task = asyncio.create_task(attempt.host.telemetry.in_call(attempt.run_id, self.number, invoke))
         if await attempt.flight.wait(task, tool.timeout.total_seconds()):
@@ -268,7 +268,7 @@ async def _invoke(valid: Valid, ctx: ToolContext) -> Result:
 
 
 def _redact_media(media: Media, redactor: Redactor) -> Media:
-    if media.media_type.startswith(("text/", "application/json")):
+    if media.text is not None:
         data = redactor.result(media.data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     else:
         data = redactor.data(media.data)

@@ -40,3 +40,7 @@ def test_arguments_are_storable_json_or_a_clear_error(text):
     except InvalidInput:
         return
     assert json.dumps(arguments, allow_nan=False, ensure_ascii=False).encode().startswith(b"{")
+
+
+def test_arguments_that_were_encoded_twice_are_read_as_the_object():
+    assert read_arguments('"{\\"items\\": [1, 2]}"') == {"items": [1, 2]}

@@ -21,6 +21,9 @@ def read_arguments(text: str) -> dict[str, JsonValue]:
         raise InvalidInput(f"The arguments are longer than {MAX_TEXT:,} characters. Send less in one call.")
     try:
         arguments = json.loads(text.strip() or "{}", parse_constant=_refuse, parse_float=_finite)
+        if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
+            # Some models encode the whole object twice.
+            arguments = json.loads(arguments, parse_constant=_refuse, parse_float=_finite)
     except (ValueError, RecursionError) as error:
         raise MalformedArguments(f"The arguments are not valid JSON: {error}") from None
     if not isinstance(arguments, dict):
