@@ -3,6 +3,7 @@ import os
 import pytest
 
 from models.loopback import WIRES, Loopback, saying
+from support import ModelServer
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +17,13 @@ def _no_proxies(monkeypatch):
 async def server():
     async with Loopback() as server:
         yield server
+
+
+@pytest.fixture
+def vendor():
+    """A server that refuses what the vendors refuse."""
+    with ModelServer() as vendor:
+        yield vendor
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from outlast.core.messages import AssistantMessage, Prompt, ResultMessage, UserMessage
 from outlast.models import Image, ModelSettings, resolve
+from outlast.models.hosted import LEARNED
 
 WIRES = ["openai", "openai-chat", "anthropic"]
 PICTURE = Image(data=b"GIF89a")
@@ -48,6 +49,7 @@ class Loopback:
         self.handlers = []
         self.hung_up = asyncio.Event()
         self.gate = None
+        self.refuse = lambda request: None  # or a status and a message, in place of the answer
         self.answer(b"")
 
     def answer(self, *chunks, status=200, headers=None, then="end"):
@@ -70,6 +72,7 @@ class Loopback:
         return self
 
     async def __aexit__(self, *_):
+        LEARNED.clear()  # The next server may get the same port.
         self._server.close()
         for handler in self.handlers:
             handler.cancel()
@@ -92,6 +95,8 @@ class Loopback:
         if self.gate:
             await self.gate.wait()
         chunks, status, headers, then = self._answer
+        if refused := self.refuse(self.requests[-1]):
+            status, chunks = refused[0], [json.dumps({"error": {"message": refused[1]}}).encode()]
         head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         writer.write(f"HTTP/1.1 {status} X\r\ntransfer-encoding: chunked\r\n{head}\r\n".encode())
         for chunk in filter(None, chunks):

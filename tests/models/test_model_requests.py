@@ -78,7 +78,7 @@ async def test_forbidding_tools_keeps_the_list(send, wire):
 
 async def test_the_prompts_output_limit_wins_over_the_settings(send, wire):
     field = "max_output_tokens" if wire == "openai" else "max_tokens"
-    assert (await send(wire, HELLO)).body.get(field) == (8192 if wire == "anthropic" else None)
+    assert (await send(wire, HELLO)).body.get(field) == (64_000 if wire == "anthropic" else None)
     assert (await send(wire, HELLO, max_output_tokens=9)).body[field] == 9
     assert (await send(wire, replace(HELLO, max_output_tokens=3), max_output_tokens=9)).body[field] == 3
 

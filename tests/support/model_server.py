@@ -6,8 +6,10 @@ from dataclasses import replace
 
 from aiohttp import web
 
+from outlast.models.hosted import LEARNED
 from support.model_requests import Request
 from support.replies import Error, call, calls, error, raw_call, say
+from support.vendor_rules import refusal
 from support.wires import BY_PATH
 
 __all__ = ["ModelServer", "Request", "call", "calls", "error", "raw_call", "say"]
@@ -59,6 +61,7 @@ class ModelServer:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+        LEARNED.clear()  # The next server may get the same port.
         if self._bugs:
             raise self._bugs[0]
 
@@ -86,6 +89,9 @@ class ModelServer:
         if fault := request.fault():
             self.invalid.append(fault)
             return error(400, fault)
+        if refused := refusal(request):
+            self.invalid.append(refused.message)
+            return refused
         if self.window is not None and request.tokens > self.window:
             return wire.overflow(self.window)
         try:

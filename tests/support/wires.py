@@ -3,6 +3,7 @@
 import json
 
 from support.replies import Error
+from support.vendor_rules import CLAUDE, signature
 
 CHAT_STOPS = {
     "end_turn": "stop",
@@ -91,6 +92,10 @@ class Anthropic:
         for index, (name, arguments) in enumerate(reply.calls):
             block = {"type": "tool_use", "id": f"toolu_{self.number}_{index}", "name": name, "input": {}}
             blocks.append((block, "input_json_delta", "partial_json", arguments))
+        body = self.request.body
+        if CLAUDE.match(str(body.get("model"))) and body.get("thinking", {}).get("type") != "disabled":
+            signed = signature(body, len(body["messages"]))
+            blocks.insert(0, ({"type": "thinking", "thinking": ""}, "signature_delta", "signature", signed))
         for index, (block, kind, key, text) in enumerate(blocks):
             yield event("content_block_start", index=index, content_block=block)
             for piece in halves(text):

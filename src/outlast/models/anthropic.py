@@ -1,25 +1,35 @@
 """The Anthropic Messages wire format."""
 
 import os
-import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from pydantic import JsonValue
 
 from outlast.core.media import Media
-from outlast.core.messages import AssistantMessage, Call, Message, Prompt, Stop, ToolSpec, UserMessage
+from outlast.core.messages import (
+    AssistantMessage,
+    Call,
+    Message,
+    Prompt,
+    ResultMessage,
+    Stop,
+    ToolSpec,
+    UserMessage,
+)
 from outlast.core.usage import Usage
 
 from .draft import Draft, DraftCall
 from .protocol import ModelError
+from .schemas import anthropic_format, tool_parameters
 from .wire import (
     CACHE_MARKER,
     EMPTY,
     Json,
     Target,
     Wire,
-    echo_for,
     encode,
     first_count,
     open_object,
@@ -29,13 +39,12 @@ from .wire import (
     tools_field,
 )
 
-_DEFAULT_LIMIT = 8192
+_BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _DEFAULT_VERSION = "2023-06-01"
 _MARKER = b"," + encode(CACHE_MARKER)[1:]
 _LOOK_BACK = 16
 """The cache is searched about 20 blocks back from a marker, so a longer turn needs a second one."""
 
-_BEFORE_ADAPTIVE = re.compile(r"claude-(?:3-|(?:haiku|sonnet|opus)-4(?:[-.][015])?(?![-.]\d\b))")
 _THINKING_TOKENS = {"minimal": 1024, "low": 2048, "medium": 4096, "high": 16384, "xhigh": 32768, "max": 65536}
 
 _USER = b',{"role":"user","content":'
@@ -55,8 +64,13 @@ def _headers(key: str) -> dict[str, str]:
 
 
 def _body(prompt: Prompt, target: Target) -> list[bytes]:
-    limit = target.limit or _DEFAULT_LIMIT
-    head: Json = {"max_tokens": limit, **_thinking(prompt, target, limit)}
+    head = _thinking(prompt, target)
+    if _drops_stale(target):
+        head["thinking"] = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+    elif target.facts.binds_thinking:
+        target = replace(target, facts=replace(target.facts, takes_echoes=False))
+    if target.output_format:
+        head.setdefault("output_config", {})["format"] = target.output_format
     if prompt.tools and prompt.forbid_tools:
         head["tool_choice"] = {"type": "none"}
     pieces = [target.open(head)]
@@ -67,22 +81,32 @@ def _body(prompt: Prompt, target: Target) -> list[bytes]:
     return [*pieces, b',"messages":[', *_turns(prompt.messages, target), b"]}"]
 
 
-def _thinking(prompt: Prompt, target: Target, limit: int) -> Json:
-    effort = target.settings.reasoning_effort
+def _drops_stale(target: Target) -> bool:
+    """Whether to have the server drop thoughts from before a compaction or a deploy, and not refuse them.
+
+    Only adaptive thinking can ask for that. The models that bind their thoughts have it on by default.
+    """
+    own = target.settings.body.get("thinking", {})
+    adaptive = target.effort != "none" and isinstance(own, dict) and own.get("type", "adaptive") == "adaptive"
+    return target.facts.binds_thinking and target.facts.drops_thinking and adaptive
+
+
+def _thinking(prompt: Prompt, target: Target) -> Json:
+    effort = target.effort
     if effort is None:
         return {}
     if effort == "none":
-        return {"thinking": {"type": "disabled"}}
-    if not _BEFORE_ADAPTIVE.search(target.model):
+        return {"thinking": {"type": target.facts.thinking_off}}
+    if not target.facts.thinking_budget:
         effort = "low" if effort == "minimal" else effort
         return {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
-    tokens = min(_THINKING_TOKENS[effort], limit // 2)
-    if tokens < _THINKING_TOKENS["minimal"] or _began_without_thought(prompt.messages, target.origin):
+    tokens = min(_THINKING_TOKENS[effort], (target.limit or 0) // 2)
+    if tokens < _THINKING_TOKENS["minimal"] or _began_without_thought(prompt.messages, target):
         return {}
     return {"thinking": {"type": "enabled", "budget_tokens": tokens}}
 
 
-def _began_without_thought(messages: Sequence[Message], origin: str) -> bool:
+def _began_without_thought(messages: Sequence[Message], target: Target) -> bool:
     """Older models cannot start to think amid calls that began without it, such as another model's."""
     first = None
     for message in reversed(messages):
@@ -90,7 +114,7 @@ def _began_without_thought(messages: Sequence[Message], origin: str) -> bool:
             break
         if message.role == "assistant":
             first = message
-    return first is not None and not echo_for(first, origin)
+    return first is not None and not target.echo(first)
 
 
 def _turns(messages: Sequence[Message], target: Target) -> Iterator[bytes]:
@@ -129,7 +153,7 @@ def _marked(block: bytes) -> bytes:
 
 
 def _tool(tool: ToolSpec) -> Json:
-    schema = {"type": "object", **tool.parameters}
+    schema = {"type": "object", **tool_parameters(tool.parameters)}
     return {"name": tool.name, "description": tool.description, "input_schema": schema}
 
 
@@ -137,11 +161,20 @@ def _text(text: str) -> bytes:
     return encode({"type": "text", "text": text})
 
 
-def _image(image: Media) -> Json:
-    return {
-        "type": "image",
-        "source": {"type": "base64", "media_type": image.media_type, "data": image.base64},
-    }
+def _media(message: UserMessage | ResultMessage) -> list[Json]:
+    def block(kind: str, media: Media) -> Json:
+        return {
+            "type": kind,
+            "source": {"type": "base64", "media_type": media.media_type, "data": media.base64},
+        }
+
+    return [
+        *(block("image", each) for each in message.images),
+        *(
+            block("document", each) | ({"title": each.name} if each.name else {})
+            for each in message.documents
+        ),
+    ]
 
 
 def _use(call: Call, call_id: str) -> bytes:
@@ -152,10 +185,10 @@ def _use(call: Call, call_id: str) -> bytes:
 def _blocks(message: Message, target: Target, salt: int) -> Iterator[bytes]:
     text = message.text if message.text.strip() else EMPTY
     if isinstance(message, UserMessage):
-        yield from (encode(_image(image)) for image in message.images)
+        yield from map(encode, _media(message))
         yield _text(text)
     elif not isinstance(message, AssistantMessage):
-        content = [{"type": "text", "text": text}, *map(_image, message.images)] if message.images else text
+        content = [{"type": "text", "text": text}, *media] if (media := _media(message)) else text
         result: Json = {
             "type": "tool_result",
             "tool_use_id": target.call_id(message.call_id, salt),
@@ -168,7 +201,7 @@ def _blocks(message: Message, target: Target, salt: int) -> Iterator[bytes]:
 
 def _answer(message: AssistantMessage, target: Target, salt: int) -> Iterator[bytes]:
     """Each thought goes back where it stood, after so much of the text and so many of the calls."""
-    thoughts: list[Json] = echo_for(message, target.origin) or []
+    thoughts: list[Json] = target.echo(message) or []
     text_from = calls_from = 0
     for thought in [*thoughts, {"text": None, "calls": None, "block": None}]:
         if (text := message.text[text_from : thought["text"]]).strip():
@@ -215,9 +248,10 @@ class _Reader:
         for (index, field), pieces in self._pieces.items():
             block = self._thoughts[index]["block"]
             block[field] = (block.get(field) or "") + "".join(pieces)
+        kept = list(self._draft.finish_calls())
         # A thought that was cut off has no signature, and would be refused.
         return [
-            thought
+            thought | {"calls": bisect_left(kept, thought["calls"])}
             for thought in self._thoughts.values()
             if thought["block"].get("signature") or thought["block"].get("data")
         ]
@@ -276,5 +310,10 @@ class _Reader:
 
 
 WIRE = Wire(
-    url=lambda base: f"{base.removesuffix('/v1')}/v1/messages", headers=_headers, body=_body, reader=_Reader
+    url=lambda base: f"{base.removesuffix('/v1')}/v1/messages",
+    headers=_headers,
+    body=_body,
+    reader=_Reader,
+    output_format=lambda schema, facts: anthropic_format(schema),
+    beta=lambda target: _BINDING_BETA if _drops_stale(target) else None,
 )

@@ -1,6 +1,7 @@
 """Prices and context windows, from the data that ships inside genai-prices."""
 
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 _RELEASE = re.compile(r"-(?:\d{4}-\d\d-\d\d|\d{8}|latest)$")
 _OPEN_WEIGHTS = "gpt-oss"
+_STANDARD = (None, "auto", "default", "standard", "standard_only", "on_demand")
 
 
 @lru_cache(maxsize=1024)
@@ -43,10 +45,18 @@ def _plain(name: str) -> str:
     return _RELEASE.sub("", name.lower()).removesuffix("-0")
 
 
-def prices_of(model: "ModelInfo", input_tokens: int) -> Prices | None:
+def prices_of(model: "ModelInfo", input_tokens: int, options: Mapping[str, object]) -> Prices | None:
+    """`options` has the request's `service_tier` and `speed`. Without a price for those, there is none."""
     from genai_prices.types import TieredPrices
 
-    listed = model.get_prices(datetime.now(UTC))
+    now = datetime.now(UTC)
+    context = {name: str(value) for name, value in options.items() if value not in _STANDARD}
+    if context and not any(
+        variant.when == context and (variant.constraint is None or variant.constraint.active(now))
+        for variant in model.price_variants or ()
+    ):
+        return None
+    listed = model.get_prices(now, context)
 
     def rate(name: str) -> float | None:
         price = getattr(listed, f"{name}_mtok", None)

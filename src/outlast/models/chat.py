@@ -1,20 +1,23 @@
 """The Chat Completions wire format, as OpenAI and the servers that imitate it speak it."""
 
+import re
 from collections import defaultdict
 from typing import Any
 
 from pydantic import JsonValue
+from pydantic_core import from_json
 
 from outlast.core.messages import Stop
 from outlast.core.usage import Usage
 
 from .chat_request import body
-from .draft import Draft, DraftCall
+from .draft import Draft, DraftCall, new_call_id
 from .protocol import ModelError
 from .thinking import ThinkFilter
 from .wire import Json, Wire, bearer, first_count
 
-_STOPS: dict[str, Stop] = {"length": "max_tokens", "model_length": "max_tokens", "content_filter": "refusal"}
+_STOPS: dict[str, Stop] = {"length": "max_tokens", "model_length": "max_tokens"}
+_REFUSED = re.compile(r"(?i)content_filter|prohibited_content")
 _FAILED = {"error", "network_error", "insufficient_system_resource"}
 _TEXT_FIELD = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
@@ -43,51 +46,63 @@ class _Reader:
         self._draft = draft
         self._think = ThinkFilter()
         self._places: dict[object, int] = {}
-        self._reasoning: list[str] | None = None
+        self._named_again: set[int] = set()
+        self._reasoning: defaultdict[str, list[str]] = defaultdict(list)
         self._details: list[tuple[Json, list[str]]] = []
         self._message_echo: Json = {}
-        self._call_echo: defaultdict[str, Json] = defaultdict(dict)
+        self._call_echo: dict[int, Json] = {}
 
     def event(self, event: Json) -> None:
         for choice in (event.get("choices") or ())[:1]:
             self._draft.begin()
             self._delta(choice.get("delta") or choice.get("message") or {})
             if reason := choice.get("finish_reason"):
-                if reason in _FAILED:
+                refused = _REFUSED.search(f"{reason} {choice.get('native_finish_reason')}")
+                if reason in _FAILED and not refused:
                     raise ModelError("server", f'The reply ended with "{reason}".')
-                self._draft.stop, self._draft.stop_reason = _STOPS.get(reason, "end"), str(reason)
+                self._draft.stop = "refusal" if refused else _STOPS.get(reason, "end")
+                self._draft.stop_reason = str(reason)
         if counts := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
             self._draft.set_usage(_usage(counts))
+            self._draft.tier = event.get("service_tier")
 
     def whole(self, body: Json) -> None:
         for choice in body["choices"][:1]:
-            for place, call in enumerate(choice["message"].get("tool_calls") or ()):
+            for place, call in enumerate((choice.get("message") or {}).get("tool_calls") or ()):
                 call["index"] = place
         self.event(body)
 
     def finish(self) -> JsonValue:
         self._draft.add_text(self._think.flush())
         message = self._message_echo
-        if self._reasoning is not None and self._draft.calls:
-            message["reasoning_content"] = "".join(self._reasoning)
+        message |= {field: "".join(pieces) for field, pieces in self._reasoning.items()}
         if self._details:
+            message.pop("reasoning", None)  # The details hold the same text.
             message["reasoning_details"] = [
                 detail | {_TEXT_FIELD[detail["type"]]: "".join(text)} if text else detail
                 for detail, text in self._details
             ]
-        return {"message": message, "calls": dict(self._call_echo)} if message or self._call_echo else None
+        calls: Json = {
+            str(place): self._call_echo[was]
+            for place, was in enumerate(self._draft.finish_calls())
+            if was in self._call_echo
+        }
+        return {"message": message, "calls": calls} if message or calls else None
 
     def _delta(self, delta: Json) -> None:
         draft = self._draft
         if content := delta.get("content"):
             if not isinstance(content, str):
-                content = "".join(part["text"] for part in content if part.get("type") == "text")
+                for part in content:
+                    if part.get("type") == "thinking" and isinstance(part.get("thinking"), list):
+                        self._reasoning["thinking"].append(draft.keep(_text_of(part["thinking"])))
+                content = _text_of(content)
             draft.add_text(self._think.feed(content))
         if refusal := delta.get("refusal"):
             draft.refusal.append(draft.keep(refusal))
-        if (reasoning := delta.get("reasoning_content")) is not None:
-            self._reasoning = self._reasoning or []
-            self._reasoning.append(draft.keep(reasoning))
+        for field in ("reasoning", "reasoning_content"):
+            if (reasoning := delta.get(field)) and isinstance(reasoning, str):
+                self._reasoning[field].append(draft.keep(reasoning))
         for detail in delta.get("reasoning_details") or ():
             self._detail(detail)
         if extra := delta.get("extra_content"):
@@ -101,17 +116,39 @@ class _Reader:
         draft, function = self._draft, piece.get("function") or {}
         index, call_id, name = piece.get("index"), str(piece.get("id") or ""), function.get("name") or ""
         place = self._places.get(index)
-        if place is None or _starts_another(draft.calls[place], index, call_id, name):
+        arguments = None if function.get("arguments") is None else draft.keep(function["arguments"])
+        another = place is None or _starts_another(draft.calls[place], index, call_id, name)
+        if place is not None and not another and self._starts_again(place, bool(call_id or name), arguments):
+            first = draft.calls[place]
+            first.id = first.id or new_call_id()
+            another, call_id, name = True, first.id, first.name
+        if place is None or another:
             place = self._places[index] = self._places[None] = len(draft.calls)
             draft.add_call()
         call = draft.calls[place]
         call.id = call.id or draft.keep(call_id)
         call.name = call.name or draft.keep(name)
-        if (arguments := function.get("arguments")) is not None:
-            call.arguments.append(draft.keep(arguments))
+        if arguments:
+            call.arguments.append(arguments)
         if extra := piece.get("extra_content"):
             draft.keep(extra)
-            self._call_echo[str(place)]["extra_content"] = extra
+            self._call_echo[place] = {"extra_content": extra}
+
+    def _starts_again(self, place: int, named: bool, arguments: str | None) -> bool:
+        """Whether a call with whole arguments has been named again, and new arguments now open."""
+        so_far = self._draft.calls[place].arguments
+        if named and so_far:
+            self._named_again.add(place)
+        if place not in self._named_again or not arguments or arguments.isspace():
+            return False
+        self._named_again.remove(place)
+        if not (arguments.lstrip().startswith("{") and "".join(so_far[-2:]).rstrip().endswith("}")):
+            return False
+        try:
+            from_json("".join(so_far))
+        except ValueError:
+            return False
+        return True
 
     def _detail(self, detail: Json) -> None:
         """Merge the streamed pieces of one thought. Encrypted entries stay whole."""
@@ -126,10 +163,16 @@ class _Reader:
             merged.update({key: value for key, value in detail.items() if value})
 
 
+def _text_of(parts: list[Json]) -> str:
+    return "".join(part["text"] for part in parts if part.get("type") == "text")
+
+
 def _starts_another(call: DraftCall, index: Any, call_id: str, name: str) -> bool:
     """Ollama streams every call at index 0, and Gemini with neither an index nor an id."""
+    if call_id and call_id == call.id:
+        return bool(name and call.name) and name != call.name
     if call_id and call.id:
-        return call_id != call.id and bool(name or index is None)
+        return bool(name or index is None)
     return bool(name and call.name) and (index is None or name != call.name)
 
 

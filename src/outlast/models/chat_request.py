@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-from outlast.core.messages import AssistantMessage, Message, Prompt, ResultMessage, ToolSpec
+from outlast.core.messages import AssistantMessage, Message, Prompt, ResultMessage, ToolSpec, UserMessage
 
+from .schemas import tool_parameters
 from .wire import (
     CACHE_MARKER,
     EMPTY,
     Json,
     Target,
     data_url,
-    echo_for,
     encode,
+    file_fields,
     replayed_arguments,
     replayed_name,
     salted,
@@ -25,8 +26,10 @@ def body(prompt: Prompt, target: Target) -> list[bytes]:
     dialect, head = target.dialect, Json()
     if dialect.asks_usage:
         head["stream_options"] = {"include_usage": True}
-    if effort := target.settings.reasoning_effort:
+    if effort := target.effort:
         head |= dialect.effort(effort)
+    if target.output_format:
+        head["response_format"] = {"type": "json_schema", "json_schema": target.output_format}
     if prompt.tools and prompt.forbid_tools:
         head["tool_choice"] = "none"
     tools = tools_field(prompt.tools, "chat", _tool) if prompt.tools else b""
@@ -48,7 +51,7 @@ def _cache_places(messages: Sequence[Message]) -> tuple[int, ...]:
 
 
 def _messages(messages: Sequence[Message], target: Target, marks: tuple[int, ...]) -> Iterator[bytes]:
-    """A result cannot hold an image, so the images of a run of results follow it in a user's message."""
+    """A result cannot hold an image or a PDF, so those of a run of results follow it in a user's message."""
     images: list[bytes] = []
     bridges, last = not target.dialect.user_after_result, len(messages) - 1
     for at, (message, salt, key) in enumerate(salted(messages, target)):
@@ -60,8 +63,8 @@ def _messages(messages: Sequence[Message], target: Target, marks: tuple[int, ...
             yield message.wire[key]
         if message.role != "tool":
             continue
-        if message.images:
-            images.append(_shown(message, target.call_id(message.call_id, salt)))
+        if message.images or message.documents:
+            images.append(_shown(message, target, target.call_id(message.call_id, salt)))
         if (images or bridges) and (following := at < last and messages[at + 1].role) != "tool":
             if bridges and (images or following == "user"):
                 yield _BRIDGE
@@ -70,17 +73,24 @@ def _messages(messages: Sequence[Message], target: Target, marks: tuple[int, ...
                 images = []
 
 
-def _shown(result: ResultMessage, call_id: str) -> bytes:
-    key = f"chat images {call_id}"
+def _shown(result: ResultMessage, target: Target, call_id: str) -> bytes:
+    key = f"chat {target.dialect.document} {call_id}"
     if key not in result.wire:
-        label = f"The result of tool call {call_id} includes these images. They are not from the user."
-        parts = [{"type": "text", "text": label}, *(_image(data_url(each)) for each in result.images)]
-        result.wire[key] = b"," + encode(parts)[1:-1]
+        what = "files" if result.documents else "images"
+        label = f"The result of tool call {call_id} includes these {what}. They are not from the user."
+        result.wire[key] = b"," + encode([{"type": "text", "text": label}, *_media(result, target)])[1:-1]
     return result.wire[key]
 
 
-def _image(url: str) -> Json:
-    return {"type": "image_url", "image_url": {"url": url}}
+def _media(message: UserMessage | ResultMessage, target: Target) -> Iterator[Json]:
+    for kind, media in (("image_url", message.images), (target.dialect.document, message.documents)):
+        for each in media:
+            if kind == "file":
+                yield {"type": kind, "file": file_fields(each)}
+            elif kind == "document_url":
+                yield {"type": kind, "document_url": data_url(each)}
+            else:
+                yield {"type": kind, "image_url": {"url": data_url(each)}}
 
 
 def _marked(fields: Json) -> Json:
@@ -90,7 +100,11 @@ def _marked(fields: Json) -> Json:
 
 
 def _tool(tool: ToolSpec) -> Json:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    function = {
+        "name": tool.name,
+        "description": tool.description,
+        "parameters": tool_parameters(tool.parameters),
+    }
     return {"type": "function", "function": function}
 
 
@@ -100,21 +114,25 @@ def _fields(message: Message, target: Target, salt: int) -> Json:
         fields |= _answer(message, target, salt)
     elif isinstance(message, ResultMessage):
         fields["tool_call_id"] = target.call_id(message.call_id, salt)
-    elif message.images:
-        images = (_image(data_url(each)) for each in message.images)
-        fields["content"] = [{"type": "text", "text": fields["content"]}, *images]
+    elif message.images or message.documents:
+        fields["content"] = [{"type": "text", "text": fields["content"]}, *_media(message, target)]
     return fields
 
 
 def _answer(message: AssistantMessage, target: Target, salt: int) -> Json:
-    dialect, echo = target.dialect, echo_for(message, target.origin) or {}
+    dialect, echo = target.dialect, target.echo(message) or {}
 
     def taken(fields: Json) -> Json:
         return {name: value for name, value in fields.items() if name in dialect.echoes}
 
     echoed = taken(echo.get("message", {}))
+    if "thinking" in echoed:
+        # Mistral's reasoning is a part of the content.
+        thought = {"type": "thinking", "thinking": [{"type": "text", "text": echoed.pop("thinking")}]}
+        text = message.text or ("" if message.calls else EMPTY)
+        echoed["content"] = [thought, *([{"type": "text", "text": text}] if text else [])]
     if not message.calls:
-        return echoed
+        return dialect.unsigned_message | echoed
     calls = [
         {
             "id": target.call_id(call.id, salt),
@@ -125,4 +143,4 @@ def _answer(message: AssistantMessage, target: Target, salt: int) -> Json:
         }
         for place, call in enumerate(message.calls)
     ]
-    return dialect.unsigned_message | echoed | {"content": message.text or None, "tool_calls": calls}
+    return {"content": message.text or None} | dialect.unsigned_message | echoed | {"tool_calls": calls}

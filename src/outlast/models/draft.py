@@ -2,10 +2,12 @@
 
 import json
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from pydantic import JsonValue
 
+from outlast.core.distinct import distinct_calls
 from outlast.core.messages import Call, Echo, Reply, Stop
 from outlast.core.text import clip, scrub, scrub_json
 from outlast.core.usage import Usage
@@ -26,6 +28,10 @@ def check_size(size: int) -> None:
         )
 
 
+def new_call_id() -> str:
+    return secrets.token_hex(5)[:9]  # Mistral takes only nine letters and digits.
+
+
 @dataclass(slots=True)
 class DraftCall:
     id: str = ""
@@ -37,6 +43,7 @@ class Draft:
     """Collects a reply, reports it to the `Stream`, and bounds its size.
 
     `stop` is set once the provider has said why it stopped, and `closed` once it has ended the stream.
+    `tier` is the service tier that it says it used.
     """
 
     def __init__(self, stream: Stream, limit: int | None) -> None:
@@ -47,8 +54,10 @@ class Draft:
         self.stop_reason: str | None = None
         self.closed = False
         self.text_length = 0
+        self.begun = False
+        self.tier: str | None = None
         self._stream = stream
-        self._begun = False
+        self._finished: dict[int, Call] = {}
         self._text: list[str] = []
         self._half_pair = ""
         self._usage: Usage | None = None
@@ -59,8 +68,8 @@ class Draft:
         return self.closed or self.stop is not None
 
     def begin(self) -> None:
-        if not self._begun:
-            self._begun = True
+        if not self.begun:
+            self.begun = True
             self._stream.begin()
 
     def keep(self, piece: object) -> str:
@@ -91,11 +100,21 @@ class Draft:
             self._usage = usage
             self._stream.usage(usage)
 
+    def finish_calls(self) -> Collection[int]:
+        """Drop repeated calls, and return the places of those that remain. A reader ends with this."""
+        calls = []
+        for call in self.calls:
+            arguments = scrub("".join(call.arguments))
+            arguments = "{}" if arguments.strip() in ("", "null") else arguments
+            calls.append(Call(id=scrub(call.id) or new_call_id(), name=scrub(call.name), arguments=arguments))
+        self._finished = distinct_calls(calls)
+        return self._finished.keys()
+
     def reply(self, origin: str, echo: JsonValue) -> Reply:
         self._emit(self._half_pair)
         refusal = scrub("".join(self.refusal)) or None
         stop: Stop = "refusal" if refusal else self.stop or "end"
-        calls = () if stop == "refusal" else self._finished_calls()
+        calls = () if stop == "refusal" else tuple(self._finished.values())
         return Reply(
             text="".join(self._text),
             calls=calls,
@@ -112,14 +131,3 @@ class Draft:
             self._text.append(delta)
             self.text_length += len(delta)
             self._stream.text(delta)
-
-    def _finished_calls(self) -> tuple[Call, ...]:
-        calls: dict[str, Call] = {}
-        for call in self.calls:
-            call_id = scrub(call.id)
-            while not call_id or call_id in calls:
-                call_id = secrets.token_hex(5)[:9]  # Mistral takes only nine letters and digits.
-            arguments = scrub("".join(call.arguments))
-            absent = arguments.strip() in ("", "null")
-            calls[call_id] = Call(id=call_id, name=scrub(call.name), arguments="{}" if absent else arguments)
-        return tuple(calls.values())

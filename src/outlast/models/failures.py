@@ -15,18 +15,24 @@ _SEARCHED = 20_000
 _BILLING = re.compile(
     r"insufficient_quota|billing_error|billing_hard_limit|billing_not_active|credit balance is too low"
     r"|insufficient (?:balance|credits)|reached your specified (?:workspace )?api usage limits"
+    r"|enforced_spend_limit_reached"
 )
 _OVERFLOW = re.compile(
-    r"context_length_exceeded|exceed_context_size|maximum context length|request_too_large"
+    r"context_length_exceeded|exceed_context_size|maximum (?:context|prompt) length"
+    r"|exceeded max context length"
     r"|exceeds? (?:the )?context (?:window|limit)"
     r"|(?:prompt|input) is too long|reduce the length of the messages|too large for model with"
     r"|exceeds the available context size|current length is \d+ while limit is"
     r"|input token count.{0,40}exceeds the maximum"
 )
 _WINDOW = re.compile(
-    r"(?:maximum context length (?:is|of) |tokens > |too large for model with |while limit is |\"n_ctx\": "
+    r"(?:maximum (?:context|prompt) length (?:is|of) |tokens > |too large for model with "
+    r"|while limit is |\"n_ctx\": "
     r"|available context size \(|number of tokens allowed \(?|context limit: \d+ \+ \d+ > )(\d[\d,]{0,11})"
 )
+_LASTING = re.compile(r"policy|content_filter|data_residency|image")
+"""Codes for a request that safety checks refuse or whose image is bad. It would fail the same way again."""
+
 _BY_STATUS: dict[int, ErrorKind] = {
     401: "auth",
     402: "billing",
@@ -42,7 +48,7 @@ _STATUS_BY_NAME = {
     "invalid_request_error": 400,
     "context_length_exceeded": 400,
     "invalid_prompt": 400,
-    "invalid_image": 400,
+    "request_too_large": 413,
     "authentication_error": 401,
     "invalid_api_key": 401,
     "permission_error": 403,
@@ -75,7 +81,7 @@ def failure(status: int, headers: Mapping[str, str], body: str) -> ModelError:
     transient = {"true": True, "false": False}.get(headers.get("x-should-retry", ""))
     if error.get("code") == "tool_use_failed":
         transient = True  # The model erred, and may not the next time.
-    if kind in ("billing", "context_overflow"):
+    if kind in ("billing", "context_overflow", "too_large"):
         transient = False
     window = _WINDOW.search(text) if kind == "context_overflow" else None
     return ModelError(
@@ -126,8 +132,12 @@ def _kind(status: int, code: str, text: str) -> ErrorKind:
     # Before overflow, because Anthropic's rate limit also advises a shorter prompt.
     if status == 429:
         return "overloaded" if code == "1305" else "rate_limit"
-    if status == 413 or _OVERFLOW.search(text):
+    if status == 413 or "request_too_large" in text:
+        return "too_large"
+    if _OVERFLOW.search(text):
         return "context_overflow"
+    if status >= 500 and (_LASTING.search(code) or "prohibited_content" in text):
+        return "bad_request"
     if code == "model_not_found":
         return "not_found"
     if status == 400 and "api key not valid" in text:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from outlast.core.messages import Prompt, Reply
@@ -12,10 +13,12 @@ from outlast.core.usage import Prices
 from .catalog import look_up, prices_of
 from .draft import Draft
 from .endpoint import Endpoint, address_of, locate
+from .facts import Facts, facts_of
 from .protocol import Model, ModelError, Stream
+from .refusals import adapt
+from .request import Request, prepare
 from .settings import ModelSettings
-from .vendors import Vendor
-from .wire import Target
+from .vendors import VENDORS, Vendor
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
@@ -23,6 +26,10 @@ if TYPE_CHECKING:
 _MESSAGE_LIMIT = 1000
 NAME_LIMIT = 500
 _LEAST_WINDOW = 2048
+_MOST_REQUESTS = 10
+
+LEARNED: dict[tuple[str, str, str | None], Facts] = {}
+"""What servers have taught this process, by model, address and key."""
 
 
 @dataclass(frozen=True, slots=True, repr=False, eq=False)
@@ -43,38 +50,90 @@ class HostedModel:
         entry = self._entry()
         return entry.context_window if entry else None
 
+    @property
+    def max_output_tokens(self) -> int | None:
+        """The longest reply that can be asked for, or None when unknown."""
+        return min(filter(None, (self._facts().max_output, self.settings.max_output_tokens)), default=None)
+
     def prices(self, input_tokens: int) -> Prices | None:
         if self.settings.prices:
             return self.settings.prices
-        entry = self._entry()
-        return prices_of(entry, input_tokens) if entry else None
+        entry, speed = self._entry(), self.settings.body.get("speed")
+        tier = self._asked_tier or self._facts().tier
+        return prices_of(entry, input_tokens, {"service_tier": tier, "speed": speed}) if entry else None
 
     async def complete(self, prompt: Prompt, stream: Stream) -> Reply:
+        """A request that the server refuses for its form is mended and sent again."""
         from .exchange import exchange
 
-        vendor, settings, wire = self.vendor, self.settings, self.vendor.wire
-        endpoint = locate(vendor, settings.base_url, settings.api_key_env, settings.headers, settings.body)
+        facts = known = self._facts()
+        left = _MOST_REQUESTS
+        while True:
+            vendor, endpoint = self._route(prompt, facts)
+            try:
+                request = await self._request(prompt, vendor, endpoint, facts)
+                draft = Draft(stream, request.target.limit)
+                reader = vendor.wire.reader(draft)
+                try:
+                    await exchange(
+                        _with_beta(endpoint, vendor.wire.beta(request.target)), request.body, reader, draft
+                    )
+                except ModelError as error:
+                    left -= 1
+                    if draft.begun or not left or not (adapted := adapt(error, request)):
+                        raise
+                    facts = adapted
+                    continue
+                reply = draft.reply(request.target.origin, reader.finish())
+                if request.target.dialect.truncates and reply.usage:
+                    _check_read_whole(prompt, reply.usage.input_tokens)
+            except ModelError as error:
+                error.args = (self._explain(error, endpoint),)
+                error.__context__ = None  # It may quote the key.
+                raise
+            if isinstance(draft.tier, str) and draft.tier != facts.tier and not self._asked_tier:
+                facts = replace(facts, tier=draft.tier)
+            # Only a reply shows that a refusal was understood.
+            if facts is not known:
+                size = facts.request_bytes and max(facts.request_bytes, request.size)
+                LEARNED[self._key] = replace(facts, request_bytes=size, room=None, file_left_out=False)
+            return reply
+
+    @property
+    def _key(self) -> tuple[str, str, str | None]:
+        return self.name, address_of(self.vendor, self.settings.base_url), self.settings.api_key_env
+
+    @property
+    def _asked_tier(self) -> object:
+        """With none, or "auto", the account's own setting decides."""
+        tier = self.settings.body.get("service_tier")
+        return None if tier == "auto" else tier
+
+    def _facts(self) -> Facts:
+        # Anyone can give a model of their own any name.
+        return LEARNED.get(self._key) or facts_of("" if self.vendor.self_hosted else self.model)
+
+    def _route(self, prompt: Prompt, facts: Facts) -> tuple[Vendor, Endpoint]:
+        """OpenAI takes some requests only on Responses. A gateway may translate them, so it is asked."""
+        settings = self.settings
+
+        def at(vendor: Vendor) -> tuple[Vendor, Endpoint]:
+            return vendor, locate(
+                vendor, settings.base_url, settings.api_key_env, settings.headers, settings.body
+            )
+
+        vendor, endpoint = at(self.vendor)
+        if vendor.name != "openai-chat":
+            return vendor, endpoint
+        reasons = settings.reasoning_effort != "none" or facts.thinking_off is None
+        refused = endpoint.own and not facts.chat_tools and prompt.tools and reasons
+        return at(VENDORS["openai"]) if refused or facts.needs_responses else (vendor, endpoint)
+
+    async def _request(self, prompt: Prompt, vendor: Vendor, endpoint: Endpoint, facts: Facts) -> Request:
         dialect = vendor.dialect if endpoint.own else vendor.elsewhere or vendor.dialect
-        limit = min(filter(None, (prompt.max_output_tokens, settings.max_output_tokens)), default=None)
-        target = Target(
-            model=self.model,
-            server=endpoint.origin,
-            limit=limit and max(limit, dialect.least_limit),
-            dialect=dialect,
-            settings=settings,
-        )
-        draft = Draft(stream, target.limit)
-        reader = wire.reader(draft)
-        try:
-            await exchange(endpoint, wire.body(prompt, target), reader, draft)
-            reply = draft.reply(target.origin, reader.finish())
-            if dialect.truncates and reply.usage:
-                _check_read_whole(prompt, reply.usage.input_tokens)
-        except ModelError as error:
-            error.args = (self._explain(error, endpoint),)
-            error.__context__ = None  # It may quote the key.
-            raise
-        return reply
+        if facts.completion_limit and vendor.name == "openai-chat":
+            dialect = vendor.dialect
+        return await prepare(prompt, self.model, vendor.wire, dialect, endpoint, facts, self.settings)
 
     def _entry(self) -> "ModelInfo | None":
         return look_up(self.vendor.catalog, address_of(self.vendor, self.settings.base_url), self.model)
@@ -83,8 +142,23 @@ class HostedModel:
         """One short line with no credential in it. Redaction comes first, as a cut could split a key."""
         said = clip(endpoint.redact(str(error)), _MESSAGE_LIMIT)
         said = "".join(char for char in " ".join(scrub(said).split()) if char.isprintable())
-        advice = f" (The key is read from {endpoint.key_env}.)" if error.kind == "auth" else ""
+        advice, facts = "", self._facts()
+        if error.kind == "auth":
+            advice = f" (The key is read from {endpoint.key_env}.)"
+        elif error.kind == "not_found" and facts.retires and facts.retires <= datetime.now(UTC).date():
+            advice = f' (This model is retired. A current one is "{facts.successor}".)'
+        elif error.kind == "not_found" and not endpoint.origin.startswith(f"{self.vendor.name}@"):
+            advice = (
+                " (The server sent this request from Chat Completions to Responses, and does not serve that.)"
+            )
         return f"{self.name} at {clip(endpoint.shown, NAME_LIMIT)}: {said}{advice}"
+
+
+def _with_beta(endpoint: Endpoint, beta: str | None) -> Endpoint:
+    own = endpoint.headers.get("anthropic-beta", "")
+    if not beta or beta in own:
+        return endpoint
+    return replace(endpoint, headers=endpoint.headers | {"anthropic-beta": f"{own},{beta}" if own else beta})
 
 
 def _check_read_whole(prompt: Prompt, tokens: int) -> None:

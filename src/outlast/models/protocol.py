@@ -22,7 +22,7 @@ TRANSIENT: frozenset[ErrorKind] = frozenset({"rate_limit", "overloaded", "server
 
 
 class ModelError(Exception):
-    """A failed model call. Temporal retries the transient ones; a provider never retries by itself.
+    """A failed model call. Temporal retries the transient ones; a provider never repeats a request.
 
     `window` is the context window, where an overflow error states it.
     """

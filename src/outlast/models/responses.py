@@ -10,6 +10,7 @@ from outlast.core.usage import Usage
 from .draft import Draft
 from .failures import failure
 from .protocol import ModelError
+from .schemas import tool_parameters
 from .wire import (
     EMPTY,
     Json,
@@ -17,8 +18,8 @@ from .wire import (
     Wire,
     bearer,
     data_url,
-    echo_for,
     encode,
+    file_fields,
     first_count,
     replayed_arguments,
     replayed_name,
@@ -31,18 +32,22 @@ _REASONING_FIELDS = ("type", "id", "summary", "content", "encrypted_content")
 
 def _body(prompt: Prompt, target: Target) -> list[bytes]:
     head: Json = {"store": False}
-    if prompt.instructions.strip():
+    items = []
+    if prompt.instructions.strip() and target.facts.caches_instructions:
         head["instructions"] = prompt.instructions
-    if effort := target.settings.reasoning_effort:
+    elif prompt.instructions.strip():
+        items.append(b"," + encode({"type": "message", "role": "developer", "content": prompt.instructions}))
+    if target.output_format:
+        head["text"] = {"format": {"type": "json_schema", **target.output_format}}
+    if effort := target.effort:
         head |= {"reasoning": {"effort": effort}, "include": ["reasoning.encrypted_content"]}
     if prompt.tools and prompt.forbid_tools:
         head["tool_choice"] = "none"
     tools = tools_field(prompt.tools, "responses", _tool) if prompt.tools else b""
     match prompt.messages:
-        case [UserMessage(images=()) as task]:
+        case [UserMessage(images=(), documents=()) as task] if not items:
             # llama.cpp turns the text of any item into blocks, which some chat templates drop.
             return [target.open(head), tools, b',"input":', encode(task.text or EMPTY), b"}"]
-    items = []
     for message, salt, key in salted(prompt.messages, target):
         if key not in message.wire:
             message.wire[key] = b"," + encode(_items(message, target, salt))[1:-1]
@@ -53,7 +58,11 @@ def _body(prompt: Prompt, target: Target) -> list[bytes]:
 
 def _tool(tool: ToolSpec) -> Json:
     # Strict is the default, and would make every optional parameter required.
-    shape = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    shape = {
+        "name": tool.name,
+        "description": tool.description,
+        "parameters": tool_parameters(tool.parameters),
+    }
     return {"type": "function", **shape, "strict": False}
 
 
@@ -61,11 +70,12 @@ def _items(message: Message, target: Target, salt: int) -> list[Json]:
     if isinstance(message, AssistantMessage):
         return _answer(message, target, salt)
     content: str | list[Json] = message.text or EMPTY
-    if message.images:
+    if message.images or message.documents:
         images = (
             {"type": "input_image", "image_url": data_url(each), "detail": "auto"} for each in message.images
         )
-        content = [{"type": "input_text", "text": content}, *images]
+        files = ({"type": "input_file", **file_fields(each)} for each in message.documents)
+        content = [{"type": "input_text", "text": content}, *images, *files]
     if isinstance(message, ResultMessage):
         call_id = target.call_id(message.call_id, salt)
         return [{"type": "function_call_output", "call_id": call_id, "output": content}]
@@ -77,7 +87,7 @@ def _answer(message: AssistantMessage, target: Target, salt: int) -> list[Json]:
 
     Text goes before all the calls, since DeepSeek takes none between a call and its output.
     """
-    echo = echo_for(message, target.origin) or {}
+    echo = target.echo(message) or {}
     items: list[Json] = []
     start, parts = 0, echo.get("messages") or [{}]
     for place, part in enumerate(parts, 1):
@@ -137,9 +147,15 @@ class _Reader:
     def finish(self) -> JsonValue:
         if self._draft.stop is None and len(self._calls) < self._calls_begun:
             raise ModelError("server", "The reply began a call and did not finish it.")
+        kept = self._draft.finish_calls()
+        self._reasoning_lost |= any(
+            part["reasoning"] for at, part in enumerate(self._calls) if at not in kept
+        )
+        self._calls = [self._calls[at] for at in kept]
         parts = [*self._messages, *self._calls]
-        # An item's id ties it to its reasoning, and is refused without that.
-        if self._reasoning_lost or not any(part["reasoning"] for part in parts):
+        ids = [part["fields"]["id"] for part in parts if "id" in part["fields"]]
+        # An item's id ties it to its reasoning, and is refused without that, or if it comes twice.
+        if self._reasoning_lost or len(set(ids)) < len(ids) or not any(part["reasoning"] for part in parts):
             for part in parts:
                 part["reasoning"] = []
                 part["fields"].pop("id", None)
@@ -192,6 +208,7 @@ class _Reader:
             cache_write_tokens=first_count([details.get("cache_write_tokens")]),
         )
         draft.set_usage(usage)
+        draft.tier = response.get("service_tier")
         status = response.get("status") or "completed"
         if status not in ("completed", "incomplete"):
             error = response.get("error") or {"message": f'Its status is "{status}".'}

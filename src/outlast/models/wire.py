@@ -17,6 +17,8 @@ from outlast.core.text import scrub, scrub_json
 from .dialects import Dialect
 from .dialects import Json as Json
 from .draft import Draft
+from .facts import Facts
+from .schemas import openai_format
 
 if TYPE_CHECKING:
     from .settings import ModelSettings
@@ -29,13 +31,21 @@ EMPTY = "(empty)"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Target:
-    """Whom a request is for."""
+    """Whom a request is for. `output_format` is the answer's schema in the wire's form, if it is sent."""
 
     model: str
     server: str
     limit: int | None
     dialect: Dialect
     settings: "ModelSettings"
+    facts: Facts
+    output_format: Json | None = None
+
+    @property
+    def effort(self) -> str | None:
+        """A model that always thinks refuses the efforts below "low"."""
+        effort = self.settings.reasoning_effort
+        return "low" if effort in ("none", "minimal") and self.facts.thinking_off is None else effort
 
     @property
     def maker(self) -> str:
@@ -43,8 +53,13 @@ class Target:
 
     @property
     def origin(self) -> str:
-        """Echoes go back only here, and it keys the caches."""
+        """Echoes go back only here."""
         return f"{self.server}/{self.maker}" if self.dialect.routes else self.server
+
+    def echo(self, message: AssistantMessage) -> Any:
+        """What goes back with the message, or None."""
+        echo = message.echo
+        return echo.data if echo and echo.vendor == self.origin and self.facts.takes_echoes else None
 
     def open(self, fields: Json) -> bytes:
         """The start of a request: what every wire sends, then these fields, then the user's own."""
@@ -83,7 +98,7 @@ def salted(messages: Iterable[Message], target: Target) -> Iterator[tuple[Messag
     """
     seen: set[str] = set()
     repeats = salt = 0
-    key = origin = target.origin
+    key = origin = target.origin if target.facts.takes_echoes else f"{target.origin} no echoes"
     for message in messages:
         if message.role == "assistant":
             expected = len(seen) + len(message.calls)
@@ -111,12 +126,19 @@ class Reader(Protocol):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Wire:
-    """A wire format. `body` returns the request in pieces, most of them cached on the messages."""
+    """A wire format. `body` returns the request in pieces, most of them cached on the messages.
+
+    `output_format` puts an answer's schema in the wire's form, and `beta` names what `anthropic-beta` needs.
+    """
 
     url: Callable[[str], str]
     headers: Callable[[str], dict[str, str]]
     body: Callable[[Prompt, Target], list[bytes]]
     reader: Callable[[Draft], Reader]
+    output_format: Callable[[bytes, Facts], Json | None] = lambda schema, facts: openai_format(
+        schema, facts.object_root
+    )
+    beta: Callable[[Target], str | None] = lambda target: None
 
 
 def encode(value: object) -> bytes:
@@ -130,8 +152,18 @@ def bearer(key: str) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
-def data_url(image: Media) -> str:
-    return f"data:{image.media_type};base64,{image.base64}"
+def data_url(media: Media) -> str:
+    return f"data:{media.media_type};base64,{media.base64}"
+
+
+def file_name(document: Media) -> str:
+    return document.name or "document.pdf"
+
+
+def file_fields(document: Media) -> Json:
+    """OpenAI tells a file's type by the end of its name."""
+    name = file_name(document)
+    return {"filename": name if name.endswith(".pdf") else f"{name}.pdf", "file_data": data_url(document)}
 
 
 def open_object(fields: Json) -> bytes:
@@ -160,10 +192,6 @@ def replayed_arguments(call: Call) -> str:
 def replayed_name(call: Call) -> str:
     """A name that vendors accept, even where the model made one up."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]) or "unnamed"
-
-
-def echo_for(message: AssistantMessage, origin: str) -> Any:
-    return message.echo.data if message.echo and message.echo.vendor == origin else None
 
 
 def first_count(counts: Iterable[object]) -> int:

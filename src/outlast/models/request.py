@@ -1,0 +1,96 @@
+"""A prompt as one request, cut to what the model and its server take."""
+
+from dataclasses import dataclass, replace
+
+from outlast.core.messages import Prompt, size_of
+
+from .attachments import Holder, fit, with_media
+from .dialects import Dialect, Json
+from .endpoint import Endpoint
+from .facts import Facts
+from .settings import ModelSettings
+from .wire import Target, Wire, encode
+
+_LEAST_IMAGE_BYTES = 50_000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    """`media` has the messages that still carry some, and `schema` is the hash of a schema that is sent."""
+
+    target: Target
+    body: list[bytes]
+    media: list[Holder]
+    schema: int | None
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.body))
+
+
+async def prepare(
+    prompt: Prompt,
+    model: str,
+    wire: Wire,
+    dialect: Dialect,
+    endpoint: Endpoint,
+    facts: Facts,
+    settings: ModelSettings,
+) -> Request:
+    if prompt.forbid_tools and not dialect.forbids_tools:
+        prompt = replace(prompt, tools=())
+    output_format, schema = _output_format(prompt, wire, facts)
+    if output_format and facts.schema != "with_tools":
+        prompt = replace(prompt, tools=())
+    target = Target(
+        model=model,
+        server=endpoint.origin,
+        limit=_limit(prompt, dialect, facts, settings),
+        dialect=dialect,
+        settings=settings,
+        facts=facts,
+        output_format=output_format,
+    )
+    if not (held := with_media(prompt.messages)):
+        return Request(target=target, body=wire.body(prompt, target), media=[], schema=schema)
+
+    limits = facts.media or dialect.media
+    most = min(facts.request_bytes or limits.request_bytes, limits.request_bytes)
+    if facts.request_bytes:
+        limits = replace(limits, image_bytes=min(limits.image_bytes, max(most // 2, _LEAST_IMAGE_BYTES)))
+    if not dialect.document:
+        facts = replace(facts, documents=False)
+    # The room is a fixed share, so that growing text does not change which media fit at every turn.
+    room = most * 3 // 4
+    while True:
+        fitted = await fit(held, limits, facts, room)
+        messages = [fitted.get(at, each) for at, each in enumerate(prompt.messages)]
+        media = [each for each in fitted.values() if each.images or each.documents]
+        body = wire.body(replace(prompt, messages=messages), target)
+        request = Request(target=target, body=body, media=media, schema=schema)
+        if not media or request.size <= most:
+            return request
+        room //= 2
+
+
+def _output_format(prompt: Prompt, wire: Wire, facts: Facts) -> tuple[Json | None, int | None]:
+    """On a server that cannot mix the two, a schema stops the model from ever calling a tool."""
+    if prompt.output_schema is None or facts.schema == "no":
+        return None, None
+    if prompt.tools and facts.schema == "alone" and not prompt.schema_over_tools:
+        return None, None
+    schema = encode(prompt.output_schema)
+    output_format = None if hash(schema) in facts.refused else wire.output_format(schema, facts)
+    return output_format, hash(schema) if output_format else None
+
+
+def _limit(prompt: Prompt, dialect: Dialect, facts: Facts, settings: ModelSettings) -> int | None:
+    asked = min(filter(None, (prompt.max_output_tokens, settings.max_output_tokens)), default=None)
+    if not (asked := asked or (dialect.default_limit and (facts.max_output or dialect.default_limit))):
+        return None
+    room = facts.room
+    if facts.total_tokens and not room:
+        # A cautious guess at the prompt's tokens. If it is too low, the server states the real count.
+        size = len(prompt.instructions) + size_of(prompt.messages) + sum(tool.size for tool in prompt.tools)
+        room = max(facts.total_tokens - size // 3, facts.total_tokens // 8)
+    return max(min(filter(None, (asked, facts.max_output, room))), dialect.least_limit)
