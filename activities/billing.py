@@ -11,6 +11,7 @@ from outlast.agent import Agent
 from outlast.core import entries as e
 from outlast.core.budget import LONG_ENDING, NOTHING, Amount, Draw, Quote, Spent, draw
 from outlast.core.calls_in_text import has_call_in_text
+from outlast.core.distinct import distinct
 from outlast.core.ending import lost
 from outlast.core.lineage import AT_ONCE
 from outlast.core.messages import AssistantMessage, Prompt, Reply, size_of
@@ -159,7 +160,7 @@ class BilledCall:
         task = asyncio.create_task(order.model.complete(order.prompt, self._stream))
         try:
             if await flight.wait(task, order.seconds):
-                return task.result()
+                return distinct(task.result())
             task.cancel()
             with contextlib.suppress(asyncio.CancelledError, Exception):
                 await task
@@ -187,7 +188,7 @@ class BilledCall:
         usage = reply.usage or Usage(
             input_tokens=self.order.prompt_tokens, output_tokens=said // BYTES_A_TOKEN
         )
-        cost = self._cost(usage)
+        cost = reply.prices.cost(usage) if reply.prices else self._cost(usage)
         entry = e.Replied(
             **vars(reply),
             step=self._claim.step,

@@ -36,7 +36,9 @@ async def test_a_real_model_calls_a_tool_and_gives_a_right_typed_answer(serve):
     )
     runs = await serve(agent)
 
-    result = await (await runs.start(agent, "Look up order 1042. What does it cost in cents?")).result()
+    result = await (
+        await runs.start(agent, "Use the find_order tool to look up order 1042. What does it cost in cents?")
+    ).result()
 
     assert asked[:1] == [1042]
     assert (result.ok, result.outcome.output) == (True, Order(cents=1999))

@@ -10,7 +10,7 @@ from outlast.models import Image
 from support import call, calls, error, kinds, say, turns
 
 LOCAL_MODEL = os.environ.get("OUTLAST_LOCAL_MODEL")
-TASK_IMAGE, TOOL_IMAGE = Image(data=b"GIF89a task"), Image(data=b"\xff\xd8\xff tool")
+TASK_IMAGE, TOOL_IMAGE = Image(data=b"GIF89a"), Image(data=b"\xff\xd8\xff tool")
 
 on_each_wire = pytest.mark.parametrize("wire", ["openai", "openai-chat", "anthropic"])
 

@@ -178,6 +178,13 @@ def test_a_service_tier_or_speed_has_its_own_price_or_none(name, body, times):
 
 
 @pytest.mark.parametrize("wire", ["openai", "openai-chat"])
+async def test_a_reply_is_priced_at_the_tier_that_served_it(server, wire):
+    model = server.model(wire, SOL, body={"service_tier": "priority"})
+    server.answer(saying(wire, "x").replace(b'"usage"', b'"service_tier": "default", "usage"'))
+    assert (await model.complete(HELLO, Heard())).prices.output == model.prices(1).output / 2
+
+
+@pytest.mark.parametrize("wire", ["openai", "openai-chat"])
 async def test_the_tier_that_an_account_defaults_to_is_priced_from_the_first_reply(server, wire):
     model = server.model(wire, SOL)
     usual = model.prices(1).output

@@ -24,10 +24,13 @@ class AnswerType:
             raise InvalidInput(f"{kind!r} has no JSON schema, so it cannot be an agent's output.") from None
         parts = (self.schema, *self.schema.get("$defs", {}).values())
         self.fields = frozenset(name for part in parts for name in part.get("properties", ()))
-        self.instructions = (
-            "Your final answer must be only JSON, with your own values in it. It must fit this schema, "
-            f"which you must not repeat: {canonical(self.schema)}"
+
+    def instructions(self, *, has_tools: bool) -> str:
+        # Told only of the schema, a small model makes the values up instead of calling a tool.
+        first = (
+            "First call the tools that you need. When you have their results, give" if has_tools else "Give"
         )
+        return f"{first} your final answer as JSON that fits this schema: {canonical(self.schema)}"
 
     def read(self, text: str) -> Any:
         """The answer as the type. It may be fenced or stand among words, if only one value there fits."""

@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue
 
 from .base import Frozen
 from .media import Media
-from .usage import Usage
+from .usage import Prices, Usage
 
 _FRAMING_BYTES = 24
 # Vendors scale an image down to about 1,600 tokens.
@@ -120,7 +120,10 @@ Stop = Literal["end", "tool_use", "max_tokens", "refusal"]
 
 
 class Reply(Frozen):
-    """A whole reply. `stop_reason` is the provider's own word; `usage` is None when it reported none."""
+    """A whole reply. `stop_reason` is the provider's own word; `usage` is None when it reported none.
+
+    `prices` replaces the model's for this reply's bill, as when it was served on another tier.
+    """
 
     text: str = ""
     calls: tuple[Call, ...] = ()
@@ -128,6 +131,7 @@ class Reply(Frozen):
     stop: Stop = "end"
     stop_reason: str | None = None
     refusal: str | None = None
+    prices: Prices | None = Field(default=None, exclude=True)
     echo: Echo | None = None
 
     @property

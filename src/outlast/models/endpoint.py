@@ -1,17 +1,15 @@
 """Where a request goes, with what credentials, and how they are kept out of errors."""
 
 import base64
-import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+
+from outlast.core.redaction import Redactor
 
 from .protocol import ModelError
 from .vendors import Vendor
-
-_SHORT_SECRET = 8
 
 
 def split_address(address: str) -> SplitResult:
@@ -44,22 +42,7 @@ class Endpoint:
     secrets: tuple[str, ...] = field(repr=False)
 
     def redact(self, text: str) -> str:
-        spellings = {
-            spelling
-            for secret in self.secrets
-            if secret
-            for spelling in (
-                secret,
-                quote(secret, safe=""),
-                secret.replace("/", "\\/"),
-                json.dumps(secret)[1:-1],
-            )
-        }
-        for secret in sorted(spellings, key=len, reverse=True):
-            # A stand-in key such as "x" must not eat the letters of other words.
-            edge = r"\b" if len(secret) < _SHORT_SECRET and secret.isalnum() else ""
-            text = re.sub(edge + re.escape(secret) + edge, "[hidden]", text)
-        return re.sub(r"(?<=://)[^/\s]{1,500}@", "[hidden]@", text)
+        return Redactor(self.secrets).error(text)
 
 
 def locate(

@@ -56,10 +56,12 @@ class HostedModel:
         return min(filter(None, (self._facts().max_output, self.settings.max_output_tokens)), default=None)
 
     def prices(self, input_tokens: int) -> Prices | None:
+        return self._prices(input_tokens, self._asked_tier or self._facts().tier)
+
+    def _prices(self, input_tokens: int, tier: object) -> Prices | None:
         if self.settings.prices:
             return self.settings.prices
         entry, speed = self._entry(), self.settings.body.get("speed")
-        tier = self._asked_tier or self._facts().tier
         return prices_of(entry, input_tokens, {"service_tier": tier, "speed": speed}) if entry else None
 
     async def complete(self, prompt: Prompt, stream: Stream) -> Reply:
@@ -91,6 +93,10 @@ class HostedModel:
                 error.args = (self._explain(error, endpoint),)
                 error.__context__ = None  # It may quote the key.
                 raise
+            if reply.usage and draft.tier and self._asked_tier not in (None, draft.tier):
+                reply = reply.model_copy(
+                    update={"prices": self._prices(reply.usage.input_tokens, draft.tier)}
+                )
             if isinstance(draft.tier, str) and draft.tier != facts.tier and not self._asked_tier:
                 facts = replace(facts, tier=draft.tier)
             # Only a reply shows that a refusal was understood.
