@@ -3,24 +3,24 @@
 from collections.abc import Callable
 from typing import Any
 
-from outlast.core import steps
+from outlast.core.protocol import steps
 
-from .attempts import serve
-from .begin import begin
-from .check import check_work
-from .finish import finish
-from .host import Host
-from .model import call_model
-from .rehearsal import rehearse
+from .checks import check_work
+from .lifecycle.begin import begin
+from .lifecycle.finish import finish
+from .lifecycle.subagents import join_child
+from .lifecycle.workspace import prepare
+from .runtime.attempts import serve
+from .runtime.worker import WorkerContext
 from .signals import note
-from .subagents import join_child
-from .tools import run_call
-from .workspace import prepare
+from .tools.dry_run import rehearse
+from .tools.run import run_call
+from .turn import call_model
 
 __all__ = ["Host", "activities_of", "rehearse"]
 
 
-def activities_of(host: Host) -> list[Callable[..., Any]]:
+def activities_of(host: WorkerContext) -> list[Callable[..., Any]]:
     return [
         serve(host, steps.Begin, begin),
         serve(host, steps.Prepare, prepare),
@@ -28,7 +28,7 @@ def activities_of(host: Host) -> list[Callable[..., Any]]:
         serve(host, steps.RunCall, run_call),
         serve(host, steps.CheckWork, check_work),
         serve(host, steps.JoinChild, join_child),
-        serve(host, steps.Note, note),
+        serve(host, steps.RecordSignals, note),
         serve(host, steps.Finish, finish),
         host.notifier.deliver,
     ]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wcmatch import glob
 
-from outlast.core.text import digest
+from outlast.base.text import digest
 
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".DS_Store"})
 _FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.NODOTDIR

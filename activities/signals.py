@@ -7,21 +7,21 @@ from temporalio import activity
 from temporalio.client import WorkflowUpdateFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from outlast.core import entries as e
-from outlast.core.errors import InvalidInput, RunEnded
-from outlast.core.inputs import RunInput
-from outlast.core.requests import Ack, Decision, Signed, Steer
-from outlast.core.steps import SIGNALS, Note, Noted, Notes, Signal
-from outlast.core.text import clip, suggest
+from outlast.base.errors import InvalidInput, RunEnded
+from outlast.base.text import clip, suggest
+from outlast.core.log import entries as e
+from outlast.core.protocol.inputs import RunInput
+from outlast.core.protocol.requests import Ack, Decision, Signed, Steer
+from outlast.core.protocol.steps import SIGNALS, RecordSignals, Signal, SignalResult, SignalResults
 from outlast.store.journal import StepConflict, Transaction
 
-from .attempts import Attempt
-from .decisions import decide, examine_edit, expire
+from .runtime.attempts import Attempt
+from .tools.decide import decide, examine_edit, expire
 
 _PAYLOADS: dict[str, type[Signed]] = {"decide": Decision, "steer": Steer}
 
 
-async def note(attempt: Attempt, step: Note) -> Notes:
+async def note(attempt: Attempt, step: RecordSignals) -> SignalResults:
     if step.awaited and await attempt.host.store.request(step.awaited) is None:
         await attempt.host.store.info(attempt.run_id)
         raise StepConflict(
@@ -29,12 +29,12 @@ async def note(attempt: Attempt, step: Note) -> Notes:
             "Find out what the run did since then, before you resume it."
         )
     signals = enumerate(step.signals, step.n)
-    return Notes(
+    return SignalResults(
         notes=tuple([await _note(attempt, f"s{step.mark}.{n}", signal, step.now) for n, signal in signals])
     )
 
 
-async def _note(attempt: Attempt, step: str, signal: Signal, now: datetime) -> Noted:
+async def _note(attempt: Attempt, step: str, signal: Signal, now: datetime) -> SignalResult:
     key = attempt.key(step, signal.name, signal.payload or "")
     given: Signed | InvalidInput
     try:
@@ -44,8 +44,8 @@ async def _note(attempt: Attempt, step: str, signal: Signal, now: datetime) -> N
     forwarded = await _forward(attempt, step, given) if isinstance(given, Decision) else None
     edit = await examine_edit(attempt, given) if isinstance(given, Decision) and not forwarded else None
 
-    def record(tx: Transaction) -> Noted:
-        if recorded := tx.recorded(key, Noted):
+    def record(tx: Transaction) -> SignalResult:
+        if recorded := tx.recorded(key, SignalResult):
             return recorded
         live, ack = attempt.current(tx.state), forwarded or Ack(accepted=True)
         closed = expire(tx, now) if live else {}
@@ -63,7 +63,9 @@ async def _note(attempt: Attempt, step: str, signal: Signal, now: datetime) -> N
         effects = {"paused": segment.paused, "busy": tx.state.busy, "wake": taken == "wake"}
         return tx.record(
             key,
-            Noted(ack=ack, closed=closed, stop=segment.stop, reopen=taken == "steer" and not live, **effects),
+            SignalResult(
+                ack=ack, closed=closed, stop=segment.stop, reopen=taken == "steer" and not live, **effects
+            ),
         )
 
     return await attempt.transact(record)

@@ -23,11 +23,11 @@ import psutil
 import sqlalchemy as sa
 
 from outlast import Budget, Store, Usage
-from outlast.core import entries as e
-from outlast.core.messages import Call
-from outlast.core.policy import Ruling
-from outlast.core.requests import Request
-from outlast.core.rules import Subject
+from outlast.core.context.messages import Call
+from outlast.core.log import entries as e
+from outlast.core.policy.policy import Ruling
+from outlast.core.policy.rules import Subject
+from outlast.core.protocol.requests import Request
 from outlast.embedded import DevServer
 from outlast.store import schema
 from outlast.store.endings import end
@@ -122,10 +122,12 @@ def long_run(tx: Transaction) -> None:
             Usage(input_tokens=1000 * (n % 100 + 1), output_tokens=20),
             Call(id=f"c{n}", name="page", arguments=f'{{"n": {n}}}'),
         )
-        tx.append(e.Asked(**step, attempt=1, priced=True, prompt_tokens=usage.input_tokens, window=128_000))
+        tx.append(
+            e.ModelCalled(**step, attempt=1, priced=True, prompt_tokens=usage.input_tokens, window=128_000)
+        )
         tx.append(e.Replied(**step, calls=(call,), first_call=n, usage=usage, cost_usd=0.01, stop="tool_use"))
         tx.append(
-            e.Gated(
+            e.CallJudged(
                 call=n, tool="page", ruling=Ruling(effect="allow", reason="It only reads."), read_only=True
             )
         )

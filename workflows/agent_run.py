@@ -10,29 +10,29 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from outlast.core.outcomes import Cancelled, Failed, RunResult
-from outlast.core.state import State
-from outlast.core.steps import (
+from outlast.base.text import clip
+from outlast.core.log.state import State
+from outlast.core.protocol.outcomes import Cancelled, Failed, RunResult
+from outlast.core.protocol.steps import (
     CHILD_OF,
     LATE_RESULT,
     REQUESTS_BELOW,
     SIGNALS,
     WORKFLOW,
     Begin,
-    Begun,
-    Progress,
+    BeginResult,
+    Carryover,
     Signal,
     Status,
-    Tally,
+    Totals,
     to_payload,
 )
-from outlast.core.text import clip
 
 from .children import report_requests
 from .details import show_details
-from .inbox import Inbox, carry
+from .dispatch import StepFailed, Steps
 from .loop import Loop
-from .steps import StepFailed, Steps
+from .signals import Inbox, carry
 
 _CARRIED = "$progress"
 _TEMPORAL_CANCEL = Signal(name="cancel", payload='{"reason": "The workflow was cancelled in Temporal."}')
@@ -64,7 +64,7 @@ class AgentRun:
             with contextlib.suppress(asyncio.CancelledError):
                 await workflow.wait_condition(work.done)
         result = work.result()
-        if isinstance(result, Progress):
+        if isinstance(result, Carryover):
             workflow.continue_as_new({_CARRIED: to_payload(result)})
         if self._inbox.reopen and not cancelled:
             workflow.continue_as_new({"resume": True})
@@ -96,13 +96,13 @@ class AgentRun:
         return Status(
             state=self._state(),
             pending=[] if self._ended else self._inbox.pending,
-            **dict(loop.tally if loop else Tally()),
+            **dict(loop.tally if loop else Totals()),
         ).model_dump(mode="json")
 
     def _state(self) -> State:
         return "ended" if self._ended else self._loop.state if self._loop else "working"
 
-    async def _work(self, inputs: Sequence[Any]) -> RunResult | Progress:
+    async def _work(self, inputs: Sequence[Any]) -> RunResult | Carryover:
         inbox, progress = self._inbox, await _begin(inputs)
         steps = Steps(progress.begun)
         if error := progress.begun.error:
@@ -126,19 +126,19 @@ class AgentRun:
                 return result or loop.progress()
 
 
-async def _begin(inputs: Sequence[Any]) -> Progress:
+async def _begin(inputs: Sequence[Any]) -> Carryover:
     info = workflow.info()
     if info.continued_run_id and inputs and isinstance(inputs[0], dict) and _CARRIED in inputs[0]:
-        return Progress.model_validate(inputs[0][_CARRIED])
+        return Carryover.model_validate(inputs[0][_CARRIED])
     step = Begin(execution=info.first_execution_run_id, payload=carry(inputs))
     match inputs:
         case [{**given}] if info.parent and isinstance(given.get(CHILD_OF), int):
             step = step.model_copy(update={"parent": info.parent.workflow_id, "call": given[CHILD_OF]})
     try:
-        begun = await Steps(Begun()).take(step, local=True)
+        begun = await Steps(BeginResult()).take(step, local=True)
     except StepFailed as failure:
-        begun = Begun(error=failure.error)
-    return Progress(begun=begun)
+        begun = BeginResult(error=failure.error)
+    return Carryover(begun=begun)
 
 
 def _signal(name: str, payloads: Sequence[RawValue]) -> Signal:

@@ -8,11 +8,11 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 
-from outlast.core.lineage import AT_ONCE
-from outlast.core.requests import Pending
-from outlast.core.steps import CHILD_OF, REQUESTS_BELOW, WORKFLOW
+from outlast.core.protocol.lineage import AT_ONCE
+from outlast.core.protocol.requests import Pending
+from outlast.core.protocol.steps import CHILD_OF, REQUESTS_BELOW, WORKFLOW
 
-from .inbox import Inbox
+from .signals import Inbox
 
 _MAX_REPORTED = 512 * 1024
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from temporalio import workflow
 
-from outlast.core.requests import Pending
-from outlast.core.state import State
+from outlast.core.log.state import State
+from outlast.core.protocol.requests import Pending
 
 _SHOWN = 20
 

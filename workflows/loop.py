@@ -1,7 +1,7 @@
 """The agent loop.
 
 Each pass waits until nothing holds the run, then takes one step. Between passes the whole position
-is a `Progress`, so the workflow can roll over at any of them.
+is a `Carryover`, so the workflow can roll over at any of them.
 """
 
 import contextlib
@@ -10,19 +10,28 @@ from functools import partial
 
 from temporalio import workflow
 
-from outlast.core.outcomes import Error, RunResult, StopCause
-from outlast.core.state import State
-from outlast.core.steps import CallModel, CheckWork, Finish, Prepare, Progress, Step, Tally, Turned
+from outlast.core.log.state import State
+from outlast.core.protocol.outcomes import Error, RunResult, StopCause
+from outlast.core.protocol.steps import (
+    CallModel,
+    Carryover,
+    CheckWork,
+    Finish,
+    Prepare,
+    Step,
+    Totals,
+    TurnResult,
+)
 
-from .calls import Calls
-from .inbox import Inbox
-from .steps import StepFailed, Steps
+from .dispatch import StepFailed, Steps
+from .signals import Inbox
+from .tool_calls import Calls
 
 _FORCED_ANSWER = ("max_turns", "token_budget", "cost_budget", "deadline", "monotony")
 
 
 class Loop:
-    def __init__(self, steps: Steps, inbox: Inbox, progress: Progress) -> None:
+    def __init__(self, steps: Steps, inbox: Inbox, progress: Carryover) -> None:
         self.tally = progress.begun.tally
         self._steps, self._inbox, self._count = steps, inbox, progress.steps
         self._calls = Calls(steps, inbox, self._keep_tally)
@@ -56,9 +65,9 @@ class Loop:
             return "paused"
         return "waiting" if self._inbox.pending else "sleeping" if self._calls.asleep_until() else "working"
 
-    def progress(self) -> Progress:
+    def progress(self) -> Carryover:
         begun = self._steps.begun.model_copy(update={"tally": self.tally, "calls": self._calls.left()})
-        return Progress(begun=begun, steps=self._count, paused=self._inbox.paused)
+        return Carryover(begun=begun, steps=self._count, paused=self._inbox.paused)
 
     async def _wait_until_free(self) -> None:
         def moved(alarm: datetime | None) -> bool:
@@ -96,22 +105,24 @@ class Loop:
             return None
         return await self._end(turned.cause, turned.error)
 
-    async def _prepare(self) -> Turned:
+    async def _prepare(self) -> TurnResult:
         turned = await self._step(Prepare())
         self._steps.begun = self._steps.begun.model_copy(update={"prepare": False, "host": turned.host})
         return turned
 
-    async def _call_model(self, forced: StopCause | None = None) -> Turned:
+    async def _call_model(self, forced: StopCause | None = None) -> TurnResult:
         self._count += 1
         return await self._step(CallModel(n=self._count, forced=forced), past_deadline=forced is not None)
 
-    async def _step(self, step: Step[Turned], *, past_deadline: bool = False) -> Turned:
+    async def _step(self, step: Step[TurnResult], *, past_deadline: bool = False) -> TurnResult:
         work, busy = self._steps.take(step, summary=step.label), not isinstance(step, CallModel)
-        turned = await self._inbox.unless_stopped(work, past_deadline=past_deadline, busy=busy) or Turned()
+        turned = (
+            await self._inbox.unless_stopped(work, past_deadline=past_deadline, busy=busy) or TurnResult()
+        )
         self.tally = turned.tally or self.tally
         return turned
 
-    def _keep_tally(self, tally: Tally) -> None:
+    def _keep_tally(self, tally: Totals) -> None:
         self.tally = max(self.tally, tally, key=lambda each: each.usage.total)
 
     async def _end(self, cause: StopCause, error: Error | None) -> RunResult | None:
@@ -129,7 +140,7 @@ class Loop:
             return RunResult.unstarted(workflow.info().workflow_id, failure.error)
         inbox.reopen |= finished.reopen
         if result := finished.result:
-            self.tally = Tally(
+            self.tally = Totals(
                 turns=result.outcome.turns, usage=result.outcome.usage, cost_usd=result.stats.cost_usd
             )
         return result

@@ -9,8 +9,8 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError
 
-from outlast.core.notifications import NOTIFY_ACTIVITY, NOTIFY_WORKFLOW, Notice
-from outlast.core.steps import to_payload
+from outlast.core.protocol.notifications import NOTIFY_ACTIVITY, NOTIFY_WORKFLOW, Notice
+from outlast.core.protocol.steps import to_payload
 
 _RETRY = RetryPolicy(initial_interval=timedelta(seconds=1), maximum_interval=timedelta(minutes=10))
 

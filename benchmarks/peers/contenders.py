@@ -13,7 +13,7 @@ from benchmarks.harness.processes import BenchmarkFailed, Child
 from temporalio.client import Client
 
 from outlast import Runs
-from outlast.core.outcomes import Done
+from outlast.core.protocol.outcomes import Done
 
 from .environments import pins, python_of
 from .workers.reading import QUEUE

@@ -2,15 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from .lazy import lazy_names
+from .base.lazy import lazy_names
 from .local import local
 
 if TYPE_CHECKING:
     from .agent import Agent
-    from .child import ChildRun, run_agent, start_agent
-    from .client import OpenRequest, Run, Runs
-    from .core.budget import Budget
-    from .core.errors import (
+    from .base.errors import (
         InDoubt,
         InvalidInput,
         NotReady,
@@ -21,13 +18,16 @@ if TYPE_CHECKING:
         RunNotFound,
         ToolError,
     )
+    from .base.media import Image, Media
+    from .child import ChildRun, run_agent, start_agent
+    from .client import OpenRequest, Run, Runs
     from .core.guards.settings import Guards
-    from .core.media import Image, Media
-    from .core.notifications import Webhook
-    from .core.outcomes import BudgetExhausted, Cancelled, Done, Failed, RunResult, Stuck, Verdict
-    from .core.policy import Policy
-    from .core.rules import Rule
-    from .core.usage import Prices, Usage
+    from .core.policy.policy import Policy
+    from .core.policy.rules import Rule
+    from .core.protocol.notifications import Webhook
+    from .core.protocol.outcomes import BudgetExhausted, Cancelled, Done, Failed, RunResult, Stuck, Verdict
+    from .core.spending.budget import Budget
+    from .core.spending.usage import Prices, Usage
     from .models import ModelSettings
     from .plugin import OutlastPlugin
     from .store import Store
@@ -40,8 +40,8 @@ _MODULES = {
     "agent": ("Agent",),
     "child": ("ChildRun", "run_agent", "start_agent"),
     "client": ("OpenRequest", "Run", "Runs"),
-    "core.budget": ("Budget",),
-    "core.errors": (
+    "core.spending.budget": ("Budget",),
+    "base.errors": (
         "InDoubt",
         "InvalidInput",
         "NotReady",
@@ -53,12 +53,20 @@ _MODULES = {
         "ToolError",
     ),
     "core.guards.settings": ("Guards",),
-    "core.media": ("Image", "Media"),
-    "core.notifications": ("Webhook",),
-    "core.outcomes": ("BudgetExhausted", "Cancelled", "Done", "Failed", "RunResult", "Stuck", "Verdict"),
-    "core.policy": ("Policy",),
-    "core.rules": ("Rule",),
-    "core.usage": ("Prices", "Usage"),
+    "base.media": ("Image", "Media"),
+    "core.protocol.notifications": ("Webhook",),
+    "core.protocol.outcomes": (
+        "BudgetExhausted",
+        "Cancelled",
+        "Done",
+        "Failed",
+        "RunResult",
+        "Stuck",
+        "Verdict",
+    ),
+    "core.policy.policy": ("Policy",),
+    "core.policy.rules": ("Rule",),
+    "core.spending.usage": ("Prices", "Usage"),
     "models": ("ModelSettings",),
     "plugin": ("OutlastPlugin",),
     "store": ("Store",),

@@ -7,12 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from .base.errors import InvalidInput
 from .checks import Check
-from .core.answers import AnswerType
-from .core.budget import Budget
-from .core.errors import InvalidInput
 from .core.guards.settings import Guards
-from .core.policy import Policy
+from .core.policy.policy import Policy
+from .core.replies.answers import AnswerType
+from .core.spending.budget import Budget
 from .models import Model, ModelSettings, with_fallbacks
 from .toolkit import people
 from .toolkit.context import ToolContext

@@ -9,17 +9,17 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .core.base import as_duration
-from .core.errors import InvalidInput, ToolError
-from .core.outcomes import Verdict
-from .core.rules import Rule
-from .core.text import clip, head_and_tail
+from .base.errors import InvalidInput, ToolError
+from .base.records import as_duration
+from .base.text import clip, head_and_tail
+from .core.policy.rules import Rule
+from .core.protocol.outcomes import Verdict
 from .toolkit.context import ToolContext
 from .toolkit.paths import path_subject
 from .toolkit.threads import call_function
 
 if TYPE_CHECKING:
-    from .toolkit.commands import Sandbox
+    from .toolkit._shell import Sandbox
 
 __all__ = ["Check", "CheckContext", "Command", "FileContains", "FilesExist", "Review", "Verdict"]
 
@@ -111,7 +111,7 @@ class Command(Check):
         self.command, self.sandbox = command, sandbox
 
     async def _run(self, ctx: CheckContext) -> Verdict:
-        from .toolkit.commands import Sandbox, run_command
+        from .toolkit._shell import Sandbox, run_command
 
         sandbox = self.sandbox or Sandbox()
         if why := await call_function(sandbox.shortfall):

@@ -16,17 +16,17 @@ from temporalio.exceptions import (
     WorkflowAlreadyStartedError,
 )
 
-from .core.answers import AnswerType
-from .core.base import Given
-from .core.budget import Budget
-from .core.ending import abandoned
-from .core.errors import InvalidInput, OutlastError, RunExists
-from .core.inputs import RunInput, check_run_id
-from .core.outcomes import Cancelled, Done, Error, Failed, RunResult, Stats, Verdict
-from .core.policy import Policy
-from .core.requests import Choice, Decision, Signed, Steer
-from .core.steps import MAX_PAYLOAD, WORKFLOW
-from .core.text import canonical
+from .base.errors import InvalidInput, OutlastError, RunExists
+from .base.records import InputModel
+from .base.text import canonical
+from .core.log.ending import abandoned
+from .core.policy.policy import Policy
+from .core.protocol.inputs import RunInput, check_run_id
+from .core.protocol.outcomes import Cancelled, Done, Error, Failed, RunResult, Stats, Verdict
+from .core.protocol.requests import Choice, Decision, Signed, Steer
+from .core.protocol.steps import MAX_PAYLOAD, WORKFLOW
+from .core.replies.answers import AnswerType
+from .core.spending.budget import Budget
 
 if TYPE_CHECKING:
     from .agent import Agent
@@ -186,7 +186,7 @@ async def run_agent(
     return await run.result()
 
 
-def _payload(kind: type[Given], fields: Mapping[str, Any], what: str) -> Any:
+def _payload(kind: type[InputModel], fields: Mapping[str, Any], what: str) -> Any:
     """Plain JSON, which any data converter can carry."""
     given = kind.parse({name: value for name, value in fields.items() if value is not None}, what)
     payload = given.model_dump(mode="json", exclude_unset=True)

@@ -49,7 +49,7 @@ def _own_queue(agents: tuple[Agent, ...], store_id: str) -> Iterator[str]:
     """The same name each time that the program runs, except for a second copy that runs beside it."""
     from filelock import FileLock, Timeout
 
-    from .core.text import digest, scrub
+    from .base.text import digest, scrub
     from .settings import home
 
     program = digest(store_id, scrub(f"{Path.cwd()} {sys.argv[:1]}"), *sorted(agent.name for agent in agents))

@@ -12,13 +12,13 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from .activities import Host, activities_of, rehearse
+from .activities import WorkerContext, activities_of, rehearse
 from .agent import Agent
-from .core.errors import InvalidInput
-from .core.gate import Facts
-from .core.notifications import Webhook
-from .core.policy import Gate
-from .core.steps import ROLLOVER_EVENTS, queue_of
+from .base.errors import InvalidInput
+from .core.policy.gate import Facts
+from .core.policy.policy import Gate
+from .core.protocol.notifications import Webhook
+from .core.protocol.steps import ROLLOVER_EVENTS, queue_of
 from .store import Store
 from .toolkit.activities import ToolHeartbeats
 from .workflows import AgentRun, Notify
@@ -67,7 +67,7 @@ class OutlastPlugin(SimplePlugin):
             raise InvalidInput(f"rollover_events must be between {SHORTEST_HISTORY} and 10,000.")
         self.store = Store.of(store)
         webhook = webhook or Webhook.from_environment()
-        self._host = Host(
+        self._host = WorkerContext(
             agents, store=self.store, deps=deps, rollover_events=rollover_events, webhook=webhook
         )
         self._activities = activities_of(self._host)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import platformdirs
 
-from outlast.core.errors import OutlastError
+from .base.errors import OutlastError
 
 
 def home() -> Path:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from temporalio.service import RPCError
 
-from outlast.core.errors import RunEnded, RunExists, RunLive
+from outlast.base.errors import RunEnded, RunExists, RunLive
 from outlast.store.database import OUTAGES
 
 DOWN = (RPCError, *OUTAGES)

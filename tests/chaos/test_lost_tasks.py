@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from outlast.activities import Host, activities_of
+from outlast.activities import WorkerContext, activities_of
 from temporalio.testing import ActivityEnvironment
 
 from outlast import Agent, Policy, tool
-from outlast.core import entries as e
-from outlast.core.steps import Begin, CallModel, Ran, RunCall, mark_of, to_payload
+from outlast.core.log import entries as e
+from outlast.core.protocol.steps import Begin, CallModel, CallResult, RunCall, mark_of, to_payload
 from outlast.models import connections
 from outlast.store import Store
 from support import MODEL, call
@@ -23,7 +23,7 @@ async def test_the_next_execution_finds_the_step_and_any_decision_since(store_ur
 
     async def take(step, execution, run_id, **options):
         agent = Agent("a", model=MODEL, tools=[look], **options)
-        host = Host([agent], store=store, deps=None, rollover_events=10)
+        host = WorkerContext([agent], store=store, deps=None, rollover_events=10)
         activities = {
             getattr(each, "__temporal_activity_definition").name: each for each in activities_of(host)
         }
@@ -40,12 +40,12 @@ async def test_the_next_execution_finds_the_step_and_any_decision_since(store_ur
         await take(Begin(execution="first", payload='{"agent": "a", "task": "Go."}'), "first", run_id)
         await take(CallModel(n=1), "first", run_id)
 
-    assert await take(step, "first", "plain") == await take(step, "second", "plain") == Ran()
+    assert await take(step, "first", "plain") == await take(step, "second", "plain") == CallResult()
     assert len(await store.entries("plain", kinds=["dispatch"])) == 1
 
     asked = await take(step, "first", "asked", policy=Policy(ask=["tool:look"]))
     assert await take(step, "second", "asked") == asked
     decision = e.Decided(request_id=asked.request.request_id, call=1, decision="approve")
     await store.journal.transact("asked", lambda tx: tx.append(decision))
-    assert await take(step, "second", "asked") == Ran(retry_in=0)
+    assert await take(step, "second", "asked") == CallResult(retry_in=0)
     store.close()

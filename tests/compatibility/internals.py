@@ -2,7 +2,7 @@
 
 from temporalio import activity
 
-from outlast.core.state import RunState
+from outlast.core.log.state import RunState
 
 
 def prompts(run_id, entries):

@@ -1,7 +1,7 @@
 """Runs written straight into a store, with no Temporal."""
 
 from outlast import Budget
-from outlast.core import entries as e
+from outlast.core.log import entries as e
 from outlast.store import endings
 
 

@@ -4,7 +4,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from outlast.core.outcomes import RunResult
+    from outlast.core.protocol.outcomes import RunResult
 
 
 class Exit(IntEnum):

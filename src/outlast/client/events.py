@@ -7,8 +7,8 @@ from typing import Literal
 
 import sqlalchemy as sa
 
-from outlast.core import entries as e
-from outlast.core.base import Frozen
+from outlast.base.records import Record
+from outlast.core.log import entries as e
 from outlast.store import Store
 from outlast.store.deltas import read_deltas
 from outlast.store.queries import read_entries
@@ -17,14 +17,14 @@ _PAGE = 500
 _POLL_SECONDS = 0.1
 
 
-class TextDelta(Frozen):
+class TextDelta(Record):
     """More of a reply. The deltas since the last `model_call` or reset add up to its text."""
 
     kind: Literal["text"] = "text"
     text: str
 
 
-class TextReset(Frozen):
+class TextReset(Record):
     """The reply so far is void: its stream broke, or it was a tool call written as text."""
 
     kind: Literal["text_reset"] = "text_reset"
@@ -40,7 +40,7 @@ class Cursor:
         self.run_id = run_id
         # The entry at `after` is read too: it may be the model call whose text is streaming.
         self.seq, self._after = max(after - 1, 0), after
-        self._claim: e.Asked | None = None
+        self._claim: e.ModelCalled | None = None
         self._shown: list[str] = []
         self._length = 0
 
@@ -54,15 +54,19 @@ class Cursor:
 
     def _take(self, entry: e.Entry) -> Iterator[Event]:
         self.seq = entry.seq
-        if isinstance(entry, e.Asked | e.Replied | e.Unanswered) and entry.purpose in e.SPOKEN:
-            if not isinstance(entry, e.Asked):
-                void = entry.call_in_text or (isinstance(entry, e.Unanswered) and entry.retry_at)
+        if isinstance(entry, e.ModelCalled | e.Replied | e.ModelFailed) and entry.purpose in e.SPOKEN:
+            if not isinstance(entry, e.ModelCalled):
+                void = entry.call_in_text or (isinstance(entry, e.ModelFailed) and entry.retry_at)
                 text = "" if void else entry.text
                 if not text.startswith("".join(self._shown)):
                     self._length = 0
                     yield TextReset()
                 yield from self._show(text[self._length :])
-            self._claim, self._shown, self._length = entry if isinstance(entry, e.Asked) else None, [], 0
+            self._claim, self._shown, self._length = (
+                entry if isinstance(entry, e.ModelCalled) else None,
+                [],
+                0,
+            )
         yield entry
 
     def _show(self, text: str) -> Iterator[TextDelta]:

@@ -5,13 +5,13 @@ from typing import Any
 
 from pydantic import PrivateAttr
 
-from outlast.core.requests import Ack, Choice, Decision, Request
-from outlast.core.rules import Rule
+from outlast.core.policy.rules import Rule
+from outlast.core.protocol.requests import Ack, Choice, Decision, Request
 
-from .link import Link
+from .connection import Connection
 
 
-def decision(link: Link, request_id: str, choice: Choice, details: Mapping[str, Any]) -> Decision:
+def decision(link: Connection, request_id: str, choice: Choice, details: Mapping[str, Any]) -> Decision:
     given = {name: value for name, value in details.items() if value is not None}
     return Decision.parse(
         {"request_id": request_id, "decision": choice, "via": link.via, **given}, "The decision"
@@ -21,10 +21,10 @@ def decision(link: Link, request_id: str, choice: Choice, details: Mapping[str, 
 class OpenRequest(Request):
     """Each decision returns an `Ack`, which says whether it won. The first one does."""
 
-    _link: Link = PrivateAttr()
+    _link: Connection = PrivateAttr()
 
     @classmethod
-    def of(cls, link: Link, request: Request) -> "OpenRequest":
+    def of(cls, link: Connection, request: Request) -> "OpenRequest":
         bound = cls.model_construct(**vars(request))
         bound._link = link
         return bound

@@ -8,16 +8,16 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from outlast.core.errors import OutlastError, RunEnded
-from outlast.core.outcomes import Done, RunResult, Summary
-from outlast.core.receipts import Receipt
-from outlast.core.requests import Ack, Choice, Signed, Steer
-from outlast.core.steps import Status
-from outlast.core.text import canonical
+from outlast.base.errors import OutlastError, RunEnded
+from outlast.base.text import canonical
+from outlast.core.log.receipts import Receipt
+from outlast.core.protocol.outcomes import Done, RunResult, Summary
+from outlast.core.protocol.requests import Ack, Choice, Signed, Steer
+from outlast.core.protocol.steps import Status
 from outlast.store import RunInfo, ToolCall
 
+from .connection import Connection
 from .events import Cursor, Event
-from .link import Link
 from .requests import OpenRequest, decision
 
 _POLL_SECONDS = 0.04
@@ -31,7 +31,7 @@ class Run:
 
     def __init__(
         self,
-        link: Link,
+        link: Connection,
         run_id: str,
         *,
         execution: str | None = None,

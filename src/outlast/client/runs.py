@@ -14,15 +14,15 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from outlast.core.budget import Budget
-from outlast.core.errors import InvalidInput, RunExists, RunLive, RunNotFound
-from outlast.core.media import Image, Media
-from outlast.core.policy import Policy
-from outlast.core.requests import Signed
-from outlast.core.steps import WORKFLOW
+from outlast.base.errors import InvalidInput, RunExists, RunLive, RunNotFound
+from outlast.base.media import Image, Media
+from outlast.core.policy.policy import Policy
+from outlast.core.protocol.requests import Signed
+from outlast.core.protocol.steps import WORKFLOW
+from outlast.core.spending.budget import Budget
 from outlast.store import RunFilter, RunInfo, Store
 
-from .link import Link
+from .connection import Connection
 from .requests import OpenRequest
 from .run import Run
 
@@ -60,7 +60,7 @@ class Runs:
     ) -> None:
         self.client, self.store, self.task_queue = client, Store.of(store), task_queue or "outlast"
         self._own_queue = task_queue
-        self._link = Link(client, self.store, via, {agent.name: agent.output for agent in agents})
+        self._link = Connection(client, self.store, via, {agent.name: agent.output for agent in agents})
 
     async def start(
         self,

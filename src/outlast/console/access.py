@@ -9,10 +9,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, IPvAnyNetwork, JsonValue, model_validator
 
-from outlast.core.base import Given
-from outlast.core.errors import InvalidInput, OutlastError
-from outlast.core.inputs import Label
-from outlast.core.text import digest
+from outlast.base.errors import InvalidInput, OutlastError
+from outlast.base.records import InputModel
+from outlast.base.text import digest
+from outlast.core.protocol.inputs import Label
 
 MIN_SECRET = 16
 MAX_NAME = 200
@@ -29,7 +29,7 @@ class Refused(OutlastError):
         self.status = status
 
 
-class Grant(Given):
+class Grant(InputModel):
     """With `labels`, only the runs that have them all. `context` goes to each run that the holder starts."""
 
     role: Role
@@ -73,7 +73,7 @@ class _Token(Grant):
         return self
 
 
-class Proxy(Given):
+class Proxy(InputModel):
     """A server in front that signs people in. `others` is for the names that `users` lacks."""
 
     header: str = Field(pattern=r"^[A-Za-z0-9-]+$")
@@ -91,7 +91,7 @@ class Proxy(Given):
         return Identity(name, grant)
 
 
-class _File(Given):
+class _File(InputModel):
     tokens: dict[Name, _Token] = Field(default_factory=dict)
     proxy: Proxy | None = None
 

@@ -12,8 +12,8 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from temporalio.service import RPCError
 
-from outlast.core.base import explain_problems
-from outlast.core.errors import InvalidInput, OutlastError, RunEnded, RunExists, RunLive, RunNotFound
+from outlast.base.errors import InvalidInput, OutlastError, RunEnded, RunExists, RunLive, RunNotFound
+from outlast.base.records import explain_problems
 from outlast.store.database import OUTAGES
 
 from . import directing, inbox, reading

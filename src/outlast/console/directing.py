@@ -6,9 +6,9 @@ from typing import Literal
 
 from fastapi import APIRouter
 
-from outlast.core.errors import InvalidInput, RunExists, RunNotFound
+from outlast.base.errors import InvalidInput, RunExists, RunNotFound
 
-from .asking import Backend, TheRun, Who, visible
+from .dependencies import Backend, TheRun, Who, visible
 from .models import Forking, Resuming, Sent, Signalling, Starting, Steering
 
 router = APIRouter(tags=["directing"])

@@ -7,7 +7,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from outlast.core.text import clip, scrub
+from outlast.base.text import clip, scrub
 
 from .access import Access, Identity, Refused
 

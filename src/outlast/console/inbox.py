@@ -5,14 +5,14 @@ from urllib.parse import unquote
 import sqlalchemy as sa
 from fastapi import APIRouter
 
-from outlast.core.entries import Decided
-from outlast.core.errors import InvalidInput
-from outlast.core.requests import CHOICES, Ack, Request
-from outlast.core.text import clip
+from outlast.base.errors import InvalidInput
+from outlast.base.text import clip
+from outlast.core.log.entries import Decided
+from outlast.core.protocol.requests import CHOICES, Ack, Request
 from outlast.store import queries
 
 from .access import Refused
-from .asking import Backend, Labels, Limit, Place, Who, cursor_at
+from .dependencies import Backend, Labels, Limit, Place, Who, cursor_at
 from .models import Deciding, Inbox, ShownRequest
 from .showing import show_requests
 

@@ -5,12 +5,12 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field, JsonValue
 
-from outlast.core.base import Frozen, Given
-from outlast.core.budget import Budget
-from outlast.core.entries import Decided
-from outlast.core.outcomes import RunResult, Summary
-from outlast.core.policy import Policy
-from outlast.core.requests import Choice, Request
+from outlast.base.records import InputModel, Record
+from outlast.core.log.entries import Decided
+from outlast.core.policy.policy import Policy
+from outlast.core.protocol.outcomes import RunResult, Summary
+from outlast.core.protocol.requests import Choice, Request
+from outlast.core.spending.budget import Budget
 from outlast.store import Health, RunInfo
 from outlast.store.views import Used
 
@@ -20,13 +20,13 @@ Ending = Literal["done", "budget_exhausted", "stuck", "cancelled", "failed"]
 Status = Literal["working", "waiting", "retrying", "sleeping", "paused", "no_worker", Ending]
 
 
-class Problem(Frozen):
+class Problem(Record):
     """The body of every error."""
 
     error: str
 
 
-class _Live(Frozen):
+class _Live(Record):
     temporal_up: bool = Field(description="When false, this is what the store last heard.")
 
 
@@ -94,7 +94,7 @@ class RunDetail(_Live):
     temporal_url: str | None
 
 
-class ShownEntry(Frozen):
+class ShownEntry(Record):
     """An entry, with the further fields of its `kind`. When `capped`, `/entries/{seq}` has it whole."""
 
     model_config = ConfigDict(extra="allow")
@@ -106,22 +106,22 @@ class ShownEntry(Frozen):
     capped: bool = False
 
 
-class EntryPage(Frozen):
+class EntryPage(Record):
     """In order of `seq`. `more` says whether others lie beyond, in the direction that was asked for."""
 
     entries: list[ShownEntry]
     more: bool
 
 
-class HealthReport(Frozen):
+class HealthReport(Record):
     groups: list[Health]
 
 
-class Sent(Frozen):
+class Sent(Record):
     run_id: str
 
 
-class _Body(Given):
+class _Body(InputModel):
     # FastAPI takes a model's schema when a route is declared.
     model_config = ConfigDict(defer_build=False)
 

@@ -11,14 +11,14 @@ from pydantic import AwareDatetime
 
 from outlast.client import TextDelta, TextReset
 from outlast.client.events import stored_events
-from outlast.core import entries as e
-from outlast.core.receipts import Receipt
-from outlast.core.state import State
+from outlast.core.log import entries as e
+from outlast.core.log.receipts import Receipt
+from outlast.core.log.state import State
 from outlast.store import HealthQuery, RunFilter, Verification, queries, views
 from outlast.store.health import Period
 
 from .access import Refused
-from .asking import Backend, Labels, Limit, Place, TheRun, Who, cursor_at
+from .dependencies import Backend, Labels, Limit, Place, TheRun, Who, cursor_at
 from .models import Ending, EntryPage, HealthReport, Me, RunDetail, RunPage, ShownEntry
 from .showing import show_entry, show_requests, show_run
 

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 import uvicorn
 from starlette.types import ASGIApp
 
-from outlast.core.errors import InvalidInput
+from outlast.base.errors import InvalidInput
 
 
 class _Uvicorn(uvicorn.Server):

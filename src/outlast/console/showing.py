@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 import sqlalchemy as sa
 from pydantic import JsonValue
 
-from outlast.core.entries import Decided
-from outlast.core.offers import offered_rules
-from outlast.core.requests import CHOICES, MAX_PENDING, Request
-from outlast.core.text import clip
+from outlast.base.text import clip
+from outlast.core.log.entries import Decided
+from outlast.core.protocol.offers import offered_rules
+from outlast.core.protocol.requests import CHOICES, MAX_PENDING, Request
 from outlast.store import RunInfo
 from outlast.store.queries import run_infos
 

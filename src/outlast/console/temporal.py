@@ -12,8 +12,8 @@ from urllib.parse import quote
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+from outlast.base.errors import OutlastError
 from outlast.client import Runs
-from outlast.core.errors import OutlastError
 from outlast.store import RunInfo, Store
 
 from .access import Refused

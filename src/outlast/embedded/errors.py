@@ -1,6 +1,6 @@
 """The one way in which reaching Temporal fails."""
 
-from outlast.core.errors import OutlastError
+from outlast.base.errors import OutlastError
 
 
 class TemporalUnavailable(OutlastError):

@@ -1,7 +1,7 @@
 """Model providers, and all that one of your own needs. httpx and the price list load on first use."""
 
-from outlast.core.media import Image, Media
-from outlast.core.messages import (
+from outlast.base.media import Image, Media
+from outlast.core.context.messages import (
     AssistantMessage,
     Call,
     Echo,
@@ -13,7 +13,7 @@ from outlast.core.messages import (
     ToolSpec,
     UserMessage,
 )
-from outlast.core.usage import Prices, Usage
+from outlast.core.spending.usage import Prices, Usage
 
 from .hosted import warm_up
 from .names import resolve, with_fallbacks

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from pydantic import JsonValue
 
-from outlast.core.media import Media
-from outlast.core.messages import (
+from outlast.base.media import Media
+from outlast.core.context.messages import (
     AssistantMessage,
     Call,
     Message,
@@ -19,7 +19,7 @@ from outlast.core.messages import (
     ToolSpec,
     UserMessage,
 )
-from outlast.core.usage import Usage
+from outlast.core.spending.usage import Usage
 
 from .draft import Draft, DraftCall
 from .protocol import ModelError

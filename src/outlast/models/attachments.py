@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from outlast.core.media import Media
-from outlast.core.messages import Message, ResultMessage, UserMessage
+from outlast.base.media import Media
+from outlast.core.context.messages import Message, ResultMessage, UserMessage
 
 from .facts import Facts, MediaLimits
 from .images import scale

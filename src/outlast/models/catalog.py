@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from outlast.core.usage import Prices
+from outlast.core.spending.usage import Prices
 
 if TYPE_CHECKING:
     from genai_prices.types import MatchLogic, ModelInfo

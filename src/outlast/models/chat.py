@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import JsonValue
 from pydantic_core import from_json
 
-from outlast.core.messages import Stop
-from outlast.core.usage import Usage
+from outlast.core.context.messages import Stop
+from outlast.core.spending.usage import Usage
 
 from .chat_request import body
 from .draft import Draft, DraftCall, new_call_id

@@ -2,7 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from outlast.core.messages import AssistantMessage, Message, Prompt, ResultMessage, ToolSpec, UserMessage
+from outlast.core.context.messages import (
+    AssistantMessage,
+    Message,
+    Prompt,
+    ResultMessage,
+    ToolSpec,
+    UserMessage,
+)
 
 from .schemas import tool_parameters
 from .wire import (

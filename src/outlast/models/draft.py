@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from pydantic import JsonValue
 
-from outlast.core.distinct import distinct_calls
-from outlast.core.messages import Call, Echo, Reply, Stop
-from outlast.core.text import clip, scrub, scrub_json
-from outlast.core.usage import Usage
+from outlast.base.text import clip, scrub, scrub_json
+from outlast.core.context.messages import Call, Echo, Reply, Stop
+from outlast.core.replies.distinct import distinct_calls
+from outlast.core.spending.usage import Usage
 
 from .protocol import ModelError, Stream
 

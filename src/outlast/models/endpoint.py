@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from outlast.core.redaction import Redactor
+from outlast.base.redaction import Redactor
 
 from .protocol import ModelError
 from .vendors import Vendor

@@ -12,7 +12,7 @@ import httpx
 from httpx_aiohttp import HttpxAiohttpClient
 from httpx_sse import EventSource
 
-from outlast.core.text import describe
+from outlast.base.text import describe
 from outlast.tls import trust
 
 from .draft import Draft, check_size

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from outlast.core.messages import Prompt, Reply
-from outlast.core.text import clip, scrub
-from outlast.core.usage import Prices
+from outlast.base.text import clip, scrub
+from outlast.core.context.messages import Prompt, Reply
+from outlast.core.spending.usage import Prices
 
 from .catalog import look_up, prices_of
 from .draft import Draft

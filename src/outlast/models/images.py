@@ -2,7 +2,7 @@
 
 from io import BytesIO
 
-from outlast.core.media import Media
+from outlast.base.media import Media
 
 _MOST_PIXELS = 80_000_000
 """Decoding takes four bytes a pixel, however small the file is."""

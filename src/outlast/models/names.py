@@ -1,7 +1,7 @@
 """How a `provider:name` becomes a model, and what a fallback inherits."""
 
-from outlast.core.errors import InvalidInput
-from outlast.core.text import clip, scrub, suggest
+from outlast.base.errors import InvalidInput
+from outlast.base.text import clip, scrub, suggest
 
 from .hosted import NAME_LIMIT, HostedModel
 from .protocol import Model, is_model

@@ -3,8 +3,8 @@
 from datetime import timedelta
 from typing import Literal, Protocol, runtime_checkable
 
-from outlast.core.messages import Prompt, Reply
-from outlast.core.usage import Prices, Usage
+from outlast.core.context.messages import Prompt, Reply
+from outlast.core.spending.usage import Prices, Usage
 
 ErrorKind = Literal[
     "auth",

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from outlast.core.messages import Prompt, size_of
+from outlast.core.context.messages import Prompt, size_of
 
 from .attachments import Holder, fit, with_media
 from .dialects import Dialect, Json

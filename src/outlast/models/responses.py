@@ -4,8 +4,15 @@ import json
 
 from pydantic import JsonValue
 
-from outlast.core.messages import AssistantMessage, Message, Prompt, ResultMessage, ToolSpec, UserMessage
-from outlast.core.usage import Usage
+from outlast.core.context.messages import (
+    AssistantMessage,
+    Message,
+    Prompt,
+    ResultMessage,
+    ToolSpec,
+    UserMessage,
+)
+from outlast.core.spending.usage import Usage
 
 from .draft import Draft
 from .failures import failure

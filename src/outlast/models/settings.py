@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, JsonValue, PlainValidator, field_validator
 
-from outlast.core.base import Duration, Given
-from outlast.core.usage import Prices
+from outlast.base.records import Duration, InputModel
+from outlast.core.spending.usage import Prices
 
 from .endpoint import split_address
 from .protocol import Model, is_model
@@ -27,7 +27,7 @@ def _fallback(value: object) -> object:
     return value
 
 
-class ModelSettings(Given):
+class ModelSettings(InputModel):
     """How to call a model. What may hold a secret is left out of the repr.
 
     Attributes:

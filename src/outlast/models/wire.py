@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 from pydantic import JsonValue
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from outlast.core.media import Media
-from outlast.core.messages import AssistantMessage, Call, Message, Prompt, ToolSpec
-from outlast.core.text import scrub, scrub_json
+from outlast.base.media import Media
+from outlast.base.text import scrub, scrub_json
+from outlast.core.context.messages import AssistantMessage, Call, Message, Prompt, ToolSpec
 
 from .dialects import Dialect
 from .dialects import Json as Json

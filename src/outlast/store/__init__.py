@@ -1,6 +1,6 @@
 """The transcript and audit store."""
 
-from outlast.core.receipts import read_receipt
+from outlast.core.log.receipts import read_receipt
 
 from .audit import Verification
 from .health import Health, HealthQuery

@@ -6,22 +6,22 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from outlast.core import entries as e
-from outlast.core.base import Frozen
-from outlast.core.errors import UnreadableRecord
-from outlast.core.receipts import KINDS, Receipt, differences, receipt_of
+from outlast.base.errors import UnreadableRecord
+from outlast.base.records import Record
+from outlast.core.log import entries as e
+from outlast.core.log.receipts import KINDS, Receipt, differences, receipt_of
 
 from . import projection
+from .blobs import blob_is_whole
 from .database import storable
 from .journal import Folded, link, stored_kind
-from .parcels import parcel_is_whole
 from .queries import endings, read_entries
 from .schema import entries, runs
 
 _SUMMED_UP = ("state", "outcome", "ok", "turns", "input_tokens", "output_tokens", "cost_usd", "agent")
 
 
-class Verification(Frozen):
+class Verification(Record):
     """`entries` were found whole. `problem` says what is wrong and where, and `seq` at which entry."""
 
     run_id: str
@@ -84,7 +84,7 @@ def _check_chain(connection: sa.Connection, folded: Folded) -> list[e.Joined]:
         if (
             isinstance(entry, e.Returned)
             and entry.parcel
-            and not parcel_is_whole(connection, folded.run_id, entry.parcel)
+            and not blob_is_whole(connection, folded.run_id, entry.parcel)
         ):
             raise _Broken(f"The result that entry {seq} stands for was changed or removed.", seq)
         if isinstance(entry, e.Joined):

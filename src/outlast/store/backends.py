@@ -11,7 +11,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from outlast.core.errors import InvalidInput, OutlastError
+from outlast.base.errors import InvalidInput, OutlastError
 
 _EXAMPLES = "sqlite:///runs.db or postgresql://user:password@host/database"
 _CONNECTING = {

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from outlast.core.text import scrub
+from outlast.base.text import scrub
 
 from .backends import backend_of
 from .migrate import migrate

@@ -1,11 +1,11 @@
 """Closing what a run has open, and ending it."""
 
-from outlast.core import entries as e
-from outlast.core.ending import ending, loose_ends, lost, observations
-from outlast.core.errors import RunNotFound
-from outlast.core.lineage import Bounds, report
-from outlast.core.outcomes import Error, StopCause
-from outlast.core.transcript import OpenCall
+from outlast.base.errors import RunNotFound
+from outlast.core.log import entries as e
+from outlast.core.log.ending import ending, loose_ends, lost, observations
+from outlast.core.log.transcript import OpenCall
+from outlast.core.protocol.lineage import Bounds, report
+from outlast.core.protocol.outcomes import Error, StopCause
 
 from . import projection, queries
 from .deltas import drop_deltas, read_deltas

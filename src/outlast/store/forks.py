@@ -2,11 +2,11 @@
 
 import sqlalchemy as sa
 
-from outlast.core import entries as e
-from outlast.core.ending import loose_ends
-from outlast.core.errors import InvalidInput, RunNotFound
-from outlast.core.lineage import Bounds
-from outlast.core.results import IN_DOUBT
+from outlast.base.errors import InvalidInput, RunNotFound
+from outlast.core.context.results import IN_DOUBT
+from outlast.core.log import entries as e
+from outlast.core.log.ending import loose_ends
+from outlast.core.protocol.lineage import Bounds
 
 from .holds import pin
 from .journal import Transaction

@@ -8,10 +8,10 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from pydantic import computed_field
 
-from outlast.core import entries as e
-from outlast.core.base import Frozen
-from outlast.core.outcomes import Done
-from outlast.core.state import RunState
+from outlast.base.records import Record
+from outlast.core.log import entries as e
+from outlast.core.log.state import RunState
+from outlast.core.protocol.outcomes import Done
 
 from .database import storable
 from .queries import labelled
@@ -35,7 +35,7 @@ class HealthQuery:
     labels: Mapping[str, str] | None = None
 
 
-class Health(Frozen):
+class Health(Record):
     """One group of runs, each by its latest ending. A rate with no denominator is None.
 
     Attributes:

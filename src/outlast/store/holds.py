@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 
-from outlast.core.errors import RunNotFound
-from outlast.core.inputs import RunInput
+from outlast.base.errors import RunNotFound
+from outlast.core.protocol.inputs import RunInput
 
 from .database import insert_new
 from .schema import holds, runs

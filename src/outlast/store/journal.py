@@ -9,22 +9,22 @@ from typing import Any, Protocol, TypeVar
 
 import sqlalchemy as sa
 
-from outlast.core import entries as e
-from outlast.core.base import Frozen
-from outlast.core.errors import OutlastError, RunNotFound, UnreadableRecord
-from outlast.core.media import Media, positions_shown
-from outlast.core.results import MAX_RESULT, excerpt
-from outlast.core.state import RunState
-from outlast.core.text import clip, digest
-from outlast.core.transcript import OpenCall
+from outlast.base.errors import OutlastError, RunNotFound, UnreadableRecord
+from outlast.base.media import Media, positions_shown
+from outlast.base.records import Record
+from outlast.base.text import clip, digest
+from outlast.core.context.results import MAX_RESULT, excerpt
+from outlast.core.log import entries as e
+from outlast.core.log.state import RunState
+from outlast.core.log.transcript import OpenCall
 
 from . import projection, schema
+from .blobs import put_blob
 from .database import Database, insert_new
-from .parcels import put_parcel
 from .tree import Share, Tree
 
 T = TypeVar("T")
-M = TypeVar("M", bound=Frozen)
+M = TypeVar("M", bound=Record)
 E = TypeVar("E", bound=e.Entry)
 
 _BATCH = 500
@@ -185,7 +185,7 @@ class Transaction:
         parcel = None
         if len(text) > MAX_RESULT // 4 and len(text.encode()) > MAX_RESULT:
             parcel, text = (
-                put_parcel(self.connection, self.run_id, text),
+                put_blob(self.connection, self.run_id, text),
                 excerpt(text, _EXCERPT, self.seq + 1),
             )
         result = e.Returned(

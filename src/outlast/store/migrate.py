@@ -5,7 +5,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from outlast.core.errors import OutlastError
+from outlast.base.errors import OutlastError
 
 from .backends import Backend
 

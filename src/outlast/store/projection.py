@@ -6,10 +6,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from outlast.core import entries as e
-from outlast.core.inputs import RunInput
-from outlast.core.state import RunState
-from outlast.core.text import clip
+from outlast.base.text import clip
+from outlast.core.log import entries as e
+from outlast.core.log.state import RunState
+from outlast.core.protocol.inputs import RunInput
 
 from . import schema
 from .database import insert_new, storable

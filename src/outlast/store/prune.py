@@ -10,9 +10,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from outlast.core.base import LONGEST, Frozen
-from outlast.core.errors import InvalidInput
-from outlast.core.text import scrub
+from outlast.base.errors import InvalidInput
+from outlast.base.records import LONGEST, Record
+from outlast.base.text import scrub
 
 from .database import Database
 from .holds import PATIENCE
@@ -26,7 +26,7 @@ _Row = sa.Row[*tuple[Any, ...]]
 _FACTS = sa.select(runs.c.run_id, runs.c.root_id, runs.c.state, runs.c.ended_at, runs.c.seq)
 
 
-class Pruned(Frozen):
+class Pruned(Record):
     """`removed` has the ids of root runs. `kept` says why each other run that was asked for stays."""
 
     removed: list[str]

@@ -7,13 +7,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from outlast.core import entries as e
-from outlast.core.errors import RunNotFound
-from outlast.core.requests import Request
-from outlast.core.usage import Usage
+from outlast.base.errors import RunNotFound
+from outlast.core.log import entries as e
+from outlast.core.protocol.requests import Request
+from outlast.core.spending.usage import Usage
 
+from .blobs import get_blob
 from .database import storable
-from .parcels import get_parcel
 from .records import RunInfo
 from .schema import entries, labels, requests, runs
 
@@ -107,7 +107,7 @@ def entry_at(connection: sa.Connection, run_id: str, seq: int) -> e.Entry | None
 
 
 def whole_result(connection: sa.Connection, run_id: str, result: e.Returned) -> str:
-    return (get_parcel(connection, run_id, result.parcel) if result.parcel else None) or result.text
+    return (get_blob(connection, run_id, result.parcel) if result.parcel else None) or result.text
 
 
 def read_entries(

@@ -6,16 +6,16 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from outlast.core import entries as e
-from outlast.core.base import Frozen
-from outlast.core.calls import read_arguments
-from outlast.core.errors import InvalidInput
-from outlast.core.media import Media
-from outlast.core.state import State
-from outlast.core.usage import Usage
+from outlast.base.errors import InvalidInput
+from outlast.base.media import Media
+from outlast.base.records import Record
+from outlast.core.log import entries as e
+from outlast.core.log.state import State
+from outlast.core.replies.calls import read_arguments
+from outlast.core.spending.usage import Usage
 
 
-class RunInfo(Frozen):
+class RunInfo(Record):
     """A line in the list of runs.
 
     Attributes:
@@ -52,7 +52,7 @@ class RunInfo(Frozen):
         return self.run_id
 
 
-class ToolCall(Frozen):
+class ToolCall(Record):
     """An attempted call.
 
     Attributes:
@@ -115,7 +115,7 @@ def _read(arguments: str) -> dict[str, Any]:
 
 def _changes(entry: e.Entry, started_at: datetime | None) -> dict[str, Any]:
     match entry:
-        case e.Gated():
+        case e.CallJudged():
             return {"decision": entry.ruling.effect, "reason": entry.ruling.reason}
         case e.Decided():
             edit = {} if entry.arguments is None else {"edited_arguments": entry.arguments}

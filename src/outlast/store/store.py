@@ -11,20 +11,20 @@ from typing import Any
 import sqlalchemy as sa
 
 from outlast import settings
-from outlast.core import entries as e
-from outlast.core.base import Given
-from outlast.core.errors import InvalidInput
-from outlast.core.inputs import MAX_TEXT, RunInput
-from outlast.core.outcomes import RunResult, Summary
-from outlast.core.receipts import Receipt
-from outlast.core.requests import Request
+from outlast.base.errors import InvalidInput
+from outlast.base.records import InputModel
+from outlast.core.log import entries as e
+from outlast.core.log.receipts import Receipt
+from outlast.core.protocol.inputs import MAX_TEXT, RunInput
+from outlast.core.protocol.outcomes import RunResult, Summary
+from outlast.core.protocol.requests import Request
 
 from . import audit, holds, projection, queries, schema
 from .audit import Verification
+from .blobs import BLOB_KEY, put_blob
 from .database import OUTAGES, Database
 from .health import Health, HealthQuery, read_health
 from .journal import Journal
-from .parcels import PARCEL, put_parcel
 from .prune import Pruned, prune
 from .queries import RunFilter
 from .records import RunInfo, ToolCall, trace_calls
@@ -170,11 +170,11 @@ class Store:
         """List a run that has been started in Temporal, in case no worker begins it soon."""
         await self.database.write(lambda c: projection.enqueue(c, run_id, given, task_queue))
 
-    async def pack(self, run_id: str, given: Given) -> dict[str, Any]:
+    async def pack(self, run_id: str, given: InputModel) -> dict[str, Any]:
         """The payload as plain JSON. A large one goes through the store and stays out of history."""
         payload = given.model_dump(mode="json", exclude_unset=True)
         if len(text := json.dumps(payload)) <= _INLINE:
             return payload
         if len(text) > 8 * MAX_TEXT:
             raise InvalidInput(f"The payload is larger than {8 * MAX_TEXT:,} bytes of JSON.")
-        return {PARCEL: await self.database.write(lambda c: put_parcel(c, run_id, text))}
+        return {BLOB_KEY: await self.database.write(lambda c: put_blob(c, run_id, text))}

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from outlast.core.budget import NOTHING, Amount
-from outlast.core.outcomes import Taint
-from outlast.core.state import RunState
+from outlast.core.log.state import RunState
+from outlast.core.protocol.outcomes import Taint
+from outlast.core.spending.budget import NOTHING, Amount
 
 from .database import insert_new
 from .schema import shares, trees

@@ -4,15 +4,15 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from outlast.core import entries as e
-from outlast.core.base import Frozen
+from outlast.base.records import Record
+from outlast.core.log import entries as e
 
 from .database import storable
 from .records import RunInfo
 from .schema import entries, runs
 
 
-class Used(Frozen):
+class Used(Record):
     """What counts against the budget in the current segment. A root's spend includes its tree's."""
 
     turns: int
@@ -20,7 +20,7 @@ class Used(Frozen):
     usd: float
 
 
-class Point(Frozen):
+class Point(Record):
     """One turn: the size of its prompt, the model's window, and what its reply alone cost."""
 
     turn: int
@@ -30,7 +30,7 @@ class Point(Frozen):
     cost_usd: float | None
 
 
-class Series(Frozen):
+class Series(Record):
     """Every `step`th turn, and the last. `compactions` has the turns of the latest ones."""
 
     turns: int
@@ -90,7 +90,7 @@ def series(connection: sa.Connection, info: RunInfo, most: int = 300) -> Series:
     )
     points, asked = [], None
     for entry in sorted(map(e.read_entry, connection.scalars(query)), key=lambda entry: entry.seq):
-        if isinstance(entry, e.Asked) and entry.purpose == "turn":
+        if isinstance(entry, e.ModelCalled) and entry.purpose == "turn":
             asked = entry
         elif isinstance(entry, e.Replied) and entry.purpose == "turn" and asked:
             point = Point(

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from outlast.core import entries as e
-from outlast.core.inputs import too_deep
-from outlast.core.messages import Call
-from outlast.core.outcomes import Done
-from outlast.core.text import canonical, head_and_tail, scrub_json
+from outlast.base.text import canonical, head_and_tail, scrub_json
+from outlast.core.context.messages import Call
+from outlast.core.log import entries as e
+from outlast.core.protocol.inputs import too_deep
+from outlast.core.protocol.outcomes import Done
 
 from .spans import Attributes, known
 
@@ -30,7 +30,7 @@ def model(name: str | None) -> Attributes:
     return {"gen_ai.provider.name": provider, "gen_ai.request.model": rest or name} if name else {}
 
 
-def bill(entry: e.Replied | e.Unanswered) -> Attributes:
+def bill(entry: e.Replied | e.ModelFailed) -> Attributes:
     whole = entry.usage is not None if isinstance(entry, e.Replied) else not entry.cut
     found: Attributes = {"outlast.usage.complete": whole}
     if entry.usage and (isinstance(entry, e.Replied) or entry.usage.total):

@@ -7,19 +7,19 @@ from collections.abc import AsyncIterator, Callable, Mapping
 
 from opentelemetry import trace
 
-from outlast.core import entries as e
-from outlast.core.text import digest
+from outlast.base.text import digest
+from outlast.core.log import entries as e
 from outlast.store import Store, cursors, schema
 from outlast.store.cursors import Cursor
 from outlast.store.database import OUTAGES
 from outlast.store.journal import Transaction
 from outlast.store.queries import read_entries
 
-from .choices import Route, Signal, captures_content
-from .pump import Pump
+from .config import Route, Signal, captures_content
+from .export import ExportLoop
 from .sinks import ForeignProvider, Logs, Metrics, Sink, Traces
 from .spans import call_span_id
-from .trail import Trail
+from .tracing import Tracing
 
 _SINKS: dict[Signal, Callable[[Route], Sink]] = {"traces": Traces, "logs": Logs, "metrics": Metrics}
 _FLUSH_SECONDS = 5
@@ -29,11 +29,11 @@ logger = logging.getLogger("outlast")
 class Exporter:
     def __init__(self, store: Store, routes: Mapping[Signal, Route]) -> None:
         self._store = store
-        self.pumps: dict[Signal, Pump] = {}
+        self.pumps: dict[Signal, ExportLoop] = {}
         for signal, route in routes.items():
             content = signal == "traces" and captures_content()
             try:
-                self.pumps[signal] = Pump(store, signal, _SINKS[signal](route), content=content)
+                self.pumps[signal] = ExportLoop(store, signal, _SINKS[signal](route), content=content)
             except ForeignProvider as provider:
                 logger.warning(
                     "Runs are not traced: the global %s gives no tracer of opentelemetry-sdk, "
@@ -77,19 +77,19 @@ class Exporter:
                     return trace.use_span(pump.sink.span(cursor.trace_id, span_id))
         return contextlib.nullcontext()
 
-    def _trail(self, tx: Transaction, entry: e.Started) -> Trail | None:
+    def _trail(self, tx: Transaction, entry: e.Started) -> Tracing | None:
         """None for a sub-agent whose parent is not exported."""
         if entry.lineage is None:
             # A fork has its source's first entry, and is told from an earlier run of its id by its birth.
             store_id = tx.connection.scalars(schema.identity.select()).one()
             origin = (store_id, tx.run_id, tx.state.first.execution, tx.state.born.isoformat())
-            return Trail(trace_id=digest(*origin)[:32], run_id=tx.run_id, segment=entry.segment)
+            return Tracing(trace_id=digest(*origin)[:32], run_id=tx.run_id, segment=entry.segment)
         parent_id = entry.lineage.parent_id
         for above in cursors.current(tx.connection, parent_id):
             for spawn in read_entries(tx.connection, parent_id, kinds=["spawn"]):
                 if isinstance(spawn, e.Spawned) and spawn.run_id == tx.run_id:
                     parent = call_span_id(above.trace_id, parent_id, above.segment, spawn.call)
-                    return Trail(
+                    return Tracing(
                         trace_id=above.trace_id, run_id=tx.run_id, segment=entry.segment, parent=parent
                     )
         return None

@@ -5,7 +5,7 @@ from typing import Any
 
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 
-from .choices import Route, Signal
+from .config import Route, Signal
 
 _EXPORTERS = {
     "traces": ("trace_exporter", "OTLPSpanExporter"),

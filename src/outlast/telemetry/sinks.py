@@ -18,10 +18,10 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import Decision
 
 from . import otlp
-from .choices import Route
+from .config import Route
 from .conventions import structured
 from .spans import Span, known
-from .trail import ATTEMPTS
+from .tracing import ATTEMPTS
 
 Batch = Sequence[tuple[str, Span]]
 """Spans, each after its trace's id."""

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from outlast.core.text import digest
+from outlast.base.text import digest
 
 Attributes = dict[str, str | bool | int | float | list[str] | None]
 Operation = Literal["invoke_agent", "chat", "execute_tool", "wait", "check"]

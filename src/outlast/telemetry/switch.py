@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from outlast.store import Store
 
-from .choices import Route, Signal, routes
+from .config import Route, Signal, routes
 
 if TYPE_CHECKING:
     from .exporter import Exporter

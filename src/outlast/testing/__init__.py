@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from outlast.lazy import lazy_names
+from outlast.base.lazy import lazy_names
 
 if TYPE_CHECKING:
     from .crashes import Crash, after_tool, before_tool, during_model_call, while_waiting

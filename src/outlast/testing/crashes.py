@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from outlast.core.errors import InvalidInput
+from outlast.base.errors import InvalidInput
 
 from .scripted import tool_name
 

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Literal, TypeAlias
 
+from outlast.base.errors import InvalidInput
 from outlast.client import OpenRequest
-from outlast.core.errors import InvalidInput
-from outlast.core.requests import CHOICES, Ack
-from outlast.core.rules import Rule, Subject
+from outlast.core.policy.rules import Rule, Subject
+from outlast.core.protocol.requests import CHOICES, Ack
 
 Decider: TypeAlias = Callable[[OpenRequest], Awaitable[Ack | None]]
 """Decides a request and returns the `Ack`, or returns None to leave it open."""

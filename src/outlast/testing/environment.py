@@ -17,20 +17,20 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 
 from outlast.agent import Agent
+from outlast.base.errors import InvalidInput
+from outlast.base.text import suggest
 from outlast.client import OpenRequest
-from outlast.core.budget import Budget
-from outlast.core.errors import InvalidInput
-from outlast.core.policy import Policy
-from outlast.core.requests import Ack
-from outlast.core.steps import ROLLOVER_EVENTS
-from outlast.core.text import suggest
+from outlast.core.policy.policy import Policy
+from outlast.core.protocol.requests import Ack
+from outlast.core.protocol.steps import ROLLOVER_EVENTS
+from outlast.core.spending.budget import Budget
 from outlast.embedded import DevServer
 from outlast.plugin import SHORTEST_HISTORY, OutlastPlugin
 from outlast.store import Store
 
+from .crash_worker import THREADS, WorkerSpec, family
 from .crashes import Crash
 from .deciders import Decider
-from .doomed import THREADS, Orders, family
 from .references import Reference
 from .session import Session, Trial
 from .supervisor import Supervisor
@@ -150,7 +150,7 @@ class Environment:
                 )
                 await stack.enter_async_context(worker)
             else:
-                orders = Orders(
+                orders = WorkerSpec(
                     address=self.address,
                     store=self.store_url,
                     task_queue=self.task_queue,

@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from outlast.core.errors import InvalidInput
+from outlast.base.errors import InvalidInput
 
 # Under another name, a script does not run its `if __name__ == "__main__"` block again.
 _SCRIPT = "outlast_test_script"

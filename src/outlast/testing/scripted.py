@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 from pydantic_core import to_json
 
-from outlast.core.errors import InvalidInput
-from outlast.core.messages import AssistantMessage, Call, Echo, Prompt, Reply, UserMessage, size_of
-from outlast.core.usage import Prices, Usage
+from outlast.base.errors import InvalidInput
+from outlast.core.context.messages import AssistantMessage, Call, Echo, Prompt, Reply, UserMessage, size_of
+from outlast.core.spending.usage import Prices, Usage
 from outlast.models.protocol import ModelError, Stream
 from outlast.toolkit.tool import Tool, tool
 

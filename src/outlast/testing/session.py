@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from temporalio.client import Client
 
 from outlast.agent import Agent
+from outlast.base.errors import InvalidInput
 from outlast.client import OpenRequest, Run, Runs
-from outlast.core.errors import InvalidInput
-from outlast.core.outcomes import RunResult
+from outlast.core.protocol.outcomes import RunResult
 from outlast.store import RunFilter, Store, ToolCall
 
 from .deciders import Decider

@@ -13,16 +13,16 @@ from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
-from outlast.core.errors import OutlastError
+from outlast.base.errors import OutlastError
 from outlast.store import RunFilter, Store
 
-from .doomed import Moments, Orders
+from .crash_worker import Moments, WorkerSpec
 
 _COMMAND = (sys.executable, "-u", "-c", "from outlast.testing.doomed import main; main()")
 
 
 class Supervisor:
-    def __init__(self, orders: Orders, client: Client, store: Store) -> None:
+    def __init__(self, orders: WorkerSpec, client: Client, store: Store) -> None:
         self.kills = 0
         self._orders, self._client, self._store = orders, client, store
         self._moments = Moments(orders.moments)

@@ -10,9 +10,9 @@ from .context import ToolContext
 from .tool import Intent, Tool, tool
 
 if TYPE_CHECKING:
-    from .commands import Sandbox, shell
-    from .servers import mcp
-    from .web import fetch
+    from ._fetch import fetch
+    from ._mcp import mcp
+    from ._shell import Sandbox, shell
 
 __all__ = [
     "Intent",
@@ -29,12 +29,12 @@ __all__ = [
 ]
 
 # Each brings libraries of its own, which only the agents that use it should wait for.
-_MODULES = {"Sandbox": "commands", "shell": "commands", "fetch": "web", "mcp": "servers"}
+_MODULES = {"Sandbox": "_shell", "shell": "_shell", "fetch": "_fetch", "mcp": "_mcp"}
 
 
 def files() -> list[Tool[..., Any]]:
     """Tools that read, write, edit, list and search the files of the agent's workspace."""
-    from .filesystem.tools import TOOLS
+    from ._files.tools import TOOLS
 
     return list(TOOLS)
 

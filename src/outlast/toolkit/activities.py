@@ -13,9 +13,9 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import ActivityInboundInterceptor, ActivityOutboundInterceptor, Interceptor
 
-from outlast.core.errors import InvalidInput, NotReady, ToolError
-from outlast.core.steps import RunCall
-from outlast.core.text import canonical, clip, suggest
+from outlast.base.errors import InvalidInput, NotReady, ToolError
+from outlast.base.text import canonical, clip, suggest
+from outlast.core.protocol.steps import RunCall
 
 from .signature import Signature
 from .tool import ACTIVITY_MARK, Options, P, R, Tool, tool

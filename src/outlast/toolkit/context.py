@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from outlast.core.policy import Gate, Ruling
-from outlast.core.redaction import Redactor
-from outlast.core.results import mark_as_data
-from outlast.core.rules import Rule, Subject
+from outlast.base.redaction import Redactor
+from outlast.core.context.results import mark_as_data
+from outlast.core.policy.policy import Gate, Ruling
+from outlast.core.policy.rules import Rule, Subject
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,9 +9,9 @@ from urllib.parse import unquote
 
 from pydantic import JsonValue
 
-from outlast.core.calls import read_arguments
-from outlast.core.errors import InvalidInput
-from outlast.core.inputs import MAX_NESTING
+from outlast.base.errors import InvalidInput
+from outlast.core.protocol.inputs import MAX_NESTING
+from outlast.core.replies.calls import read_arguments
 
 Schema = dict[str, Any]
 Choices = list[tuple[Schema, frozenset[str]]]

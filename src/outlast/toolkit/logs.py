@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-from outlast.core.redaction import Redactor
+from outlast.base.redaction import Redactor
 
 _current: ContextVar[Redactor | None] = ContextVar("redactor", default=None)
 

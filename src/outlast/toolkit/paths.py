@@ -5,10 +5,10 @@ import posixpath
 from pathlib import Path
 from typing import Literal
 
-from outlast.core.errors import ToolError
-from outlast.core.guarded import is_secret, why_guarded
-from outlast.core.rules import Subject
-from outlast.core.text import clip, scrub
+from outlast.base.errors import ToolError
+from outlast.base.text import clip, scrub
+from outlast.core.policy.guarded import is_secret, why_guarded
+from outlast.core.policy.rules import Subject
 
 from .context import ToolContext
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from outlast.core.gate import PLAN_TOOL
+from outlast.core.policy.gate import PLAN_TOOL
 
 from .tool import tool
 

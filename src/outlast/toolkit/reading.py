@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from outlast.core.errors import ToolError
-from outlast.core.results import READ_TOOL, is_fenced
+from outlast.base.errors import ToolError
+from outlast.core.context.results import READ_TOOL, is_fenced
 
 from .context import ToolContext
 from .tool import tool

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
 
-from outlast.core.media import Media, positions_shown
-from outlast.core.text import scrub, scrub_json
+from outlast.base.media import Media, positions_shown
+from outlast.base.text import scrub, scrub_json
 
 
 def split_media(result: object) -> tuple[object, tuple[Media, ...]]:

@@ -11,9 +11,9 @@ from typing import Annotated, Any, Protocol, Union, get_args, get_origin, get_ty
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from outlast.core.base import explain
-from outlast.core.errors import InvalidInput
-from outlast.core.text import clip, describe, scrub_json, suggest
+from outlast.base.errors import InvalidInput
+from outlast.base.records import explain
+from outlast.base.text import clip, describe, scrub_json, suggest
 
 from .context import ToolContext
 from .decoding import decode_arguments

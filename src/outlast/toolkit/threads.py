@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from outlast.core.text import describe
+from outlast.base.text import describe
 
 _IDLE_SECONDS = 60
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-from outlast.core.base import as_duration
-from outlast.core.errors import InvalidInput
-from outlast.core.messages import ToolSpec
-from outlast.core.rules import Subject
+from outlast.base.errors import InvalidInput
+from outlast.base.records import as_duration
+from outlast.core.context.messages import ToolSpec
+from outlast.core.policy.rules import Subject
 
 from .context import ToolContext
 from .signature import FunctionSignature, Signature

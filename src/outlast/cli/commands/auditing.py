@@ -11,8 +11,8 @@ _GROUPS: tuple[Literal["agent", "model"], ...] = ("agent", "model")
 
 def receipt(run: RunId) -> None:
     """Print an ended run's receipt, as JSON."""
-    from ..audits import print_receipt
-    from ..running import execute
+    from outlast.cli.actions.audits import print_receipt
+    from outlast.cli.execute import execute
 
     execute(print_receipt(run))
 
@@ -26,8 +26,8 @@ def verify(
 
     The exit code is 11 when it is not.
     """
-    from .. import audits
-    from ..running import execute
+    from outlast.cli.actions import audits
+    from outlast.cli.execute import execute
 
     execute(audits.verify(target, json=json))
 
@@ -49,10 +49,9 @@ def health(
     json: Json = False,
 ) -> None:
     """Sum up how runs have ended, and what they cost."""
+    from outlast.cli.actions.audits import report_health
+    from outlast.cli.execute import execute
     from outlast.store import HealthQuery
-
-    from ..audits import report_health
-    from ..running import execute
 
     names = by.replace(",", " ").split()
     if unknown := set(names) - set(_GROUPS):

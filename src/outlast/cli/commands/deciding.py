@@ -7,7 +7,7 @@ from typer import Argument, BadParameter, Option
 from .options import By, Json, Reason, RunId, login_name
 
 if TYPE_CHECKING:
-    from outlast.core.requests import Choice
+    from outlast.core.protocol.requests import Choice
 
 Target = Annotated[
     str, Argument(metavar="ID", help="A request's id, or that of a run with one open request.")
@@ -113,16 +113,16 @@ def send(
     json: Json = False,
 ) -> None:
     """Start, steer or resume a run with a message, as the case needs."""
-    from .. import signals
-    from ..running import execute
+    from outlast.cli.actions import signals
+    from outlast.cli.execute import execute
 
     execute(signals.send(run, text, agent=agent, message_id=message_id, task_queue=task_queue, json=json))
 
 
 def cancel(run: RunId, *, by: By = None, reason: Reason = None, json: Json = False) -> None:
     """Stop a run. It keeps the work done so far."""
-    from ..running import execute
-    from ..signals import cancel_run
+    from outlast.cli.actions.signals import cancel_run
+    from outlast.cli.execute import execute
 
     execute(cancel_run(run, by=by or login_name(), reason=reason, json=json))
 
@@ -135,14 +135,14 @@ def _signal(
     json: bool,
     **details: object,
 ) -> None:
-    from ..running import execute
-    from ..signals import signal_run
+    from outlast.cli.actions.signals import signal_run
+    from outlast.cli.execute import execute
 
     execute(signal_run(run, name, json=json, by=by or login_name(), **details))
 
 
 def _decide(target: str, choice: "Choice", *, by: str | None, json: bool, **details: Any) -> None:
-    from ..running import execute
-    from ..signals import decide
+    from outlast.cli.actions.signals import decide
+    from outlast.cli.execute import execute
 
     execute(decide(target, choice, json=json, by=by or login_name(), **details))

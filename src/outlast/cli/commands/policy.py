@@ -28,8 +28,8 @@ def explain(
     json: Json = False,
 ) -> None:
     """Say whether a call would be allowed, asked about or denied, and why."""
-    from ..explaining import explain_call
-    from ..running import execute
+    from outlast.cli.actions.explain import explain_call
+    from outlast.cli.execute import execute
 
     options = agent_options(agent, workspace, rules, allow=allow, ask=ask, deny=deny, unattended=unattended)
     execute(explain_call(subject, arguments, options, tainted=tainted, json=json))

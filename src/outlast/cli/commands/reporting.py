@@ -20,10 +20,9 @@ def runs(
     json: Json = False,
 ) -> None:
     """List runs, newest first."""
+    from outlast.cli.actions.reports import list_runs
+    from outlast.cli.execute import execute
     from outlast.store import RunFilter
-
-    from ..reports import list_runs
-    from ..running import execute
 
     wanted = RunFilter(labels=read_labels(labels), agent=agent, state=state, outcome=outcome, search=search)
     execute(list_runs(wanted, limit=limit, json=json))
@@ -36,16 +35,16 @@ def show(
     json: Json = False,
 ) -> None:
     """Print a run's whole record and its outcome."""
-    from ..reports import show_run
-    from ..running import execute
+    from outlast.cli.actions.reports import show_run
+    from outlast.cli.execute import execute
 
     execute(show_run(run, brief=brief, json=json))
 
 
 def watch(run: RunId, *, json: Json = False) -> None:
     """Follow a run from its start until it ends."""
-    from ..reports import watch_run
-    from ..running import execute
+    from outlast.cli.actions.reports import watch_run
+    from outlast.cli.execute import execute
 
     execute(watch_run(run, json=json))
 
@@ -60,7 +59,7 @@ def inbox(
     json: Json = False,
 ) -> None:
     """List the requests that wait for a person."""
-    from ..reports import list_requests
-    from ..running import execute
+    from outlast.cli.actions.reports import list_requests
+    from outlast.cli.execute import execute
 
     execute(list_requests(read_labels(labels), limit=limit or (None if json else 50), json=json))

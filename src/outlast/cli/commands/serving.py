@@ -17,8 +17,8 @@ def worker(
 
     SIGTERM or Ctrl-C drains the worker.
     """
-    from ..running import execute
-    from ..serve import serve
+    from outlast.cli.actions.worker import serve
+    from outlast.cli.execute import execute
 
     execute(serve(file, task_queue, rollover_events))
 
@@ -41,8 +41,8 @@ def console(
     ] = None,
 ) -> None:
     """Serve the inbox and every run in the browser."""
-    from ..console import serve_console
-    from ..running import execute
+    from outlast.cli.actions.console import serve_console
+    from outlast.cli.execute import execute
 
     execute(
         serve_console(
@@ -71,15 +71,15 @@ def prune(
     # A bare number would be read as seconds, and remove nearly everything.
     if older_than is not None and not older_than.strip().endswith(("s", "m", "h", "d")):
         raise BadParameter("Give it a unit, as in 30d, 12h, 15m or 90s.", param_hint="--older-than")
-    from .. import pruning
-    from ..running import execute
+    from outlast.cli.actions import prune as pruning
+    from outlast.cli.execute import execute
 
     execute(pruning.prune(run_ids or None, older_than, dry_run=dry_run, json=json))
 
 
 def down() -> None:
     """Stop the embedded Temporal server. Its runs are kept."""
-    from .. import serve
-    from ..running import execute
+    from outlast.cli.actions import worker as serve
+    from outlast.cli.execute import execute
 
     execute(serve.down())

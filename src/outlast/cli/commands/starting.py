@@ -44,8 +44,9 @@ def demo(
     ] = None,
 ) -> None:
     """See a run outlast its worker. It needs no API key."""
+    from outlast.cli.execute import execute
+
     from ..demo.story import tell
-    from ..running import execute
 
     execute(tell(model, login_name()))
 
@@ -96,8 +97,8 @@ def run(
 
     Ctrl-C cancels the run. The exit code is 0 only when it is done with nothing wrong.
     """
-    from ..launch import Launch, Viewing, launch
-    from ..running import execute
+    from outlast.cli.actions.run import Launch, Viewing, launch
+    from outlast.cli.execute import execute
 
     options = {
         **agent_options(agent, workspace, rules, allow=allow, ask=ask, deny=deny, unattended=unattended),
@@ -140,12 +141,12 @@ def resume(
 
     An ended run gets a fresh allowance of budget. Ctrl-C and the exit codes are as for run.
     """
-    from .. import going_on
-    from ..launch import Viewing
-    from ..running import execute
+    from outlast.cli.actions import resume as going_on
+    from outlast.cli.actions.run import Viewing
+    from outlast.cli.execute import execute
 
     budget = {"turns": turns, "tokens": tokens, "usd": usd, "deadline": deadline}
-    wanted = going_on.GoingOn(run_id=run, message=message, model=model, budget=budget, detach=detach)
+    wanted = going_on.ResumeOptions(run_id=run, message=message, model=model, budget=budget, detach=detach)
     execute(going_on.resume(wanted, Viewing(by=by or login_name(), json=json, receipt=receipt)))
 
 
@@ -172,11 +173,11 @@ def fork(
 
     It shares the workspace, whose files are not wound back. Ctrl-C and the exit codes are as for run.
     """
-    from .. import going_on
-    from ..launch import Viewing
-    from ..running import execute
+    from outlast.cli.actions import resume as going_on
+    from outlast.cli.actions.run import Viewing
+    from outlast.cli.execute import execute
 
     budget = {"turns": turns, "tokens": tokens, "usd": usd, "deadline": deadline}
-    wanted = going_on.GoingOn(run_id=run, message=message, model=model, budget=budget, detach=detach)
+    wanted = going_on.ResumeOptions(run_id=run, message=message, model=model, budget=budget, detach=detach)
     viewing = Viewing(by=by or login_name(), json=json, receipt=receipt)
     execute(going_on.fork(wanted, viewing, turn=turn, new_id=new_id, labels=read_labels(labels)))

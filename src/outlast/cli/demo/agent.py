@@ -1,12 +1,12 @@
 """The demo's agent, and the scripted model that stands in for a real one."""
 
 from outlast.agent import Agent
-from outlast.core.budget import Budget
-from outlast.core.messages import Prompt, Reply, ResultMessage, UserMessage
+from outlast.cli.agents.options import INSTRUCTIONS
+from outlast.core.context.messages import Prompt, Reply, ResultMessage, UserMessage
+from outlast.core.spending.budget import Budget
 from outlast.testing import ScriptedModel, call, say
 from outlast.toolkit import files
 
-from ..agents import INSTRUCTIONS
 from .project import FILE, Checking, checks
 
 _BUG, _FIX = "(len(numbers) - 1)", "len(numbers)"

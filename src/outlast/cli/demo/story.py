@@ -8,22 +8,22 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+from outlast.cli.actions.audits import receipt_for
+from outlast.cli.execute import on_interrupt
+from outlast.cli.live.feed import Feed
+from outlast.cli.live.follow import Follower
+from outlast.cli.live.prompt import Answer, Prompt, at_terminal
 from outlast.client import Run, Runs
-from outlast.core import entries as e
+from outlast.core.log import entries as e
 from outlast.embedded import temporal_client
 from outlast.store import Store
 
-from ..asking import Answer, Prompt, at_terminal
-from ..attend import Attendant
-from ..audits import receipt_for
 from ..exits import Exit
-from ..feed import Feed
 from ..render.audits import receipt_lines, verification_lines
 from ..render.entries import trail
 from ..render.figures import count
 from ..render.requests import request_lines
 from ..render.results import result_lines
-from ..running import on_interrupt
 from ..terminal import out, quoted
 from . import project
 from .agent import repairer
@@ -81,7 +81,7 @@ async def tell(model: str | None, by: str) -> Exit:
     return Exit.of(result) if found.ok else Exit.VERIFY_FAILED
 
 
-class _Guide(Attendant):
+class _Guide(Follower):
     """Kills and replaces the worker at the run's first request.
 
     Attributes:
@@ -153,7 +153,7 @@ def _conclude(workspace: Path, entries: list[e.Entry], *, killed: bool) -> None:
     if (file := workspace / FILE).is_file() and not file.is_symlink():
         out.lines([[f"{FILE} is now:"], *quoted(file.read_text(errors="replace"))])
     if killed:
-        steps = [entry.step for entry in entries if isinstance(entry, e.Asked | e.Dispatched)]
+        steps = [entry.step for entry in entries if isinstance(entry, e.ModelCalled | e.Dispatched)]
         repeated = len(steps) - len(set(steps))
         _say(f"Across two workers: {count(len(steps), 'model and tool call')}, {repeated} repeated.")
     else:

@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from outlast.core.errors import OutlastError
+from outlast.base.errors import OutlastError
 
 from .agent import repairer
 from .project import Checking

@@ -1,6 +1,6 @@
 """Receipts, and what verifying found."""
 
-from outlast.core.receipts import Receipt
+from outlast.core.log.receipts import Receipt
 from outlast.store import Verification
 
 from ..terminal import Line, quoted

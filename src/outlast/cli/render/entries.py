@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from outlast.core import entries as e
-from outlast.core.messages import Call
-from outlast.core.text import clip
-from outlast.core.todo import show_todo
+from outlast.base.text import clip
+from outlast.core.context.messages import Call
+from outlast.core.context.todo import show_todo
+from outlast.core.log import entries as e
 
 from ..terminal import Line, quoted
 from . import findings
@@ -62,7 +62,7 @@ def tell(entry: e.Entry) -> Told:
             )
         case e.Prepared():
             return Told("workspace", "dim", entry.workspace or "none")
-        case e.Asked():
+        case e.ModelCalled():
             why = _PURPOSES.get(entry.purpose, "") + _attempt(entry.attempt)
             return Told("model", "dim", entry.model + why + _drawn(entry))
         case e.Replied():
@@ -72,13 +72,13 @@ def tell(entry: e.Entry) -> Told:
             return Told(
                 _SPEAKERS.get(entry.purpose, "reply"), "cyan", used + note, "\n".join(filter(None, body))
             )
-        case e.Unanswered(retry_at=None):
+        case e.ModelFailed(retry_at=None):
             who = f"the {_SPEAKERS[entry.purpose]} call, " if entry.purpose in _SPEAKERS else ""
             return Told("no reply", "red", f"{who}{entry.error.kind}: {entry.error.message}", entry.text)
-        case e.Unanswered(retry_at=retry_at) if retry_at:
+        case e.ModelFailed(retry_at=retry_at) if retry_at:
             wait = duration((retry_at - entry.at).total_seconds())
             return Told("retry", "yellow", f"in {wait}, after {entry.error.kind}: {entry.error.message}")
-        case e.Gated():
+        case e.CallJudged():
             return Told(_EFFECTS[entry.ruling.effect], "dim", f"{entry.tool}: {entry.ruling.reason}")
         case e.Dispatched():
             return Told("running", "dim", entry.tool + _attempt(entry.attempt))
@@ -109,7 +109,14 @@ def tell(entry: e.Entry) -> Told:
             return Told("stopping", "magenta", f"{entry.cause} {_signed(entry)}")
         case e.Ignored():
             return Told("ignored", "yellow", f"{entry.signal} signal: {entry.reason}", entry.payload)
-        case e.Noticed() | e.Checked() | e.Breached() | e.Listed() | e.Escalated() | e.Sensed():
+        case (
+            e.Noticed()
+            | e.Checked()
+            | e.Breached()
+            | e.TodoUpdated()
+            | e.Escalated()
+            | e.ConditionsMeasured()
+        ):
             return _tell_finding(entry)
         case e.Sleeping() | e.Woken() | e.Spawned() | e.Joined() | e.Compacted() | e.Tainted() | e.Forked():
             return _tell_course(entry)
@@ -153,7 +160,9 @@ def _tell_course(
             return Told("forked", "bold", f"from {entry.source}, after turn {entry.turn}")
 
 
-def _tell_finding(entry: e.Noticed | e.Checked | e.Breached | e.Listed | e.Escalated | e.Sensed) -> Told:
+def _tell_finding(
+    entry: e.Noticed | e.Checked | e.Breached | e.TodoUpdated | e.Escalated | e.ConditionsMeasured,
+) -> Told:
     match entry:
         case e.Noticed():
             # Only a "notice" is something that the model was told.
@@ -166,13 +175,13 @@ def _tell_finding(entry: e.Noticed | e.Checked | e.Breached | e.Listed | e.Escal
             return Told("check", style, findings.check_headline(entry), findings.check_body(entry))
         case e.Breached():
             return Told("breach", "bold red", "", entry.description)
-        case e.Listed(steps=steps):
+        case e.TodoUpdated(steps=steps):
             done = sum(step.status == "done" for step in steps)
             return Told("todo", "blue", f"{done} of {count(len(steps), 'step')} done", show_todo(steps))
         case e.Escalated():
             doubt = f'Step "{entry.step}": {entry.why}'
             return Told("doubt", "yellow", findings.escalation_headline(entry), doubt)
-        case e.Sensed():
+        case e.ConditionsMeasured():
             return Told("machine", "dim", findings.conditions(entry.conditions))
 
 
@@ -198,7 +207,7 @@ def trail(entries: Iterable[e.Entry], *, brief: bool, width: int | None) -> Iter
             yield from quoted(told.body)
 
 
-def _drawn(entry: e.Asked) -> str:
+def _drawn(entry: e.ModelCalled) -> str:
     if entry.draw is None:
         return ""
     reserved = entry.draw.reserved

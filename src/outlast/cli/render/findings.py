@@ -1,7 +1,7 @@
 """What checks and guards found, as words."""
 
-from outlast.core import entries as e
-from outlast.core.outcomes import Conditions
+from outlast.core.log import entries as e
+from outlast.core.protocol.outcomes import Conditions
 
 from .figures import count
 

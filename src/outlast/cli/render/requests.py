@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from outlast.core.requests import CHOICES, Request
+from outlast.core.protocol.requests import CHOICES, Request
 
 from ..terminal import BAR, Line, quoted
 from .figures import duration, moment

@@ -1,8 +1,8 @@
 """Outcomes, and the list of runs."""
 
-from outlast.core.entries import Ended
-from outlast.core.outcomes import Done, Failed, RunResult, Stuck, Summary, Verdict
-from outlast.core.text import clip
+from outlast.base.text import clip
+from outlast.core.log.entries import Ended
+from outlast.core.protocol.outcomes import Done, Failed, RunResult, Stuck, Summary, Verdict
 from outlast.store import RunInfo
 
 from ..exits import Exit

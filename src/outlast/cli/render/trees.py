@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from outlast.core import entries as e
+from outlast.core.log import entries as e
 from outlast.store import RunInfo
 
 from ..terminal import Line

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from outlast.core.entries import Noticed
+from outlast.core.log.entries import Noticed
 
 from .rounds import Round
 from .settings import Guards

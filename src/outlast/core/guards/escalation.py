@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from outlast.core.todo import TODO_TOOL, TodoStep
+from outlast.core.context.todo import TODO_TOOL, TodoStep
 
 from .rounds import Round
 from .settings import Guards

@@ -1,6 +1,6 @@
 """One tool alone, round after round, whatever its arguments."""
 
-from outlast.core.entries import Noticed
+from outlast.core.log.entries import Noticed
 
 from .rounds import Round
 from .settings import Guards

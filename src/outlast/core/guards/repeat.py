@@ -2,8 +2,8 @@
 
 from collections import deque
 
-from outlast.core.entries import Noticed
-from outlast.core.text import clip, digest
+from outlast.base.text import clip, digest
+from outlast.core.log.entries import Noticed
 
 from .rounds import Round
 from .settings import LONGEST_CYCLE, Guards

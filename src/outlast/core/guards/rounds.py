@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from outlast.core.calls import read_arguments
-from outlast.core.errors import InvalidInput
-from outlast.core.text import canonical, clip, digest
-from outlast.core.transcript import OpenCall
+from outlast.base.errors import InvalidInput
+from outlast.base.text import canonical, clip, digest
+from outlast.core.log.transcript import OpenCall
+from outlast.core.replies.calls import read_arguments
 
 
 class Seen(NamedTuple):

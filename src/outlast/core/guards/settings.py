@@ -4,12 +4,12 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from outlast.core.base import Given
+from outlast.base.records import InputModel
 
 LONGEST_CYCLE = 3
 
 
-class Guards(Given):
+class Guards(InputModel):
     """When a run is warned, stopped or sent back.
 
     Attributes:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from outlast.core.entries import Noticed, Replied
-from outlast.core.todo import TodoStep
+from outlast.core.context.todo import TodoStep
+from outlast.core.log.entries import Noticed, Replied
 
 from .boredom import Boredom
 from .escalation import Escalation
@@ -13,7 +13,7 @@ from .rounds import Round
 from .settings import Guards
 
 
-class Watch:
+class GuardState:
     """`silences` counts the replies in a row that could not be used."""
 
     def __init__(self) -> None:

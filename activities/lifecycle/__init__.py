@@ -1,0 +1,1 @@
+"""Beginning a run, preparing its workspace, its sub-agents, and its ending."""

@@ -1,0 +1,205 @@
+"""Opening a segment: of a new run, a resumed one, a fork or a sub-agent."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from outlast.activities.runtime.attempts import Attempt
+from temporalio import activity
+
+from outlast.agent import Agent
+from outlast.base.errors import InvalidInput, RunExists, RunNotFound
+from outlast.core.log import entries as e
+from outlast.core.log.ending import abandoned
+from outlast.core.log.state import RunState
+from outlast.core.protocol.inputs import RunInput, check_run_id
+from outlast.core.protocol.lineage import Bounds
+from outlast.core.protocol.outcomes import Error
+from outlast.core.protocol.steps import Begin, BeginResult, PendingCall, Totals, mark_of
+from outlast.core.spending.budget import Budget
+from outlast.store.endings import end_abandoned
+from outlast.store.forks import copy_until
+from outlast.store.journal import Transaction
+
+from .homeostat import sense
+from .subagents import ChildInput, child_input
+from .workspace import prepare_at_once
+
+_Source = tuple[int, Bounds, e.Prepared | None]
+_GO_ON = "The run has been resumed, and you can call tools again. Carry on from where it stopped."
+
+
+async def begin(attempt: Attempt, step: Begin) -> BeginResult:
+    host, given = attempt.host, None
+    try:
+        heritage = await child_input(attempt, step.parent, step.call) if step.parent else None
+        given = heritage.given if heritage else await _read(attempt, step)
+        if given.store not in (None, store_id := await host.store.id()):
+            message = (
+                f"The caller reads another store than the worker's {host.store}. Give both one OUTLAST_STORE."
+            )
+            return BeginResult(error=Error(kind="wrong_store", message=message))
+        source = await _source(attempt, given)
+        opening = _Opening(
+            attempt, step, given, heritage, source, mark_of(store_id), activity.info().task_queue
+        )
+        begun = await opening.take()
+    except InvalidInput as error:
+        begun = BeginResult(error=Error(kind="invalid_input", message=str(error)))
+    except RunExists as error:
+        begun = BeginResult(error=Error(kind="run_exists", message=str(error)))
+    if given:
+        await host.store.release(attempt.run_id, given)
+    return begun
+
+
+async def _read(attempt: Attempt, step: Begin) -> RunInput:
+    check_run_id(attempt.run_id)
+    return RunInput.parse(await attempt.unpack(step.payload), "The run's input")
+
+
+async def _source(attempt: Attempt, given: RunInput) -> _Source | None:
+    """The turn to fork at, and all that has narrowed the source since it began."""
+    if (fork := given.fork) is None:
+        return None
+
+    def look(tx: Transaction) -> _Source:
+        _check_root(tx.state)
+        return tx.state.turns if fork.turn is None else fork.turn, tx.state.bounds, tx.state.prepared
+
+    try:
+        return await attempt.host.store.journal.transact(fork.run_id, look)
+    except RunNotFound as error:
+        raise InvalidInput(str(error)) from None
+
+
+def _check_root(state: RunState) -> None:
+    if state.lineage:
+        raise InvalidInput(
+            f'Run "{state.run_id}" is a sub-agent. Resume or fork its root, "{state.root_id}".'
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class _Opening:
+    attempt: Attempt
+    step: Begin
+    given: RunInput
+    heritage: ChildInput | None
+    source: _Source | None
+    store: str
+    task_queue: str
+
+    async def take(self) -> BeginResult:
+        journal, run_id = self.attempt.host.store.journal, self.attempt.run_id
+        while True:
+            opened = await journal.transact(run_id, self._open, create=True)
+            if isinstance(opened, BeginResult):
+                return opened
+            await end_abandoned(journal, run_id, opened, abandoned("it was found on resuming"))
+
+    def _open(self, tx: Transaction) -> BeginResult | int:
+        """Returns the number of a segment that must be ended first, if there is one."""
+        given = self.given
+        if not tx.begun:
+            if given.resume:
+                raise InvalidInput(str(RunNotFound(tx.run_id)))
+            if given.fork and self.source:
+                copy_until(tx, given.fork.run_id, *self.source)
+            self._start(tx)
+        elif tx.state.segment.started.mark != self.step.mark:
+            if not (given.resume or given.message_id or self.heritage):
+                raise RunExists(tx.run_id)
+            if not self.heritage:
+                _check_root(tx.state)
+            if not tx.state.segment.ended:
+                return tx.state.segment.started.segment
+            if given.message_id not in tx.state.message_ids:
+                self._start(tx)
+        return self._begun(tx.state)
+
+    def _start(self, tx: Transaction) -> None:
+        given, heritage, before = self.given, self.heritage, tx.state.segment if tx.begun else None
+        if before:
+            given.check_fits(before.started.agent, before.started.context)
+            for message in tx.state.steering:
+                given = given.model_copy(
+                    update={
+                        "budget": given.budget or message.budget,
+                        "labels": given.labels or message.labels,
+                    }
+                )
+        name = before.started.agent if before else given.agent
+        agent = self.attempt.host.agents.get(name)
+        asked = _still_applies(before.started.asked_budget if before else Budget()).overridden_by(
+            given.budget
+        )
+        budget = (agent.budget if agent else Budget()).overridden_by(asked).or_default()
+        deadlines = filter(None, (budget.deadline_from(tx.now), heritage.deadline_at if heritage else None))
+        started = e.Started(
+            segment=before.started.segment + 1 if before else 1,
+            execution=self.step.execution,
+            mark=self.step.mark,
+            task_queue=self.task_queue,
+            agent=name,
+            model=agent and agent.models[0].name,
+            task="" if before and (heritage or not given.task.strip()) else given.task,
+            images=given.images,
+            attachments=given.attachments,
+            today=tx.now.date(),
+            message_id=given.message_id,
+            budget=budget,
+            asked_budget=asked,
+            deadline_at=min(deadlines, default=None),
+            policy=given.policy,
+            context=before.started.context if before else given.context,
+            labels={**(before.started.labels if before else {}), **(given.labels or {})},
+            lineage=heritage and heritage.lineage,
+        )
+        tx.append(started)
+        spoke_last = tx.state.transcript.view()[-1].role == "assistant" and not tx.state.steering
+        if before and (before.wound_up or spoke_last):
+            tx.append(e.Noticed(guard="resumed", text=_GO_ON))
+        sense(tx, agent)
+        if agent and not tx.state.prepared:
+            prepare_at_once(tx, self.attempt.host, agent)
+
+    def _begun(self, state: RunState) -> BeginResult:
+        host, started = self.attempt.host, state.segment.started
+        agent = host.agents.get(started.agent)
+        calls = [
+            PendingCall(call=call.number, tool=call.call.name, lane="agent" if call.spawned else "alone")
+            for call in state.transcript.unfinished()
+        ]
+        return BeginResult(
+            segment=started.segment,
+            store=self.store,
+            rollover_events=host.rollover_events,
+            deadline_at=started.deadline_at,
+            prepare=not state.prepared,
+            host=place.host if (place := state.prepared or state.lineage) else None,
+            in_tree=state.lineage is not None,
+            over=state.segment.ended is not None,
+            calls=tuple(calls),
+            tally=Totals.of(state),
+            error=self._fault(agent, state)
+            if agent
+            else Error(kind="unknown_agent", message=host.unknown(started.agent)),
+        )
+
+    def _fault(self, agent: Agent, state: RunState) -> Error | None:
+        lineage, problem = state.lineage, None
+        if agent.workspace is None and not (lineage and lineage.workspace):
+            problem = agent.needs_workspace
+        for member in self.attempt.host.family(agent) if state.segment.started.budget.usd is not None else ():
+            for model in member.models:
+                if model.prices(0) is None:
+                    problem = (
+                        f'Agent "{agent.name}" has a usd budget, but "{model.name}" has no known price. '
+                        "Give it prices, or use a token budget."
+                    )
+        return Error(kind="invalid_input", message=problem) if problem else None
+
+
+def _still_applies(asked: Budget) -> Budget:
+    """A caller's caps hold for the next segment too, but not a time that was set for the last."""
+    return asked.model_copy(update={"deadline": None}) if isinstance(asked.deadline, datetime) else asked

@@ -1,0 +1,1 @@
+"""Model calls: their prompts, their bills, and those beside the conversation."""

@@ -1,0 +1,75 @@
+"""A reply on its way, from the provider to the store."""
+
+import asyncio
+import contextlib
+
+from outlast.core.spending.usage import Usage
+from outlast.store import Store
+from outlast.store.database import OUTAGES
+from outlast.store.deltas import Delta, write_deltas
+
+_FLUSH_SECONDS = 0.04
+# With hundreds of streams, writing each that often would take the time that their runs need.
+_SECONDS_A_STREAM = 0.001
+
+
+class LiveReply:
+    """The `Stream` of one model call. `stored` says whether any of its text has gone to the store."""
+
+    def __init__(self, writer: "DeltaWriter", run_id: str, claim: int, *, shown: bool) -> None:
+        self.begun = False
+        self.so_far = Usage()
+        self.stored = False
+        self._writer, self._run_id, self._claim, self._shown = writer, run_id, claim, shown
+        self._pieces: list[str] = []
+        self._taken = self._position = 0
+
+    def begin(self) -> None:
+        self.begun = True
+
+    def text(self, delta: str) -> None:
+        self.begun = True
+        if delta and self._shown:
+            self._pieces.append(delta)
+            self._writer.add(self)
+
+    def usage(self, so_far: Usage) -> None:
+        self.begun, self.so_far = True, so_far
+
+    def close(self) -> str:
+        """Stop passing text on, and return all of it."""
+        self._shown = False
+        self._writer.remove(self)
+        return "".join(self._pieces)
+
+    def take(self) -> Delta:
+        delta = Delta(self._run_id, self._claim, self._position, "".join(self._pieces[self._taken :]))
+        self._taken, self._position, self.stored = len(self._pieces), self._position + len(delta.text), True
+        return delta
+
+
+class DeltaWriter:
+    """Writes the new text of all of a worker's streams in one transaction, a moment after it arrives."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._waiting: set[LiveReply] = set()
+        self._task: asyncio.Task[None] | None = None
+
+    def add(self, reply: LiveReply) -> None:
+        self._waiting.add(reply)
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._flush())
+
+    def remove(self, reply: LiveReply) -> None:
+        self._waiting.discard(reply)
+
+    async def _flush(self) -> None:
+        batch: list[Delta] = []
+        while self._waiting:
+            await asyncio.sleep(max(_FLUSH_SECONDS, len(batch) * _SECONDS_A_STREAM))
+            batch, self._waiting = [reply.take() for reply in self._waiting], set()
+            if batch:
+                # Watchers that miss some text get it with the whole reply.
+                with contextlib.suppress(*OUTAGES):
+                    await self._store.database.write(lambda c, batch=batch: write_deltas(c, batch))  # type: ignore[misc]

@@ -1,0 +1,1 @@
+"""What every step is given: its worker, its run and its attempt."""

@@ -1,0 +1,106 @@
+"""The steps that a worker has in hand.
+
+A step runs in a task of its own and outlives the attempt that began it. When Temporal loses sight
+of an attempt, as in a restart of the server, the next one to reach this worker joins the same step,
+so a model call or a tool that was going well is not thrown away.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from outlast.core.log.entries import Halt
+from outlast.store import Store
+from outlast.store.database import OUTAGES
+from outlast.store.queries import stop_flags
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.05
+logger = logging.getLogger("outlast")
+
+
+@dataclass(eq=False)
+class StepInFlight:
+    run_id: str
+    segment: int
+    halts: tuple[Halt, ...] = ("cancelled", "deadline")
+    stopped: asyncio.Future[None] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
+
+    def stop(self) -> None:
+        if not self.stopped.done():
+            self.stopped.set_result(None)
+
+    async def wait(self, task: asyncio.Future[Any], seconds: float | None) -> bool:
+        """Whether the task finishes before the run stops and the time runs out. It is left running if not."""
+        try:
+            await asyncio.wait((task, self.stopped), timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            task.cancel()
+            raise
+        return task.done()
+
+
+class StepsInFlight:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._flying: dict[tuple[str, str], tuple[StepInFlight, asyncio.Task[Any]]] = {}
+        self._background: set[asyncio.Task[Any]] = set()
+        self._watcher: asyncio.Task[None] | None = None
+
+    async def fly(
+        self, run_id: str, segment: int, key: str, step: Callable[[StepInFlight], Coroutine[Any, Any, T]]
+    ) -> T:
+        """Take the step, or join it if it is already in flight."""
+        if (run_id, key) not in self._flying:
+            flight = StepInFlight(run_id, segment)
+            task = self.detach(step(flight))
+            self._flying[run_id, key] = (flight, task)
+            task.add_done_callback(lambda _: self._flying.pop((run_id, key)))
+            if self._watcher is None or self._watcher.done():
+                self._watcher = self.detach(self._watch())
+        flight, task = self._flying[run_id, key]
+        try:
+            result: T = await asyncio.shield(task)
+        except asyncio.CancelledError:
+            self.detach(self._stop_if_ended(flight))
+            raise
+        return result
+
+    def detach(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run the work until it finishes or the worker shuts down."""
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    async def ground(self) -> None:
+        for task in self._background:
+            task.cancel()
+        if self._background:
+            await asyncio.wait(self._background, timeout=5)
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._background.discard(task)
+        if not task.cancelled() and task.exception():
+            logger.debug("A step failed.", exc_info=task.exception())
+
+    async def _watch(self) -> None:
+        """One query serves every step, and sees a stop long before a heartbeat would."""
+        while self._flying:
+            await asyncio.sleep(_POLL_SECONDS)
+            try:
+                flags = await self._store.database.read(stop_flags)
+            except OUTAGES:
+                await asyncio.sleep(1)
+                continue
+            for flight, _ in self._flying.values() if flags else ():
+                if flags.get((flight.run_id, flight.segment)) in flight.halts:
+                    flight.stop()
+
+    async def _stop_if_ended(self, flight: StepInFlight) -> None:
+        info = await self._store.info(flight.run_id)
+        if info.state == "ended" or info.segment != flight.segment:
+            flight.stop()

@@ -1,0 +1,116 @@
+"""What a step needs to know about its run, copied out so that it can be used outside a transaction."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import sqlalchemy as sa
+from pydantic import JsonValue
+
+from outlast.agent import Agent
+from outlast.base.text import digest
+from outlast.core.log.entries import Prepared, Returned
+from outlast.core.log.state import RunState
+from outlast.core.policy.gate import Facts, judge
+from outlast.core.policy.policy import Gate, Ruling
+from outlast.core.policy.rules import Rule, Subject
+from outlast.core.protocol.outcomes import Taint
+from outlast.store.queries import entry_at, whole_result
+from outlast.toolkit.context import Recalled, ToolContext
+
+from .worker import WorkerContext
+
+_PAGE_BYTES = 20 * 1024
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunContext:
+    """`gate` holds today's policies, so a rule deployed in the middle of a run applies to it."""
+
+    host: WorkerContext
+    agent: Agent
+    run_id: str
+    gate: Gate
+    origin: str = ""
+    prepared: Prepared | None = None
+    workspace: Path | None = None
+    context: JsonValue = None
+    denials: Mapping[str, str] = field(default_factory=dict)
+    doubts: frozenset[str] = frozenset()
+    taint: Taint = field(default_factory=Taint)
+    window: int | None = None
+
+    @classmethod
+    def of(cls, host: WorkerContext, state: RunState) -> "RunContext":
+        agent, place = host.agent(state.first.agent), state.prepared or state.lineage
+        return cls(
+            host=host,
+            agent=agent,
+            run_id=state.run_id,
+            gate=_gate(host, agent, state),
+            origin=state.first.execution,
+            prepared=state.prepared,
+            workspace=Path(place.workspace) if place and place.workspace else None,
+            context=state.first.context,
+            denials=dict(state.denials),
+            doubts=frozenset(state.doubts),
+            taint=state.taint,
+            window=state.segment.window,
+        )
+
+    def tool_context(
+        self, call: int = 0, tool: str | None = None, cleared: Facts | None = None
+    ) -> ToolContext:
+        """`cleared` is the call that is about to run. What else it comes across is judged as it goes."""
+
+        def judge_more(subject: Subject) -> Ruling:
+            if cleared and subject.act == "net":
+                ruling = judge(
+                    self.gate, replace(cleared, subjects=(subject,), doubt=None, ask_if=None), self.taint
+                )
+            else:
+                ruling = self.gate.judge_subject(subject, tool=tool)
+            known = cleared and any(
+                (s.act, s.target) == (subject.act, subject.target) for s in cleared.subjects
+            )
+            if known and self.gate.judge_subject(subject, tool=tool).effect != "deny":
+                return Ruling(effect="allow", reason=f"{subject} was cleared for this call")
+            return ruling
+
+        return ToolContext(
+            run_id=self.run_id,
+            workspace=self.workspace,
+            idempotency_key=digest(self.run_id, self.origin, str(call))[:32],
+            context=deepcopy(self.context),
+            deps=self.host.deps,
+            judge=judge_more,
+            denied=self.gate.denied,
+            reserved=self.host.reserved,
+            temporal_address=self.host.temporal_address,
+            redactor=self.host.redactor,
+            recall=self._recall,
+        )
+
+    async def _recall(self, source: int) -> Recalled | None:
+        def read(connection: sa.Connection) -> Recalled | None:
+            if not isinstance(entry := entry_at(connection, self.run_id, source), Returned):
+                return None
+            page = min(_PAGE_BYTES, (self.window or _PAGE_BYTES * 2) // 2)
+            return Recalled(whole_result(connection, self.run_id, entry), entry.untrusted, page)
+
+        return await self.host.store.database.read(read)
+
+
+def _gate(host: WorkerContext, agent: Agent, state: RunState) -> Gate:
+    """In a tree only the root's policy can allow. Every agent's, the root's too, narrows those below it."""
+    lineage, seals = state.lineage, state.prepared.seals if state.prepared else ()
+    policies = [*(host.agent(name).policy for name in lineage.agents), agent.policy] if lineage else []
+    return Gate(
+        policy=policies[0] if policies else agent.policy,
+        limits=(*state.limits, *policies),
+        remembered=tuple(state.remembered),
+        planning=(agent.plan_first and state.plan != "approved")
+        or (lineage is not None and lineage.planning),
+        sealed=[Rule(act="write", pattern=seal) for seal in seals],
+    )

@@ -1,0 +1,1 @@
+"""Tool calls: judging, deciding, running and recovering them."""

@@ -1,0 +1,24 @@
+"""Examining a call outside any run, with the code that a run uses."""
+
+from pathlib import Path
+
+from outlast.activities.runtime.run import RunContext
+from outlast.activities.runtime.worker import WorkerContext
+
+from outlast.agent import Agent
+from outlast.base.errors import InvalidInput
+from outlast.core.policy.gate import Facts
+from outlast.core.policy.policy import Gate
+from outlast.core.policy.rules import Rule
+
+from .judge import Invalid, examine
+
+
+async def rehearse(host: WorkerContext, agent: Agent, tool: str, arguments: str) -> tuple[Gate, Facts]:
+    gate = Gate(agent.policy, sealed=[Rule(act="write", pattern=seal) for seal in agent.seals])
+    workspace = agent.workspace.resolve() if isinstance(agent.workspace, Path) else None
+    scope = RunContext(host=host, agent=agent, run_id="rehearsal", gate=gate, workspace=workspace)
+    examined = await examine(scope, 0, tool, arguments)
+    if isinstance(examined, Invalid):
+        raise InvalidInput(f"The call would be refused before any rule is read. {examined.problem}")
+    return gate, examined.facts

@@ -1,0 +1,80 @@
+"""Recording what is to become of a call: a ruling, a request or a result."""
+
+import secrets
+from typing import Any
+
+from outlast.activities.runtime.run import RunContext
+
+from outlast.base.text import clip
+from outlast.core.log import entries as e
+from outlast.core.log.transcript import OpenCall
+from outlast.core.policy.policy import Ruling
+from outlast.core.protocol.requests import MAX_PENDING, Pending, Request, RequestKind
+from outlast.core.protocol.steps import PendingCall
+from outlast.core.replies.calls import read_arguments
+from outlast.store.journal import Transaction
+
+from .judge import Invalid, Judged
+
+_PENDING_A_TURN = 128 * 1024
+
+
+def admit(tx: Transaction, scope: RunContext, call: OpenCall, judged: Judged | Invalid) -> PendingCall | None:
+    """Record the ruling on a new call. A call that may not run gets its result here."""
+    name = clip(call.call.name, 80)
+    if isinstance(judged, Invalid):
+        ruling = Ruling(effect="deny", reason=clip(judged.problem, 2000))
+        tx.append(e.CallJudged(call=call.number, tool=name, ruling=ruling, malformed=judged.malformed))
+        refuse(tx, call, judged)
+        return None
+    facts, tool, ruling = judged.valid.facts, judged.valid.tool, judged.ruling
+    known: dict[str, Any] = {
+        "subjects": facts.subjects,
+        "read_only": tool.read_only and not tool.delegates,
+        "ask_if": facts.ask_if,
+    }
+    tx.append(e.CallJudged(call=call.number, tool=name, ruling=ruling, **known))
+    if ruling.effect == "deny":
+        refuse(tx, call, judged)
+        return None
+    request: Pending | None
+    if tool.request:
+        tx.append(e.Dispatched(call=call.number, tool=name, step="", attempt=0, repeatable=True))
+        request = ask(tx, scope, call, tool.request, ruling.reason, text=judged.shown)
+    else:
+        request = ask_approval(tx, scope, call, judged) if ruling.effect == "ask" else None
+    lane = "alone" if not tool.read_only else "quick" if tool.quick and not request else "together"
+    return PendingCall(call=call.number, tool=name, lane="agent" if tool.delegates else lane, request=request)
+
+
+def refuse(tx: Transaction, call: OpenCall, judged: Judged | Invalid) -> None:
+    if isinstance(judged, Invalid):
+        tx.answer(call, "invalid", judged.problem)
+    else:
+        tx.answer(call, "denied", f"Denied: {judged.ruling.reason}.", blocked_send=judged.ruling.interlock)
+
+
+def ask_approval(tx: Transaction, scope: RunContext, call: OpenCall, judged: Judged) -> Pending:
+    ruling = judged.ruling
+    details = {"rule": ruling.rule, "firm": ruling.firm, "interlock": ruling.interlock, "taint": judged.taint}
+    subjects = judged.valid.facts.subjects
+    return ask(tx, scope, call, "approval", ruling.reason, subjects=subjects, preview=judged.shown, **details)
+
+
+def ask(
+    tx: Transaction, scope: RunContext, call: OpenCall, kind: RequestKind, reason: str, **details: Any
+) -> Pending:
+    request = Request(
+        request_id=f"req_{secrets.token_hex(8)}",
+        run_id=tx.run_id,
+        kind=kind,
+        tool=call.call.name,
+        arguments=read_arguments(call.arguments),
+        reason=reason,
+        call=call.number,
+        opened_at=tx.now,
+        expires_at=tx.now + scope.gate.request_timeout,
+        **{"taint": tx.state.taint, **details},
+    )
+    tx.append(e.Requested(request=request))
+    return request.pending(min(MAX_PENDING, _PENDING_A_TURN // len(tx.state.transcript.calls)))

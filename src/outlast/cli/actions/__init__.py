@@ -1,0 +1,1 @@
+"""What each command does. `commands` has their options."""

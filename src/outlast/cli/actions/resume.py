@@ -1,0 +1,175 @@
+"""The work of `outlast resume` and `outlast fork`."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from temporalio.service import RPCError
+
+from outlast.base.errors import InvalidInput, RunEnded
+from outlast.cli.agents.options import AgentOptions
+from outlast.cli.agents.saved_options import OwnQueue
+from outlast.cli.exits import Exit
+from outlast.cli.input_text import read_message
+from outlast.cli.terminal import err, out
+from outlast.client import Run, Runs
+from outlast.client.connection import not_found
+from outlast.core.protocol.inputs import RunInput, check_run_id
+from outlast.core.spending.budget import Budget
+from outlast.store import RunInfo, Store
+
+from .reports import find_run
+from .run import Viewing, attend, ready_agent, serving
+from .signals import connected, warn_if_unpolled
+
+_POLL_SECONDS = 0.04
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResumeOptions:
+    """The options that the two commands share, not yet validated."""
+
+    run_id: str
+    message: str | None
+    model: str | None
+    budget: Mapping[str, object]
+    detach: bool
+
+
+async def resume(wanted: ResumeOptions, viewing: Viewing) -> Exit:
+    store, viewing = Store(), viewing.checked()
+    info, message, budget = await _read(store, wanted, viewing)
+    queue = OwnQueue.of(info)
+    options = _options(queue, wanted.model) if queue else None
+    info, _ = await find_run(store, info.run_id)
+    was_live = info.state != "ended"
+    if queue and was_live and budget != Budget():
+        raise InvalidInput(
+            f'Run "{info.run_id}" has not ended, so it keeps its budget. '
+            "Leave out the budget options, or cancel it first."
+        )
+    async with _runs(store, queue, options) as runs:
+        run = await runs.get(info.run_id)
+        # A live run may end as soon as it is served, and that ending is the one to report.
+        if queue and (was_live or await _is_reopened(runs, info)):
+            await _carry_on(run, message, viewing.by)
+        else:
+            run = await runs.resume(run.id, message, budget=budget)
+
+        async def known() -> int:
+            return info.seq
+
+        if queue and options:
+            queue.keep(options)
+        else:
+            await warn_if_unpolled(runs, info.task_queue)
+        if wanted.detach:
+            return _detach(run, viewing)
+        return await attend(run, store, viewing, rules=options.rules if options else None, known=known)
+
+
+async def fork(
+    wanted: ResumeOptions,
+    viewing: Viewing,
+    *,
+    turn: int | None,
+    new_id: str | None,
+    labels: Mapping[str, str] | None,
+) -> Exit:
+    store, viewing = Store(), viewing.checked()
+    info, message, budget = await _read(store, wanted, viewing)
+    if not info.seq:
+        raise InvalidInput(f'Run "{info.run_id}" has not begun, so there is nothing to fork.')
+    if new_id is not None:
+        check_run_id(new_id)
+    source = OwnQueue.of(info)
+    options = _options(source, wanted.model) if source else None
+    async with _runs(store, source and OwnQueue.new(), options, new=True) as runs:
+        run = await runs.fork(info.run_id, message, turn=turn, id=new_id, budget=budget, labels=labels)
+        if source is None:
+            await warn_if_unpolled(runs, info.task_queue)
+        if wanted.detach:
+            return _detach(run, viewing)
+        copied = partial(_copied, store, run)
+        return await attend(run, store, viewing, rules=options.rules if options else None, known=copied)
+
+
+async def _read(store: Store, wanted: ResumeOptions, viewing: Viewing) -> tuple[RunInfo, str | None, Budget]:
+    """Bad input is refused before Temporal starts."""
+    budget = Budget.parse(wanted.budget, "The budget")
+    info = await store.info(wanted.run_id)
+    if info.root_id:
+        raise InvalidInput(f'Run "{info.run_id}" is a sub-agent. Resume or fork its root, "{info.root_id}".')
+    if wanted.detach and viewing.receipt:
+        raise InvalidInput(
+            "--receipt waits for the run to end, and --detach does not. Choose one of the two."
+        )
+    if OwnQueue.of(info) is None:
+        if wanted.model:
+            raise InvalidInput(
+                f'The workers of task queue "{info.task_queue}" choose the model of run "{info.run_id}". '
+                "Change it in their agent, and leave out --model."
+            )
+    elif wanted.detach:
+        raise InvalidInput(
+            f'`outlast run` began run "{info.run_id}", so only this command can serve it. Leave out --detach.'
+        )
+    message = wanted.message and read_message(wanted.message)
+    RunInput.parse({"resume": True, "task": message or ""}, "The message")
+    return info, message if message and message.strip() else None, budget
+
+
+def _options(queue: OwnQueue, model: str | None) -> AgentOptions:
+    options = queue.options()
+    return options.model_copy(update={"model": model}) if model else options
+
+
+def _runs(
+    store: Store, queue: OwnQueue | None, options: AgentOptions | None, *, new: bool = False
+) -> contextlib.AbstractAsyncContextManager[Runs]:
+    if queue is None or options is None:
+        return connected(store)
+    return serving(store, queue, ready_agent(options), new=options if new else None)
+
+
+async def _is_reopened(runs: Runs, ended: RunInfo) -> bool:
+    """A message may have reopened the run while nothing served it. This waits for that to begin."""
+    while True:
+        try:
+            described = await runs.client.get_workflow_handle(ended.run_id).describe()
+        except RPCError as error:
+            if not_found(error):
+                return False
+            raise
+        if (await runs.store.info(ended.run_id)).segment != ended.segment:
+            return True
+        if described.close_time or described.raw_info.first_run_id == ended.execution:
+            return False
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+async def _carry_on(run: Run, message: str | None, by: str) -> None:
+    if message:
+        try:
+            await run.steer(message, by=by)
+        except RunEnded:
+            err.line(("The run ended before it heard the message. Resume it again to say it.", "yellow"))
+    if (await run.info()).state == "paused":
+        err.line(("The run is paused. `outlast unpause` lets it go on.", "yellow"))
+
+
+async def _copied(store: Store, run: Run) -> int:
+    """How many of a fork's entries are copies, once it has begun."""
+    while not (info := await run.info()).seq and info.state != "ended":  # noqa: ASYNC110
+        await asyncio.sleep(_POLL_SECONDS)
+    return max((entry.seq - 1 for entry in await store.entries(run.id, kinds=["forked"])), default=0)
+
+
+def _detach(run: Run, viewing: Viewing) -> Exit:
+    if viewing.json:
+        out.json({"run_id": run.id})
+    else:
+        out.line(run.id)
+    return Exit.OK

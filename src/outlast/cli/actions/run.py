@@ -1,0 +1,182 @@
+"""The work of `outlast run`: serving a run in this process, and attending it."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Self, get_args
+
+from temporalio.exceptions import ApplicationError
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
+from temporalio.worker import Worker
+
+from outlast.agent import Agent
+from outlast.base.errors import InvalidInput, RunExists
+from outlast.base.media import Media
+from outlast.cli.agents.checks import require_sandbox
+from outlast.cli.agents.options import AgentOptions, family
+from outlast.cli.agents.rules_file import keep_rules
+from outlast.cli.agents.saved_options import OwnQueue
+from outlast.cli.execute import exit_at_once, on_interrupt
+from outlast.cli.exits import Exit
+from outlast.cli.input_text import read_message
+from outlast.cli.live.feed import Feed
+from outlast.cli.live.follow import Follower
+from outlast.cli.render.results import result_lines
+from outlast.cli.terminal import BAR, err, out
+from outlast.client import Run, Runs
+from outlast.core.policy.rules import Rule
+from outlast.core.protocol.inputs import RunInput, check_run_id
+from outlast.core.spending.budget import Budget
+from outlast.embedded import temporal_client
+from outlast.models.protocol import ErrorKind
+from outlast.plugin import OutlastPlugin
+from outlast.store import Store
+
+from .audits import receipt_for, require_writable, save_receipt
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """The command's options, not yet validated."""
+
+    task: str
+    attach: Sequence[Path]
+    agent: Mapping[str, object]
+    budget: Mapping[str, object]
+    run_id: str | None
+    labels: Mapping[str, str] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Viewing:
+    """How a command attends its run. `by` is who the audit names."""
+
+    by: str
+    json: bool
+    receipt: Path | None
+
+    def checked(self) -> Self:
+        if self.receipt is None:
+            return self
+        file = Path(os.path.expanduser(self.receipt))  # noqa: PTH111
+        require_writable(file)
+        return replace(self, receipt=file.resolve())
+
+
+async def launch(wanted: Launch, viewing: Viewing) -> Exit:
+    # Bad input is refused before Temporal starts.
+    budget = Budget.parse(wanted.budget, "The budget")
+    options = AgentOptions.parse(wanted.agent, "An option")
+    agent, viewing, task = ready_agent(options), viewing.checked(), read_message(wanted.task)
+    files = [Media.from_file(path.expanduser()) for path in wanted.attach]
+    RunInput.parse(
+        {"agent": agent.name, "task": task, "attachments": files, "labels": wanted.labels}, "The run's input"
+    )
+    if wanted.run_id is not None:
+        check_run_id(wanted.run_id)
+    if options.rules:
+        keep_rules(options.rules)
+    async with serving(Store(), OwnQueue.new(), agent, new=options) as runs:
+        run = await runs.start(
+            agent, task, id=wanted.run_id, attachments=files, budget=budget, labels=wanted.labels
+        )
+        return await attend(run, runs.store, viewing, rules=options.rules)
+
+
+def ready_agent(options: AgentOptions) -> Agent:
+    """The agent, unless it could only fail."""
+    # A Python file may name its workspace from the folder where the first command was given.
+    with contextlib.chdir(options.folder) if options.folder.is_dir() else contextlib.nullcontext():
+        agent = options.build()
+    if agent.plan_first and agent.policy.unattended:
+        raise InvalidInput("An unattended run has nobody to approve its plan. Choose one of the two.")
+    for member in family([agent]):
+        require_sandbox(member)
+    return agent
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    store: Store, queue: OwnQueue, *agents: Agent, new: AgentOptions | None = None
+) -> AsyncIterator[Runs]:
+    """Be the queue's only worker. `new` has the options to keep for a run that is about to start."""
+    _quieten_temporal()
+    plugin = OutlastPlugin(*agents, store=store)
+    await store.id()
+    async with (
+        temporal_client(keep=True) as client,
+        queue.claimed(),
+        Worker(client, task_queue=queue.name, plugins=[plugin]),
+    ):
+        if new:
+            queue.keep(new)
+        try:
+            yield Runs(client, store=store, task_queue=queue.name, via="cli")
+            await plugin.settle()
+        except (RunExists, InvalidInput):
+            if new:
+                queue.forget()
+            raise
+
+
+async def attend(
+    run: Run,
+    store: Store,
+    viewing: Viewing,
+    *,
+    rules: Path | None,
+    known: Callable[[], Awaitable[int]] | None = None,
+) -> Exit:
+    """Stay with the run, and print how it ends. `known` is as for `Attendant.attend`."""
+    interrupted = asyncio.Event()
+    on_interrupt(interrupted.set, lambda: exit_at_once("Left without waiting. `outlast runs` lists the run."))
+    err.line(("Run ", "bold"), (run.id, "bold"))
+    feed = Feed(text=err if viewing.json else out, notes=err)
+    attendant = Follower(run, store, feed, by=viewing.by, interrupted=interrupted, keep=partial(_keep, rules))
+    result = await attendant.attend(known)
+    err.lines(result_lines(result, await run.summary()))
+    if viewing.json:
+        out.json(result)
+    if viewing.receipt and not await _save(store, run.id, viewing.receipt):
+        return Exit.of(result) or Exit.ERROR
+    return Exit.of(result)
+
+
+async def _save(store: Store, run_id: str, file: Path) -> bool:
+    try:
+        save_receipt(await receipt_for(store, run_id), file)
+    except OSError as error:
+        problem = f"Cannot write {file}: {error.strerror}. `outlast receipt {run_id}` prints the receipt."
+        err.line(("Error: ", "bold red"), problem)
+        return False
+    err.line((f"The receipt is in {file}", "dim"))
+    return True
+
+
+def _keep(file: Path | None, rules: Sequence[Rule]) -> None:
+    """A file that cannot be written does not stop the run."""
+    if file and rules:
+        try:
+            keep_rules(file, rules)
+        except OSError as error:
+            warning = f"Cannot write {file}: {error.strerror}. Add these rules to it yourself."
+            err.lines([[(warning, "yellow")], *([BAR, str(rule)] for rule in rules)])
+
+
+def _quieten_temporal() -> None:
+    """The feed already tells of retries and stopped steps, which Temporal would warn of again."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        error = record.exc_info[1] if record.exc_info else None
+        return not (
+            isinstance(error, ApplicationError) and error.type in (*get_args(ErrorKind), "superseded")
+        )
+
+    logging.getLogger("temporalio.activity").addFilter(is_news)
+    errors = LoggingConfig(filter=TelemetryFilter(core_level="ERROR", other_level="ERROR"))
+    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=errors)), error_if_already_set=False)

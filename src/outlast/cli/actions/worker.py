@@ -1,0 +1,58 @@
+"""The work of `outlast worker` and `outlast down`."""
+
+import asyncio
+import gc
+from pathlib import Path
+
+from temporalio.worker import Worker
+
+from outlast import embedded
+from outlast.base.errors import InvalidInput
+from outlast.cli.agents.options import AgentOptions
+from outlast.cli.execute import exit_at_once, on_interrupt
+from outlast.cli.terminal import err, out
+from outlast.core.protocol.steps import ROLLOVER_EVENTS
+from outlast.plugin import OutlastPlugin
+
+
+async def serve(file: Path, task_queue: str, rollover_events: int | None) -> None:
+    if not task_queue.strip():
+        raise InvalidInput("The task queue's name is empty. Give one, or leave out --task-queue.")
+    agents = AgentOptions(file=file.absolute()).build_all()
+    plugin = OutlastPlugin(
+        *agents, rollover_events=ROLLOVER_EVENTS if rollover_events is None else rollover_events
+    )
+    await plugin.store.ready()
+    stop = asyncio.Event()
+    on_interrupt(
+        stop.set, lambda: exit_at_once("Stopped without draining. Another worker can take the runs.")
+    )
+    async with embedded.temporal_client(keep=True) as client:
+        worker = Worker(client, task_queue=task_queue, plugins=[plugin])
+        async with worker:
+            await polling(worker)
+            # What is loaded by now stays. From here on there is garbage, so collecting it saves memory.
+            gc.freeze()
+            gc.set_threshold(2000)
+            names, address = (
+                ", ".join(agent.name for agent in agents),
+                client.service_client.config.target_host,
+            )
+            out.line(f'Serving {names} on task queue "{task_queue}" at {address}')
+            await stop.wait()
+            err.line("Draining: steps in flight get time to finish. Interrupt again to stop at once.")
+
+
+async def polling(worker: Worker) -> None:
+    """Entering a worker only schedules its start."""
+    while not worker.is_running:  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+
+
+async def down() -> None:
+    stopped = await asyncio.to_thread(embedded.down)
+    out.line(
+        "Stopped the embedded server. Its runs are kept."
+        if stopped
+        else "The embedded server is not running."
+    )

@@ -1,0 +1,1 @@
+"""Building agents from files and options."""

@@ -1,0 +1,1 @@
+"""Following a run in the terminal as it works."""

@@ -1,0 +1,143 @@
+"""Putting a request to the person at the terminal."""
+
+import asyncio
+import os
+import sys
+import termios
+from typing import NamedTuple
+
+from outlast.base.errors import InvalidInput
+from outlast.cli.render.requests import argument_lines, heading
+from outlast.cli.terminal import BAR, err
+from outlast.core.protocol.offers import offered_rules
+from outlast.core.protocol.requests import Choice, Request, RequestKind
+
+from .edits import Arguments, as_text, in_editor, read_edit, with_values
+
+
+class Answer(NamedTuple):
+    choice: Choice
+    details: dict[str, object]
+
+
+class _Question(NamedTuple):
+    text: str
+    words: dict[str, Choice]
+
+
+_YES_OR_NO: dict[str, Choice] = {"y": "approve", "yes": "approve", "n": "deny", "no": "deny"}
+QUESTIONS: dict[RequestKind, _Question] = {
+    "approval": _Question("Approve? y, n [reason]", _YES_OR_NO),
+    "question": _Question("Your answer", {}),
+    "plan": _Question("Approve the plan? y, n [reason], revise TEXT", {**_YES_OR_NO, "revise": "revise"}),
+    "recovery": _Question(
+        "retry, completed [result], or abort [reason]?",
+        {"retry": "retry", "completed": "completed", "abort": "abort"},
+    ),
+}
+
+
+def at_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+def read_answer(kind: RequestKind, line: str) -> Answer | None:
+    """None unless the line is clearly a choice. "yes but only once" is not one."""
+    if kind == "question":
+        return Answer("answer", {"text": line.strip()}) if line.strip() else None
+    word, rest = _split(line)
+    choice = QUESTIONS[kind].words.get(word)
+    if choice is None or choice in (("approve", "retry") if rest else ("revise",)):
+        return None
+    return Answer(choice, {"text" if choice in ("completed", "revise") else "reason": rest} if rest else {})
+
+
+class Prompt:
+    """The exchange about one request. An edit is a draft until it is approved, and outlasts a refusal."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self._edited: Arguments | None = None
+        self._unreadable: str | None = None
+
+    async def ask(self) -> Answer | None:
+        """Ask until there is an answer. None when the input ends."""
+        while True:
+            # What was typed before this was shown is no answer to it.
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+            self._show()
+            if not (line := await _read_line()).endswith("\n"):
+                return None
+            err.answered()
+            try:
+                if answer := await self._take(line):
+                    return answer
+            except InvalidInput as error:
+                err.line((str(error), "yellow"))
+
+    @property
+    def _offered(self) -> list[str]:
+        """An edit may change what the call touches, which only the run can work out."""
+        return [str(rule) for rule in offered_rules(self.request)] if self._edited is None else []
+
+    def _show(self) -> None:
+        text = QUESTIONS[self.request.kind].text
+        if self.request.kind == "approval":
+            if offered := self._offered:
+                err.lines([heading("r approves, and remembers"), *([BAR, rule] for rule in offered)])
+            if not self.request.firm:
+                text += f", r {'[RULE]' if offered else 'RULE'} to remember"
+            text += ", e to edit"
+            if self._edited is not None:
+                err.lines([heading("Edited arguments"), *argument_lines(self._edited)])
+                text = text.replace("Approve?", "Approve as edited?") + ", u to undo"
+        err.prompt((text, "bold"), " > ")
+
+    async def _take(self, line: str) -> Answer | None:
+        answer = read_answer(self.request.kind, line)
+        if self.request.kind != "approval":
+            return answer
+        match _split(line):
+            case "r" | "remember", rule:
+                answer = Answer("approve", {"remember": self._to_remember(rule)})
+            case "e" | "edit", change:
+                await self._edit(change)
+            case "u" | "undo", "":
+                self._edited = self._unreadable = None
+        if answer and answer.choice == "approve":
+            answer.details["arguments"] = self._edited
+        return answer
+
+    def _to_remember(self, rule: str) -> list[str]:
+        if self.request.firm:
+            raise InvalidInput("No remembered rule would stop this kind of request. Approve it with y.")
+        if not (rules := [rule] if rule else self._offered):
+            raise InvalidInput("There is no rule on offer. Give your own, as in: r write:src/**")
+        return rules
+
+    async def _edit(self, change: str) -> None:
+        original = self.request.arguments or {}
+        current = original if self._edited is None else self._edited
+        if change:
+            edited = read_edit(change) if change.startswith("{") else with_values(current, [change])
+        else:
+            # Text that turns out not to be JSON is there to mend at the next edit.
+            self._unreadable = await in_editor(self._unreadable or as_text(current))
+            edited = read_edit(self._unreadable)
+        self._edited, self._unreadable = None if as_text(edited) == as_text(original) else edited, None
+
+
+def _split(line: str) -> tuple[str, str]:
+    word, _, rest = line.strip().partition(" ")
+    return word.lower().rstrip(","), rest.strip()
+
+
+async def _read_line() -> str:
+    """Unlike a thread in `input()`, this can be cancelled when someone decides elsewhere."""
+    loop, descriptor, ready = asyncio.get_running_loop(), sys.stdin.fileno(), asyncio.Event()
+    loop.add_reader(descriptor, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(descriptor)
+    return os.read(descriptor, 65536).decode(errors="replace")

@@ -1,0 +1,180 @@
+"""A Temporal client and a store, used together."""
+
+import asyncio
+import contextlib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from temporalio.client import (
+    Client,
+    WorkflowExecutionDescription,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
+from temporalio.exceptions import ApplicationError, TerminatedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from outlast.base.errors import RunEnded, RunNotFound
+from outlast.base.records import InputModel
+from outlast.core.log.ending import abandoned
+from outlast.core.log.entries import Started
+from outlast.core.protocol.inputs import RunInput, check_run_id
+from outlast.core.protocol.outcomes import Error
+from outlast.core.protocol.requests import Ack, Decision, Signed, Steer
+from outlast.core.protocol.steps import WORKFLOW
+from outlast.store import RunInfo, Store
+from outlast.store.endings import end_abandoned
+
+_ANSWER_SECONDS = 8
+_DESCRIBE_UP_TO = 25
+_GLANCE = timedelta(seconds=2)
+_PASSING = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.UNKNOWN)
+_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+
+
+def not_found(error: RPCError) -> bool:
+    return error.status == RPCStatusCode.NOT_FOUND
+
+
+@dataclass(frozen=True)
+class Connection:
+    """`via` is the door that the audit names, and `outputs` has the type of each known agent's answer."""
+
+    client: Client
+    store: Store
+    via: str
+    outputs: Mapping[str, Any]
+
+    async def signal(self, run_id: str, name: str, given: InputModel) -> None:
+        try:
+            await self.client.get_workflow_handle(run_id).signal(name, await self.store.pack(run_id, given))
+        except RPCError as error:
+            if not_found(error):
+                raise RunEnded(run_id) from None
+            raise
+
+    async def decide(self, run_id: str, decision: Decision) -> Ack:
+        """Send a decision and say whether it won."""
+        found = await self.store.request(decision.request_id)
+        handle = self.client.get_workflow_handle(run_id)
+        try:
+            try:
+                async with asyncio.timeout(_ANSWER_SECONDS):
+                    return Ack.model_validate(
+                        await handle.execute_update("decide", await self.store.pack(run_id, decision))
+                    )
+            except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise asyncio.CancelledError from None
+            if found and found[1]:
+                return Ack(accepted=False, reason=found[1].lost_to())
+            # An update that no worker takes is forgotten. A signal is kept, and only one of the two can win.
+            await self.signal(run_id, "decide", decision)
+        except (RPCError, RunEnded, WorkflowUpdateFailedError) as error:
+            if isinstance(error, RPCError) and not not_found(error):
+                raise
+            await self.reconcile(await self.store.info(run_id))
+            found = await self.store.request(decision.request_id)
+            return Ack(
+                accepted=False, reason=found[1].lost_to() if found and found[1] else str(RunEnded(run_id))
+            )
+        reason = "No worker answered. The decision is queued for one that starts before the request expires."
+        return Ack(accepted=False, queued=True, reason=reason)
+
+    async def launch(
+        self, run_id: str, task_queue: str, fields: Mapping[str, Any], *, steer: Signed | None = None
+    ) -> str | None:
+        """Start the workflow and return its first Temporal run. To `steer` is to join one that is open."""
+        check_run_id(run_id)
+        fields = {name: value for name, value in fields.items() if value is not None}
+        given = RunInput.parse({"store": await self.store.id(), **fields}, "The run's input")
+        joining: dict[str, Any] = {}
+        if steer:
+            with contextlib.suppress(RunNotFound):
+                for started in await self.store.entries(run_id, limit=1):
+                    if isinstance(started, Started):
+                        given.check_fits(started.agent, started.context)
+            message = Steer(
+                text=given.task, message_id=given.message_id, by=steer.by, via=steer.via, input=given
+            )
+            joining = {"start_signal": "steer", "start_signal_args": [await self.store.pack(run_id, message)]}
+        payload = await self.store.pack(run_id, given)
+        await self.store.hold(run_id, given)
+        handle = await self.client.start_workflow(
+            WORKFLOW, payload, id=run_id, task_queue=task_queue, static_summary=given.agent or None, **joining
+        )
+        if not given.resume:
+            await self.store.enqueue(run_id, given, task_queue)
+        return None if steer else handle.first_execution_run_id
+
+    async def describe(
+        self, run_id: str, timeout: timedelta | None = None
+    ) -> WorkflowExecutionDescription | None:
+        try:
+            return await self.client.get_workflow_handle(run_id).describe(rpc_timeout=timeout)
+        except RPCError as error:
+            if not_found(error):
+                return None
+            raise
+
+    async def is_open(self, run_id: str) -> bool:
+        described = await self.describe(run_id)
+        return described is not None and described.status in _OPEN
+
+    async def closed(self, run_id: str) -> Error | None:
+        """Wait until Temporal has no open workflow for the run, and return why that failed if it did."""
+        while True:
+            try:
+                await self.client.get_workflow_handle(run_id).result()
+            except WorkflowFailureError as error:
+                if isinstance(cause := error.cause, ApplicationError):
+                    return Error(kind=cause.type or "internal", message=cause.message)
+                return abandoned(str(cause), "terminated" if isinstance(cause, TerminatedError) else "closed")
+            except RPCError as error:
+                if error.status in _PASSING:
+                    await asyncio.sleep(1)
+                    continue
+                if not not_found(error):
+                    raise
+            return None
+
+    async def reconcile(self, info: RunInfo) -> RunInfo:
+        """Record the ending of a run whose workflow Temporal has closed without one.
+
+        A workflow that Temporal does not know is left alone: it may be in another namespace.
+        """
+        if info.state == "ended":
+            return info
+        try:
+            described = await self.describe(info.run_id, _GLANCE)
+        except RPCError:
+            return info
+        if described is None or described.status in _OPEN or described.status is None:
+            return info
+        if info.execution not in (None, described.raw_info.first_run_id):
+            return info
+        error = await self.closed(info.run_id) or abandoned("it completed")
+        await end_abandoned(self.store.journal, info.run_id, info.segment, error)
+        return await self.store.info(info.run_id)
+
+    async def reconcile_all(self, run_ids: Collection[str]) -> bool:
+        """Reconcile live runs, and say whether any has ended. For many, one search finds the suspects."""
+        suspects = set(run_ids)
+        if len(suspects) > _DESCRIBE_UP_TO:
+            query = f"WorkflowType = '{WORKFLOW}' AND ExecutionStatus IN ('Terminated', 'TimedOut')"
+            closed: set[str] = set()
+            with contextlib.suppress(RPCError):
+                closed = {
+                    found.id
+                    async for found in self.client.list_workflows(query, limit=1000, rpc_timeout=_GLANCE)
+                }
+            suspects &= closed
+
+        async def ended(run_id: str) -> bool:
+            return (await self.reconcile(await self.store.info(run_id))).state == "ended"
+
+        return any(await asyncio.gather(*map(ended, suspects)))

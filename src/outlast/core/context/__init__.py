@@ -1,0 +1,1 @@
+"""What a model sees, and how that is kept within its window."""

@@ -1,0 +1,1 @@
+"""A run's entries, and the state that they add up to."""

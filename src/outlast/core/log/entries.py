@@ -1,0 +1,453 @@
+"""The entries of a run's record. Everything else that is known about a run is worked out from them.
+
+These models are the stored format: a field may be added with a default, and never changed or removed.
+Readers pass over the keys and kinds that a later release adds.
+"""
+
+import json
+from datetime import UTC, date, datetime
+from functools import cache
+from typing import Annotated, Literal, get_args
+
+from pydantic import Field, JsonValue, TypeAdapter, ValidationError
+
+from outlast.base.media import Media
+from outlast.base.records import STORED, Record
+from outlast.base.text import digest
+from outlast.core.context.compaction import Cut
+from outlast.core.context.messages import Reply
+from outlast.core.context.todo import TodoStep
+from outlast.core.policy.policy import Policy, Ruling
+from outlast.core.policy.rules import Rule, Subject
+from outlast.core.protocol.lineage import Bounds, Lineage
+from outlast.core.protocol.outcomes import Conditions, Error, RunResult, StopCause, Summary, Taint, Verdict
+from outlast.core.protocol.requests import Choice, Request
+from outlast.core.spending.budget import NOTHING, Amount, Budget, Reservation
+from outlast.core.spending.usage import Usage
+
+Purpose = Literal["turn", "forced_answer", "summary", "review", "step_judge"]
+SPOKEN: tuple[Purpose, ...] = ("turn", "forced_answer")
+OVERFLOWS = ("context_overflow", "too_large")
+TYPE_CHECK = "the answer's type"
+CallStatus = Literal["ok", "error", "invalid", "denied", "skipped", "interrupted"]
+Halt = Literal["cancelled", "deadline"]
+
+
+class BaseEntry(Record):
+    """`seq` counts from 1 within a run. The store fills in these three."""
+
+    seq: int = 0
+    at: datetime = datetime.min.replace(tzinfo=UTC)
+    turn: int = 0
+
+
+class _ByPerson(BaseEntry):
+    by: str | None = None
+    via: str | None = None
+    reason: str | None = None
+
+
+class Started(BaseEntry):
+    """A segment opens.
+
+    Attributes:
+        execution: The first Temporal run of its workflow. `mark` tells which run began the segment.
+        asked_budget: The caller's part of `budget`.
+        today: The date in UTC. The instructions state the first segment's for the whole run.
+    """
+
+    kind: Literal["started"] = "started"
+    segment: int
+    execution: str
+    mark: str = ""
+    task_queue: str
+    agent: str
+    model: str | None
+    task: str
+    images: tuple[Media, ...] = ()
+    attachments: tuple[Media, ...] = ()
+    today: date | None = None
+    budget: Budget
+    asked_budget: Budget = Budget()
+    deadline_at: datetime | None = None
+    message_id: str | None = None
+    lineage: Lineage | None = None
+    policy: Policy | None = None
+    context: JsonValue = None
+    labels: dict[str, str] = Field(default_factory=dict)
+
+
+class Prepared(BaseEntry):
+    """The workspace is ready. `contract` has the hash of each file that the `seals` match.
+
+    `host` names the machine that has it, when workers on others share the store.
+    """
+
+    kind: Literal["prepared"] = "prepared"
+    workspace: str | None
+    host: str | None = None
+    seals: tuple[str, ...] = ()
+    contract: dict[str, str] = Field(default_factory=dict)
+
+
+class ModelCalled(BaseEntry):
+    """An attempt claims a model call, and reserves what it may cost."""
+
+    kind: Literal["model_call"] = "model_call"
+    step: str
+    attempt: int
+    purpose: Purpose
+    model: str
+    priced: bool
+    prompt_tokens: int = 0
+    window: int | None = None
+    draw: Reservation | None = None
+
+
+class _Billed(BaseEntry):
+    """`charged` is what counts against the budget: the reservation, when the real figure is unknown.
+
+    With `call_in_text`, the model wrote a tool call into its text, which is then never an answer.
+    """
+
+    step: str
+    purpose: Purpose
+    model: str
+    cost_usd: float | None
+    charged: Amount = NOTHING
+    call_in_text: bool = Field(default=False, exclude_if=lambda found: not found)
+
+
+class Replied(_Billed, Reply):
+    """`first_call` numbers its first call. It is None when the calls must not run."""
+
+    kind: Literal["reply"] = "reply"
+    first_call: int | None = None
+
+    @property
+    def whole(self) -> bool:
+        return super().whole and not (self.call_in_text and not self.calls)
+
+
+class ModelFailed(_Billed):
+    """A model call that gave no whole reply. When it was `cut`, its usage is a lower bound.
+
+    The retry goes to `next_model`. `busy_until` is when the provider said to come back.
+    """
+
+    kind: Literal["no_reply"] = "no_reply"
+    error: Error
+    cut: bool
+    text: str = ""
+    usage: Usage = Usage()
+    retry_at: datetime | None = None
+    next_model: int = 0
+    busy_until: datetime | None = None
+    window: int | None = None
+
+
+class CallEntry(BaseEntry):
+    """Calls are numbered from 1 within a run."""
+
+    call: int
+    tool: str
+
+
+class CallJudged(CallEntry):
+    """The ruling on a call."""
+
+    kind: Literal["call"] = "call"
+    ruling: Ruling
+    subjects: tuple[Subject, ...] = ()
+    read_only: bool = False
+    ask_if: bool | None = None
+    malformed: bool = False
+
+
+class Dispatched(CallEntry):
+    """An attempt claims a call and is about to run it."""
+
+    kind: Literal["dispatch"] = "dispatch"
+    step: str
+    attempt: int
+    repeatable: bool
+    taint: Taint = Taint()
+
+
+class Returned(CallEntry):
+    """A call's result. When `text` is only its two ends, `parcel` is the digest of the whole.
+
+    `shown` has the positions in `media` of what the model gets. Without it, that is the small images.
+    """
+
+    kind: Literal["result"] = "result"
+    status: CallStatus
+    text: str
+    parcel: str | None = None
+    media: tuple[Media, ...] = ()
+    shown: tuple[int, ...] | None = Field(default=None, exclude_if=lambda shown: shown is None)
+    untrusted: bool = False
+    blocked_send: bool = False
+
+    @property
+    def shown_media(self) -> list[Media]:
+        if self.shown is None:
+            return [each for each in self.media if each.is_image and len(each.data) <= 3_750_000][:20]
+        return [self.media[at] for at in self.shown]
+
+    def digest(self) -> str:
+        return digest(self.status, self.parcel or self.text, *(each.base64 for each in self.media))
+
+
+class LateResult(CallEntry):
+    """What a tool returned after its run had stopped waiting. The model does not see it."""
+
+    kind: Literal["late_result"] = "late_result"
+    status: CallStatus
+    text: str
+
+
+class Sleeping(CallEntry):
+    """The tool waits for a slow job, and will be called again."""
+
+    kind: Literal["sleep"] = "sleep"
+    until: datetime
+    reason: str = ""
+
+
+class Spawned(CallEntry):
+    kind: Literal["spawn"] = "spawn"
+    run_id: str
+    agent: str
+    task: str
+
+
+class Joined(CallEntry):
+    """A sub-agent has stopped. Its figures are its totals so far, and `head` pins its chain."""
+
+    kind: Literal["join"] = "join"
+    run_id: str
+    head_seq: int
+    head: str
+    usage: Usage
+    cost_usd: float | None
+    usage_complete: bool
+    bounds: Bounds
+    remembered: tuple[Rule, ...] = ()
+
+
+class Requested(BaseEntry):
+    kind: Literal["request"] = "request"
+    request: Request
+
+
+class Decided(_ByPerson):
+    """A request closes. It is `withdrawn` when its run stops first."""
+
+    kind: Literal["decision"] = "decision"
+    request_id: str
+    call: int
+    decision: Choice | Literal["expired", "withdrawn"]
+    text: str | None = None
+    arguments: dict[str, JsonValue] | None = None
+    subjects: tuple[Subject, ...] | None = None
+    remember: tuple[Rule, ...] = ()
+
+    def lost_to(self) -> str:
+        """What to tell a person whose decision came after this one."""
+        if self.decision == "expired":
+            return "The request expired before anyone decided it."
+        if self.decision == "withdrawn":
+            return "The request was withdrawn when its run stopped."
+        return f"The request was already decided: {self.decision}{f' by {self.by}' if self.by else ''}."
+
+
+class Steered(_ByPerson):
+    """`policy` narrows the run at once. `budget` and `labels` apply if this message resumes it."""
+
+    kind: Literal["steer"] = "steer"
+    text: str
+    message_id: str | None = None
+    policy: Policy | None = None
+    budget: Budget | None = None
+    labels: dict[str, str] | None = None
+
+
+class Heard(BaseEntry):
+    """The steering so far enters the transcript."""
+
+    kind: Literal["heard"] = "heard"
+
+
+class Paused(_ByPerson):
+    kind: Literal["pause"] = "pause"
+
+
+class Unpaused(_ByPerson):
+    kind: Literal["unpause"] = "unpause"
+
+
+class Woken(_ByPerson):
+    kind: Literal["wake"] = "wake"
+
+
+class Stopping(_ByPerson):
+    kind: Literal["stop"] = "stop"
+    cause: Halt
+
+
+class Ignored(BaseEntry):
+    """A malformed, late or repeated signal."""
+
+    kind: Literal["ignored_signal"] = "ignored_signal"
+    signal: str
+    payload: str
+    reason: str
+
+
+class Noticed(BaseEntry):
+    """A guard fires. The model is told `text`, unless that is `quiet` or stops the run with a `cause`."""
+
+    kind: Literal["notice"] = "notice"
+    guard: str
+    text: str
+    count: int = 0
+    cause: StopCause | None = None
+    quiet: bool = False
+
+
+class TodoUpdated(BaseEntry):
+    kind: Literal["todo"] = "todo"
+    steps: tuple[TodoStep, ...]
+
+
+class Escalated(BaseEntry):
+    """A doubtful step. It was `attempted` if the judge was called, and `revise` is its word, if any."""
+
+    kind: Literal["step_escalation"] = "step_escalation"
+    step: str
+    why: str
+    attempted: bool
+    revise: bool | None
+
+
+class Checked(BaseEntry):
+    """The checks' word on an answer. `verdict` is None when only its type was checked, and that fits."""
+
+    kind: Literal["check"] = "check"
+    verdict: Verdict | None
+    results: dict[str, Verdict]
+    output: JsonValue = None
+    breach: str | None = None
+    sent_back: bool = False
+
+
+class Breached(BaseEntry):
+    kind: Literal["seal_breach"] = "seal_breach"
+    description: str
+
+
+class ConditionsMeasured(BaseEntry):
+    kind: Literal["homeostat"] = "homeostat"
+    conditions: Conditions
+
+
+class Compacted(BaseEntry):
+    """What the model sees is cut down. It was `summarised` if a model wrote the summary."""
+
+    kind: Literal["compaction"] = "compaction"
+    cut: Cut
+    summary: str
+    summarised: bool
+    tokens_before: int
+    tokens_after: int
+
+
+class Tainted(BaseEntry):
+    """Another run of the tree has read something."""
+
+    kind: Literal["taint"] = "taint"
+    taint: Taint
+
+
+class Forked(BaseEntry):
+    """The entries before this one are copies of the source's first `source_seq`."""
+
+    kind: Literal["forked"] = "forked"
+    source: str
+    source_seq: int
+    bounds: Bounds
+
+
+class Ended(BaseEntry):
+    """It is `in_doubt` if a call was left open for a resume to settle. A parent takes on `bounds`."""
+
+    kind: Literal["ended"] = "ended"
+    segment: int
+    result: RunResult
+    summary: Summary
+    in_doubt: bool = False
+    bounds: Bounds | None = None
+
+
+class Unknown(BaseEntry):
+    """What a reader gets for an entry that only a later release can read. `stored` is its JSON."""
+
+    kind: Literal["unknown"] = "unknown"
+    stored: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @property
+    def can_be_skipped(self) -> bool:
+        """A new kind can be. A known kind with a new value cannot, since later entries build on it."""
+        return all(self.stored.get("kind") != each.model_fields["kind"].default for each in KINDS)
+
+
+Entry = Annotated[
+    Started
+    | Prepared
+    | ModelCalled
+    | Replied
+    | ModelFailed
+    | CallJudged
+    | Dispatched
+    | Returned
+    | LateResult
+    | Requested
+    | Decided
+    | Steered
+    | Heard
+    | Paused
+    | Unpaused
+    | Stopping
+    | Ignored
+    | Noticed
+    | TodoUpdated
+    | Escalated
+    | Checked
+    | Breached
+    | ConditionsMeasured
+    | Sleeping
+    | Spawned
+    | Joined
+    | Woken
+    | Compacted
+    | Tainted
+    | Forked
+    | Ended
+    | Unknown,
+    Field(discriminator="kind"),
+]
+KINDS: tuple[type[BaseEntry], ...] = get_args(get_args(Entry)[0])
+
+
+@cache
+def _adapter() -> TypeAdapter[Entry]:
+    return TypeAdapter(Entry)
+
+
+def read_entry(body: str) -> Entry:
+    try:
+        return _adapter().validate_json(body, context=STORED)
+    except ValidationError:
+        position = BaseEntry.from_stored(body)
+        return Unknown(**vars(position), stored=json.loads(body))

@@ -1,0 +1,358 @@
+"""A run's state: its entries, folded in order.
+
+Nothing else changes it, so every worker and every reader that has the same entries has the same state.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from typing import Literal
+
+from outlast.base.text import canonical, head_and_tail
+from outlast.core.context.messages import AssistantMessage, UserMessage
+from outlast.core.context.todo import TodoStep
+from outlast.core.guards.rounds import Seen
+from outlast.core.policy.gate import PLAN_TOOL
+from outlast.core.policy.policy import Policy
+from outlast.core.policy.rules import Rule
+from outlast.core.protocol.lineage import Bounds, Lineage
+from outlast.core.protocol.outcomes import Taint
+from outlast.core.protocol.requests import Request
+from outlast.core.replies.calls import call_key, late_note
+from outlast.core.spending.budget import NOTHING, Budget
+
+from . import entries as e
+from .segment import Segment
+from .spend import Spend
+from .transcript import OpenCall, Transcript
+
+State = Literal["working", "waiting", "sleeping", "paused", "ended"]
+NOTICE = "[Notice from the runtime]"
+_MAX_ASKED = 48 * 1024
+
+
+@dataclass(slots=True)
+class RunState:
+    """Whatever outlasts a segment.
+
+    Attributes:
+        born: When this run began, which for a fork is later than its first entry.
+        asked: What people have said, cut to a size that a reviewer can read.
+        windows: The context windows that overflows have shown, by model.
+        today: The date that the model was last told.
+        root_id: Its tree's root, once it has a parent or has had a sub-agent.
+    """
+
+    run_id: str
+    first: e.Started
+    segment: Segment
+    born: datetime
+    transcript: Transcript = field(default_factory=Transcript)
+    spend: Spend = field(default_factory=Spend)
+    counts: Counter[str] = field(default_factory=Counter)
+    turns: int = 0
+    calls: int = 0
+    asked: str = ""
+    prepared: e.Prepared | None = None
+    breach: str | None = None
+    todo: tuple[TodoStep, ...] = ()
+    windows: dict[str, int] = field(default_factory=dict)
+    limits: list[Policy] = field(default_factory=list)
+    remembered: list[Rule] = field(default_factory=list)
+    denials: dict[str, str] = field(default_factory=dict)
+    doubts: set[str] = field(default_factory=set)
+    taint: Taint = field(default_factory=Taint)
+    plan: Literal["approved", "refused"] | None = None
+    steering: list[e.Steered] = field(default_factory=list)
+    message_ids: set[str] = field(default_factory=set)
+    requests: dict[str, Request] = field(default_factory=dict)
+    today: date | None = None
+    root_id: str | None = None
+    worked_seconds: float = 0
+    waited_seconds: float = 0
+    _waiting_since: datetime | None = None
+
+    @classmethod
+    def begin(cls, run_id: str, started: e.Started) -> "RunState":
+        state = cls(run_id, started, Segment(started), started.at, today=started.today)
+        state.apply(started)
+        return state
+
+    @property
+    def state(self) -> State:
+        if self.segment.ended:
+            return "ended"
+        if self.segment.paused:
+            return "paused"
+        if self.requests:
+            return "waiting"
+        calls = self.transcript.unfinished()
+        return (
+            "sleeping" if any(c.sleeping for c in calls) and not any(c.running for c in calls) else "working"
+        )
+
+    @property
+    def busy(self) -> bool:
+        """Whether an attempt may be at work on a model call or a tool."""
+        calls = self.transcript.unfinished()
+        return bool(self.segment.claims) or any(c.running and not c.request and not c.spawned for c in calls)
+
+    @property
+    def lineage(self) -> Lineage | None:
+        return self.segment.started.lineage
+
+    @property
+    def root_segment(self) -> int:
+        """The segment of the tree's root, whose budget this run draws on."""
+        return self.lineage.root_segment if self.lineage else self.segment.started.segment
+
+    @property
+    def tree_budget(self) -> Budget:
+        return self.lineage.budget if self.lineage else self.segment.started.budget
+
+    @property
+    def bounds(self) -> Bounds:
+        cut_off = (call_key(c.call.name, c.arguments) for c in self.transcript.unfinished() if c.in_doubt)
+        return Bounds(
+            limits=tuple(self.limits),
+            denials=self.denials,
+            doubts=tuple(sorted({*self.doubts, *cut_off})),
+            taint=self.taint,
+            breach=self.breach,
+        )
+
+    def turn_of(self, entry: e.Entry) -> int:
+        """The turn that a new entry belongs to. A turn begins with its model call."""
+        opens = isinstance(entry, e.ModelCalled | e.Replied | e.ModelFailed) and entry.purpose == "turn"
+        return self.turns + opens
+
+    def apply(self, entry: e.Entry) -> None:
+        match entry:
+            case e.ModelCalled() | e.Replied() | e.ModelFailed():
+                self._apply_model(entry)
+            case e.CallEntry() if entry.call in self.transcript.calls:
+                self._apply_call(entry, self.transcript.calls[entry.call])
+            case e.Requested() | e.Decided():
+                self._apply_request(entry)
+            case e.Steered() | e.Heard() | e.Paused() | e.Unpaused() | e.Stopping():
+                self._apply_signal(entry)
+            case (
+                e.Noticed()
+                | e.Checked()
+                | e.Breached()
+                | e.TodoUpdated()
+                | e.Escalated()
+                | e.ConditionsMeasured()
+            ):
+                self._apply_finding(entry)
+            case e.Started():
+                self._start(entry)
+            case e.Prepared():
+                self.prepared = entry
+            case e.Compacted():
+                self.transcript.compact(entry.cut, entry.summary, entry.tokens_after)
+                self.counts["compactions"] += entry.summarised
+                self.segment.compacted = True
+                if entry.cut.before:
+                    # The notices of later dates may have gone with their turns.
+                    self.today = self.first.today
+            case e.Tainted():
+                self.taint |= entry.taint
+            case e.Forked():
+                self._narrow(entry.bounds)
+                self.born, self.root_id, self.spend.own_cost_usd = entry.at, None, 0
+                self.worked_seconds = self.waited_seconds = 0
+                self.message_ids, self.steering = set(), []
+            case e.Ended():
+                self.segment.ended, self.worked_seconds = entry, entry.summary.duration_seconds
+
+    def _start(self, entry: e.Started) -> None:
+        self.segment = Segment(entry)
+        self.spend.charged = NOTHING
+        self._narrow(Bounds(limits=(entry.policy,) if entry.policy else ()))
+        if entry.lineage:
+            self.root_id = entry.lineage.root_id
+            self._narrow(entry.lineage.bounds)
+            self._remember(entry.lineage.remembered)
+        if entry.message_id:
+            self.message_ids.add(entry.message_id)
+        if entry.task:
+            self._hear_person(_task_message(entry))
+            self.plan = None
+
+    def _narrow(self, bounds: Bounds) -> None:
+        self.limits += [limit for limit in bounds.limits if limit not in self.limits]
+        self.denials |= bounds.denials
+        self.doubts.update(bounds.doubts)
+        self.taint |= bounds.taint
+        self.breach = self.breach or bounds.breach
+
+    def _remember(self, rules: Iterable[Rule]) -> None:
+        self.remembered += [rule for rule in dict.fromkeys(rules) if rule not in self.remembered]
+
+    def _hear_person(self, message: UserMessage) -> None:
+        self.asked = head_and_tail(f"{self.asked}\n\n{message.text}".lstrip(), _MAX_ASKED)
+        self._say(message)
+
+    def _notify(self, text: str) -> None:
+        self._say(UserMessage(text=f"{NOTICE} {text}", origin="runtime"))
+
+    def _say(self, message: UserMessage) -> None:
+        self.transcript.add(message)
+        self.segment.answer = self.segment.checked = None
+
+    def _apply_signal(self, entry: e.Steered | e.Heard | e.Paused | e.Unpaused | e.Stopping) -> None:
+        match entry:
+            case e.Steered():
+                self.steering.append(entry)
+                self._narrow(Bounds(limits=(entry.policy,) if entry.policy else ()))
+                self.message_ids.update(filter(None, [entry.message_id]))
+            case e.Heard():
+                for steered in self.steering:
+                    self._hear_person(UserMessage(text=steered.text))
+                self.steering = []
+                self.segment.watch.steered()
+            case e.Paused() | e.Unpaused():
+                self.segment.paused = isinstance(entry, e.Paused)
+            case e.Stopping():
+                self.segment.stop, self.segment.stop_seq = entry.cause, entry.seq
+
+    def _apply_finding(
+        self, entry: e.Noticed | e.Checked | e.Breached | e.TodoUpdated | e.Escalated | e.ConditionsMeasured
+    ) -> None:
+        segment = self.segment
+        match entry:
+            case e.Noticed():
+                self.counts[entry.guard] += 1
+                segment.notice(entry)
+                self.today = entry.at.date() if entry.guard == "date" else self.today
+                if not entry.cause and not entry.quiet:
+                    self._notify(entry.text)
+            case e.Checked(verdict=verdict):
+                segment.checked = entry
+                segment.misfits = segment.misfits + 1 if e.TYPE_CHECK in entry.results else 0
+                self.counts["failed_checks"] += verdict is not None and not verdict.passed
+                if entry.sent_back and verdict:
+                    segment.check_retries += 1
+                    # A check's output may quote the workspace.
+                    self.taint |= Taint(private=bool(self.prepared and self.prepared.workspace))
+                    self._notify(
+                        f"The work is not done. Put this right, then answer again.\n{verdict.reason}"
+                    )
+            case e.Breached():
+                self.breach, self.counts["seal_breach"] = entry.description, 1
+            case e.TodoUpdated():
+                self.todo = entry.steps
+            case e.Escalated():
+                segment.watch.escalation.judged(entry.step)
+                self.counts["step_escalations"] += entry.attempted
+            case e.ConditionsMeasured():
+                segment.sensed.append(entry)
+
+    def _apply_model(self, entry: e.ModelCalled | e.Replied | e.ModelFailed) -> None:
+        if isinstance(entry, e.ModelCalled):
+            self.segment.open_claim(entry)
+            return
+        claim = self.segment.close_claim(entry)
+        self.spend.bill(entry)
+        if isinstance(entry, e.ModelFailed):
+            if entry.error.kind in e.OVERFLOWS:
+                self._overflow(entry, claim)
+        elif entry.purpose in e.SPOKEN:
+            self.turns += entry.purpose == "turn"
+            self._hear_model(entry)
+
+    def _overflow(self, entry: e.ModelFailed, claim: e.ModelCalled) -> None:
+        self.counts["context_overflows"] += 1
+        if entry.purpose in e.SPOKEN and entry.error.kind == "context_overflow":
+            # With no window stated, all that is known is that this prompt did not fit.
+            self.windows[entry.model] = entry.window or min(
+                claim.prompt_tokens, claim.window or claim.prompt_tokens
+            )
+
+    def _hear_model(self, reply: e.Replied) -> None:
+        if reply.usage and reply.usage.input_tokens and reply.purpose == "turn":
+            self.transcript.measured(reply.usage.input_tokens)
+            if reply.usage.input_tokens > self.windows.get(reply.model, reply.usage.input_tokens):
+                del self.windows[reply.model]
+        if reply.first_call:
+            message = AssistantMessage(text=reply.text, calls=reply.calls, echo=reply.echo)
+            self.transcript.open_round(message, reply.first_call)
+            self.calls += len(reply.calls)
+        elif reply.text.strip():
+            # An echo may hold the calls that are left out here, and a call needs a result.
+            intact = not reply.calls and reply.stop == "end"
+            self.transcript.add(AssistantMessage(text=reply.text, echo=reply.echo if intact else None))
+
+    def _apply_call(self, entry: e.CallEntry, call: OpenCall) -> None:
+        match entry:
+            case e.CallJudged():
+                call.gated = entry
+                self.counts["malformed_tool_args"] += entry.malformed
+            case e.Dispatched():
+                self.counts["tools_called"] += not call.dispatched
+                call.running, call.dispatched, call.sleeping = entry, True, None
+                call.untrusted = entry.taint.untrusted
+                self.taint |= entry.taint
+            case e.Returned():
+                if call.in_doubt and entry.status == "interrupted":
+                    self.doubts.add(call_key(call.call.name, call.arguments))
+                call.running = call.sleeping = None
+                self.counts["tool_errors"] += entry.status == "error"
+                self.counts["blocked_sends"] += entry.blocked_send
+                if entry.tool == PLAN_TOOL and entry.status == "denied":
+                    self.plan = self.plan or "refused"
+                self._close_round(self.transcript.answer(entry))
+            case e.Sleeping():
+                call.running, call.sleeping = None, entry
+            case e.LateResult():
+                call.late_result = entry.text
+                if call.request:
+                    call.request = call.request.model_copy(update={"text": late_note(entry.text)})
+            case e.Spawned():
+                call.spawned, self.root_id = entry, self.root_id or self.run_id
+            case e.Joined():
+                call.untrusted = entry.bounds.taint.untrusted
+                self.spend.join(entry)
+                self._narrow(entry.bounds)
+                self._remember(entry.remembered)
+
+    def _close_round(self, finished: list[OpenCall]) -> None:
+        if seen := tuple(map(Seen.of, finished)):
+            self.segment.watch.observe_round(seen, self.turns, self.todo)
+        if ran := [call for call in seen if call.ran]:
+            self.segment.last_call_failed = ran[-1].failed
+
+    def _apply_request(self, entry: e.Requested | e.Decided) -> None:
+        if isinstance(entry, e.Requested):
+            self._waiting_since = self._waiting_since or entry.at
+            self.requests[entry.request.request_id] = entry.request
+            self.transcript.calls[entry.request.call].request = entry.request
+            return
+        request, call = self.requests.pop(entry.request_id), self.transcript.calls[entry.call]
+        call.request = None
+        if not self.requests and self._waiting_since:
+            self.waited_seconds += (entry.at - self._waiting_since).total_seconds()
+            self._waiting_since = None
+        if request.kind == "plan" and entry.decision in ("approve", "revise", "deny"):
+            self.plan = "approved" if entry.decision == "approve" else None
+        if entry.decision == "retry":
+            call.running = call.late_result = None
+        elif entry.decision == "approve":
+            call.approved = request.subjects if entry.subjects is None else entry.subjects
+            call.arguments = call.arguments if entry.arguments is None else canonical(entry.arguments)
+            call.may_send = request.interlock
+            self._remember(entry.remember)
+        elif entry.decision == "deny":
+            self.denials[call_key(call.call.name, call.arguments)] = entry.reason or ""
+
+
+def _task_message(started: e.Started) -> UserMessage:
+    files = (*started.images, *started.attachments)
+    return UserMessage(
+        text="\n\n".join([started.task, *(each.in_words() for each in files if each.text is not None)]),
+        origin="task",
+        images=tuple(each for each in files if each.is_image),
+        documents=tuple(each for each in files if each.is_pdf),
+    )

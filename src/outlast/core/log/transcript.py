@@ -1,0 +1,138 @@
+"""What the model sees of a run."""
+
+import math
+from dataclasses import dataclass, field
+
+from outlast.base.text import digest, head_and_tail
+from outlast.core.context.compaction import Cut
+from outlast.core.context.messages import AssistantMessage, Call, Message, ResultMessage, size_of
+from outlast.core.context.results import IN_DOUBT, MAX_RESULT, mark_as_data
+from outlast.core.policy.rules import Subject
+from outlast.core.protocol.requests import Request
+
+from .entries import CallJudged, Dispatched, Returned, Sleeping, Spawned
+
+BYTES_A_TOKEN = 3
+
+
+@dataclass(slots=True)
+class OpenCall:
+    """A call of the turn in progress.
+
+    Attributes:
+        arguments: What will run: the model's, or a person's edit.
+        approved: The subjects that a person approved.
+        may_send: Whether that person knew that the run's data was at risk.
+        running: The dispatch whose result has not come back.
+    """
+
+    number: int
+    call: Call
+    arguments: str
+    gated: CallJudged | None = None
+    request: Request | None = None
+    approved: tuple[Subject, ...] | None = None
+    may_send: bool = False
+    running: Dispatched | None = None
+    dispatched: bool = False
+    untrusted: bool = False
+    sleeping: Sleeping | None = None
+    spawned: Spawned | None = None
+    late_result: str | None = None
+    result: Returned | None = None
+
+    @property
+    def in_doubt(self) -> bool:
+        """It began, has no result, and is not safe to run again."""
+        return self.running is not None and not self.running.repeatable
+
+    def message(self) -> ResultMessage:
+        if (result := self.result) is None:
+            text = f"The run was stopped while this call was running. {IN_DOUBT}"
+            return ResultMessage(call_id=self.call.id, text=text, is_error=True)
+        text, status = result.text, result.status
+        if self.untrusted and status in ("ok", "error"):
+            text = mark_as_data(text)
+        if status in ("error", "invalid"):
+            # Most wire formats have no flag for an error, so the text says it.
+            text = f"Error: {text}"
+        if self.arguments != self.call.arguments:
+            edit = head_and_tail(self.arguments, MAX_RESULT)
+            text = f"[A person edited this call's arguments to: {edit}]\n{text}"
+        reads = status == "ok" and self.gated is not None and self.gated.read_only
+        read = digest(self.call.name, self.arguments) if reads else None
+        return ResultMessage(
+            call_id=self.call.id,
+            text=text,
+            is_error=status != "ok",
+            source=result.seq,
+            read=read,
+            images=tuple(each for each in result.shown_media if each.is_image),
+            documents=tuple(each for each in result.shown_media if each.is_pdf),
+        )
+
+
+@dataclass(slots=True)
+class Transcript:
+    """Every call is followed by its result, in call order, whenever `view` is taken.
+
+    Results arrive in any order and other messages may arrive among them, so both wait outside
+    `messages` until the round is whole.
+    """
+
+    messages: list[Message] = field(default_factory=list)
+    calls: dict[int, OpenCall] = field(default_factory=dict)
+    size: int = 0
+    _after_round: list[Message] = field(default_factory=list)
+    _measured: tuple[int, int] | None = None
+
+    def add(self, *messages: Message) -> None:
+        if self.calls:
+            self._after_round.extend(messages)
+        else:
+            self.messages.extend(messages)
+            self.size += size_of(messages)
+
+    def open_round(self, message: AssistantMessage, first: int) -> None:
+        self.add(message)
+        self.calls = {n: OpenCall(n, call, call.arguments) for n, call in enumerate(message.calls, first)}
+
+    def answer(self, result: Returned) -> list[OpenCall]:
+        """Take a call's result, and return the round if that completes it."""
+        self.calls[result.call].result = result
+        if any(call.result is None for call in reversed(self.calls.values())):
+            return []
+        finished, rest = list(self.calls.values()), self._rest()
+        self.calls, self._after_round = {}, []
+        self.add(*rest)
+        return finished
+
+    def unfinished(self) -> list[OpenCall]:
+        return [call for call in self.calls.values() if call.result is None]
+
+    def view(self) -> list[Message]:
+        return [*self.messages, *self._rest()]
+
+    def compact(self, cut: Cut, summary: str, tokens: int) -> None:
+        self.messages = cut.apply(self.messages, summary)
+        self.size = size_of(self.messages)
+        self.measured(tokens)
+
+    def measured(self, tokens: int) -> None:
+        """The messages so far, with instructions and tools, come to this many tokens."""
+        self._measured = (tokens, self.size)
+
+    def view_size(self) -> int:
+        return self.size + size_of(self._rest())
+
+    def tokens(self, preamble_bytes: int, bytes_a_token: float = BYTES_A_TOKEN) -> int:
+        """The size of the next prompt: the last one reported, plus an estimate of what was added."""
+        tokens, size = self._measured or (0, -preamble_bytes)
+        return tokens + math.ceil((self.view_size() - size) / bytes_a_token)
+
+    def growth(self) -> int:
+        """The tokens added since the last call, as a guess at what the next round will add."""
+        return (self.size - self._measured[1]) // BYTES_A_TOKEN if self._measured else 0
+
+    def _rest(self) -> list[Message]:
+        return [*(call.message() for call in self.calls.values()), *self._after_round]

@@ -1,0 +1,1 @@
+"""What a run may do: rules, and the ruling on a call."""

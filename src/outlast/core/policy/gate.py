@@ -1,0 +1,90 @@
+"""The ruling on a whole call."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from outlast.core.protocol.outcomes import Taint
+
+from .policy import Gate, Ruling, strictest
+from .rules import Subject
+
+PLAN_TOOL = "propose_plan"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Facts:
+    """What is known about a valid call.
+
+    Attributes:
+        reads: The taint that running it brings.
+        for_person: What it puts to a person, when that is all it does.
+        doubt: Why its subjects may not be all that it does.
+        ask_if: What the tool's own `ask_if` said, if it has one.
+        denied: Why a person denied the same call before, if one did.
+    """
+
+    tool: str
+    subjects: tuple[Subject, ...]
+    read_only: bool
+    sends: bool = False
+    reads: Taint = field(default_factory=Taint)
+    for_person: str | None = None
+    doubt: str | None = None
+    ask_if: bool | None = None
+    denied: str | None = None
+
+
+def judge(gate: Gate, facts: Facts, taint: Taint) -> Ruling:
+    """The strictest of the rulings on the call's subjects and on the call itself."""
+    ruling = strictest(_rulings(gate, facts))
+    if ruling.effect != "deny" and facts.sends and taint.armed and not _trusted(gate, facts):
+        reason = "the run has read both private and untrusted data, and this call could send it out"
+        refuses = any(policy.on_tainted_send == "deny" for policy in (gate.policy, *gate.limits))
+        if ruling.effect == "ask" and not refuses:
+            reason = f"{reason}; also, {ruling.reason}"
+        ruling = Ruling(effect="deny" if refuses else "ask", reason=reason, firm=True, interlock=True)
+    if ruling.effect == "ask" and gate.unattended:
+        reason = f"{ruling.reason}, and this run is unattended, so there is nobody to ask"
+        return ruling.model_copy(update={"effect": "deny", "reason": reason})
+    return ruling
+
+
+def taints_in_turn(gate: Gate, turn: Sequence[Facts], taint: Taint) -> list[Taint]:
+    """The taint by which each call is judged: the run's, and that of the turn's other calls that may run."""
+    if len(turn) == 1 or not any(facts.sends for facts in turn):
+        return [taint] * len(turn)
+    reads = [Taint() if judge(gate, facts, Taint()).effect == "deny" else facts.reads for facts in turn]
+    private, untrusted = sum(each.private for each in reads), sum(each.untrusted for each in reads)
+    return [
+        taint | Taint(private=private > own.private, untrusted=untrusted > own.untrusted) for own in reads
+    ]
+
+
+def _rulings(gate: Gate, facts: Facts) -> list[Ruling]:
+    rulings = []
+    if facts.for_person:
+        rulings.append(Ruling(effect="ask", reason=f"the agent has a {facts.for_person}", firm=True))
+    for subject in facts.subjects:
+        harmless = facts.ask_if is False or (facts.read_only and subject.act == "tool")
+        rulings.append(gate.judge_subject(subject, tool=facts.tool, harmless=harmless))
+    if gate.planning and not facts.read_only:
+        rulings.append(Ruling(effect="deny", reason="only reads may run until a person has approved a plan"))
+    if facts.denied is not None:
+        reason = f"a person has already denied this call{f': {facts.denied}' if facts.denied else ''}"
+        rulings.append(Ruling(effect="deny", reason=reason))
+    if facts.doubt:
+        rulings.append(Ruling(effect="ask", reason=facts.doubt, firm=True))
+    if facts.ask_if:
+        rulings.append(Ruling(effect="ask", reason=f'the ask_if of "{facts.tool}" asks about it', firm=True))
+    return rulings
+
+
+def _trusted(gate: Gate, facts: Facts) -> bool:
+    """Whether the agent's own policy trusts the tool, or every destination that the call is known to have."""
+
+    def trusts(subject: Subject) -> bool:
+        return any(rule.matches(subject) for rule in gate.policy.trusted)
+
+    destinations = [subject for subject in facts.subjects if subject.act not in ("read", "write")]
+    known = bool(destinations) and not facts.doubt
+    return trusts(Subject(act="tool", target=facts.tool)) or (known and all(map(trusts, destinations)))

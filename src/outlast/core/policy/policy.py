@@ -1,0 +1,142 @@
+"""Policy, and the one function that applies it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, PlainSerializer, model_validator
+
+from outlast.base.records import Duration, InputModel, Record
+
+from .guarded import lifts, why_guarded
+from .rules import Effect, Rule, Subject
+
+REQUEST_TIMEOUT = timedelta(days=7)
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Rules = Annotated[
+    tuple[Rule, ...],
+    BeforeValidator(_listed),
+    PlainSerializer(lambda rules: [str(rule) for rule in rules], return_type=list[str]),
+]
+
+
+class Policy(InputModel):
+    """What an agent may do alone, what it must ask for and what it may never do.
+
+    Attributes:
+        allow, ask, deny: Rules written `act:pattern`.
+        remembered: Allow rules kept from an earlier run's result. Unlike `allow`, they beat `ask`.
+        trusted: Destinations that may receive data whatever the run has read.
+        on_tainted_send: What happens to a send once the run has read private and untrusted data.
+        unattended: Deny at once whatever would ask.
+        request_timeout: How long a request waits before it counts as denied. Unset: 7 days.
+    """
+
+    allow: Rules = ()
+    ask: Rules = ()
+    deny: Rules = ()
+    remembered: Rules = ()
+    trusted: Rules = ()
+    on_tainted_send: Literal["ask", "deny"] = "ask"
+    unattended: bool = False
+    request_timeout: Duration | None = None
+
+    @model_validator(mode="after")
+    def _no_rule_means_its_opposite(self) -> Self:
+        for name in ("allow", "remembered", "trusted", "ask"):
+            for rule in getattr(self, name):
+                if rule.effect not in ("allow", name):
+                    raise ValueError(f'rule "{rule}" has the effect {rule.effect}, so it cannot be in {name}')
+        return self
+
+
+class Ruling(Record):
+    """What the policy says.
+
+    Attributes:
+        rule: The rule that decided, if one did.
+        firm: No remembered rule can silence this ask.
+        interlock: It holds or blocks a send because of what the run has read.
+    """
+
+    effect: Effect
+    reason: str
+    rule: str | None = None
+    firm: bool = False
+    interlock: bool = False
+
+
+def strictest(rulings: Iterable[Ruling]) -> Ruling:
+    return max(rulings, key=lambda ruling: (("allow", "ask", "deny").index(ruling.effect), ruling.firm))
+
+
+@dataclass(frozen=True, slots=True)
+class Gate:
+    """All the policy that bears on a run.
+
+    Only `policy` and `remembered` can allow. `limits` are the policies of the caller and of parent
+    runs, which can only narrow. While `planning`, only reads may run.
+    """
+
+    policy: Policy = field(default_factory=Policy)
+    limits: Sequence[Policy] = ()
+    remembered: Sequence[Rule] = ()
+    planning: bool = False
+    sealed: Sequence[Rule] = ()
+
+    @property
+    def denied(self) -> tuple[Rule, ...]:
+        return (*self.sealed, *(rule for policy in (self.policy, *self.limits) for rule in policy.deny))
+
+    @property
+    def unattended(self) -> bool:
+        return any(policy.unattended for policy in (self.policy, *self.limits))
+
+    @property
+    def request_timeout(self) -> timedelta:
+        own = self.policy.request_timeout or REQUEST_TIMEOUT
+        return min([own, *(limit.request_timeout for limit in self.limits if limit.request_timeout)])
+
+    def judge_subject(self, subject: Subject, *, tool: str | None = None, harmless: bool = False) -> Ruling:
+        """Any deny, then a remembered allow, then any ask, then any allow, then the default.
+
+        A `tool:` rule covers all that the tool does. A `harmless` subject is allowed by default.
+        """
+        through = Subject(act="tool", target=tool) if tool and subject.act != "tool" else None
+
+        def find(rules: Iterable[Rule], *, widely: bool = False) -> str | None:
+            for rule in rules:
+                if rule.matches(subject, widely=widely) or (through and rule.matches(through)):
+                    return str(rule)
+            return None
+
+        policy, remembered = self.policy, (*self.policy.remembered, *self.remembered)
+        if subject.barred:
+            return Ruling(effect="deny", reason=f"{subject} is always denied: {subject.barred}")
+        if find(self.sealed, widely=True):
+            return Ruling(effect="deny", reason=f"{subject} is sealed: the run's checks depend on it")
+        for source in (policy, *self.limits):
+            if rule := find(source.deny, widely=True):
+                return Ruling(effect="deny", reason=f'the rule "{rule}" denies {subject}', rule=rule)
+        why = why_guarded(subject)
+        if why and not any(lifts(own, subject) for own in (*policy.allow, *policy.ask, *policy.remembered)):
+            return Ruling(effect="deny", reason=f"{subject} is denied unless a rule names it: {why}")
+        for source in self.limits:
+            if rule := find(source.ask, widely=True):
+                reason = f'the rule "{rule}" of the caller or a parent run asks about {subject}'
+                return Ruling(effect="ask", reason=reason, rule=rule, firm=True)
+        if rule := find(remembered):
+            return Ruling(effect="allow", reason=f'the remembered rule "{rule}" allows {subject}', rule=rule)
+        if rule := find(policy.ask, widely=True):
+            return Ruling(effect="ask", reason=f'the rule "{rule}" asks about {subject}', rule=rule)
+        if rule := find(policy.allow):
+            return Ruling(effect="allow", reason=f'the rule "{rule}" allows {subject}', rule=rule)
+        if harmless or subject.act == "read":
+            return Ruling(effect="allow", reason=f"{subject} is allowed by default")
+        return Ruling(effect="ask", reason=f"no rule allows {subject}")

@@ -1,0 +1,1 @@
+"""What callers, the workflow and its activities say to each other."""

@@ -1,0 +1,88 @@
+"""What a caller starts a run with."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, JsonValue, StringConstraints, field_validator, model_validator
+
+from outlast.base.errors import InvalidInput
+from outlast.base.media import MAX_SHOWN, Attachment, Image
+from outlast.base.records import InputModel
+from outlast.core.policy.policy import Policy
+from outlast.core.spending.budget import Budget
+
+MAX_TEXT = 16 * 1024 * 1024
+MAX_NESTING = 64
+MAX_RUN_ID = 200
+
+Label = Annotated[str, StringConstraints(max_length=200, pattern=r"^[^\x00]*$")]
+
+
+class Fork(InputModel):
+    """`turn` is the last turn to keep. Unset: the latest."""
+
+    run_id: Label
+    turn: int | None = Field(default=None, ge=0, strict=True)
+
+
+class RunInput(InputModel):
+    """The input of the `AgentRun` workflow.
+
+    Attributes:
+        message_id: Start the run or resume it, as the case needs, unless it has had this message.
+        store: The id of the store that the caller reads.
+    """
+
+    agent: Label = ""
+    task: str = Field(default="", max_length=MAX_TEXT)
+    images: tuple[Image, ...] = Field(default=(), max_length=MAX_SHOWN)
+    attachments: tuple[Attachment, ...] = Field(default=(), max_length=MAX_SHOWN)
+    budget: Budget | None = None
+    policy: Policy | None = None
+    context: JsonValue = None
+    labels: dict[Label, Label] | None = Field(default=None, max_length=50)
+    resume: bool = False
+    fork: Fork | None = None
+    message_id: str | None = Field(default=None, min_length=1, max_length=200)
+    store: str | None = None
+
+    @model_validator(mode="after")
+    def _has_work(self) -> Self:
+        if self.resume and self.fork:
+            raise ValueError('give "resume" or "fork", not both.')
+        if (self.images or self.attachments) and (self.message_id or not self.task.strip()):
+            raise ValueError('"images" and "attachments" go with the task of a start, a resume or a fork.')
+        if self.resume or self.fork:
+            return self
+        if not self.agent:
+            raise ValueError('"agent" is missing. Name the agent that should do the task.')
+        if not self.task.strip():
+            raise ValueError('"task" is empty. Say what the agent should do.')
+        return self
+
+    @field_validator("context")
+    @classmethod
+    def _shallow(cls, context: JsonValue) -> JsonValue:
+        if too_deep(context):
+            raise ValueError(f"it is nested more than {MAX_NESTING} deep")
+        return context
+
+    def check_fits(self, agent: str, context: JsonValue) -> None:
+        """Refuse to go on with a run as another agent or for another tenant."""
+        if self.agent not in ("", agent):
+            raise InvalidInput(f'The run belongs to agent "{agent}", not "{self.agent}".')
+        if self.context not in (None, context):
+            raise InvalidInput(
+                "A run keeps the context that it began with. Leave it out, or start a new run."
+            )
+
+
+def too_deep(value: JsonValue, room: int = MAX_NESTING) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return room == 0 or any(too_deep(item, room - 1) for item in items)
+
+
+def check_run_id(run_id: str, limit: int = MAX_RUN_ID) -> None:
+    if not run_id.strip() or len(run_id) > limit or not run_id.isprintable():
+        raise InvalidInput(f"A run id is 1 to {limit} printable characters, not {run_id[:80]!r}.")

@@ -1,0 +1,62 @@
+"""What a sub-agent inherits, and what its parent hears back."""
+
+from outlast.base.records import Record
+from outlast.core.context.results import IN_DOUBT
+from outlast.core.policy.policy import Policy
+from outlast.core.policy.rules import Rule
+from outlast.core.spending.budget import Budget
+
+from .outcomes import Done, Failed, RunResult, Stuck, Taint
+
+MAX_DEPTH = 3
+MAX_IN_TREE = 100
+AT_ONCE = 16
+
+
+class Bounds(Record):
+    """What has narrowed a run so far. No resume, fork or sub-agent sheds any of it.
+
+    `doubts` are the calls that were interrupted and may have taken effect.
+    """
+
+    limits: tuple[Policy, ...] = ()
+    denials: dict[str, str] = {}  # noqa: RUF012
+    doubts: tuple[str, ...] = ()
+    taint: Taint = Taint()
+    breach: str | None = None
+
+
+class Lineage(Record):
+    """A sub-agent's place in its tree.
+
+    Attributes:
+        agents: The agents above it, the root's first. Their policies of the day bind it.
+        budget: The root's, which the whole tree shares during `root_segment`.
+        planning: Whether a run above it still waits for a plan to be approved.
+    """
+
+    parent_id: str
+    root_id: str
+    root_segment: int
+    agents: tuple[str, ...]
+    budget: Budget
+    planning: bool
+    bounds: Bounds
+    remembered: tuple[Rule, ...] = ()
+    workspace: str | None = None
+    host: str | None = None
+
+
+def report(result: RunResult, *, in_doubt: bool) -> str:
+    """A sub-agent's ending as its parent's model reads it."""
+    outcome = result.outcome
+    if result.ok:
+        return result.text or ""
+    if isinstance(outcome, Done):
+        why = outcome.verified.reason if outcome.verified else "It refused."
+    elif isinstance(outcome, Failed):
+        why = outcome.error.message
+    else:
+        why = outcome.reason if isinstance(outcome, Stuck) else f"It was stopped: {result.stats.stop_cause}."
+    doubt = f" One of its calls was interrupted. {IN_DOUBT}" if in_doubt else ""
+    return f"The sub-agent did not finish its task. {why}{doubt}\nIts last words: {result.text or '(none)'}"

@@ -1,0 +1,197 @@
+"""How a run ended."""
+
+from datetime import datetime, timedelta
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from outlast.base.records import Record
+from outlast.base.text import canonical, head_and_tail
+from outlast.core.policy.rules import Rule
+from outlast.core.spending.usage import Usage
+
+StopCause = Literal[
+    "completed",
+    "refused",
+    "max_turns",
+    "token_budget",
+    "cost_budget",
+    "deadline",
+    "repeat",
+    "monotony",
+    "no_output",
+    "cancelled",
+    "failed",
+]
+MAX_IN_HISTORY = 128 * 1024
+
+
+class Verdict(Record):
+    passed: bool
+    reason: str = ""
+
+
+class Error(Record):
+    kind: str
+    message: str
+
+
+class Taint(Record):
+    """What a run has read. The flags only rise."""
+
+    private: bool = False
+    untrusted: bool = False
+
+    def __or__(self, other: "Taint") -> "Taint":
+        return Taint(private=self.private or other.private, untrusted=self.untrusted or other.untrusted)
+
+    @property
+    def armed(self) -> bool:
+        return self.private and self.untrusted
+
+
+class _Outcome(Record):
+    kind: str
+    turns: int = 0
+    tools_called: int = 0
+    usage: Usage = Usage()
+
+
+class Done(_Outcome):
+    """The model stopped by itself. `verified` says whether the work was checked and how that went."""
+
+    kind: Literal["done"] = "done"
+    text: str = ""
+    output: Any = None
+    verified: Verdict | None = None
+    contract: dict[str, str] = Field(default_factory=dict)
+    seal_breach: str | None = None
+
+
+class BudgetExhausted(_Outcome):
+    kind: Literal["budget_exhausted"] = "budget_exhausted"
+    last_text: str | None = None
+    deadline_reached: bool = False
+
+
+class Stuck(_Outcome):
+    kind: Literal["stuck"] = "stuck"
+    last_text: str | None = None
+    reason: str
+    repeated: int
+
+
+class Cancelled(_Outcome):
+    kind: Literal["cancelled"] = "cancelled"
+    last_text: str | None = None
+
+
+class Failed(_Outcome):
+    kind: Literal["failed"] = "failed"
+    last_text: str | None = None
+    error: Error
+
+
+Outcome = Annotated[Done | BudgetExhausted | Stuck | Cancelled | Failed, Field(discriminator="kind")]
+
+
+class Conditions(Record):
+    """The worker's machine and the inbox at one moment."""
+
+    load: float | None
+    free_memory_bytes: int | None
+    waiting_requests: int
+
+
+class Homeostat(Record):
+    start: Conditions | None = None
+    end: Conditions | None = None
+    peak_window_share: float | None = None
+
+
+class Stats(Record):
+    stop_cause: StopCause
+    stop_reason: str | None = None
+    refusal: str | None = None
+    exhausted: bool = False
+    malformed_tool_args: int = 0
+    blocked_sends: int = 0
+    taint: Taint = Taint()
+    homeostat: Homeostat | None = None
+    cost_usd: float | None = None
+    ended_on_failed_call: bool = False
+    compactions: int = 0
+    context_overflows: int = 0
+    boredom_notices: int = 0
+    step_escalations_attempted: int = 0
+    step_escalations_revised: int = 0
+    usage_complete: bool = True
+
+
+class RunResult(Record):
+    """`truncated` marks the copy in Temporal's history when the store has a longer one."""
+
+    run_id: str
+    outcome: Outcome
+    remembered: list[Rule] = Field(default_factory=list)
+    stats: Stats
+    truncated: bool = Field(default=False, exclude_if=lambda truncated: not truncated)
+
+    @property
+    def ok(self) -> bool:
+        """True only when the run is done with no failed check, breach or refusal."""
+        done = self.outcome
+        if not isinstance(done, Done) or done.seal_breach or self.stats.stop_cause == "refused":
+            return False
+        return done.verified is None or done.verified.passed
+
+    @property
+    def text(self) -> str | None:
+        """The answer, or the last thing that the model said."""
+        return self.outcome.text if isinstance(self.outcome, Done) else self.outcome.last_text
+
+    def for_history(self) -> "RunResult":
+        """This result, cut to fit in a Temporal payload."""
+        cut: dict[str, Any] = {}
+        for name, value in self.outcome:
+            if isinstance(value, str) and len(value.encode()) > MAX_IN_HISTORY:
+                cut[name] = head_and_tail(value, MAX_IN_HISTORY)
+            elif name in ("output", "contract") and value and len(canonical(value).encode()) > MAX_IN_HISTORY:
+                cut[name] = None if name == "output" else {}
+        if not cut:
+            return self
+        return self.model_copy(update={"outcome": self.outcome.model_copy(update=cut), "truncated": True})
+
+    @classmethod
+    def unstarted(cls, run_id: str, error: Error) -> "RunResult":
+        """The result of a workflow that failed without touching the store."""
+        return cls(run_id=run_id, outcome=Failed(error=error), stats=Stats(stop_cause="failed", cost_usd=0))
+
+
+class Summary(Record):
+    """An ended run in brief. `waited` is the time in which a request was open."""
+
+    run_id: str
+    agent: str
+    model: str | None
+    outcome: str
+    stop_cause: StopCause
+    ok: bool
+    turns: int
+    tools_called: int
+    tokens: int
+    usage: Usage
+    usage_complete: bool
+    cost_usd: float | None
+    started_at: datetime
+    ended_at: datetime
+    duration_seconds: float
+    waited_seconds: float
+
+    @property
+    def duration(self) -> timedelta:
+        return timedelta(seconds=self.duration_seconds)
+
+    @property
+    def waited(self) -> timedelta:
+        return timedelta(seconds=self.waited_seconds)

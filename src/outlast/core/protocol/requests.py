@@ -1,0 +1,123 @@
+"""What a run asks of people, and what they answer."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from outlast.base.records import InputModel, Record
+from outlast.base.text import canonical, clip
+from outlast.core.policy.policy import Rules
+from outlast.core.policy.rules import Subject
+
+from .inputs import MAX_TEXT, RunInput
+from .outcomes import Taint
+
+RequestKind = Literal["approval", "question", "plan", "recovery"]
+Choice = Literal["approve", "deny", "answer", "revise", "retry", "completed", "abort"]
+
+CHOICES: dict[RequestKind, tuple[Choice, ...]] = {
+    "approval": ("approve", "deny"),
+    "question": ("answer",),
+    "plan": ("approve", "revise", "deny"),
+    "recovery": ("retry", "completed", "abort"),
+}
+MAX_PENDING = 8 * 1024
+
+
+class Pending(Record):
+    """An open request as Temporal's history and the `status` query have it, capped in size."""
+
+    request_id: str
+    run_id: str
+    kind: RequestKind
+    tool: str | None = None
+    arguments: dict[str, JsonValue] | None = None
+    truncated: bool = False
+    text: str | None = None
+    reason: str
+    expires_at: datetime
+
+
+class Request(Pending):
+    """An open request in full, as the store has it.
+
+    Attributes:
+        call: The number of the call that waits.
+        subjects: What the call would touch.
+        rule, firm, interlock: As in the `Ruling` that asked.
+        preview: What would change, such as a diff.
+    """
+
+    call: int
+    opened_at: datetime
+    subjects: tuple[Subject, ...] = ()
+    rule: str | None = None
+    firm: bool = False
+    interlock: bool = False
+    preview: str | None = None
+    taint: Taint = Taint()
+
+    def pending(self, limit: int = MAX_PENDING) -> Pending:
+        arguments, text = self.arguments and _cap(self.arguments, limit), self.text and clip(self.text, limit)
+        return Pending(
+            request_id=self.request_id,
+            run_id=self.run_id,
+            kind=self.kind,
+            tool=self.tool,
+            arguments=arguments,
+            truncated=arguments is not self.arguments or text != self.text,
+            text=text,
+            reason=clip(self.reason, max(limit // 8, 120)),
+            expires_at=self.expires_at,
+        )
+
+
+def _cap(arguments: dict[str, JsonValue], limit: int) -> dict[str, JsonValue]:
+    if len(canonical(arguments)) <= limit:
+        return arguments
+    kept = list(arguments.items())[: max(1, limit // 128)]
+    share = limit // len(kept)
+    capped: dict[str, JsonValue] = {}
+    for name, value in kept:
+        text = value if isinstance(value, str) else canonical(value)
+        capped[clip(name, 64)] = value if len(text) <= share else clip(text, share)
+    return capped
+
+
+class Signed(InputModel):
+    """The payload of `cancel`, `pause` and `unpause`. `via` is the door that it came through."""
+
+    by: str | None = Field(default=None, max_length=200)
+    reason: str | None = Field(default=None, max_length=10_000)
+    via: str = Field(default="temporal", max_length=40)
+
+
+class Steer(Signed):
+    """One with a `message_id` is taken once, and resumes a run that ends before it can be heard.
+
+    `input` is what would have started the run, had it not been running.
+    """
+
+    text: str = Field(pattern=r"\S", max_length=MAX_TEXT)
+    message_id: str | None = Field(default=None, min_length=1, max_length=200)
+    input: RunInput | None = None
+
+
+class Decision(Signed):
+    request_id: str = Field(max_length=200)
+    decision: Choice
+    arguments: dict[str, JsonValue] | None = None
+    remember: Rules = Field(default=(), max_length=100)
+    text: str | None = None
+
+
+class Ack(Record):
+    """Whether a decision won, and why not.
+
+    `queued` means that no worker answered in time. Temporal keeps the decision for the next one.
+    """
+
+    accepted: bool
+    reason: str | None = None
+    queued: bool = Field(default=False, exclude_if=lambda queued: not queued)

@@ -1,0 +1,159 @@
+"""`mcp`: the tools of an MCP server, under the same policy, taint and journal as any other."""
+
+import asyncio
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from outlast.base.errors import InvalidInput, ToolError
+from outlast.base.text import digest, suggest
+from outlast.toolkit.signature import Signature
+from outlast.toolkit.tool import Tool
+from outlast.toolkit.toolset import Toolset
+
+from .settings import LABELS, Server
+
+if TYPE_CHECKING:
+    from .connection import Connection, Link
+
+logger = logging.getLogger("outlast.mcp")
+
+# The SDK takes this long at most to end a process that will not go.
+_CLOSING = timedelta(seconds=10)
+
+Word = str | os.PathLike[str]
+
+
+class ServerTools(Toolset):
+    def __init__(self, server: Server) -> None:
+        self.name = server.title
+        self.server = server
+        self._links: dict[asyncio.AbstractEventLoop, Link] = {}
+
+    def __repr__(self) -> str:
+        return f"mcp(name={self.name!r})"
+
+    async def tools(self) -> Sequence[Tool[..., Any]]:
+        for module in ("connection", "content", "schemas"):
+            # The SDK is slow to import, and the worker has other runs to serve meanwhile.
+            await asyncio.to_thread(import_module, f"{__package__}.{module}")
+        return await asyncio.to_thread(self._build, await self._connection())
+
+    async def aclose(self) -> None:
+        if link := self._links.pop(asyncio.get_running_loop(), None):
+            await link.aclose()
+
+    async def _connection(self) -> "Connection":
+        from .connection import Link
+
+        return await self._links.setdefault(asyncio.get_running_loop(), Link(self.server)).connection()
+
+    def _build(self, connection: "Connection") -> list[Tool[..., Any]]:
+        from .schemas import SchemaSignature
+
+        server, redactor = self.server, connection.target.redactor
+        listed = {each.name: each for each in connection.tools}
+        for option in ("tools", *LABELS):
+            for name in names if isinstance(names := getattr(server, option), tuple) else ():
+                if name not in listed:
+                    advice = redactor.text(suggest(name, listed))
+                    raise ToolError(f'`{option}` names "{name}", which the server does not have. {advice}')
+        prefix = server.prefix + "_" * (server.prefix[-1:].isalnum())
+        offered = provider_names([prefix + redactor.text(name) for name in listed])
+        tools = []
+        for shown, each in zip(offered, listed.values(), strict=True):
+            if server.tools is not None and each.name not in server.tools:
+                continue
+            try:
+                description = redactor.text(each.description or each.title or "")
+                signature = SchemaSignature(description, redactor.json(each.input_schema))
+            except InvalidInput as error:
+                if server.tools is not None:
+                    raise ToolError(f'Tool "{shown}" cannot be used: {error}') from None
+                logger.warning('Tool "%s" of MCP server "%s" is left out: %s', shown, self.name, error)
+            else:
+                tools.append(self._tool(each.name, shown, signature))
+        return tools
+
+    def _tool(self, name: str, shown: str, signature: Signature) -> Tool[..., Any]:
+        from .content import read_result
+
+        server = self.server
+
+        async def call(**arguments: Any) -> object:
+            connection = await self._connection()
+            result = await connection.call(name, arguments, server.timeout.total_seconds())
+            return read_result(result, connection.target.redactor)
+
+        labels: dict[str, Any] = {label: server.label(label, name) for label in LABELS}
+        # The connection's own limits come first, since they know whether the call was sent.
+        timeout = server.timeout + 2 * server.connect_timeout + _CLOSING
+        return Tool(function=call, signature=signature, name=shown, timeout=timeout, **labels)
+
+
+def provider_names(names: Sequence[str]) -> list[str]:
+    """Names that every provider takes. A valid one stays as it is, and no two become the same."""
+    valid = [re.sub(r"[^A-Za-z0-9_-]|^(?=[\d-]|$)", "_", name) for name in names]
+    taken = Counter(valid)
+    return [
+        new if len(new) <= 64 and (new == name or taken[new] == 1) else f"{new[:55]}_{digest(name)[:8]}"
+        for name, new in zip(names, valid, strict=True)
+    ]
+
+
+class Options(TypedDict, total=False):
+    command: Word | Sequence[Word]
+    args: Sequence[Word]
+    url: str
+    name: str
+    env: Sequence[str] | Mapping[str, str]
+    cwd: Word
+    headers: Mapping[str, str]
+    secrets: Sequence[str]
+    timeout: timedelta | float | str
+    connect_timeout: timedelta | float | str
+    prefix: str
+    tools: Sequence[str]
+    read_only: bool | Sequence[str]
+    idempotent: bool | Sequence[str]
+    private: bool | Sequence[str]
+    untrusted: bool | Sequence[str]
+    sends: bool | Sequence[str]
+
+
+def mcp(server: Word | Sequence[Word] | None = None, /, *words: Word, **options: Unpack[Options]) -> Toolset:
+    """The tools of an MCP server: `mcp("uvx mcp-server-git")`, `mcp(["cmd", "arg"])` or `mcp("https://...")`.
+
+    Unless labelled here, each tool asks first, is never repeated, and is private, untrusted and sends.
+    A label is True, False or the server's names for the tools that have it. The server has no say in them.
+
+    Args:
+        name: What errors call the server. Unset: its program or host.
+        env: Names of the worker's variables to pass to a command, or names with their values.
+        cwd: The folder that a command runs in.
+        headers: Sent with each request to a URL.
+        secrets: More values to hide, beside those found in `env`, `headers`, the URL and the arguments.
+        timeout: For each call. Unset: 120 s.
+        connect_timeout: For starting the server and listing its tools. Unset: 20 s.
+        prefix: Joined to the front of each tool's name with "_".
+        tools: Offer only these.
+    """
+    given: dict[str, object] = {key: _plain(value) for key, value in options.items() if value is not None}
+    is_url = isinstance(server, str) and re.match(r"[A-Za-z][\w+.-]*://", server)
+    for key, value in (("url" if is_url else "command", server), ("args", words or None)):
+        if value is not None and given.setdefault(key, plain := _plain(value)) is not plain:
+            raise InvalidInput(f"mcp() was given `{key}` twice. Give it by position or by name.")
+    return ServerTools(Server.parse(given, "mcp()"))
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,0 +1,59 @@
+"""What a command line would do, as subjects for the policy."""
+
+import os
+import posixpath
+import re
+
+from outlast.base.errors import ToolError
+from outlast.base.text import scrub
+from outlast.core.policy.rules import Subject
+from outlast.toolkit.context import ToolContext
+from outlast.toolkit.paths import Workspace
+from outlast.toolkit.tool import Intent
+
+from .mounts import inside, reserved_paths
+from .parsing import parse
+from .sandbox import Sandbox, find_bubblewrap
+
+MAX_COMMAND = 64 * 1024
+MAX_SUBJECTS = 500
+_STREAMS = re.compile(r"/dev/(null|zero|u?random|stdin|stdout|stderr|fd/[012])")
+
+
+def check_command(command: str) -> None:
+    if len(command) > MAX_COMMAND or len(command.encode(errors="replace")) > MAX_COMMAND:
+        raise ToolError(f"The command is over {MAX_COMMAND:,} bytes. Put it in a file and run that.")
+    if "\0" in command or scrub(command) != command:
+        raise ToolError("The command holds a NUL or a broken character, which a shell cannot take.")
+    if not command.strip():
+        raise ToolError("The command is empty.")
+
+
+def command_intent(ctx: ToolContext, command: str, sandbox: Sandbox) -> Intent:
+    """One `exec` subject for each command of the line, and a `read` or `write` for each redirect."""
+    check_command(command)
+    workspace, line = Workspace(ctx), parse(command)
+    subjects = [
+        Subject(act="exec", target=program.target, aliases=tuple(dict.fromkeys(program.aliases)))
+        for program in line.programs
+    ] or [Subject(act="exec", target=command.strip())]
+    files = dict.fromkeys(line.files)
+    if len(set(subjects)) + len(files) > MAX_SUBJECTS:
+        raise ToolError(f"The line has over {MAX_SUBJECTS} commands and redirects. Split it up.")
+    has_scratch = sandbox.isolated or find_bubblewrap().program is not None
+    subjects += [
+        workspace.subject(act, path)
+        for act, path in files
+        if not _STREAMS.fullmatch(path) and not (has_scratch and _is_scratch(ctx, workspace.root, path))
+    ]
+    doubts = [f"the command cannot be judged: {doubt}" for doubt in line.doubts[:1]]
+    doubts += filter(None, [sandbox.shortfall()])
+    return Intent(subjects=tuple(dict.fromkeys(subjects)), doubt="; and ".join(doubts) or None)
+
+
+def _is_scratch(ctx: ToolContext, root: str, path: str) -> bool:
+    """Whether the path is in the sandbox's /tmp, where the workspace may be too."""
+    if not path.startswith("/tmp/") or ".." in path.split("/"):
+        return False
+    spellings = (posixpath.normpath(path), os.path.realpath(path))
+    return not any(inside(spelling, kept) for spelling in spellings for kept in (root, *reserved_paths(ctx)))

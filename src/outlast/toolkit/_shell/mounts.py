@@ -1,0 +1,104 @@
+"""The file system that a command sees, as arguments for bubblewrap. Later mounts cover earlier ones."""
+
+import os
+from pathlib import Path
+
+from outlast.base.errors import ToolError
+from outlast.toolkit.context import ToolContext
+
+from .sandbox import KERNEL_FOLDERS, Sandbox
+from .shielding import Shield, shields, system_secrets
+from .toolchains import SYSTEM, toolchains
+
+MAX_MOUNTS = 1000
+# A pytest that shares Outlast's environment loads its plugin, which an editable install keeps elsewhere.
+_OWN_PACKAGE = str(Path(__file__).parents[2])
+
+
+def inside(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def reserved_paths(ctx: ToolContext) -> list[str]:
+    real = [os.path.realpath(path) for path in ctx.reserved]
+    return [f"{path}{suffix}" for path in real for suffix in ("", "-wal", "-shm", "-journal")]
+
+
+def mounts(ctx: ToolContext, root: str, sandbox: Sandbox) -> list[str]:
+    reserved = [path for path in reserved_paths(ctx) if os.path.lexists(path)]
+    arguments, home = [*KERNEL_FOLDERS, "--tmpfs", "/tmp"], str(Path.home())
+    if home != "/":
+        arguments += ["--tmpfs", home]
+    hidden: list[str] = []
+    secrets = [*reserved, *system_secrets()]
+    for place, source in _shown(root, sandbox, reserved).items():
+        arguments += ["--ro-bind", source, place]
+        for secret in _outermost([path for path in secrets if inside(path, source)]):
+            if not inside(secret, root):
+                hidden += _hide(arguments, secret, place + secret.removeprefix(source))
+    arguments += ["--bind", root, root]
+    for path, shield in _in_workspace(ctx, root, reserved):
+        if shield == "hide":
+            hidden += _hide(arguments, path, path)
+        else:
+            arguments += ["--ro-bind" if shield else "--bind", path, path]
+    for folder in [*hidden, "/"]:
+        arguments += ["--remount-ro", folder]
+    return [*arguments, "--chdir", root]
+
+
+def _shown(root: str, sandbox: Sandbox, reserved: list[str]) -> dict[str, str]:
+    """Each read-only place, and the real path that is shown there."""
+    for path in sandbox.read:
+        if not path.exists():
+            raise ToolError(f'The sandbox is to read "{path}", which does not exist on this worker.')
+    wanted = [*SYSTEM, _OWN_PACKAGE, *map(str, toolchains(Path(root))), *map(str, sandbox.read)]
+    if sandbox.network:
+        wanted.append(os.path.realpath("/etc/resolv.conf"))
+    real = {place: os.path.realpath(place) for place in set(wanted) if os.access(place, os.F_OK)}
+    real |= {source: source for source in real.values()}
+    barred = [root, *reserved]
+    places = [
+        place
+        for place, source in real.items()
+        if not inside(place, root) and not any(inside(source, folder) for folder in barred)
+        # A second view of the workspace would have none of its shields.
+        if place == source or not inside(root, source)
+    ]
+    return {place: real[place] for place in _outermost(places)}
+
+
+def _in_workspace(ctx: ToolContext, root: str, reserved: list[str]) -> list[tuple[str, Shield | None]]:
+    """Shields, and with None the folders above them: a mount point cannot be renamed or removed."""
+    found: dict[str, Shield | None] = {path: "hide" for path in reserved if inside(path, root)}
+    for path, shield in shields(ctx, root):
+        found[path] = found.get(path) if found.get(path) == "hide" else shield
+    kept: dict[str, Shield | None] = {}
+    for path in sorted(found):
+        parents = [str(parent) for parent in Path(path).parents if inside(str(parent), root)]
+        above = {found.get(parent) for parent in parents}
+        if "hide" not in above:
+            if "freeze" not in above:
+                kept |= dict.fromkeys(parent for parent in parents if parent != root)
+            kept[path] = found[path]
+        if len(kept) > MAX_MOUNTS:
+            raise ToolError(
+                f"The sandbox can shield {MAX_MOUNTS:,} paths, and the policy denies more in this workspace. "
+                "Deny whole folders rather than the files in them."
+            )
+    return sorted(kept.items())
+
+
+def _hide(arguments: list[str], source: str, place: str) -> list[str]:
+    """Cover a path. Gives the folders to make read-only once all that goes inside them is mounted."""
+    folder = Path(source).is_dir()
+    arguments += ["--tmpfs", place] if folder else ["--ro-bind", os.devnull, place]
+    return [place] if folder else []
+
+
+def _outermost(paths: list[str]) -> list[str]:
+    kept: list[str] = []
+    for path in sorted(paths, key=lambda path: f"{path}/"):
+        if not kept or not inside(path, kept[-1]):
+            kept.append(path)
+    return kept

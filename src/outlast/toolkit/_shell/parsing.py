@@ -1,0 +1,306 @@
+"""Reading a line of bash into the commands that it runs and the files that it opens. No I/O.
+
+Unless the result has a doubt, bash runs no command and opens no file that is not listed. So only
+syntax that is named here passes, and the text between tree-sitter's nodes is checked too.
+"""
+
+import posixpath
+import re
+import time
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from outlast.base.errors import ToolError
+from outlast.base.text import clip
+from outlast.toolkit.paths import PathAct
+
+from .programs import Program, read_program
+from .words import Redirect, Word, read_command
+
+_BASH = Language(tree_sitter_bash.language())
+_MAX_CPU_SECONDS = 1
+_MAX_PIPES = 2000
+_MAX_DEPTH = 120
+_MAX_NESTED_LINES = 32
+_MAX_FOLDERS = 16
+_SIMPLE = {
+    *("command", "declaration_command", "unset_command", "test_command"),
+    *("variable_assignment", "variable_assignments"),
+}
+_SEQUENCES = {"program", "subshell", "compound_statement", "if_statement", "elif_clause", "else_clause"}
+_KEYWORDS = {"if", "then", "elif", "else", "fi", "{", "}", "!"}
+_PUNCTUATION = {";", "&", "&&", "||", "|", "|&", "(", ")"}
+_GAP = re.compile(rb"(?:[ \t\n](?:\\\n)*)*")
+_HEREDOC = re.compile(rb"""<<(-?)[ \t]*(['"]?)([\w.-]+)\2(?=[ \t\n])""")
+_ACTS: dict[str, tuple[PathAct, ...]] = {
+    "<": ("read",),
+    "<>": ("read", "write"),
+    "<<": (),
+    "<<-": (),
+    "<<<": (),
+}
+_DISAGREE = "bash may read it differently from the parser"
+
+# The folders that the shell may be in, from the workspace. None is one that cannot be known.
+Folders = frozenset[str | None]
+
+
+@dataclass(slots=True)
+class Line:
+    """`files` are redirects' paths, which are absolute or start from the folder that the line starts in."""
+
+    programs: list[Program] = field(default_factory=list)
+    files: list[tuple[PathAct, str]] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+
+
+def parse(command: str) -> Line:
+    line, texts, deadline = Line(), [command], time.thread_time() + _MAX_CPU_SECONDS
+    for text in texts:
+        seen = len(line.programs)
+        _Reader(text.encode(), line, deadline).read()
+        texts += [inner for program in line.programs[seen:] for inner in program.lines]
+        del texts[_MAX_NESTED_LINES:]
+    return line
+
+
+@dataclass(slots=True)
+class _Reader:
+    source: bytes
+    line: Line
+    deadline: float
+    depth: int = 0
+    piped: int = 0
+
+    def read(self) -> None:
+        root = _tree(self.source, self.deadline)
+        self._visit(root, frozenset({""}))
+        if root.has_error:
+            self.line.doubts.append("it does not parse as bash")
+        nodes = root.children or [root]
+        self._expect(
+            self._blank(0, nodes[0].start_byte) and self._blank(nodes[-1].end_byte, len(self.source))
+        )
+
+    def _visit(self, node: Node, here: Folders, end: int = 0) -> tuple[Folders, Folders]:
+        """The folders after success and after failure. Redirects that follow the node reach to `end`."""
+        if self.depth >= _MAX_DEPTH:
+            self._salvage(node, here, "it is too long a chain, or nested too deeply")
+            return here, here
+        self.depth += 1
+        after = self._statement(node, here, max(end, node.end_byte))
+        self.depth -= 1
+        return after
+
+    def _statement(self, node: Node, here: Folders, end: int) -> tuple[Folders, Folders]:
+        if node.type in _SIMPLE:
+            return self._simple(node, here, end)
+        if node.type == "redirected_statement":
+            return self._redirected(node, here, end)
+        if node.type in ("list", "pipeline", "negated_command"):
+            return self._chain(node, here, end)
+        if node.type in _SEQUENCES and not self.source.startswith(b"((", node.start_byte):
+            self._redirects_only(node.end_byte, end, here)
+            inside = here
+            for child in self._parts(node):
+                inside = self._either(*self._visit(child, inside))
+            return (here, here) if node.type == "subshell" else (inside, inside)
+        self._salvage(node, here, _unknown(node))
+        return here, here
+
+    def _chain(self, node: Node, here: Folders, end: int) -> tuple[Folders, Folders]:
+        """Tree-sitter gives a chain the redirects that bash gives to its last command."""
+        parts, operators = self._parts(node), {child.type for child in node.children}
+        self.piped += node.type == "pipeline"
+        passed, failed = (frozenset(), here) if "||" in operators else (here, frozenset[str | None]())
+        for part in parts:
+            reach = end if part == parts[-1] else 0
+            if "&&" in operators:
+                passed, lost = self._visit(part, passed, reach)
+                failed = self._either(failed, lost)
+            elif "||" in operators:
+                won, failed = self._visit(part, failed, reach)
+                passed = self._either(passed, won)
+            else:
+                passed = failed = self._either(*self._visit(part, passed, reach))
+        self.piped -= node.type == "pipeline"
+        return passed, failed
+
+    def _redirected(self, node: Node, here: Folders, end: int) -> tuple[Folders, Folders]:
+        for child in node.children:
+            if child.type == "heredoc_redirect":
+                self._expect(child.end_byte == end)
+                end = self._heredoc(child, here)
+        doubts = len(self.line.doubts)
+        if body := node.child_by_field_name("body"):
+            after = self._visit(body, here, end)
+        else:
+            after = self._simple(node, here, end)
+        if len(self.line.doubts) > doubts:
+            for redirect in node.children[1:]:
+                self._salvage(redirect, here, _DISAGREE)
+        return after
+
+    def _heredoc(self, node: Node, here: Folders) -> int:
+        """Check that the text is plain and ends where bash ends it. Gives the end of the command's line."""
+        start = self.source.find(b"<<", node.start_byte)
+        opening, newline = _HEREDOC.match(self.source, start), self.source.find(b"\n", start)
+        if opening and newline > 0 and self.source[newline - 1] != ord("\\"):
+            tabs, quoted, name = opening.groups()
+            last = re.compile(rb"\n%b%b(?=\n|\Z)" % (rb"\t*" * len(tabs), re.escape(name)))
+            closing = last.search(self.source, newline)
+            alone = self.source.find(b"<<", opening.end(), newline) < 0
+            if closing and closing.end() == node.end_byte and alone:
+                if quoted or not re.search(rb"[$`\\]", self.source[newline : closing.start()]):
+                    return newline
+                self._salvage(node, here, "its here-document is expanded (quote the delimiter)")
+                return newline
+        self._salvage(node, here, _DISAGREE)
+        return max(newline, start)
+
+    def _simple(self, node: Node, here: Folders, end: int) -> tuple[Folders, Folders]:
+        read = read_command(self._text(node.start_byte, end))
+        if read is None:
+            self._salvage(node, here, _unknown(node))
+            return here, here
+        words, redirects = read
+        heredocs = sum(redirect.operator in ("<<", "<<-") for redirect in redirects)
+        self._expect(self._ends_word(end) and (not heredocs or self._has_heredoc(node)))
+        program = self._add(words, redirects, here)
+        if not program or not program.words or program.words[0].value != "cd":
+            return here, here
+        there = _change_folder(here, [word for word in program.words[1:] if word.value != "--"])
+        return self._either(there, here if self.piped else frozenset()), here
+
+    def _has_heredoc(self, node: Node) -> bool:
+        around: Node | None = node
+        while around and around.type != "redirected_statement":
+            around = around.parent
+        return bool(around and any(child.type == "heredoc_redirect" for child in around.children))
+
+    def _redirects_only(self, start: int, end: int, here: Folders) -> None:
+        read = read_command(self._text(start, end))
+        self._expect(read is not None and not read[0] and self._ends_word(end))
+        if read:
+            self._add([], read[1], here)
+
+    def _add(self, words: list[Word], redirects: list[Redirect], here: Folders) -> Program | None:
+        for redirect in redirects:
+            self._open(redirect, here)
+        if not words:
+            return None
+        program = read_program(words)
+        self.line.programs.append(program)
+        self.line.doubts += program.doubts
+        return program
+
+    def _open(self, redirect: Redirect, here: Folders) -> None:
+        path, acts = redirect.target.value, _ACTS.get(redirect.operator, ("write",))
+        if not acts or (redirect.operator in ("<&", ">&") and re.fullmatch(r"[0-9]+-?|-", path)):
+            return
+        # Bash expands the file after `>&` twice, and reads `>&-x` as `>&- x`.
+        if redirect.operator in ("<&", ">&") and not re.fullmatch(r"[\w./][\w./-]*", path):
+            self._expect(False)
+        for folder in [""] if path.startswith("/") else sorted(here, key=str):
+            if folder is None or not redirect.target.literal:
+                self.line.doubts.append(f'where "{clip(path, 60)}" leads is not known until it runs')
+            else:
+                self.line.files += [(act, posixpath.join(folder, path)) for act in acts]
+
+    def _parts(self, node: Node) -> list[Node]:
+        """The statements in a node, once all that stands between them is seen to be what it seems."""
+        children = node.children
+        for before, child in pairwise(children):
+            gap = self.source[before.end_byte : child.start_byte]
+            self._expect(self._blank(before.end_byte, child.start_byte))
+            broken = b"\n" in gap.replace(b"\\\n", b"")
+            if before.is_named and child.is_named and child.type != "comment":
+                self._expect(broken or child.type.endswith("_clause"))
+            if before.type in _SIMPLE | {"redirected_statement"} and child.type in _KEYWORDS:
+                self._expect(broken)
+            if before.type == "!" or (child.type in _PUNCTUATION - {")"}):
+                self._expect(not broken)
+            if before.type in ("&", "|", ";") and not gap:
+                self._expect(not self.source.startswith((b">", b"&", b"|", b";"), child.start_byte))
+        for child in children:
+            if child.type == "comment":
+                self._expect(self.source[child.start_byte - 1 : child.start_byte] in b" \t\n;")
+                self._expect(self.source.find(b"\n", child.start_byte) in (child.end_byte, -1))
+            elif not child.is_named:
+                self._expect(
+                    child.type in _PUNCTUATION
+                    or (child.type in _KEYWORDS and self._ends_word(child.end_byte))
+                )
+        return [child for child in children if child.is_named and child.type != "comment"]
+
+    def _salvage(self, top: Node, here: Folders, why: str) -> None:
+        """List what can be seen in syntax that is not understood, so that deny rules still hold."""
+        self.line.doubts.append(why)
+        stack = [top]
+        while stack:
+            node = stack.pop()
+            stack += reversed(node.children)
+            if node.type in ("command", "declaration_command", "unset_command", "file_redirect", "ERROR"):
+                words: list[Word] = []
+                redirects: list[Redirect] = []
+                for part in [node] if node.type == "file_redirect" else node.children:
+                    text = self._text(part.start_byte, min(part.end_byte, part.start_byte + 300))
+                    more = read_command(text) or ([Word(text, text, unknown=True)], [])
+                    words += more[0]
+                    redirects += more[1]
+                self._add([] if node.type == "file_redirect" else words, redirects, here)
+
+    def _either(self, one: Folders, other: Folders) -> Folders:
+        return one | other if len(one | other) <= _MAX_FOLDERS else frozenset({None})
+
+    def _text(self, start: int, end: int) -> str:
+        return self.source[start:end].decode(errors="replace")
+
+    def _blank(self, start: int, end: int) -> bool:
+        return start >= end or bool(_GAP.fullmatch(self.source, start, end))
+
+    def _ends_word(self, at: int) -> bool:
+        return self.source[at : at + 1] in b" \t\n;&|)"
+
+    def _expect(self, agreed: bool) -> None:
+        if not agreed:
+            self.line.doubts.append(_DISAGREE)
+
+
+def _tree(source: bytes, deadline: float) -> Node:
+    """Tree-sitter needs quadratic memory for a long pipeline. The deadline is for other slow lines."""
+    if source.count(b"|") > _MAX_PIPES:
+        raise ToolError(f'The line has over {_MAX_PIPES:,} "|" characters. Put it in a file and run that.')
+
+    def piece(at: int, _: object) -> bytes:
+        return source[at : at + 64] if time.thread_time() < deadline else b""
+
+    root = Parser(_BASH).parse(piece).root_node
+    if time.thread_time() >= deadline:
+        raise ToolError("The line is too intricate to judge. Split it up, or put it in a file and run that.")
+    return root
+
+
+def _change_folder(here: Folders, arguments: list[Word]) -> Folders:
+    if len(arguments) != 1 or not arguments[0].literal or arguments[0].value.startswith("-"):
+        return frozenset({None})
+    paths = [None if folder is None else posixpath.join(folder, arguments[0].value) for folder in here]
+    # `cd` drops `link/..` as text, and follows the link only if that fails.
+    return frozenset(paths) | {path and posixpath.normpath(path) for path in paths}
+
+
+def _unknown(node: Node) -> str:
+    """Name the first syntax in the node that is not understood."""
+    stack = [node]
+    while stack:
+        kind = (found := stack.pop()).type
+        if kind.endswith(("substitution", "expansion", "_statement", "definition")) and kind not in (
+            "simple_expansion",
+            "redirected_statement",
+        ):
+            return f"it has a {kind.replace('_', ' ')}"
+        stack += reversed(found.children)
+    return "it has syntax that is not understood"

@@ -1,0 +1,222 @@
+"""What the policy is told about a command line."""
+
+import shlex
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from outlast import Policy, ToolError
+from outlast.base.errors import InvalidInput
+from outlast.core.policy.gate import Facts, judge
+from outlast.core.policy.policy import Gate
+from outlast.core.protocol.outcomes import Taint
+from outlast.toolkit._shell import Sandbox, command_intent, shell
+from outlast.toolkit._shell.parsing import parse
+
+EXTERNAL = Sandbox.external()
+
+
+@pytest.fixture
+def effect(ctx):
+    def rule_on(command, **rules):
+        intent = command_intent(ctx, command, EXTERNAL)
+        facts = Facts(tool="shell", subjects=intent.subjects, read_only=False, doubt=intent.doubt)
+        return judge(Gate(Policy(**rules)), facts, Taint()).effect
+
+    return rule_on
+
+
+@pytest.mark.parametrize(
+    ("command", "subjects"),
+    [
+        ('p"y"test   -k "a b" \\\n \'\'', ["exec:pytest -k 'a b' ''"]),
+        ("a | b && (c; d) || { e & } # f", ["exec:a", "exec:b", "exec:c", "exec:d", "exec:e"]),
+        ("if [ -f x ]; then a; else b; fi", ["exec:[ -f x ]", "exec:a", "exec:b"]),
+        ("ls *.py '*.md'", ["exec:ls *.py '*.md'"]),
+        ("a <in >out b 2>/dev/null 3>&1 >>/tmp/log", ["exec:a b", "read:in", "write:out"]),
+        ("cd sub && a > out", ["exec:cd sub", "exec:a", "write:sub/out"]),
+        ("cd sub; a > out", ["exec:cd sub", "exec:a", "write:out", "write:sub/out"]),
+        ("(cd sub); a > out", ["exec:cd sub", "exec:a", "write:out"]),
+        ("cat > out <<'END'\n $(b)\nEND\nc", ["exec:cat", "exec:c", "write:out"]),
+        ('export A=1; echo "$A" $?', ["exec:export A=1", 'exec:echo "$A" $?']),
+        ("# nothing", ["exec:# nothing"]),
+    ],
+)
+def test_each_command_and_redirect_is_a_subject(ctx, command, subjects):
+    intent = command_intent(ctx, command, EXTERNAL)
+    assert ([str(subject) for subject in intent.subjects], intent.doubt) == (subjects, None)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(
+            "rm x",
+            "\\rm  x",
+            "r''m x",
+            "r\\\nm x",
+            "/bin/rm x",
+            "env A=1 rm x",
+            "command rm",
+            "ls | xargs -0 rm",
+        ),
+        *('sh -c "rm x"', "env bash -lc 'ls; rm x'", "FOO=1 rm x", "time rm x", "timeout 5 nice /bin/rm x"),
+        *("find . -exec rm {} +", "eval rm x", "echo $(rm x)", "echo `rm x`", "f() { rm x; }", "uv run rm x"),
+        *(
+            "for f in a; do rm $f; done",
+            "cat <<E\n$(rm x)\nE",
+            "cat <<E && rm x\nE",
+            "ls > $(rm x)",
+            "rm x; )",
+        ),
+    ],
+)
+def test_a_deny_rule_holds_however_the_command_is_spelled(effect, command):
+    assert effect(command, allow="exec:*", deny="exec:rm *") == "deny"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("$X y", "r? x", "{rm,x}", "git $X", "$'rm' x", ". ./x", "a > $X", "a > *.txt", "a > ~/x", "a <(b)"),
+        *("cd - && a > x", "echo a | sh", "echo a | xargs env", "((x))", "[[ a ]]", "a 'b", "alias a=b"),
+        *(
+            "printf -v PATH .",
+            "test -v x",
+            "OPTIND=x",
+            "command cd x",
+            "set -k",
+            "a \r",
+            "a {fd}>x",
+            "echo ${a:-b}",
+        ),
+        *("(" * 3000 + "a" + ")" * 3000, "a && " * 200 + "a", "env " * 400),
+    ],
+    ids=lambda command: command[:20],
+)
+def test_what_cannot_be_judged_asks_whatever_is_allowed(effect, command):
+    assert effect(command, allow=["exec:*", "write:**"]) == "ask"
+
+
+def test_an_allow_rule_covers_its_command_and_nothing_more(effect):
+    expected = {
+        "allow": ["pytest", "pytest -q tests/ 2>&1", "'pytest' -k 'a or b' >/dev/null"],
+        "ask": [
+            "pytest; rm x",
+            "pytest $(ls)",
+            "./pytest",
+            "PATH=. pytest",
+            "LD_PRELOAD=x pytest",
+            "pytest >x",
+        ],
+        "deny": ["pytest > .env", "pytest < .env", "pytest > ../x", "pytest &> .git/config"],
+    }
+    for ruling, commands in expected.items():
+        assert {effect(command, allow="exec:pytest *") for command in commands} == {ruling}
+
+
+@pytest.mark.parametrize(
+    "command", ["a" * 70_000, "a|" * 30_000, "a\0", " ", ";".join(f"a{n}" for n in range(600))], ids=len
+)
+def test_a_command_that_is_too_big_or_broken_is_refused(ctx, command):
+    with pytest.raises(ToolError, match=r"over|NUL|empty"):
+        command_intent(ctx, command, EXTERNAL)
+
+
+def test_with_no_sandbox_every_command_has_a_doubt_that_says_what_to_install(ctx, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "apt install bubblewrap" in command_intent(ctx, "ls", Sandbox()).doubt
+
+
+def test_only_a_shell_that_reaches_out_sends_and_is_untrusted():
+    tools = [shell(), shell(Sandbox(network=True)), shell(EXTERNAL)]
+    assert [(tool.sends, tool.untrusted) for tool in tools] == [(False, False), (True, True), (True, True)]
+    assert all(tool.private and tool.interruptible and not tool.repeatable for tool in tools)
+
+
+@pytest.mark.parametrize("data", [{"netwrk": True}, {"read": ["data"]}, {"env": ["A=1"]}, {"env": "A"}])
+def test_bad_settings_are_refused(data):
+    with pytest.raises(InvalidInput, match=r"network|absolute|env"):
+        Sandbox.parse(data, "The sandbox")
+
+
+NAMES = st.sampled_from(["a", "b", "'a'", "\\b", 'a""', "V=1 a", "cd d", "! a"])
+ARGUMENTS = st.sampled_from(
+    [
+        *(
+            " x",
+            " 'y z'",
+            ' "q\\"\\z"',
+            "\\ w",
+            " \\\n v",
+            "\\\nu",
+            " ''",
+            " #c",
+            "#",
+            " =",
+            " é",
+            " 2",
+            " {",
+            " }",
+        ),
+        *(
+            " >f",
+            ">>g",
+            " 2>&1",
+            " &>h",
+            " >|i",
+            " >&j",
+            " <<<k",
+            " <>l",
+            " <<'E'\nb\nE\n",
+            " <<-E\n\tb\n\tE\n",
+        ),
+    ]
+)
+COMMANDS = st.builds(lambda name, rest: name + "".join(rest), NAMES, st.lists(ARGUMENTS, max_size=3))
+JOINS = ["{};{}", "{} && {}", "{} || {}", "{} | {}", "{}\n{}", "{} & {}", "({}) >m; {}", "{{ {}; }} && {}"]
+LINES = st.recursive(
+    COMMANDS,
+    lambda inner: st.builds(str.format, st.sampled_from([*JOINS, "if {}; then {}; fi"]), inner, inner),
+    max_leaves=4,
+)
+NOISE = st.lists(st.tuples(st.integers(0, 60), st.sampled_from(" \t\n\r\\'\"#;&|(){}<>$!-=\xa0")), max_size=2)
+# PATH is empty, so this stands in for every program.
+STUB = """
+command_not_found_handle() { local IFS=$'\\1'; printf '%s\\0' "$*" >&9; [[ $1 = a ]]; }
+exec 9>>"$LOG"
+"""
+
+
+@settings(max_examples=400)
+@given(LINES, NOISE)
+def test_bash_runs_and_writes_nothing_that_a_line_without_doubt_does_not_list(tmp_path_factory, text, noise):
+    for at, character in noise:
+        text = text[:at] + character + text[at:]
+    line = parse(text)
+    assert all(program.target for program in line.programs)
+    if line.doubts or not all(word.literal for program in line.programs for word in program.words):
+        return
+    folder = tmp_path_factory.mktemp("line")
+    (folder / "in/d").mkdir(parents=True)
+    subprocess.run(
+        [shutil.which("bash"), "-c", f"{STUB}eval {shlex.quote(text)}; wait"],
+        cwd=folder / "in",
+        env={"PATH": str(folder / "none"), "LOG": str(folder / "log"), "HOME": str(folder / "in")},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=False,
+    )
+    ran = {tuple(call.split("\1")) for call in (folder / "log").read_bytes().decode().split("\0")[:-1]}
+    written = {str(path.relative_to(folder / "in")) for path in (folder / "in").rglob("*") if path.is_file()}
+    assert ran <= {tuple(word.value for word in program.words) for program in line.programs}
+    assert written <= {path for act, path in line.files if act == "write"}
+
+
+@given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0")), max_size=4))
+def test_a_target_reads_back_as_the_same_words(arguments):
+    program = parse(shlex.join(["a", *arguments])).programs[0]
+    assert shlex.split(program.target) == ["a", *arguments]
