@@ -17,7 +17,7 @@ from .tools.dry_run import rehearse
 from .tools.run import run_call
 from .turn import call_model
 
-__all__ = ["Host", "activities_of", "rehearse"]
+__all__ = ["WorkerContext", "activities_of", "rehearse"]
 
 
 def activities_of(host: WorkerContext) -> list[Callable[..., Any]]:

@@ -15,7 +15,7 @@ from outlast.checks import Check, CheckContext
 from outlast.core.context.messages import Reply
 from outlast.core.log import entries as e
 from outlast.core.protocol.outcomes import Error, Verdict
-from outlast.core.protocol.steps import CheckWork, Totals, TurnResult
+from outlast.core.protocol.steps import CheckWork, TurnResult
 from outlast.store.database import OUTAGES
 from outlast.store.journal import StepKey, Transaction
 from outlast.toolkit.logs import redacted_logs
@@ -83,9 +83,9 @@ async def check_work(attempt: Attempt, step: CheckWork) -> TurnResult:
         retry = (
             failed and not checked.breach and segment.check_retries < work.scope.agent.guards.check_retries
         )
-        entry = tx.append(checked.model_copy(update={"sent_back": retry and not segment.out_of_turns}))
+        entry = tx.append(checked.replace(sent_back=retry and not segment.out_of_turns))
         return tx.record(
-            key, TurnResult(cause=None if entry.sent_back else "completed", tally=Totals.of(tx.state))
+            key, TurnResult(cause=None if entry.sent_back else "completed", tally=tx.state.totals)
         )
 
     return await attempt.commit(record)

@@ -11,9 +11,10 @@ from outlast.base.errors import InvalidInput, RunEnded
 from outlast.base.text import clip, suggest
 from outlast.core.log import entries as e
 from outlast.core.protocol.inputs import RunInput
-from outlast.core.protocol.requests import Ack, Decision, Signed, Steer
-from outlast.core.protocol.steps import SIGNALS, RecordSignals, Signal, SignalResult, SignalResults
-from outlast.store.journal import StepConflict, Transaction
+from outlast.core.protocol.signals import SIGNALS, Ack, Decision, Signed, Steer
+from outlast.core.protocol.steps import RecordSignals, Signal, SignalResult, SignalResults
+from outlast.store.errors import StepConflict
+from outlast.store.journal import Transaction
 
 from .runtime.attempts import Attempt
 from .tools.decide import decide, examine_edit, expire

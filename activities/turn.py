@@ -15,7 +15,7 @@ from outlast.core.context.messages import Call, Reply
 from outlast.core.log import entries as e
 from outlast.core.policy.gate import PLAN_TOOL
 from outlast.core.protocol.outcomes import Error, StopCause
-from outlast.core.protocol.steps import CallModel, Totals, TurnResult
+from outlast.core.protocol.steps import CallModel, TurnResult
 from outlast.core.replies.calls_in_text import has_call_in_text
 from outlast.core.spending.budget import CapReached
 from outlast.store.endings import abandon_work
@@ -168,7 +168,7 @@ class _ModelStep:
         if segment.answer:
             return self._answered(tx, scope)
         for notice in segment.watch.notices(guards, state.counts["boredom"]):
-            tx.append(notice)
+            tx.append(e.Noticed(**vars(notice)))
         if segment.stuck:
             return self._done(tx, cause=segment.stuck.cause)
         if segment.out_of_turns:
@@ -196,7 +196,7 @@ class _ModelStep:
             if reply.error.kind in e.OVERFLOWS:
                 if tx.state.segment.overflows < 2:
                     return None
-                error = error and error.model_copy(update={"message": f"{_TOO_LARGE} {error.message}"})
+                error = error and error.replace(message=f"{_TOO_LARGE} {error.message}")
             return retry or self._done(tx, cause="failed" if error else None, error=error)
         claimed.call.bill(tx, reply, claimed.first_call if judged else None, call_in_text=in_text)
         if self.forced and in_text and not self.asked_again:
@@ -219,7 +219,7 @@ class _ModelStep:
         return self._done(tx, cause="completed")
 
     def _done(self, tx: Transaction, **next_step: Any) -> TurnResult:
-        return tx.record(self.key, TurnResult(tally=Totals.of(tx.state), **next_step))
+        return tx.record(self.key, TurnResult(tally=tx.state.totals, **next_step))
 
 
 def _has_call_in_text(reply: Reply, claimed: _Claimed) -> bool:
@@ -234,4 +234,4 @@ def _as_plan(reply: Reply) -> Reply:
     call = Call(
         id=f"plan{secrets.token_hex(3)[:5]}", name=PLAN_TOOL, arguments=canonical({"plan": reply.text})
     )
-    return reply.model_copy(update={"calls": (call,), "echo": None})
+    return reply.replace(calls=(call,), echo=None)

@@ -17,16 +17,11 @@ from temporalio.service import RPCError, RPCStatusCode
 from outlast.base.errors import RunNotFound
 from outlast.base.records import Record
 from outlast.base.text import digest
-from outlast.core.protocol.notifications import (
-    NOTIFY_ACTIVITY,
-    NOTIFY_WORKFLOW,
-    Notice,
-    Notification,
-    Webhook,
-)
+from outlast.core.protocol.notifications import NOTIFY_ACTIVITY, NOTIFY_WORKFLOW, Notice, Notification
 from outlast.core.protocol.steps import CallResult, FinishResult, TurnResult, to_payload
 from outlast.store import Store
 from outlast.store.queries import endings
+from outlast.webhook import Webhook
 
 _SECONDS = 20
 _REFUSED = (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.INVALID_ARGUMENT)

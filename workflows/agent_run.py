@@ -11,13 +11,12 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from outlast.base.text import clip
-from outlast.core.log.state import State
-from outlast.core.protocol.outcomes import Cancelled, Failed, RunResult
+from outlast.core.protocol.outcomes import Cancelled, Failed, RunResult, State
+from outlast.core.protocol.signals import SIGNALS
 from outlast.core.protocol.steps import (
     CHILD_OF,
     LATE_RESULT,
     REQUESTS_BELOW,
-    SIGNALS,
     WORKFLOW,
     Begin,
     BeginResult,
@@ -133,7 +132,7 @@ async def _begin(inputs: Sequence[Any]) -> Carryover:
     step = Begin(execution=info.first_execution_run_id, payload=carry(inputs))
     match inputs:
         case [{**given}] if info.parent and isinstance(given.get(CHILD_OF), int):
-            step = step.model_copy(update={"parent": info.parent.workflow_id, "call": given[CHILD_OF]})
+            step = step.replace(parent=info.parent.workflow_id, call=given[CHILD_OF])
     try:
         begun = await Steps(BeginResult()).take(step, local=True)
     except StepFailed as failure:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from temporalio import workflow
 
-from outlast.core.log.state import State
+from outlast.core.protocol.outcomes import State
 from outlast.core.protocol.requests import Pending
 
 _SHOWN = 20

@@ -10,8 +10,7 @@ from functools import partial
 
 from temporalio import workflow
 
-from outlast.core.log.state import State
-from outlast.core.protocol.outcomes import Error, RunResult, StopCause
+from outlast.core.protocol.outcomes import Error, RunResult, State, StopCause
 from outlast.core.protocol.steps import (
     CallModel,
     Carryover,
@@ -66,7 +65,7 @@ class Loop:
         return "waiting" if self._inbox.pending else "sleeping" if self._calls.asleep_until() else "working"
 
     def progress(self) -> Carryover:
-        begun = self._steps.begun.model_copy(update={"tally": self.tally, "calls": self._calls.left()})
+        begun = self._steps.begun.replace(tally=self.tally, calls=self._calls.left())
         return Carryover(begun=begun, steps=self._count, paused=self._inbox.paused)
 
     async def _wait_until_free(self) -> None:
@@ -107,7 +106,7 @@ class Loop:
 
     async def _prepare(self) -> TurnResult:
         turned = await self._step(Prepare())
-        self._steps.begun = self._steps.begun.model_copy(update={"prepare": False, "host": turned.host})
+        self._steps.begun = self._steps.begun.replace(prepare=False, host=turned.host)
         return turned
 
     async def _call_model(self, forced: StopCause | None = None) -> TurnResult:

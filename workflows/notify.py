@@ -26,7 +26,7 @@ class Notify:
 async def _remind(notice: Notice) -> None:
     if notice.remind_at:
         await workflow.sleep(max(notice.remind_at - workflow.now(), timedelta(milliseconds=1)))
-        await _deliver(notice.model_copy(update={"event": "request.expiring"}))
+        await _deliver(notice.replace(event="request.expiring"))
 
 
 async def _deliver(notice: Notice) -> None:

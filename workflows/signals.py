@@ -12,9 +12,9 @@ from typing import Any, Literal, TypeVar
 
 from temporalio import workflow
 
-from outlast.core.log.entries import Halt
-from outlast.core.protocol.outcomes import Error
-from outlast.core.protocol.requests import Ack, Pending
+from outlast.core.protocol.outcomes import Error, Halt
+from outlast.core.protocol.requests import Pending
+from outlast.core.protocol.signals import Ack
 from outlast.core.protocol.steps import MAX_PAYLOAD, REQUESTS_BELOW, RecordSignals, Signal, SignalResult
 
 from .dispatch import StepFailed, Steps

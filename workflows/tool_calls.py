@@ -38,11 +38,11 @@ class Calls:
         for call in list(self._left.values()) if woken or inbox.closed else ():
             if call.request and call.request.request_id in inbox.closed:
                 if inbox.closed.pop(call.request.request_id):
-                    self._left[call.call] = call.model_copy(update={"request": None})
+                    self._left[call.call] = call.replace(request=None)
                 else:
                     del self._left[call.call]
             elif woken and call.wake_at:
-                self._left[call.call] = call.model_copy(update={"wake_at": None})
+                self._left[call.call] = call.replace(wake_at=None)
         return tuple(self._left.values())
 
     def asleep_until(self) -> datetime | None:
@@ -70,6 +70,6 @@ class Calls:
             sleeps = ran.retry_in and wakes == self._inbox.wakes
             wake_at = workflow.now() + timedelta(seconds=ran.retry_in or 0) if sleeps else None
             update = {"request": ran.request, "wake_at": wake_at, "tries": call.tries + 1}
-            self.add([call.model_copy(update=update)])
+            self.add([call.replace(**update)])
         else:
             del self._left[call.call]

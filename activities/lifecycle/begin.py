@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from outlast.activities.runtime.attempts import Attempt
 from temporalio import activity
 
+from outlast.activities.runtime.attempts import Attempt
 from outlast.agent import Agent
 from outlast.base.errors import InvalidInput, RunExists, RunNotFound
 from outlast.core.log import entries as e
@@ -14,7 +14,7 @@ from outlast.core.log.state import RunState
 from outlast.core.protocol.inputs import RunInput, check_run_id
 from outlast.core.protocol.lineage import Bounds
 from outlast.core.protocol.outcomes import Error
-from outlast.core.protocol.steps import Begin, BeginResult, PendingCall, Totals, mark_of
+from outlast.core.protocol.steps import Begin, BeginResult, PendingCall, mark_of
 from outlast.core.spending.budget import Budget
 from outlast.store.endings import end_abandoned
 from outlast.store.forks import copy_until
@@ -122,11 +122,8 @@ class _Opening:
         if before:
             given.check_fits(before.started.agent, before.started.context)
             for message in tx.state.steering:
-                given = given.model_copy(
-                    update={
-                        "budget": given.budget or message.budget,
-                        "labels": given.labels or message.labels,
-                    }
+                given = given.replace(
+                    budget=given.budget or message.budget, labels=given.labels or message.labels
                 )
         name = before.started.agent if before else given.agent
         agent = self.attempt.host.agents.get(name)
@@ -180,7 +177,7 @@ class _Opening:
             in_tree=state.lineage is not None,
             over=state.segment.ended is not None,
             calls=tuple(calls),
-            tally=Totals.of(state),
+            tally=state.totals,
             error=self._fault(agent, state)
             if agent
             else Error(kind="unknown_agent", message=host.unknown(started.agent)),
@@ -202,4 +199,4 @@ class _Opening:
 
 def _still_applies(asked: Budget) -> Budget:
     """A caller's caps hold for the next segment too, but not a time that was set for the last."""
-    return asked.model_copy(update={"deadline": None}) if isinstance(asked.deadline, datetime) else asked
+    return asked.replace(deadline=None) if isinstance(asked.deadline, datetime) else asked

@@ -1,11 +1,11 @@
 """Recording a run's ending."""
 
 from outlast.activities.runtime.attempts import RESET, Attempt
-
 from outlast.core.protocol.outcomes import Error, RunResult
 from outlast.core.protocol.steps import Finish, FinishResult
 from outlast.store.endings import end
-from outlast.store.journal import StepConflict, Transaction
+from outlast.store.errors import StepConflict
+from outlast.store.journal import Transaction
 from outlast.store.queries import endings
 
 from .homeostat import sense

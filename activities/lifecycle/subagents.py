@@ -6,7 +6,6 @@ from datetime import datetime
 
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.run import RunContext
-
 from outlast.base.errors import InvalidInput, RunNotFound
 from outlast.core.log import entries as e
 from outlast.core.log.ending import abandoned
@@ -64,7 +63,7 @@ async def child_input(attempt: Attempt, parent_id: str, number: int) -> ChildInp
             agents=(*(above.agents if above else ()), started.agent),
             budget=above.budget if above else started.budget,
             planning=gate.planning,
-            bounds=state.bounds.model_copy(update={"limits": (*state.limits, *sealed)}),
+            bounds=state.bounds.replace(limits=(*state.limits, *sealed)),
             remembered=tuple(state.remembered),
             workspace=prepared and prepared.workspace,
             host=prepared and prepared.host,
@@ -89,6 +88,6 @@ async def join_child(attempt: Attempt, step: JoinChild) -> Totals:
         call = tx.state.transcript.calls.get(step.call)
         if call and call.spawned and not call.result and attempt.current(tx.state):
             join(tx, call, call.spawned, stopping=tx.state.segment.stop is not None)
-        return Totals.of(tx.state)
+        return tx.state.totals
 
     return await attempt.transact(take)

@@ -17,7 +17,8 @@ from outlast.core.log.state import RunState
 from outlast.core.protocol.steps import MAX_PAYLOAD, Finish, Step, mark_of, to_payload
 from outlast.store.blobs import BLOB_KEY, get_blob
 from outlast.store.database import OUTAGES
-from outlast.store.journal import DamagedRecord, StepConflict, StepKey, Transaction
+from outlast.store.errors import DamagedRecord, StepConflict
+from outlast.store.journal import StepKey, Transaction
 
 from .inflight import StepInFlight
 from .worker import WorkerContext

@@ -11,7 +11,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from outlast.core.log.entries import Halt
+from outlast.core.protocol.outcomes import Halt
 from outlast.store import Store
 from outlast.store.database import OUTAGES
 from outlast.store.queries import stop_flags

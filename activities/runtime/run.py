@@ -15,7 +15,7 @@ from outlast.core.log.state import RunState
 from outlast.core.policy.gate import Facts, judge
 from outlast.core.policy.policy import Gate, Ruling
 from outlast.core.policy.rules import Rule, Subject
-from outlast.core.protocol.outcomes import Taint
+from outlast.core.policy.taint import Taint
 from outlast.store.queries import entry_at, whole_result
 from outlast.toolkit.context import Recalled, ToolContext
 

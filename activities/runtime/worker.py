@@ -8,20 +8,20 @@ from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 from typing import Any
 
-from outlast.activities.model.streaming import DeltaWriter
-from outlast.activities.webhooks import Notifier
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 
 from outlast import settings
+from outlast.activities.model.streaming import DeltaWriter
+from outlast.activities.webhooks import Notifier
 from outlast.agent import Agent
 from outlast.base.errors import InvalidInput
 from outlast.base.redaction import Redactor, in_environment, is_distinctive
 from outlast.base.text import clip, suggest
-from outlast.core.protocol.notifications import Webhook
 from outlast.models import connections, warm_up
 from outlast.store import Store
 from outlast.telemetry import Telemetry
+from outlast.webhook import Webhook
 
 from .inflight import StepsInFlight
 from .toolboxes import Toolboxes

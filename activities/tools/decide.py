@@ -5,13 +5,13 @@ from datetime import datetime
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.run import RunContext
 from outlast.activities.runtime.worker import UnknownAgent
-
 from outlast.base.errors import InvalidInput
 from outlast.base.text import canonical, clip
 from outlast.core.context.results import IN_DOUBT
 from outlast.core.log import entries as e
 from outlast.core.policy.rules import Subject
-from outlast.core.protocol.requests import CHOICES, Decision, Request
+from outlast.core.protocol.requests import CHOICES, Request
+from outlast.core.protocol.signals import Decision
 from outlast.core.replies.calls import read_arguments
 from outlast.store.journal import Transaction
 from outlast.store.queries import find_request

@@ -7,7 +7,6 @@ from typing import Any
 
 from outlast.activities.runtime.run import RunContext
 from outlast.activities.runtime.toolboxes import Toolbox
-
 from outlast.base.errors import InvalidInput, ToolError
 from outlast.base.text import clip, head_and_tail, scrub, suggest
 from outlast.core.context.messages import Call
@@ -15,7 +14,7 @@ from outlast.core.log import entries as e
 from outlast.core.policy.gate import Facts, judge, taints_in_turn
 from outlast.core.policy.policy import Ruling
 from outlast.core.policy.rules import Subject
-from outlast.core.protocol.outcomes import Taint
+from outlast.core.policy.taint import Taint
 from outlast.core.replies.calls import MAX_CALLS_A_TURN, MalformedArguments, call_key, read_arguments
 from outlast.toolkit.logs import redacted_logs
 from outlast.toolkit.threads import call_function

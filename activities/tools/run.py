@@ -9,14 +9,15 @@ from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
-from outlast.activities.lifecycle.subagents import spawn
-from outlast.activities.runtime.attempts import Attempt
-from outlast.activities.runtime.run import RunContext
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
+from outlast.activities.lifecycle.subagents import spawn
+from outlast.activities.runtime.attempts import Attempt
+from outlast.activities.runtime.run import RunContext
 from outlast.base.errors import InDoubt, NotReady, ToolError
+from outlast.base.limits import MAX_TEXT
 from outlast.base.media import Media
 from outlast.base.records import LONGEST
 from outlast.base.redaction import Redactor
@@ -25,8 +26,7 @@ from outlast.core.context.results import IN_DOUBT
 from outlast.core.context.todo import show_todo
 from outlast.core.log import entries as e
 from outlast.core.log.transcript import OpenCall
-from outlast.core.protocol.inputs import MAX_TEXT
-from outlast.core.protocol.outcomes import Taint
+from outlast.core.policy.taint import Taint
 from outlast.core.protocol.requests import MAX_PENDING, Pending
 from outlast.core.protocol.steps import LATE_RESULT, CallResult, RunCall
 from outlast.core.replies.calls import late_note
@@ -274,7 +274,7 @@ def _redact_media(media: Media, redactor: Redactor) -> Media:
         data = redactor.result(media.data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     else:
         data = redactor.data(media.data)
-    return media.model_copy(update={"data": data})
+    return media.replace(data=data)
 
 
 async def _shown(text: str, redact: Callable[[str], str]) -> str:

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from .core.guards.settings import Guards
     from .core.policy.policy import Policy
     from .core.policy.rules import Rule
-    from .core.protocol.notifications import Webhook
     from .core.protocol.outcomes import BudgetExhausted, Cancelled, Done, Failed, RunResult, Stuck, Verdict
     from .core.spending.budget import Budget
     from .core.spending.usage import Prices, Usage
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from .toolkit.activities import activity_tool
     from .toolkit.context import ToolContext
     from .toolkit.tool import Tool, tool
+    from .webhook import Webhook
 
 # Names load on first use, so that `outlast --help` does not wait for Temporal and SQLAlchemy.
 _MODULES = {
@@ -54,7 +54,7 @@ _MODULES = {
     ),
     "core.guards.settings": ("Guards",),
     "base.media": ("Image", "Media"),
-    "core.protocol.notifications": ("Webhook",),
+    "webhook": ("Webhook",),
     "core.protocol.outcomes": (
         "BudgetExhausted",
         "Cancelled",

@@ -23,7 +23,8 @@ from .core.log.ending import abandoned
 from .core.policy.policy import Policy
 from .core.protocol.inputs import RunInput, check_run_id
 from .core.protocol.outcomes import Cancelled, Done, Error, Failed, RunResult, Stats, Verdict
-from .core.protocol.requests import Choice, Decision, Signed, Steer
+from .core.protocol.requests import Choice
+from .core.protocol.signals import Decision, Signed, Steer
 from .core.protocol.steps import MAX_PAYLOAD, WORKFLOW
 from .core.replies.answers import AnswerType
 from .core.spending.budget import Budget
@@ -222,4 +223,4 @@ def _typed(result: RunResult, answer: AnswerType | None) -> RunResult:
         changes = {"output": answer.read(done.text if done.output is None else canonical(done.output))}
     except InvalidInput as error:
         changes = {"output": None, "verified": Verdict(passed=False, reason=str(error))}
-    return result.model_copy(update={"outcome": done.model_copy(update=changes)})
+    return result.replace(outcome=done.replace(**changes))

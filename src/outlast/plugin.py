@@ -17,10 +17,10 @@ from .agent import Agent
 from .base.errors import InvalidInput
 from .core.policy.gate import Facts
 from .core.policy.policy import Gate
-from .core.protocol.notifications import Webhook
 from .core.protocol.steps import ROLLOVER_EVENTS, queue_of
 from .store import Store
 from .toolkit.activities import ToolHeartbeats
+from .webhook import Webhook
 from .workflows import AgentRun, Notify
 
 # A workflow's first task sees 3 events, and must take a step before it rolls over again.

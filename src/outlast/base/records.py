@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import (
     BaseModel,
@@ -24,9 +24,29 @@ STORED = object()
 
 
 class Record(BaseModel):
-    """What Outlast writes. Readers ignore unknown fields, so that later releases can add some."""
+    """What Outlast writes. An unknown keyword in code is an error, and an unknown key in JSON is passed over,
+    so that later releases can add fields.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+    if not TYPE_CHECKING:
+
+        def __new__(cls, /, **fields):
+            # Validating JSON passes no keywords here.
+            return super().__new__(cls._with_fields(fields) if fields else cls)
+
+    @classmethod
+    def _with_fields(cls, fields: Mapping[str, object]) -> type[Self]:
+        if not fields.keys() <= (known := cls.model_fields).keys():
+            name = min(fields.keys() - known.keys())
+            raise TypeError(f'{cls.__name__} has no field "{name}". {suggest(name, known)}')
+        return cls
+
+    def replace(self, **changes: object) -> Self:
+        """A copy with these fields changed."""
+        self._with_fields(changes)
+        return self.model_copy(update=changes)
 
     @classmethod
     def from_stored(cls, text: str) -> Self:
@@ -40,6 +60,11 @@ class InputModel(Record):
     """What people write. An unknown key is a mistake, and the error names the nearest."""
 
     model_config = ConfigDict(allow_inf_nan=False)
+
+    if not TYPE_CHECKING:
+
+        def __new__(cls, /, **fields):
+            return object.__new__(cls)
 
     @model_validator(mode="before")
     @classmethod

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from outlast.base.errors import InvalidInput
-from outlast.core.protocol.inputs import MAX_TEXT
+from outlast.base.limits import MAX_TEXT
 
 MAX_FILE = 1024 * 1024
 

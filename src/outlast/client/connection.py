@@ -24,7 +24,7 @@ from outlast.core.log.ending import abandoned
 from outlast.core.log.entries import Started
 from outlast.core.protocol.inputs import RunInput, check_run_id
 from outlast.core.protocol.outcomes import Error
-from outlast.core.protocol.requests import Ack, Decision, Signed, Steer
+from outlast.core.protocol.signals import Ack, Decision, Signed, Steer
 from outlast.core.protocol.steps import WORKFLOW
 from outlast.store import RunInfo, Store
 from outlast.store.endings import end_abandoned

@@ -6,7 +6,8 @@ from typing import Any
 from pydantic import PrivateAttr
 
 from outlast.core.policy.rules import Rule
-from outlast.core.protocol.requests import Ack, Choice, Decision, Request
+from outlast.core.protocol.requests import Choice, Request
+from outlast.core.protocol.signals import Ack, Decision
 
 from .connection import Connection
 

@@ -12,7 +12,8 @@ from outlast.base.errors import OutlastError, RunEnded
 from outlast.base.text import canonical
 from outlast.core.log.receipts import Receipt
 from outlast.core.protocol.outcomes import Done, RunResult, Summary
-from outlast.core.protocol.requests import Ack, Choice, Signed, Steer
+from outlast.core.protocol.requests import Choice
+from outlast.core.protocol.signals import Ack, Signed, Steer
 from outlast.core.protocol.steps import Status
 from outlast.store import RunInfo, ToolCall
 
@@ -134,7 +135,7 @@ class Run:
         if kind in (None, str) or not isinstance(result.outcome, Done) or result.outcome.output is None:
             return result
         output = TypeAdapter(kind).validate_json(canonical(result.outcome.output))
-        return result.model_copy(update={"outcome": result.outcome.model_copy(update={"output": output})})
+        return result.replace(outcome=result.outcome.replace(output=output))
 
     async def _signal(self, name: str, kind: type[Signed], **fields: Any) -> None:
         await self._link.signal(
@@ -146,9 +147,7 @@ class Run:
         if info.state == "ended" and self._reopened and self._execution != info.execution:
             # The ending is an earlier segment's, until a worker begins the one that this handle started.
             if await self._link.is_open(self.id):
-                return info.model_copy(
-                    update={"state": "working", "outcome": None, "ok": None, "ended_at": None}
-                )
+                return info.replace(state="working", outcome=None, ok=None, ended_at=None)
             return await self._store.info(self.id)
         return await self._link.reconcile(info) if reconcile else info
 

@@ -17,7 +17,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from outlast.base.errors import InvalidInput, RunExists, RunLive, RunNotFound
 from outlast.base.media import Image, Media
 from outlast.core.policy.policy import Policy
-from outlast.core.protocol.requests import Signed
+from outlast.core.protocol.signals import Signed
 from outlast.core.protocol.steps import WORKFLOW
 from outlast.core.spending.budget import Budget
 from outlast.store import RunFilter, RunInfo, Store

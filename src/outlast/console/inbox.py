@@ -8,7 +8,8 @@ from fastapi import APIRouter
 from outlast.base.errors import InvalidInput
 from outlast.base.text import clip
 from outlast.core.log.entries import Decided
-from outlast.core.protocol.requests import CHOICES, Ack, Request
+from outlast.core.protocol.requests import CHOICES, Request
+from outlast.core.protocol.signals import Ack
 from outlast.store import queries
 
 from .access import Refused

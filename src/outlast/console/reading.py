@@ -13,7 +13,7 @@ from outlast.client import TextDelta, TextReset
 from outlast.client.events import stored_events
 from outlast.core.log import entries as e
 from outlast.core.log.receipts import Receipt
-from outlast.core.log.state import State
+from outlast.core.protocol.outcomes import State
 from outlast.store import HealthQuery, RunFilter, Verification, queries, views
 from outlast.store.health import Period
 
@@ -144,7 +144,7 @@ async def entry(temporal: Backend, info: TheRun, seq: int) -> ShownEntry:
         if (found := queries.entry_at(connection, info.run_id, seq)) is None:
             raise Refused(404, f'Run "{info.run_id}" has {info.seq} entries, and none is number {seq}.')
         if isinstance(found, e.Returned):
-            found = found.model_copy(update={"text": queries.whole_result(connection, info.run_id, found)})
+            found = found.replace(text=queries.whole_result(connection, info.run_id, found))
         return ShownEntry.model_validate(found.model_dump(mode="json"))
 
     return await temporal.store.database.read(read)

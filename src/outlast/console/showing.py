@@ -62,14 +62,12 @@ def _brief(request: Request) -> Request:
     pending = request.pending()
     preview = request.preview and clip(request.preview, MAX_PENDING)
     subjects = tuple(
-        subject.model_copy(update={"target": clip(subject.target, MAX_PENDING), "aliases": ()})
+        subject.replace(target=clip(subject.target, MAX_PENDING), aliases=())
         for subject in request.subjects[:MAX_SHOWN_ITEMS]
     )
     cut = pending.truncated or (preview, pending.reason) != (request.preview, request.reason)
     cut = cut or len(subjects) < len(request.subjects)
-    return request.model_copy(
-        update={**vars(pending), "preview": preview, "subjects": subjects, "truncated": cut}
-    )
+    return request.replace(**{**vars(pending), "preview": preview, "subjects": subjects, "truncated": cut})
 
 
 def show_entry(body: str) -> ShownEntry:

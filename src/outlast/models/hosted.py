@@ -94,9 +94,7 @@ class HostedModel:
                 error.__context__ = None  # It may quote the key.
                 raise
             if reply.usage and draft.tier and self._asked_tier not in (None, draft.tier):
-                reply = reply.model_copy(
-                    update={"prices": self._prices(reply.usage.input_tokens, draft.tier)}
-                )
+                reply = reply.replace(prices=self._prices(reply.usage.input_tokens, draft.tier))
             if isinstance(draft.tier, str) and draft.tier != facts.tier and not self._asked_tier:
                 facts = replace(facts, tier=draft.tier)
             # Only a reply shows that a refusal was understood.

@@ -41,7 +41,7 @@ def with_fallbacks(model: str | Model, settings: ModelSettings) -> tuple[Model, 
     for fallback in settings.fallbacks:
         if isinstance(fallback, str) and _split(fallback)[0] == provider:
             # It stays behind the same gateway, or the conversation would go where the user did not send it.
-            inherited = settings.model_copy(update={"prices": None, "fallbacks": ()})
+            inherited = settings.replace(prices=None, fallbacks=())
         else:
             inherited = ModelSettings(
                 max_output_tokens=settings.max_output_tokens, reasoning_effort=settings.reasoning_effort

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 import sqlalchemy as sa
 
-from outlast.base.errors import OutlastError, RunNotFound, UnreadableRecord
+from outlast.base.errors import RunNotFound, UnreadableRecord
 from outlast.base.media import Media, positions_shown
 from outlast.base.records import Record
 from outlast.base.text import clip, digest
@@ -17,10 +17,13 @@ from outlast.core.context.results import MAX_RESULT, excerpt
 from outlast.core.log import entries as e
 from outlast.core.log.state import RunState
 from outlast.core.log.transcript import OpenCall
+from outlast.core.protocol.requests import Request
 
-from . import projection, schema
+from . import projection, queries, schema
 from .blobs import put_blob
 from .database import Database, insert_new
+from .deltas import drop_deltas
+from .errors import DamagedRecord, StepConflict
 from .tree import Share, Tree
 
 T = TypeVar("T")
@@ -46,15 +49,6 @@ _PAGE = (
     .order_by(_entries.c.seq)
     .limit(500)
 )
-
-
-class DamagedRecord(OutlastError):
-    def __init__(self, run_id: str) -> None:
-        super().__init__(f'The record of run "{run_id}" was changed. `outlast verify` says where.')
-
-
-class StepConflict(OutlastError):
-    """The workflow and the record disagree, as when a step's key was used before with another input."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,7 +144,7 @@ class Transaction:
 
     def append(self, entry: E) -> E:
         turn = self._folded.state.turn_of(entry) if self._folded.state else 0
-        stamped: E = entry.model_copy(update={"seq": self.seq + 1, "at": self.now, "turn": turn})  # type: ignore[assignment]
+        stamped: E = entry.replace(seq=self.seq + 1, at=self.now, turn=turn)  # type: ignore[assignment]
         self.copy(stamped, stamped.model_dump_json())
         projection.note(self.connection, self.state, stamped)
         if isinstance(stamped, e.Started):
@@ -215,6 +209,26 @@ class Transaction:
         text = result.model_dump_json(exclude_defaults=True)
         self.connection.execute(_RECORD, {"run_id": self.run_id, **row, "result": text})
         return result
+
+    def drop_deltas(self) -> None:
+        drop_deltas(self.connection, self.run_id)
+
+    def request(self, request_id: str) -> tuple[Request, e.Decided | None] | None:
+        """A request of any run, open or not, with the decision that closed it."""
+        self.flush()
+        return queries.find_request(self.connection, request_id)
+
+    def endings(self) -> list[e.Ended]:
+        return queries.endings(self.connection, self.run_id)
+
+    def count_open_requests(self) -> int:
+        """Of all runs."""
+        return queries.count_open_requests(self.connection)
+
+    def add_subagent(self, limit: int) -> bool:
+        """Count one more sub-agent in the run's tree, unless that has had `limit`."""
+        tree = Tree(self.connection, self.state.root_id or self.run_id)
+        return tree.add_member(self.state.root_segment, limit)
 
     def take_tree_taint(self) -> None:
         if (tree := self.tree) and not self.state.segment.ended and not self.state.taint.armed:
@@ -284,6 +298,16 @@ class Journal:
         for observer in self.observers:
             observer.committed(run_id)
         return result
+
+    async def peek(self, run_id: str, function: Callable[[RunState], T]) -> T:
+        """Apply a quick function to the state that this process last saw, at no cost if it has one.
+
+        That state may be behind the store, so a later transaction must check whatever it relies on.
+        """
+        with self._lock:
+            if (kept := self._kept.get(run_id)) and kept[0].state:
+                return function(kept[0].state)
+        return await self.transact(run_id, lambda tx: function(tx.state))
 
     def _fold(self, connection: sa.Connection, run_id: str, seq: int, head: str) -> Folded:
         # A kept state that is ahead of the store or on another chain comes from a failed commit.

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from outlast.base.errors import RunNotFound
 from outlast.core.log import entries as e
+from outlast.core.protocol.outcomes import Halt
 from outlast.core.protocol.requests import Request
-from outlast.core.spending.usage import Usage
 
 from .blobs import get_blob
 from .database import storable
@@ -89,7 +89,7 @@ def run_infos(connection: sa.Connection, run_ids: Collection[str]) -> dict[str, 
 
 def _info(row: sa.Row[*tuple[Any, ...]]) -> RunInfo:
     values = row._asdict()
-    return RunInfo(**values, usage=Usage(**values))
+    return RunInfo.model_validate({**values, "usage": values})
 
 
 def live_children(connection: sa.Connection, run_id: str) -> list[tuple[str, int]]:
@@ -184,7 +184,7 @@ def find_request(connection: sa.Connection, request_id: str) -> tuple[Request, e
     return Request.from_stored(row[0]), e.Decided.from_stored(row[1]) if row[1] else None
 
 
-def stop_flags(connection: sa.Connection) -> dict[tuple[str, int], e.Halt]:
+def stop_flags(connection: sa.Connection) -> dict[tuple[str, int], Halt]:
     """The segments that are stopping and have not yet ended."""
     return {(row.run_id, row.segment): row.stop for row in connection.execute(_STOPPING)}
 

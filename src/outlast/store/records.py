@@ -10,7 +10,7 @@ from outlast.base.errors import InvalidInput
 from outlast.base.media import Media
 from outlast.base.records import Record
 from outlast.core.log import entries as e
-from outlast.core.log.state import State
+from outlast.core.protocol.outcomes import State
 from outlast.core.replies.calls import read_arguments
 from outlast.core.spending.usage import Usage
 

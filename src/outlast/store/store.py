@@ -12,17 +12,19 @@ import sqlalchemy as sa
 
 from outlast import settings
 from outlast.base.errors import InvalidInput
+from outlast.base.limits import MAX_TEXT
 from outlast.base.records import InputModel
 from outlast.core.log import entries as e
 from outlast.core.log.receipts import Receipt
-from outlast.core.protocol.inputs import MAX_TEXT, RunInput
-from outlast.core.protocol.outcomes import RunResult, Summary
+from outlast.core.protocol.inputs import RunInput
+from outlast.core.protocol.outcomes import Halt, RunResult, Summary
 from outlast.core.protocol.requests import Request
 
 from . import audit, holds, projection, queries, schema
 from .audit import Verification
-from .blobs import BLOB_KEY, put_blob
+from .blobs import BLOB_KEY, get_blob, put_blob
 from .database import OUTAGES, Database
+from .deltas import Delta, write_deltas
 from .health import Health, HealthQuery, read_health
 from .journal import Journal
 from .prune import Pruned, prune
@@ -109,7 +111,7 @@ class Store:
 
         def whole(connection: sa.Connection, entry: e.Entry) -> e.Entry:
             if isinstance(entry, e.Returned) and entry.parcel:
-                return entry.model_copy(update={"text": queries.whole_result(connection, run_id, entry)})
+                return entry.replace(text=queries.whole_result(connection, run_id, entry))
             return entry
 
         await self.info(run_id)
@@ -157,6 +159,28 @@ class Store:
         """
         return await prune(self.database, run_ids, older_than, dry_run=dry_run)
 
+    async def endings(self, run_id: str) -> list[e.Ended]:
+        """One for each segment that has ended."""
+        return await self.database.read(lambda c: queries.endings(c, run_id))
+
+    async def whole_result(self, run_id: str, seq: int) -> e.Returned | None:
+        """The result that this entry holds, with its text uncut."""
+
+        def read(connection: sa.Connection) -> e.Returned | None:
+            entry = queries.entry_at(connection, run_id, seq)
+            if not isinstance(entry, e.Returned):
+                return None
+            return entry.replace(text=queries.whole_result(connection, run_id, entry))
+
+        return await self.database.read(read)
+
+    async def stop_flags(self) -> dict[tuple[str, int], Halt]:
+        """The segments that are stopping and have not yet ended."""
+        return await self.database.read(queries.stop_flags)
+
+    async def write_deltas(self, batch: Iterable[Delta]) -> None:
+        await self.database.write(lambda c: write_deltas(c, batch))
+
     async def hold(self, run_id: str, given: RunInput) -> None:
         """Keep the run that this input resumes or forks from being pruned, until `release`."""
         if needs := holds.needed_by(run_id, given):
@@ -178,3 +202,15 @@ class Store:
         if len(text) > 8 * MAX_TEXT:
             raise InvalidInput(f"The payload is larger than {8 * MAX_TEXT:,} bytes of JSON.")
         return {BLOB_KEY: await self.database.write(lambda c: put_blob(c, run_id, text))}
+
+    async def unpack(self, run_id: str, payload: object) -> object:
+        """The JSON that a caller gave to `pack`."""
+        if not (
+            isinstance(payload, dict) and isinstance(key := payload.get(BLOB_KEY), str) and key.isalnum()
+        ):
+            return payload
+        if (text := await self.database.read(lambda c: get_blob(c, run_id, key))) is None:
+            raise InvalidInput(
+                "The payload is in another store than the worker's. Give both one OUTLAST_STORE."
+            )
+        return json.loads(text)

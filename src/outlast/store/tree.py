@@ -9,7 +9,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from outlast.core.log.state import RunState
-from outlast.core.protocol.outcomes import Taint
+from outlast.core.policy.taint import Taint
 from outlast.core.spending.budget import NOTHING, Amount
 
 from .database import insert_new

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from outlast.base.limits import too_deep
 from outlast.base.text import canonical, head_and_tail, scrub_json
 from outlast.core.context.messages import Call
 from outlast.core.log import entries as e
-from outlast.core.protocol.inputs import too_deep
 from outlast.core.protocol.outcomes import Done
 
 from .spans import Attributes, known

@@ -7,7 +7,8 @@ from typing import Literal, TypeAlias
 from outlast.base.errors import InvalidInput
 from outlast.client import OpenRequest
 from outlast.core.policy.rules import Rule, Subject
-from outlast.core.protocol.requests import CHOICES, Ack
+from outlast.core.protocol.requests import CHOICES
+from outlast.core.protocol.signals import Ack
 
 Decider: TypeAlias = Callable[[OpenRequest], Awaitable[Ack | None]]
 """Decides a request and returns the `Ack`, or returns None to leave it open."""

@@ -21,7 +21,7 @@ from outlast.base.errors import InvalidInput
 from outlast.base.text import suggest
 from outlast.client import OpenRequest
 from outlast.core.policy.policy import Policy
-from outlast.core.protocol.requests import Ack
+from outlast.core.protocol.signals import Ack
 from outlast.core.protocol.steps import ROLLOVER_EVENTS
 from outlast.core.spending.budget import Budget
 from outlast.embedded import DevServer

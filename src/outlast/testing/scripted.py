@@ -85,7 +85,7 @@ class ScriptedModel:
             stream.text(word)
             await asyncio.sleep(self._delay)
         calls = tuple(
-            each.model_copy(update={"id": each.id or f"call_{turn + 1}_{at}"})
+            each.replace(id=each.id or f"call_{turn + 1}_{at}")
             for at, each in enumerate(() if prompt.forbid_tools else reply.calls, 1)
         )
         read = len(prompt.instructions) + size_of(prompt.messages) + sum(spec.size for spec in prompt.tools)
@@ -97,7 +97,7 @@ class ScriptedModel:
         stop = "end" if reply.stop == "tool_use" and not calls else reply.stop
         # The echo keeps the place when compaction has dropped earlier replies.
         echo = Echo(vendor=_VENDOR, data=turn + 1)
-        return reply.model_copy(update={"calls": calls, "usage": usage, "stop": stop, "echo": echo})
+        return reply.replace(calls=calls, usage=usage, stop=stop, echo=echo)
 
     def _line(self, prompt: Prompt, turn: int) -> Line:
         if not any(isinstance(each, UserMessage) and each.origin == "task" for each in prompt.messages):

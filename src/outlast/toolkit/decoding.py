@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from pydantic import JsonValue
 
 from outlast.base.errors import InvalidInput
-from outlast.core.protocol.inputs import MAX_NESTING
+from outlast.base.limits import MAX_NESTING
 from outlast.core.replies.calls import read_arguments
 
 Schema = dict[str, Any]

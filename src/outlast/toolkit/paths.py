@@ -51,9 +51,7 @@ class Workspace:
         name = os.path.relpath(written, self.root)
         if name != subject.target.rstrip("/") and not why_guarded(subject):
             why = why_guarded(Subject(act=act, target=scrub(name)))
-            return subject.model_copy(
-                update={"guarded": why and f'"{clip(name, 200)}" leads to it, and {why}'}
-            )
+            return subject.replace(guarded=why and f'"{clip(name, 200)}" leads to it, and {why}')
         return subject
 
     def resolved(self, act: PathAct, target: str, *, folder: bool = False) -> Subject:

@@ -8,7 +8,7 @@ from temporalio.client import WorkflowFailureError
 from temporalio.service import RPCError
 
 from outlast import Agent, InvalidInput, tool
-from outlast.core.protocol.inputs import MAX_TEXT
+from outlast.base.limits import MAX_TEXT
 from support import MODEL, call, calls, histories, next_request, say
 
 ODD, MENDED = "a\0b\ud800c", "a\0b\ufffdc"

@@ -12,7 +12,8 @@ from outlast import OutlastError, RunNotFound, Store
 from outlast.core.log import entries as e
 from outlast.core.protocol.steps import CallResult
 from outlast.store import HealthQuery, RunFilter, schema
-from outlast.store.journal import StepConflict, StepKey
+from outlast.store.errors import StepConflict
+from outlast.store.journal import StepKey
 from outlast.store.migrate import VERSION_TABLE
 from support.records import end, start
 

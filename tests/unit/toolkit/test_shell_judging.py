@@ -12,7 +12,7 @@ from outlast import Policy, ToolError
 from outlast.base.errors import InvalidInput
 from outlast.core.policy.gate import Facts, judge
 from outlast.core.policy.policy import Gate
-from outlast.core.protocol.outcomes import Taint
+from outlast.core.policy.taint import Taint
 from outlast.toolkit._shell import Sandbox, command_intent, shell
 from outlast.toolkit._shell.parsing import parse
 

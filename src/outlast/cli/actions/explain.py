@@ -15,7 +15,7 @@ from outlast.cli.terminal import BAR, Line, out
 from outlast.core.policy.gate import judge
 from outlast.core.policy.policy import Ruling
 from outlast.core.policy.rules import Act
-from outlast.core.protocol.outcomes import Taint
+from outlast.core.policy.taint import Taint
 from outlast.plugin import OutlastPlugin
 from outlast.toolkit.signature import FunctionSignature
 from outlast.toolkit.toolset import Toolset

@@ -123,7 +123,7 @@ async def _read(store: Store, wanted: ResumeOptions, viewing: Viewing) -> tuple[
 
 def _options(queue: OwnQueue, model: str | None) -> AgentOptions:
     options = queue.options()
-    return options.model_copy(update={"model": model}) if model else options
+    return options.replace(model=model) if model else options
 
 
 def _runs(

@@ -89,14 +89,10 @@ class AgentFile(InputModel):
 
         workspace, subagents = found.workspace and absolute(found.workspace), map(absolute, found.subagents)
         servers = tuple(
-            table.model_copy(update={"cwd": Path(absolute(str(table.cwd or ".")))})
-            if table.command
-            else table
+            table.replace(cwd=Path(absolute(str(table.cwd or ".")))) if table.command else table
             for table in found.mcp
         )
-        return found.model_copy(
-            update={"workspace": workspace, "subagents": tuple(subagents), "mcp": servers}
-        )
+        return found.replace(workspace=workspace, subagents=tuple(subagents), mcp=servers)
 
     def build(self, folder: Path, subagents: Sequence[str] = (), *, below: bool = False) -> Agent:
         """Unless the file gives a workspace, it is `folder`, or for an agent `below` another its parent's."""

@@ -94,9 +94,7 @@ class AgentOptions(InputModel):
             include={"model", "instructions", "workspace", "context_window"}, exclude_none=True
         )
         if self.max_output_tokens:
-            given["settings"] = agent.settings.model_copy(
-                update={"max_output_tokens": self.max_output_tokens}
-            )
+            given["settings"] = agent.settings.replace(max_output_tokens=self.max_output_tokens)
         workspace = self.workspace or agent.workspace
         if self.checks and workspace is None:
             workspace = given["workspace"] = self.folder
@@ -111,13 +109,11 @@ class AgentOptions(InputModel):
             "unattended": own.unattended or self.unattended,
         }
         plan_first = agent.plan_first or self.plan_first
-        return dataclasses.replace(
-            agent, policy=own.model_copy(update=joined), plan_first=plan_first, **given
-        )
+        return dataclasses.replace(agent, policy=own.replace(**joined), plan_first=plan_first, **given)
 
     def _protect(self, agent: Agent, files: Sequence[Path]) -> Agent:
         deny = (*agent.policy.deny, *self._protections(agent.workspace, files))
-        return dataclasses.replace(agent, policy=agent.policy.model_copy(update={"deny": deny}))
+        return dataclasses.replace(agent, policy=agent.policy.replace(deny=deny))
 
     def _protections(self, workspace: object, files: Sequence[Path]) -> Iterator[Rule]:
         """Rules that keep the agent from writing the files that govern it, or the links that name them."""

@@ -105,7 +105,7 @@ class _Guide(Follower):
         if self.unconfined:
             _say("If you approve, the tests will run this code on your machine with no sandbox.")
             # A firm request offers no rule to remember, which would let later edits through unseen.
-            prompt.request = request.model_copy(update={"firm": True})
+            prompt.request = request.replace(firm=True)
         if self.unconfined or at_terminal():
             return await super().answer(prompt)
         out.lines([[], *request_lines(request), []])

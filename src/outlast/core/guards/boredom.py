@@ -2,9 +2,7 @@
 
 from collections import deque
 
-from outlast.core.log.entries import Noticed
-
-from .rounds import Round
+from .rounds import Finding, Round
 from .settings import Guards
 
 _NOTICES_A_TARGET = 2
@@ -17,7 +15,7 @@ class Boredom:
     def observe(self, calls: Round, turn: int) -> None:
         self._turns.append((turn, {(call.target, call.result): call.label for call in calls if call.ran}))
 
-    def notice(self, guards: Guards, given: int) -> Noticed | None:
+    def notice(self, guards: Guards, given: int) -> Finding | None:
         """`given` is how many notices the run has had."""
         if not guards.boredom or given >= guards.boredom_limit or not self._turns:
             return None
@@ -25,7 +23,7 @@ class Boredom:
             times = self._times(key, guards.boredom_gap)
             if times % guards.boredom_every == 0 and times <= guards.boredom_every * _NOTICES_A_TARGET:
                 text = f"Looking at {label} has given the same result {times} times. Move on."
-                return Noticed(guard="boredom", text=text, count=times)
+                return Finding(guard="boredom", text=text, count=times)
         return None
 
     def _times(self, key: tuple[str, str], gap: int) -> int:

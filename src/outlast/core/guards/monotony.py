@@ -1,8 +1,6 @@
 """One tool alone, round after round, whatever its arguments."""
 
-from outlast.core.log.entries import Noticed
-
-from .rounds import Round
+from .rounds import Finding, Round
 from .settings import Guards
 
 
@@ -16,13 +14,13 @@ class Monotony:
         self._rounds = 0 if tool is None else self._rounds + 1 if tool == self._tool else 1
         self._tool = tool
 
-    def notice(self, guards: Guards) -> Noticed | None:
+    def notice(self, guards: Guards) -> Finding | None:
         what = f"{self._tool} and no other tool for {self._rounds} rounds"
         if guards.monotony and self._rounds >= guards.monotony_stop:
-            return Noticed(
+            return Finding(
                 guard="monotony", text=f"The model called {what}.", count=self._rounds, cause="monotony"
             )
         if guards.monotony and self._rounds == guards.monotony_warn:
             text = f"You have called {what}. Act on what you have found, or give your final answer."
-            return Noticed(guard="monotony", text=text, count=self._rounds)
+            return Finding(guard="monotony", text=text, count=self._rounds)
         return None

@@ -3,9 +3,8 @@
 from collections import deque
 
 from outlast.base.text import clip, digest
-from outlast.core.log.entries import Noticed
 
-from .rounds import Round
+from .rounds import Finding, Round
 from .settings import LONGEST_CYCLE, Guards
 
 
@@ -22,7 +21,7 @@ class Repeat:
             self._echoes[length] = self._echoes[length] + 1 if echoes else 0
         self._recent.append((mark, ", ".join(dict.fromkeys(call.tool for call in calls))))
 
-    def notice(self, guards: Guards) -> Noticed | None:
+    def notice(self, guards: Guards) -> Finding | None:
         for length in range(1, guards.repeat_cycle + 1) if guards.repeat else ():
             times, partway = divmod(self._echoes[length] + length, length)
             if times < 2:
@@ -30,8 +29,8 @@ class Repeat:
             tools = clip(" then ".join(tools for _, tools in list(self._recent)[-length:]), 300)
             what = f"the same calls ({tools}) gave the same results {times} times in a row"
             if times >= guards.repeat_stop:
-                return Noticed(guard="repeat", text=f"No progress: {what}.", count=times, cause="repeat")
+                return Finding(guard="repeat", text=f"No progress: {what}.", count=times, cause="repeat")
             if times == guards.repeat_warn and not partway:
                 text = f"You are going in circles: {what}. Change your approach, or give your final answer."
-                return Noticed(guard="repeat", text=text, count=times)
+                return Finding(guard="repeat", text=text, count=times)
         return None

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
+from outlast.core.context.messages import Reply
 from outlast.core.context.todo import TodoStep
-from outlast.core.log.entries import Noticed, Replied
 
 from .boredom import Boredom
 from .escalation import Escalation
 from .monotony import Monotony
 from .repeat import Repeat
-from .rounds import Round
+from .rounds import Finding, Round
 from .settings import Guards
 
 
@@ -20,10 +20,11 @@ class GuardState:
         self.silences = 0
         self.escalation = Escalation()
         self._repeat, self._monotony, self._boredom = Repeat(), Monotony(), Boredom()
-        self._news = False
-        self._unusable: Replied | None = None
+        self._news = self._call_in_text = False
+        self._unusable: Reply | None = None
 
-    def observe_reply(self, reply: Replied) -> None:
+    def observe_reply(self, reply: Reply, *, call_in_text: bool) -> None:
+        self._call_in_text = call_in_text
         self._unusable = None if reply.whole else reply
         self.silences = self.silences + 1 if self._unusable else 0
         self._news = self.silences > 0
@@ -42,7 +43,7 @@ class GuardState:
         """A person has said something new, so the model starts with a clean slate."""
         self._repeat, self._monotony, self._boredom = Repeat(), Monotony(), Boredom()
 
-    def notices(self, guards: Guards, boredom_notices: int) -> list[Noticed]:
+    def notices(self, guards: Guards, boredom_notices: int) -> list[Finding]:
         """What is due before the next turn. One that stops the run comes alone."""
         if not self._news:
             return []
@@ -53,7 +54,7 @@ class GuardState:
         notices = [notice for notice in due if notice]
         return [notice for notice in notices if notice.cause][:1] or notices
 
-    def _silence(self, guards: Guards, last: Replied) -> Noticed:
+    def _silence(self, guards: Guards, last: Reply) -> Finding:
         if last.stop == "max_tokens":
             length = f" of {last.usage.output_tokens:,} tokens" if last.usage else ""
             fault = (
@@ -64,7 +65,7 @@ class GuardState:
                 "Your last reply was cut off at the output limit, so none of its calls were run. "
                 "Try again. If it was long, do it in smaller pieces."
             )
-        elif last.call_in_text:
+        elif self._call_in_text:
             fault = "had a tool call written as text. Check that the model and its server support tools."
             advice = (
                 "Your last reply had a tool call written as text, so it was not run. "
@@ -73,6 +74,6 @@ class GuardState:
         else:
             fault, advice = "was empty.", "Your last reply was empty. Call a tool, or give your final answer."
         if self.silences < guards.silences:
-            return Noticed(guard="no_output", text=advice, count=self.silences)
+            return Finding(guard="no_output", text=advice, count=self.silences)
         text = f"The model gave {self.silences} unusable replies in a row. The last {fault}"
-        return Noticed(guard="no_output", text=text, count=self.silences, cause="no_output")
+        return Finding(guard="no_output", text=text, count=self.silences, cause="no_output")

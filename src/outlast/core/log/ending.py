@@ -134,7 +134,7 @@ def ending(state: RunState, cause: StopCause, error: Error | None, now: datetime
         result=result,
         summary=summary,
         in_doubt=bool(state.transcript.calls),
-        bounds=state.bounds.model_copy(update={"limits": ()}) if state.lineage else None,
+        bounds=state.bounds.replace(limits=()) if state.lineage else None,
     )
 
 

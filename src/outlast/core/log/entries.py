@@ -19,8 +19,9 @@ from outlast.core.context.messages import Reply
 from outlast.core.context.todo import TodoStep
 from outlast.core.policy.policy import Policy, Ruling
 from outlast.core.policy.rules import Rule, Subject
+from outlast.core.policy.taint import Taint
 from outlast.core.protocol.lineage import Bounds, Lineage
-from outlast.core.protocol.outcomes import Conditions, Error, RunResult, StopCause, Summary, Taint, Verdict
+from outlast.core.protocol.outcomes import Conditions, Error, Halt, RunResult, StopCause, Summary, Verdict
 from outlast.core.protocol.requests import Choice, Request
 from outlast.core.spending.budget import NOTHING, Amount, Budget, Reservation
 from outlast.core.spending.usage import Usage
@@ -30,7 +31,6 @@ SPOKEN: tuple[Purpose, ...] = ("turn", "forced_answer")
 OVERFLOWS = ("context_overflow", "too_large")
 TYPE_CHECK = "the answer's type"
 CallStatus = Literal["ok", "error", "invalid", "denied", "skipped", "interrupted"]
-Halt = Literal["cancelled", "deadline"]
 
 
 class BaseEntry(Record):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from outlast.core.guards.watch import GuardState
+from outlast.core.protocol.outcomes import Halt
 from outlast.core.spending.budget import NOTHING, Amount
 
 from . import entries as e
@@ -29,7 +30,7 @@ class Segment:
     started: e.Started
     turns: int = 0
     paused: bool = False
-    stop: e.Halt | None = None
+    stop: Halt | None = None
     stop_seq: int = 0
     claims: dict[str, e.ModelCalled] = field(default_factory=dict)
     failures: list[e.ModelFailed] = field(default_factory=list)
@@ -91,6 +92,6 @@ class Segment:
         if entry.purpose == "turn":
             self.turns += 1
             self.misfits = 0 if entry.calls else self.misfits
-            self.watch.observe_reply(entry)
+            self.watch.observe_reply(entry, call_in_text=entry.call_in_text)
             self.answer = entry if entry.whole and not entry.first_call else None
         return claim

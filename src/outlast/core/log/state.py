@@ -12,13 +12,14 @@ from typing import Literal
 from outlast.base.text import canonical, head_and_tail
 from outlast.core.context.messages import AssistantMessage, UserMessage
 from outlast.core.context.todo import TodoStep
-from outlast.core.guards.rounds import Seen
 from outlast.core.policy.gate import PLAN_TOOL
 from outlast.core.policy.policy import Policy
 from outlast.core.policy.rules import Rule
+from outlast.core.policy.taint import Taint
 from outlast.core.protocol.lineage import Bounds, Lineage
-from outlast.core.protocol.outcomes import Taint
+from outlast.core.protocol.outcomes import State
 from outlast.core.protocol.requests import Request
+from outlast.core.protocol.steps import Totals
 from outlast.core.replies.calls import call_key, late_note
 from outlast.core.spending.budget import NOTHING, Budget
 
@@ -27,7 +28,6 @@ from .segment import Segment
 from .spend import Spend
 from .transcript import OpenCall, Transcript
 
-State = Literal["working", "waiting", "sleeping", "paused", "ended"]
 NOTICE = "[Notice from the runtime]"
 _MAX_ASKED = 48 * 1024
 
@@ -97,6 +97,10 @@ class RunState:
         """Whether an attempt may be at work on a model call or a tool."""
         calls = self.transcript.unfinished()
         return bool(self.segment.claims) or any(c.running and not c.request and not c.spawned for c in calls)
+
+    @property
+    def totals(self) -> Totals:
+        return Totals(turns=self.turns, usage=self.spend.usage, cost_usd=self.spend.cost_usd)
 
     @property
     def lineage(self) -> Lineage | None:
@@ -309,7 +313,7 @@ class RunState:
             case e.LateResult():
                 call.late_result = entry.text
                 if call.request:
-                    call.request = call.request.model_copy(update={"text": late_note(entry.text)})
+                    call.request = call.request.replace(text=late_note(entry.text))
             case e.Spawned():
                 call.spawned, self.root_id = entry, self.root_id or self.run_id
             case e.Joined():
@@ -319,7 +323,7 @@ class RunState:
                 self._remember(entry.remembered)
 
     def _close_round(self, finished: list[OpenCall]) -> None:
-        if seen := tuple(map(Seen.of, finished)):
+        if seen := tuple(call.seen() for call in finished):
             self.segment.watch.observe_round(seen, self.turns, self.todo)
         if ran := [call for call in seen if call.ran]:
             self.segment.last_call_failed = ran[-1].failed

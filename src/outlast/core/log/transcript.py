@@ -3,12 +3,15 @@
 import math
 from dataclasses import dataclass, field
 
-from outlast.base.text import digest, head_and_tail
+from outlast.base.errors import InvalidInput
+from outlast.base.text import canonical, clip, digest, head_and_tail
 from outlast.core.context.compaction import Cut
 from outlast.core.context.messages import AssistantMessage, Call, Message, ResultMessage, size_of
 from outlast.core.context.results import IN_DOUBT, MAX_RESULT, mark_as_data
+from outlast.core.guards.rounds import Seen
 from outlast.core.policy.rules import Subject
 from outlast.core.protocol.requests import Request
+from outlast.core.replies.calls import read_arguments
 
 from .entries import CallJudged, Dispatched, Returned, Sleeping, Spawned
 
@@ -45,6 +48,27 @@ class OpenCall:
     def in_doubt(self) -> bool:
         """It began, has no result, and is not safe to run again."""
         return self.running is not None and not self.running.repeatable
+
+    def seen(self) -> Seen:
+        """The call as the guards keep it."""
+        subjects = self.gated.subjects if self.gated else ()
+        try:
+            arguments = read_arguments(self.arguments)
+            spelled, target = canonical(arguments), " ".join(sorted(map(canonical, arguments.values())))
+        except InvalidInput:
+            spelled = target = self.arguments
+        if [subject.act for subject in subjects] == ["read"]:
+            target = canonical(subjects[0].target)
+        return Seen(
+            tool=clip(self.call.name, 80),
+            arguments=digest(spelled),
+            target=digest(target or self.call.name),
+            label=clip(target or self.call.name, 120),
+            result=self.result.digest() if self.result else "",
+            ran=self.dispatched,
+            failed=self.result is None or self.result.status != "ok",
+            command=any(subject.act == "exec" for subject in subjects),
+        )
 
     def message(self) -> ResultMessage:
         if (result := self.result) is None:

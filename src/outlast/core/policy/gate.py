@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from outlast.core.protocol.outcomes import Taint
-
 from .policy import Gate, Ruling, strictest
 from .rules import Subject
+from .taint import Taint
 
 PLAN_TOOL = "propose_plan"
 
@@ -45,7 +44,7 @@ def judge(gate: Gate, facts: Facts, taint: Taint) -> Ruling:
         ruling = Ruling(effect="deny" if refuses else "ask", reason=reason, firm=True, interlock=True)
     if ruling.effect == "ask" and gate.unattended:
         reason = f"{ruling.reason}, and this run is unattended, so there is nobody to ask"
-        return ruling.model_copy(update={"effect": "deny", "reason": reason})
+        return ruling.replace(effect="deny", reason=reason)
     return ruling
 
 

@@ -5,13 +5,12 @@ from typing import Annotated, Self
 from pydantic import Field, JsonValue, StringConstraints, field_validator, model_validator
 
 from outlast.base.errors import InvalidInput
+from outlast.base.limits import MAX_NESTING, MAX_TEXT, too_deep
 from outlast.base.media import MAX_SHOWN, Attachment, Image
 from outlast.base.records import InputModel
 from outlast.core.policy.policy import Policy
 from outlast.core.spending.budget import Budget
 
-MAX_TEXT = 16 * 1024 * 1024
-MAX_NESTING = 64
 MAX_RUN_ID = 200
 
 Label = Annotated[str, StringConstraints(max_length=200, pattern=r"^[^\x00]*$")]
@@ -74,13 +73,6 @@ class RunInput(InputModel):
             raise InvalidInput(
                 "A run keeps the context that it began with. Leave it out, or start a new run."
             )
-
-
-def too_deep(value: JsonValue, room: int = MAX_NESTING) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    items = value.values() if isinstance(value, dict) else value
-    return room == 0 or any(too_deep(item, room - 1) for item in items)
 
 
 def check_run_id(run_id: str, limit: int = MAX_RUN_ID) -> None:

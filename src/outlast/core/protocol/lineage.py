@@ -4,9 +4,10 @@ from outlast.base.records import Record
 from outlast.core.context.results import IN_DOUBT
 from outlast.core.policy.policy import Policy
 from outlast.core.policy.rules import Rule
+from outlast.core.policy.taint import Taint
 from outlast.core.spending.budget import Budget
 
-from .outcomes import Done, Failed, RunResult, Stuck, Taint
+from .outcomes import Done, Failed, RunResult, Stuck
 
 MAX_DEPTH = 3
 MAX_IN_TREE = 100

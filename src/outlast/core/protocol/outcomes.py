@@ -8,8 +8,11 @@ from pydantic import Field
 from outlast.base.records import Record
 from outlast.base.text import canonical, head_and_tail
 from outlast.core.policy.rules import Rule
+from outlast.core.policy.taint import Taint
 from outlast.core.spending.usage import Usage
 
+State = Literal["working", "waiting", "sleeping", "paused", "ended"]
+Halt = Literal["cancelled", "deadline"]
 StopCause = Literal[
     "completed",
     "refused",
@@ -34,20 +37,6 @@ class Verdict(Record):
 class Error(Record):
     kind: str
     message: str
-
-
-class Taint(Record):
-    """What a run has read. The flags only rise."""
-
-    private: bool = False
-    untrusted: bool = False
-
-    def __or__(self, other: "Taint") -> "Taint":
-        return Taint(private=self.private or other.private, untrusted=self.untrusted or other.untrusted)
-
-    @property
-    def armed(self) -> bool:
-        return self.private and self.untrusted
 
 
 class _Outcome(Record):
@@ -160,7 +149,7 @@ class RunResult(Record):
                 cut[name] = None if name == "output" else {}
         if not cut:
             return self
-        return self.model_copy(update={"outcome": self.outcome.model_copy(update=cut), "truncated": True})
+        return self.replace(outcome=self.outcome.replace(**cut), truncated=True)
 
     @classmethod
     def unstarted(cls, run_id: str, error: Error) -> "RunResult":

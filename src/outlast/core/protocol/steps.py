@@ -7,15 +7,13 @@ from datetime import datetime
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from outlast.base.records import Record
-from outlast.core.log.entries import Halt
-from outlast.core.log.state import RunState, State
 from outlast.core.spending.usage import Usage
 
-from .outcomes import Error, RunResult, StopCause
-from .requests import Ack, Pending
+from .outcomes import Error, Halt, RunResult, State, StopCause
+from .requests import Pending
+from .signals import Ack
 
 WORKFLOW = "AgentRun"
-SIGNALS = ("decide", "cancel", "pause", "unpause", "steer", "wake")
 # Outlast's own input key and signals.
 CHILD_OF = "$call"
 REQUESTS_BELOW = "$requests"
@@ -43,10 +41,6 @@ class Totals(Record):
     turns: int = 0
     usage: Usage = Usage()
     cost_usd: float | None = 0.0
-
-    @classmethod
-    def of(cls, state: RunState) -> "Totals":
-        return cls(turns=state.turns, usage=state.spend.usage, cost_usd=state.spend.cost_usd)
 
 
 class Status(Totals):

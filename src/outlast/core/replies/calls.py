@@ -6,8 +6,8 @@ from typing import NoReturn
 from pydantic import JsonValue
 
 from outlast.base.errors import InvalidInput
+from outlast.base.limits import MAX_NESTING, MAX_TEXT, too_deep
 from outlast.base.text import canonical, digest, scrub_json
-from outlast.core.protocol.inputs import MAX_NESTING, MAX_TEXT, too_deep
 
 MAX_CALLS_A_TURN = 500
 

@@ -10,7 +10,7 @@ from outlast.core.context.messages import Call, Reply
 def distinct(reply: Reply) -> Reply:
     """The reply with each call once, under an id of its own."""
     calls = tuple(distinct_calls(reply.calls).values())
-    return reply if calls == reply.calls else reply.model_copy(update={"calls": calls})
+    return reply if calls == reply.calls else reply.replace(calls=calls)
 
 
 def distinct_calls(calls: Sequence[Call]) -> dict[int, Call]:
@@ -34,7 +34,7 @@ def distinct_calls(calls: Sequence[Call]) -> dict[int, Call]:
             call_id = hashlib.sha256(ascii((place, call.id, call_id)).encode()).hexdigest()[:9]
         earlier.add(content)
         taken.add(call_id)
-        kept[place] = call.model_copy(update={"id": call_id})
+        kept[place] = call.replace(id=call_id)
     return kept
 
 

@@ -39,7 +39,7 @@ class Budget(InputModel):
     deadline: Deadline | None = None
 
     def overridden_by(self, other: "Budget | None") -> "Budget":
-        return self.model_copy(update=other.model_dump(exclude_none=True)) if other else self
+        return self.replace(**other.model_dump(exclude_none=True)) if other else self
 
     def or_default(self) -> "Budget":
         return Budget(turns=DEFAULT_TURNS) if self == Budget() else self
@@ -142,4 +142,4 @@ def draw(quote: Quote, *accounts: tuple[Budget, Amount]) -> Reservation | CapRea
         output = int(min(output, affordable, max(quote.needed_tokens, affordable / max(4, quote.runs))))
     drawn = Reservation(max_output_tokens=output, reserved=quote.worst(quote.prompt_tokens, output))
     kept = {"held": quote.worst(quote.prompt_tokens + quote.growth, ending), "echo": quote.worst(output, 0)}
-    return drawn if quote.last else drawn.model_copy(update=kept)
+    return drawn if quote.last else drawn.replace(**kept)

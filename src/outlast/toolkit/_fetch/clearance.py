@@ -21,7 +21,7 @@ def subject_of(ctx: ToolContext, target: Target) -> Subject:
     """The subject, as far as it is known without a look-up."""
     temporal = _temporal_on(ctx, target.port)
     barred = _TEMPORAL if temporal and temporal.host == target.host else None
-    return target.subject.model_copy(update={"barred": barred})
+    return target.subject.replace(barred=barred)
 
 
 async def clear(ctx: ToolContext, target: Target) -> list[Address]:
@@ -33,7 +33,7 @@ async def clear(ctx: ToolContext, target: Target) -> list[Address]:
         raise ToolError(f"Denied: {subject} is always denied: {_TEMPORAL}.")
     if not subject.guarded and not all(map(is_public, addresses)):
         guarded = "it resolves to an address that is not public"
-        _require(ctx, subject.model_copy(update={"guarded": guarded}), target)
+        _require(ctx, subject.replace(guarded=guarded), target)
     for address in dict.fromkeys([*addresses, *map(destination, addresses)]):
         # The name is allowed, so its address needs no allow of its own; only a deny rule counts.
         place = Subject(act="net", target=f"{canonical_host(str(address))}:{target.port}")
