@@ -27,6 +27,15 @@ class Request:
         return _as_messages(self.body["input"]) if self.path.endswith("/responses") else self.body["messages"]
 
     @property
+    def instructions(self):
+        """The system prompt of a Chat Completions request, less the date that ends it."""
+        return self.messages[0]["content"].partition("\n\nToday's date is")[0]
+
+    @property
+    def task(self):
+        return next(_text(message["content"]) for message in self.messages if message["role"] == "user")
+
+    @property
     def images(self):
         """The bytes of every image, in order."""
         found = re.findall(rb'(?:"data:image/\w+;base64,|"image/\w+","data":")([^"]+)', self.raw)

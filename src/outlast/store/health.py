@@ -134,7 +134,7 @@ def read_health(connection: sa.Connection, wanted: HealthQuery) -> list[Health]:
     ]
     return [
         Health(
-            **row,
+            **{name: value for name, value in row.items() if name in Health.model_fields},
             period=datetime.fromtimestamp((row["bucket"] * hours - _SINCE_MONDAY) * 3600, UTC)
             if wanted.period
             else None,

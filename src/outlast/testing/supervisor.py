@@ -18,7 +18,7 @@ from outlast.store import RunFilter, Store
 
 from .crash_worker import Moments, WorkerSpec
 
-_COMMAND = (sys.executable, "-u", "-c", "from outlast.testing.doomed import main; main()")
+_COMMAND = (sys.executable, "-u", "-c", "from outlast.testing.crash_worker import main; main()")
 
 
 class Supervisor:

@@ -43,7 +43,7 @@ def test_a_run_is_resumed_forked_and_pruned_from_any_folder(
     model_server.script(say("Second."))
     resumed = cli("resume", name, "More", "--model", "openai-chat:gpt-4o-mini", "--receipt", "r.json")
     assert (resumed.exit_code, resumed.stdout, "read_file" in resumed.stderr) == (0, "Second.\n", False)
-    assert model_server.requests[-1].messages[0]["content"] == "Be brief."
+    assert model_server.requests[-1].instructions == "Be brief."
     assert cli("verify", "r.json").exit_code == 0
 
     model_server.script(call("list_files"), say("Third."))

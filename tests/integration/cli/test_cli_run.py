@@ -23,7 +23,7 @@ def test_the_text_goes_to_stdout_and_calls_retries_and_spend_to_stderr(model_ser
     for expected in ("retry", "busy", 'read_file  {"path": "a.txt"}', "so far", "Done: 2 turns", "$0.00"):
         assert expected in ran.stderr
     assert ran.stderr.count("busy") == 1
-    assert [message["content"] for message in model_server.requests[0].messages] == ["Be brief.", "Read\nit"]
+    assert (model_server.requests[0].instructions, model_server.requests[0].task) == ("Be brief.", "Read\nit")
     assert [run["run_id"] for run in json.loads(cli("runs", "--json", "--label", "team=a=b").stdout)] == [
         tmp_path.name
     ]

@@ -45,7 +45,7 @@ async def test_a_kill_repeats_a_read_but_asks_about_a_payment_and_a_lost_stream_
     deployment, model_server
 ):
     def respond(request):
-        task = request.messages[0]["content"]
+        task = request.task
         if task == "Talk.":
             return say("Half", hang=True) if not deployment.killed else say("Whole.")
         return turns(call("look", order=1) if task == "Look." else call("pay", cents=500), say("Done."))(

@@ -74,7 +74,7 @@ class TestOnBothDatabases:
         await request.approve()
 
         assert (await ended(runs, run)).ok
-        first, *_, last = model_server.requests[-1].messages
+        _, first, *_, last = model_server.requests[-1].messages
         assert text.arrived(first["content"], last["content"])
 
     async def test_a_result_and_an_exception_are_stored_whole(self, serve, model_server, text):

@@ -44,7 +44,7 @@ async def test_a_waiting_run_finishes_on_a_worker_with_another_prompt_and_other_
 
     assert (await run.result()).ok
     assert [each.status for each in await run.tool_calls()] == ["ok", "invalid", "ok"]
-    assert model_server.requests[-1].messages[0]["content"] == "New."
+    assert model_server.requests[-1].instructions == "New."
 
 
 @pytest.mark.timeout(240)

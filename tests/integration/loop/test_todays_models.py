@@ -12,7 +12,7 @@ from outlast.models import Image
 from support import call, kinds, say, turns
 from support.vendor_rules import stale_thoughts
 
-README = Path(__file__).parents[2] / "README.md"
+README = Path(__file__).parents[3] / "README.md"
 SONNET = "anthropic:claude-sonnet-5-5"
 
 on_current_models = pytest.mark.parametrize("model", [SONNET, "openai:gpt-6.1-sol"])

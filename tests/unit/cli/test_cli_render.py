@@ -2,7 +2,6 @@
 
 import json
 from datetime import UTC, datetime
-from typing import Literal
 
 import pytest
 from hypothesis import given
@@ -15,7 +14,7 @@ from outlast.cli.render.requests import request_lines
 from outlast.cli.render.results import result_lines
 from outlast.cli.terminal import Output, visible
 from outlast.core.log import entries as e
-from outlast.core.log.entries import BaseEntry
+from outlast.core.log.entries import read_entry
 from outlast.core.protocol.outcomes import (
     BudgetExhausted,
     Cancelled,
@@ -64,12 +63,8 @@ def test_a_long_argument_is_whole_and_wraps_behind_the_bar(capsys, monkeypatch):
 
 
 def test_an_unknown_kind_of_entry_gets_a_generic_line():
-    class Spawned(BaseEntry):
-        kind: Literal["spawn"] = "spawn"
-        child: str
-
-    told = tell(Spawned(child="run-2"))
-    assert (told.word, told.body) == ("spawn", '{"child": "run-2"}')
+    told = tell(read_entry('{"seq": 1, "kind": "weather", "degrees": 3}'))
+    assert (told.word, told.body) == ("unknown", '{"stored":{"seq":1,"kind":"weather","degrees":3}}')
 
 
 @pytest.mark.parametrize(

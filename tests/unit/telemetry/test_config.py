@@ -42,7 +42,7 @@ def test_nothing_is_imported_until_the_application_sets_a_provider():
     program = """
 import asyncio, sys
 from outlast import OutlastPlugin, Store
-from outlast.telemetry import Telemetry, choices
+from outlast.telemetry import Telemetry, config
 
 async def main():
     async with Telemetry(Store()).running():
@@ -51,9 +51,9 @@ async def main():
 asyncio.run(main())
 from opentelemetry import logs, metrics, trace
 from opentelemetry.sdk.trace import TracerProvider
-assert choices.routes() == {}
+assert config.routes() == {}
 trace.set_tracer_provider(TracerProvider())
-assert choices.routes() == {"traces": "application"}
+assert config.routes() == {"traces": "application"}
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
