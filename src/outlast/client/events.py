@@ -44,8 +44,11 @@ class Cursor:
         self._shown: list[str] = []
         self._length = 0
 
-    def read(self, connection: sa.Connection) -> list[Event]:
+    async def read(self, store: Store) -> list[Event]:
         """What is new, up to a page of it."""
+        return await store.database.read(self._read)
+
+    def _read(self, connection: sa.Connection) -> list[Event]:
         entries = list(islice(read_entries(connection, self.run_id, after=self.seq), _PAGE))
         events = [event for entry in entries for event in self._take(entry) if entry.seq > self._after]
         if self._claim and len(entries) < _PAGE:
@@ -81,7 +84,7 @@ async def stored_events(store: Store, run_id: str, after: int = 0) -> AsyncItera
     cursor = Cursor(run_id, after)
     while True:
         info = await store.info(run_id)
-        for event in await store.database.read(cursor.read):
+        for event in await cursor.read(store):
             yield event
         if cursor.seq >= info.seq:
             if info.state == "ended":

@@ -92,7 +92,7 @@ class Run:
         """Each entry whose `seq` is above `after`, and the streamed text, until the run ends."""
         cursor = Cursor(self.id, after)
         async for info in self._polls():
-            while events := await self._store.database.read(cursor.read):
+            while events := await cursor.read(self._store):
                 for event in events:
                     yield event
                 if cursor.seq >= info.seq:

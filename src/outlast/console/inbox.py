@@ -1,5 +1,6 @@
 """The routes of requests and decisions."""
 
+from collections.abc import Sequence
 from urllib.parse import unquote
 
 import sqlalchemy as sa
@@ -8,14 +9,16 @@ from fastapi import APIRouter
 from outlast.base.errors import InvalidInput
 from outlast.base.text import clip
 from outlast.core.log.entries import Decided
-from outlast.core.protocol.requests import CHOICES, Request
+from outlast.core.protocol.offers import offered_rules
+from outlast.core.protocol.requests import CHOICES, MAX_PENDING, Request
 from outlast.core.protocol.signals import Ack
 from outlast.store import queries
+from outlast.store.queries import run_infos
 
 from .access import Refused
 from .dependencies import Backend, Labels, Limit, Place, Who, cursor_at
 from .models import Deciding, Inbox, ShownRequest
-from .showing import show_requests
+from .showing import MAX_SHOWN_ITEMS
 
 router = APIRouter(tags=["inbox"])
 
@@ -70,3 +73,44 @@ async def _find(who: Who, temporal: Backend, encoded: str) -> tuple[Request, Dec
     if found is None or not who.sees((await temporal.store.info(found[0].run_id)).labels):
         raise Refused(404, f'There is no request "{clip(request_id, 200)}". The inbox lists the open ones.')
     return found
+
+
+def show_requests(
+    connection: sa.Connection,
+    requests: Sequence[Request],
+    *,
+    whole: bool = False,
+    decided: Decided | None = None,
+) -> list[ShownRequest]:
+    askers = run_infos(connection, {request.run_id for request in requests})
+    roots = run_infos(connection, {info.root_id for info in askers.values() if info.root_id})
+    shown = []
+    for request in requests:
+        if asker := askers.get(request.run_id):
+            root = roots.get(asker.root_id or "", asker)
+            shown.append(
+                ShownRequest(
+                    **vars(request if whole else _brief(request)),
+                    root_id=root.run_id,
+                    agent=root.agent,
+                    task=root.task,
+                    labels=root.labels,
+                    asking_agent=asker.agent,
+                    decisions=CHOICES[request.kind],
+                    suggested_rules=[str(rule) for rule in offered_rules(request)],
+                    decided=decided,
+                )
+            )
+    return shown
+
+
+def _brief(request: Request) -> Request:
+    pending = request.pending()
+    preview = request.preview and clip(request.preview, MAX_PENDING)
+    subjects = tuple(
+        subject.replace(target=clip(subject.target, MAX_PENDING), aliases=())
+        for subject in request.subjects[:MAX_SHOWN_ITEMS]
+    )
+    cut = pending.truncated or (preview, pending.reason) != (request.preview, request.reason)
+    cut = cut or len(subjects) < len(request.subjects)
+    return request.replace(**{**vars(pending), "preview": preview, "subjects": subjects, "truncated": cut})

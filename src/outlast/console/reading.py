@@ -19,8 +19,9 @@ from outlast.store.health import Period
 
 from .access import Refused
 from .dependencies import Backend, Labels, Limit, Place, TheRun, Who, cursor_at
+from .inbox import show_requests
 from .models import Ending, EntryPage, HealthReport, Me, RunDetail, RunPage, ShownEntry
-from .showing import show_entry, show_requests, show_run
+from .showing import show_entry, show_run
 
 router = APIRouter(tags=["reading"])
 

@@ -1,19 +1,14 @@
 """The store's records as the API shows them."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-import sqlalchemy as sa
 from pydantic import JsonValue
 
 from outlast.base.text import clip
-from outlast.core.log.entries import Decided
-from outlast.core.protocol.offers import offered_rules
-from outlast.core.protocol.requests import CHOICES, MAX_PENDING, Request
 from outlast.store import RunInfo
-from outlast.store.queries import run_infos
 
-from .models import ShownEntry, ShownRequest, ShownRun
+from .models import ShownEntry, ShownRun
 
 MAX_SHOWN_TEXT = 4000
 MAX_SHOWN_ITEMS = 500
@@ -27,47 +22,6 @@ def show_run(info: RunInfo, workers: Mapping[str, bool | None]) -> ShownRun:
     elif status == "working" and info.retrying:
         status, why = "retrying", info.retrying
     return ShownRun.model_validate({**vars(info), "status": status, "why": why, "worker": worker})
-
-
-def show_requests(
-    connection: sa.Connection,
-    requests: Sequence[Request],
-    *,
-    whole: bool = False,
-    decided: Decided | None = None,
-) -> list[ShownRequest]:
-    askers = run_infos(connection, {request.run_id for request in requests})
-    roots = run_infos(connection, {info.root_id for info in askers.values() if info.root_id})
-    shown = []
-    for request in requests:
-        if asker := askers.get(request.run_id):
-            root = roots.get(asker.root_id or "", asker)
-            shown.append(
-                ShownRequest(
-                    **vars(request if whole else _brief(request)),
-                    root_id=root.run_id,
-                    agent=root.agent,
-                    task=root.task,
-                    labels=root.labels,
-                    asking_agent=asker.agent,
-                    decisions=CHOICES[request.kind],
-                    suggested_rules=[str(rule) for rule in offered_rules(request)],
-                    decided=decided,
-                )
-            )
-    return shown
-
-
-def _brief(request: Request) -> Request:
-    pending = request.pending()
-    preview = request.preview and clip(request.preview, MAX_PENDING)
-    subjects = tuple(
-        subject.replace(target=clip(subject.target, MAX_PENDING), aliases=())
-        for subject in request.subjects[:MAX_SHOWN_ITEMS]
-    )
-    cut = pending.truncated or (preview, pending.reason) != (request.preview, request.reason)
-    cut = cut or len(subjects) < len(request.subjects)
-    return request.replace(**{**vars(pending), "preview": preview, "subjects": subjects, "truncated": cut})
 
 
 def show_entry(body: str) -> ShownEntry:
