@@ -10,25 +10,25 @@ from .lifecycle.begin import begin
 from .lifecycle.finish import finish
 from .lifecycle.subagents import join_child
 from .lifecycle.workspace import prepare
-from .runtime.attempts import serve
+from .runtime.attempts import as_activity
 from .runtime.worker import WorkerContext
-from .signals import note
-from .tools.dry_run import rehearse
+from .signals import record_signals
+from .tools.dry_run import dry_run
 from .tools.run import run_call
-from .turn import call_model
+from .turn import take_turn
 
-__all__ = ["WorkerContext", "activities_of", "rehearse"]
+__all__ = ["WorkerContext", "activities_of", "dry_run"]
 
 
-def activities_of(host: WorkerContext) -> list[Callable[..., Any]]:
+def activities_of(worker: WorkerContext) -> list[Callable[..., Any]]:
     return [
-        serve(host, steps.Begin, begin),
-        serve(host, steps.Prepare, prepare),
-        serve(host, steps.CallModel, call_model),
-        serve(host, steps.RunCall, run_call),
-        serve(host, steps.CheckWork, check_work),
-        serve(host, steps.JoinChild, join_child),
-        serve(host, steps.RecordSignals, note),
-        serve(host, steps.Finish, finish),
-        host.notifier.deliver,
+        as_activity(worker, steps.Begin, begin),
+        as_activity(worker, steps.Prepare, prepare),
+        as_activity(worker, steps.CallModel, take_turn),
+        as_activity(worker, steps.RunCall, run_call),
+        as_activity(worker, steps.CheckWork, check_work),
+        as_activity(worker, steps.JoinChild, join_child),
+        as_activity(worker, steps.RecordSignals, record_signals),
+        as_activity(worker, steps.Finish, finish),
+        worker.notifier.deliver,
     ]

@@ -15,14 +15,16 @@ from outlast.checks import Check, CheckContext
 from outlast.core.context.messages import Reply
 from outlast.core.log import entries as e
 from outlast.core.protocol.outcomes import Error, Verdict
-from outlast.core.protocol.steps import CheckWork, TurnResult
-from outlast.store.database import OUTAGES
+from outlast.core.protocol.steps import INTERRUPTED, Again, CheckWork, End, Interrupted, TurnResult
+from outlast.store.errors import StoreUnavailable
 from outlast.store.journal import StepKey, Transaction
 from outlast.toolkit.logs import redacted_logs
 from outlast.toolkit.threads import call_function
 
-from .model.auxiliary import AuxiliaryCall, Stopped, ask_aside
-from .runtime.attempts import Attempt
+from .model.auxiliary import AuxiliaryCall
+from .model.billing import Models
+from .model.call import ModelCall
+from .runtime.attempts import SUPERSEDED, Attempt, Retry
 from .runtime.run import RunContext
 from .seals import find_breach, hash_sealed
 
@@ -30,7 +32,11 @@ _MAX_REASON = 8 * 1024
 _SLACK_SECONDS = 1
 
 
-class _Said(Record):
+class _Stopped(Exception):
+    """The run is stopping, so no verdict is given."""
+
+
+class _Review(Record):
     """A reviewer's reply, journalled so that it is not paid for again."""
 
     text: str
@@ -39,7 +45,7 @@ class _Said(Record):
 
 @dataclass(frozen=True, slots=True)
 class _Work:
-    scope: RunContext
+    run: RunContext
     task: str
     answer: e.Replied
     sealed: e.Prepared | None
@@ -54,9 +60,9 @@ async def check_work(attempt: Attempt, step: CheckWork) -> TurnResult:
         if recorded := tx.recorded(key, TurnResult):
             return recorded
         if attempt.halted(state) or state.steering or not state.segment.answer or state.segment.checked:
-            return TurnResult()
+            return INTERRUPTED
         return _Work(
-            RunContext.of(attempt.host, state),
+            attempt.run_context(state),
             state.asked,
             state.segment.answer,
             state.prepared,
@@ -68,24 +74,21 @@ async def check_work(attempt: Attempt, step: CheckWork) -> TurnResult:
         return work
     try:
         checked = await _Checker(attempt, key, work).check()
-    except Stopped:
-        return TurnResult()
+    except _Stopped:
+        return INTERRUPTED
 
     def record(tx: Transaction) -> TurnResult:
-        if isinstance(again := look(tx), TurnResult):
-            # A breach stands whatever has happened to the answer meanwhile.
-            if checked.breach and not tx.state.breach:
-                tx.append(e.Breached(description=checked.breach))
-            return again
-        segment, failed = tx.state.segment, checked.verdict is not None and not checked.verdict.passed
+        again = look(tx)
+        # A breach stands whatever has happened to the answer meanwhile.
         if checked.breach and not tx.state.breach:
             tx.append(e.Breached(description=checked.breach))
-        retry = (
-            failed and not checked.breach and segment.check_retries < work.scope.agent.guards.check_retries
-        )
+        if isinstance(again, TurnResult):
+            return again
+        segment, failed = tx.state.segment, checked.verdict is not None and not checked.verdict.passed
+        retry = failed and not checked.breach and segment.check_retries < work.run.agent.guards.check_retries
         entry = tx.append(checked.replace(sent_back=retry and not segment.out_of_turns))
         return tx.record(
-            key, TurnResult(cause=None if entry.sent_back else "completed", tally=tx.state.totals)
+            key, (Again() if entry.sent_back else End(cause="completed")).replace(tally=tx.state.totals)
         )
 
     return await attempt.commit(record)
@@ -94,16 +97,18 @@ async def check_work(attempt: Attempt, step: CheckWork) -> TurnResult:
 class _Checker:
     def __init__(self, attempt: Attempt, key: StepKey, work: _Work) -> None:
         self._attempt, self._key, self._work = attempt, key, work
-        self._asides = itertools.count()
+        self._reviews = itertools.count()
 
     async def check(self) -> e.Checked:
-        agent, results, output = self._work.scope.agent, {}, None
+        agent, results, output = self._work.run.agent, {}, None
         if not (breach := self._work.breach or await self._breach()):
             try:
-                output = agent.answer_type and agent.answer_type.read(self._work.answer.text)
+                output = agent.answer_type and await call_function(
+                    agent.answer_type.read, self._work.answer.text
+                )
             except Exception as error:
                 reason = str(error) if isinstance(error, InvalidInput) else describe(error)
-                reason = self._attempt.host.redactor.problem(reason)
+                reason = self._attempt.worker.redactor.problem(reason)
                 results[e.TYPE_CHECK] = Verdict(passed=False, reason=reason)
             else:
                 results = await self._run_all(output)
@@ -117,7 +122,7 @@ class _Checker:
         )
 
     async def _breach(self) -> str | None:
-        sealed, workspace = self._work.sealed, self._work.scope.workspace
+        sealed, workspace = self._work.sealed, self._work.run.workspace
         if sealed is None or not sealed.seals or workspace is None:
             return None
         return find_breach(sealed.contract, await call_function(hash_sealed, workspace, sealed.seals))
@@ -125,56 +130,69 @@ class _Checker:
     async def _run_all(self, output: Any) -> dict[str, Verdict]:
         work, results = self._work, dict[str, Verdict]()
         judged = {"task": work.task, "text": work.answer.text, "output": output, "ask_model": self._ask_model}
-        ctx = CheckContext(**vars(work.scope.tool_context()), **judged)
-        for n, check in enumerate(work.scope.agent.all_checks, 1):
+        ctx = CheckContext(**vars(work.run.tool_context()), **judged)
+        for n, check in enumerate(work.run.agent.all_checks, 1):
             verdict = await self._run(check, ctx)
             name = ctx.redactor.result(check.name)
             name = name if name not in results else f"{name} ({n})"
-            reason = work.scope.host.redactor.error(scrub(verdict.reason))
+            reason = work.run.worker.redactor.error(scrub(verdict.reason))
             results[name] = Verdict(passed=verdict.passed, reason=head_and_tail(reason, _MAX_REASON))
         return results
 
     async def _run(self, check: Check, ctx: CheckContext) -> Verdict:
         with redacted_logs(ctx.redactor):
             task = asyncio.create_task(check.run(ctx))
-        if not await self._attempt.flight.wait(task, check.seconds + _SLACK_SECONDS):
+        if not await self._attempt.inflight.wait(task, check.seconds + _SLACK_SECONDS):
             # A model call in the check sees the stop by itself, and needs a moment to record its bill.
             await asyncio.wait([task], timeout=0.2)
             task.cancel()
-            if self._attempt.flight.stopped.done():
-                raise Stopped
+            if self._attempt.inflight.stopped.done():
+                raise _Stopped
             return Verdict(passed=False, reason=f"It timed out after {check.seconds:g} s.")
         try:
             return task.result()
-        except (Stopped, _Again) as error:
+        except (_Stopped, _Again) as error:
             raise error.__cause__ or error from None
         except (ToolError, AssertionError) as error:
             return Verdict(passed=False, reason=str(error) or "An assertion failed.")
         except Exception as error:
             return Verdict(
-                passed=False, reason=f"It could not run: {self._attempt.host.redactor.describe(error)}"
+                passed=False, reason=f"It could not run: {self._attempt.worker.redactor.describe(error)}"
             )
 
     async def _ask_model(self, instructions: str, prompt: str) -> str:
-        attempt, key = self._attempt, replace(self._key, step=f"{self._key.step}.{next(self._asides)}")
+        attempt, key = self._attempt, replace(self._key, step=f"{self._key.step}.{next(self._reviews)}")
 
-        def apply(tx: Transaction, reply: Reply | Error) -> _Said:
-            said = (
-                _Said(text=reply.text) if isinstance(reply, Reply) else _Said(text=reply.message, failed=True)
+        def apply(tx: Transaction, reply: Reply | Error) -> _Review:
+            failed = isinstance(reply, Error)
+            return tx.record(
+                key, _Review(text=reply.message if isinstance(reply, Error) else reply.text, failed=failed)
             )
-            return tx.record(key, said)
 
-        aside = AuxiliaryCall(
+        def claim(tx: Transaction) -> ModelCall | _Review | Retry | Interrupted:
+            if settled := tx.recorded(key, _Review) or (attempt.halted(tx.state) and INTERRUPTED):
+                return settled
+            models.release_lost(tx, key.step)
+            return wanted.claim(tx, models)
+
+        wanted = AuxiliaryCall(
             step=key.step, purpose="review", instructions=instructions, prompt=prompt, apply=apply
         )
         try:
-            said = await attempt.transact(lambda tx: tx.recorded(key, _Said))
-            said = said or await ask_aside(attempt, self._work.scope.agent, aside)
-        except (ApplicationError, *OUTAGES) as error:
+            models = await Models.of(attempt)
+            review = call = await attempt.transact(claim)
+            if isinstance(call, ModelCall):
+                reply = await call.make()
+                review = await attempt.commit(
+                    lambda tx: wanted.settle(tx, call, reply) if call.held(tx) else SUPERSEDED
+                )
+        except (ApplicationError, StoreUnavailable) as error:
             raise _Again from error
-        if said.failed:
-            raise ToolError(f"The reviewing call failed: {said.text}")
-        return said.text
+        if not isinstance(review, _Review):
+            raise _Stopped
+        if review.failed:
+            raise ToolError(f"The reviewing call failed: {review.text}")
+        return review.text
 
 
 class _Again(Exception):

@@ -19,23 +19,21 @@ from outlast.store.journal import Transaction
 from .runtime.attempts import Attempt
 from .tools.decide import decide, examine_edit, expire
 
-_PAYLOADS: dict[str, type[Signed]] = {"decide": Decision, "steer": Steer}
 
-
-async def note(attempt: Attempt, step: RecordSignals) -> SignalResults:
-    if step.awaited and await attempt.host.store.request(step.awaited) is None:
-        await attempt.host.store.info(attempt.run_id)
+async def record_signals(attempt: Attempt, step: RecordSignals) -> SignalResults:
+    if step.awaited and await attempt.worker.store.request(step.awaited) is None:
+        await attempt.worker.store.info(attempt.run_id)
         raise StepConflict(
             f'The store has less of run "{attempt.run_id}" than Temporal does, as after restoring it alone. '
             "Find out what the run did since then, before you resume it."
         )
     signals = enumerate(step.signals, step.n)
     return SignalResults(
-        notes=tuple([await _note(attempt, f"s{step.mark}.{n}", signal, step.now) for n, signal in signals])
+        notes=tuple([await _record(attempt, f"s{step.mark}.{n}", signal, step.now) for n, signal in signals])
     )
 
 
-async def _note(attempt: Attempt, step: str, signal: Signal, now: datetime) -> SignalResult:
+async def _record(attempt: Attempt, step: str, signal: Signal, now: datetime) -> SignalResult:
     key = attempt.key(step, signal.name, signal.payload or "")
     given: Signed | InvalidInput
     try:
@@ -74,7 +72,7 @@ async def _note(attempt: Attempt, step: str, signal: Signal, now: datetime) -> S
 
 async def _forward(attempt: Attempt, step: str, given: Decision) -> Ack | None:
     """Pass a decision on to the sub-agent whose request it is. None when it is no such decision."""
-    store = attempt.host.store
+    store = attempt.worker.store
     found = await store.request(given.request_id)
     if found is None or (owner := found[0].run_id) == attempt.run_id:
         return None
@@ -98,7 +96,7 @@ async def _read(attempt: Attempt, signal: Signal) -> Signed:
     if not signal.known:
         raise InvalidInput(f'There is no signal "{signal.name}". {suggest(signal.name, SIGNALS)}')
     payload = await attempt.unpack(signal.payload)
-    return _PAYLOADS.get(signal.name, Signed).parse(
+    return SIGNALS.get(signal.name, Signed).parse(
         {} if payload is None else payload, f'The "{signal.name}" signal'
     )
 
@@ -123,13 +121,16 @@ def _apply(tx: Transaction, name: str, given: Signed, *, live: bool) -> None:
         raise InvalidInput("The run has already ended.")
     if segment.stop == "cancelled":
         raise InvalidInput("The run has already been cancelled.")
-    if name == "wake":
-        if not any(call.sleeping or call.running for call in tx.state.transcript.unfinished()):
-            raise InvalidInput("No tool is waiting.")
-        tx.append(e.Woken(**who))
-    elif name == "cancel":
-        tx.append(e.Stopping(cause="cancelled", **who))
-    elif segment.paused == (name == "pause"):
-        raise InvalidInput("The run is already paused." if segment.paused else "The run is not paused.")
-    else:
-        tx.append(e.Paused(**who) if name == "pause" else e.Unpaused(**who))
+    match name:
+        case "cancel":
+            tx.append(e.Stopping(cause="cancelled", **who))
+        case "pause" | "unpause" if segment.paused == (name == "pause"):
+            raise InvalidInput("The run is already paused." if segment.paused else "The run is not paused.")
+        case "pause":
+            tx.append(e.Paused(**who))
+        case "unpause":
+            tx.append(e.Unpaused(**who))
+        case "wake":
+            if not any(call.sleeping or call.running for call in tx.state.transcript.unfinished()):
+                raise InvalidInput("No tool is waiting.")
+            tx.append(e.Woken(**who))

@@ -18,9 +18,8 @@ from outlast.base.errors import RunNotFound
 from outlast.base.records import Record
 from outlast.base.text import digest
 from outlast.core.protocol.notifications import NOTIFY_ACTIVITY, NOTIFY_WORKFLOW, Notice, Notification
-from outlast.core.protocol.steps import CallResult, FinishResult, TurnResult, to_payload
+from outlast.core.protocol.steps import CallResult, FinishResult, RunCalls, to_payload
 from outlast.store import Store
-from outlast.store.queries import endings
 from outlast.webhook import Webhook
 
 _SECONDS = 20
@@ -40,7 +39,7 @@ class Notifier:
             return
         calls = (
             result.calls
-            if isinstance(result, TurnResult)
+            if isinstance(result, RunCalls)
             else [result]
             if isinstance(result, CallResult)
             else []
@@ -117,7 +116,7 @@ class Notifier:
                 return None
             about = found[0].model_dump(include={"request_id", "kind", "tool", "expires_at"})
         else:
-            ended = await self._store.database.read(lambda c: endings(c, notice.run_id))
+            ended = await self._store.endings(notice.run_id)
             about = {
                 "summary": next((each.summary for each in ended if each.segment == notice.segment), None)
             }

@@ -1,71 +1,53 @@
-"""The workflow as a Temporal client sees it."""
+"""The workflow as a Temporal client sees it: how it starts and ends, and its `status` query."""
 
 import asyncio
 import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from temporalio import workflow
-from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from outlast.base.text import clip
+from outlast.core.protocol import steps
 from outlast.core.protocol.outcomes import Cancelled, Failed, RunResult, State
-from outlast.core.protocol.signals import SIGNALS
-from outlast.core.protocol.steps import (
-    CHILD_OF,
-    LATE_RESULT,
-    REQUESTS_BELOW,
-    WORKFLOW,
-    Begin,
-    BeginResult,
-    Carryover,
-    Signal,
-    Status,
-    Totals,
-    to_payload,
-)
 
 from .children import report_requests
 from .details import show_details
-from .dispatch import StepFailed, Steps
+from .dispatch import Dispatcher, StepFailed
 from .loop import Loop
-from .signals import Inbox, carry
+from .signals import SignalHandlers, as_json
+from .timers import keep_time
 
 _CARRIED = "$progress"
-_TEMPORAL_CANCEL = Signal(name="cancel", payload='{"reason": "The workflow was cancelled in Temporal."}')
+_TEMPORAL_CANCEL = steps.Signal(
+    name="cancel", payload='{"reason": "The workflow was cancelled in Temporal."}'
+)
 
 
 # The sandbox would import the package again for every run. Replay tests hold this code to determinism.
 @workflow.defn(
-    name=WORKFLOW, sandboxed=False, failure_exception_types=[json.JSONDecodeError, UnicodeDecodeError]
+    name=steps.WORKFLOW, sandboxed=False, failure_exception_types=[json.JSONDecodeError, UnicodeDecodeError]
 )
-class AgentRun:
-    """Payloads arrive unread, so that a malformed one is answered and recorded instead of dropped."""
-
-    def __init__(self) -> None:
-        self._inbox = Inbox()
-        self._loop: Loop | None = None
-        self._ended = False
-        self._tasks: list[asyncio.Task[None]] = []
+class AgentRun(SignalHandlers):
+    _loop: Loop | None = None
+    _ended = False
 
     @workflow.run
     async def run(self, *inputs: Any) -> dict[str, Any]:
         # Temporal cancels this task alone. The work goes on in another, so that it ends in good order.
         work = asyncio.create_task(self._work(inputs))
-        with contextlib.suppress(asyncio.CancelledError):
-            await workflow.wait_condition(lambda: work.done() or workflow.cancellation_reason() is not None)
+        await self._wait(lambda: work.done() or workflow.cancellation_reason() is not None)
         cancelled = workflow.cancellation_reason() is not None
         if cancelled and not work.done():
-            self._inbox.post(_TEMPORAL_CANCEL)
+            self.control.post(_TEMPORAL_CANCEL)
         while not work.done():
-            with contextlib.suppress(asyncio.CancelledError):
-                await workflow.wait_condition(work.done)
+            await self._wait(work.done)
+
         result = work.result()
-        if isinstance(result, Carryover):
-            workflow.continue_as_new({_CARRIED: to_payload(result)})
-        if self._inbox.reopen and not cancelled:
+        if isinstance(result, steps.Carryover):
+            workflow.continue_as_new({_CARRIED: steps.to_payload(result)})
+        if self.control.reopen and not cancelled:
             workflow.continue_as_new({"resume": True})
         payload = result.model_dump(mode="json")
         if isinstance(result.outcome, Failed):
@@ -75,77 +57,55 @@ class AgentRun:
             raise asyncio.CancelledError
         return payload
 
-    @workflow.signal(dynamic=True)
-    def signal(self, name: str, payloads: Sequence[RawValue]) -> None:
-        if name in (REQUESTS_BELOW, LATE_RESULT):
-            self._inbox.update(name, json.loads(_carry(payloads) or "null"))
-        else:
-            self._inbox.post(_signal(name, payloads))
-
-    @workflow.update(dynamic=True)
-    async def update(self, name: str, payloads: Sequence[RawValue]) -> dict[str, Any]:
-        """Any signal can be sent as an update, which answers whether it was accepted."""
-        letter = self._inbox.post(_signal(name, payloads))
-        await workflow.wait_condition(lambda: letter.ack is not None)
-        return letter.ack.model_dump(mode="json") if letter.ack else {}
-
     @workflow.query
     def status(self) -> dict[str, Any]:
-        loop = self._loop
-        return Status(
-            state=self._state(),
-            pending=[] if self._ended else self._inbox.pending,
-            **dict(loop.tally if loop else Totals()),
-        ).model_dump(mode="json")
+        pending = [] if self._ended else self.control.pending
+        return steps.Status(state=self._state(), pending=pending, **dict(self.control.totals)).model_dump(
+            mode="json"
+        )
 
     def _state(self) -> State:
         return "ended" if self._ended else self._loop.state if self._loop else "working"
 
-    async def _work(self, inputs: Sequence[Any]) -> RunResult | Carryover:
-        inbox, progress = self._inbox, await _begin(inputs)
-        steps = Steps(progress.begun)
-        if error := progress.begun.error:
-            inbox.fail(error)
-        elif progress.begun.over:
-            inbox.stop = "cancelled"
-        loop = self._loop = Loop(steps, inbox, progress)
-        self._tasks = [asyncio.create_task(inbox.serve(steps))]
-        self._tasks.append(asyncio.create_task(inbox.keep_time(progress.begun.deadline_at)))
-        if (parent := workflow.info().parent) and progress.begun.in_tree:
-            self._tasks.append(asyncio.create_task(report_requests(inbox, parent.workflow_id)))
-        self._tasks.append(asyncio.create_task(show_details(lambda: (self._state(), self._inbox.pending))))
-        refused = (
-            error and not progress.begun.segment and RunResult.unstarted(workflow.info().workflow_id, error)
-        )
+    async def _wait(self, until: Callable[[], bool]) -> None:
+        with contextlib.suppress(asyncio.CancelledError):
+            await workflow.wait_condition(lambda: until() or self.control.crash is not None)
+        if self.control.crash:
+            raise self.control.crash
+
+    async def _work(self, inputs: Sequence[Any]) -> RunResult | steps.Carryover:
+        control, carried, info = self.control, await _begin(inputs), workflow.info()
+        begun, dispatcher = carried.begun, Dispatcher(carried.begun)
+        if begun.error:
+            control.fail(begun.error)
+        elif begun.over:
+            control.stop = "cancelled"
+        loop = self._loop = Loop(dispatcher, control, carried)
+        control.in_background(self.record_signals(dispatcher))
+        control.in_background(keep_time(control, begun.deadline_at))
+        if info.parent and begun.in_tree:
+            control.in_background(report_requests(control, info.parent.workflow_id))
+        control.in_background(show_details(lambda: (self._state(), control.pending)))
+
+        refused = begun.error and not begun.segment and RunResult.unstarted(info.workflow_id, begun.error)
         while True:
             result = refused or await loop.run()
             self._ended = result is not None
-            await workflow.wait_condition(lambda: inbox.drained and workflow.all_handlers_finished())
-            if result or not inbox.stop:
-                return result or loop.progress()
+            await workflow.wait_condition(lambda: not control.queue and workflow.all_handlers_finished())
+            if result or not control.stop:
+                return result or loop.carryover()
 
 
-async def _begin(inputs: Sequence[Any]) -> Carryover:
+async def _begin(inputs: Sequence[Any]) -> steps.Carryover:
     info = workflow.info()
     if info.continued_run_id and inputs and isinstance(inputs[0], dict) and _CARRIED in inputs[0]:
-        return Carryover.model_validate(inputs[0][_CARRIED])
-    step = Begin(execution=info.first_execution_run_id, payload=carry(inputs))
+        return steps.Carryover.model_validate(inputs[0][_CARRIED])
+    step = steps.Begin(execution=info.first_execution_run_id, payload=as_json(inputs))
     match inputs:
-        case [{**given}] if info.parent and isinstance(given.get(CHILD_OF), int):
-            step = step.replace(parent=info.parent.workflow_id, call=given[CHILD_OF])
+        case [{**given}] if info.parent and isinstance(given.get(steps.CHILD_OF), int):
+            step = step.replace(parent=info.parent.workflow_id, call=given[steps.CHILD_OF])
     try:
-        begun = await Steps(BeginResult()).take(step, local=True)
+        begun = await Dispatcher(steps.BeginResult()).take(step, local=True)
     except StepFailed as failure:
-        begun = BeginResult(error=failure.error)
-    return Carryover(begun=begun)
-
-
-def _signal(name: str, payloads: Sequence[RawValue]) -> Signal:
-    return Signal(name=clip(name, 80), payload=_carry(payloads), known=name in SIGNALS)
-
-
-def _carry(payloads: Sequence[RawValue]) -> str | None:
-    try:
-        return carry([workflow.payload_converter().from_payload(raw.payload) for raw in payloads])
-    except Exception:
-        return None
+        begun = steps.BeginResult(error=failure.error)
+    return steps.Carryover(begun=begun)

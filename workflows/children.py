@@ -1,6 +1,5 @@
 """Sub-agents: child workflows that pause, wake and stop with their parent, and show it their requests."""
 
-import asyncio
 import contextlib
 from functools import partial
 from typing import Any
@@ -12,28 +11,29 @@ from outlast.core.protocol.lineage import AT_ONCE
 from outlast.core.protocol.requests import Pending
 from outlast.core.protocol.steps import CHILD_OF, REQUESTS_BELOW, WORKFLOW
 
-from .signals import Inbox
+from .control import Control
 
 _MAX_REPORTED = 512 * 1024
 
 
 class Children:
-    def __init__(self, inbox: Inbox) -> None:
-        self._inbox = inbox
-        self._running: dict[str, asyncio.Task[None]] = {}
+    def __init__(self, control: Control) -> None:
+        self._control = control
+        self._running: set[str] = set()
 
     async def run(self, run_id: str, call: int, tool: str) -> None:
         """Wait for the sub-agent to end. It goes on if this wait is cancelled, until `settle`."""
         while len(self._running) >= AT_ONCE:
             await workflow.wait_condition(lambda: len(self._running) < AT_ONCE)
-        self._running[run_id] = asyncio.create_task(self._attend(run_id, call, tool))
+        self._running.add(run_id)
+        self._control.in_background(self._supervise(run_id, call, tool))
         await workflow.wait_condition(lambda: run_id not in self._running)
 
     async def settle(self) -> None:
         """Wait for all to end, as they do when the run stops: they share its deadline and hear its cancel."""
         await workflow.wait_condition(lambda: not self._running)
 
-    async def _attend(self, run_id: str, call: int, tool: str) -> None:
+    async def _supervise(self, run_id: str, call: int, tool: str) -> None:
         try:
             if handle := await self._start(run_id, call, tool):
                 await self._relay(handle)
@@ -41,13 +41,13 @@ class Children:
                 with contextlib.suppress(FailureError):
                     await handle
         finally:
-            del self._running[run_id]
-            self._inbox.below.pop(run_id, None)
+            self._running.remove(run_id)
+            self._control.below.pop(run_id, None)
 
     async def _start(
         self, run_id: str, call: int, tool: str
     ) -> workflow.ChildWorkflowHandle[Any, Any] | None:
-        while not self._inbox.stop:
+        while not self._control.stop:
             try:
                 return await workflow.start_child_workflow(
                     WORKFLOW, {CHILD_OF: call}, id=run_id, static_summary=tool
@@ -58,15 +58,15 @@ class Children:
         return None
 
     async def _relay(self, handle: workflow.ChildWorkflowHandle[Any, Any]) -> None:
-        inbox, payload = self._inbox, {"via": "parent"}
+        control, payload = self._control, {"via": "parent"}
 
         def wanted() -> tuple[bool, bool, int]:
-            return inbox.stop in ("cancelled", "failed"), inbox.paused, inbox.wakes
+            return control.stop in ("cancelled", "failed"), control.paused, control.wakes
 
         def news(told: tuple[bool, bool, int]) -> bool:
             return handle.done() or wanted() != told
 
-        told = (False, False, inbox.wakes)
+        told = (False, False, control.wakes)
         while not handle.done():
             before, told = told, wanted()
             names = ("cancel", "pause" if told[1] else "unpause", "wake")
@@ -77,17 +77,17 @@ class Children:
             await workflow.wait_condition(partial(news, told))
 
 
-async def report_requests(inbox: Inbox, parent_id: str) -> None:
+async def report_requests(control: Control, parent_id: str) -> None:
     """Keep the parent's list of requests from below up to date, so that the root's `status` has them all."""
     parent, run_id = workflow.get_external_workflow_handle(parent_id), workflow.info().workflow_id
     reported: list[Pending] | None = None if workflow.info().continued_run_id else []
 
     def changed() -> bool:
-        return inbox.pending != reported
+        return control.pending != reported
 
     while True:
         await workflow.wait_condition(changed)
-        reported, room = inbox.pending, _MAX_REPORTED
+        reported, room = control.pending, _MAX_REPORTED
         fitting = [
             each.model_dump(mode="json")
             for each in reported

@@ -1,4 +1,4 @@
-"""Calling activities by name."""
+"""Running a step as an activity: on which task queue, with which timeouts and retries."""
 
 import asyncio
 from datetime import timedelta
@@ -24,7 +24,7 @@ _FOREVER = RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_int
 _ONCE = RetryPolicy(maximum_attempts=1)
 
 
-class Steps:
+class Dispatcher:
     def __init__(self, begun: BeginResult) -> None:
         self.begun = begun
         self._address = {

@@ -5,8 +5,8 @@ from datetime import datetime
 
 from temporalio import activity
 
+from outlast.activities.runtime.agents import Agents
 from outlast.activities.runtime.attempts import Attempt
-from outlast.agent import Agent
 from outlast.base.errors import InvalidInput, RunExists, RunNotFound
 from outlast.core.log import entries as e
 from outlast.core.log.ending import abandoned
@@ -20,7 +20,7 @@ from outlast.store.endings import end_abandoned
 from outlast.store.forks import copy_until
 from outlast.store.journal import Transaction
 
-from .homeostat import sense
+from .homeostat import measure_conditions
 from .subagents import ChildInput, child_input
 from .workspace import prepare_at_once
 
@@ -29,26 +29,22 @@ _GO_ON = "The run has been resumed, and you can call tools again. Carry on from 
 
 
 async def begin(attempt: Attempt, step: Begin) -> BeginResult:
-    host, given = attempt.host, None
+    worker, given = attempt.worker, None
     try:
-        heritage = await child_input(attempt, step.parent, step.call) if step.parent else None
-        given = heritage.given if heritage else await _read(attempt, step)
-        if given.store not in (None, store_id := await host.store.id()):
-            message = (
-                f"The caller reads another store than the worker's {host.store}. Give both one OUTLAST_STORE."
-            )
+        child = await child_input(attempt, step.parent, step.call) if step.parent else None
+        given = child.given if child else await _read(attempt, step)
+        if given.store not in (None, store_id := await worker.store.id()):
+            message = f"The caller's store is not the worker's {worker.store}. Give both one OUTLAST_STORE."
             return BeginResult(error=Error(kind="wrong_store", message=message))
         source = await _source(attempt, given)
-        opening = _Opening(
-            attempt, step, given, heritage, source, mark_of(store_id), activity.info().task_queue
-        )
+        opening = _Opening(attempt, step, given, child, source, mark_of(store_id), activity.info().task_queue)
         begun = await opening.take()
     except InvalidInput as error:
         begun = BeginResult(error=Error(kind="invalid_input", message=str(error)))
     except RunExists as error:
         begun = BeginResult(error=Error(kind="run_exists", message=str(error)))
     if given:
-        await host.store.release(attempt.run_id, given)
+        await worker.store.release(attempt.run_id, given)
     return begun
 
 
@@ -67,7 +63,7 @@ async def _source(attempt: Attempt, given: RunInput) -> _Source | None:
         return tx.state.turns if fork.turn is None else fork.turn, tx.state.bounds, tx.state.prepared
 
     try:
-        return await attempt.host.store.journal.transact(fork.run_id, look)
+        return await attempt.worker.store.journal.transact(fork.run_id, look)
     except RunNotFound as error:
         raise InvalidInput(str(error)) from None
 
@@ -84,17 +80,18 @@ class _Opening:
     attempt: Attempt
     step: Begin
     given: RunInput
-    heritage: ChildInput | None
+    child: ChildInput | None
     source: _Source | None
     store: str
     task_queue: str
 
     async def take(self) -> BeginResult:
-        journal, run_id = self.attempt.host.store.journal, self.attempt.run_id
+        journal, run_id = self.attempt.worker.store.journal, self.attempt.run_id
         while True:
             opened = await journal.transact(run_id, self._open, create=True)
             if isinstance(opened, BeginResult):
-                return opened
+                started = await self.attempt.peek(lambda state: state.segment.started)
+                return opened.replace(error=_why_it_cannot_run(self.attempt.worker.agents, started))
             await end_abandoned(journal, run_id, opened, abandoned("it was found on resuming"))
 
     def _open(self, tx: Transaction) -> BeginResult | int:
@@ -107,9 +104,9 @@ class _Opening:
                 copy_until(tx, given.fork.run_id, *self.source)
             self._start(tx)
         elif tx.state.segment.started.mark != self.step.mark:
-            if not (given.resume or given.message_id or self.heritage):
+            if not (given.resume or given.message_id or self.child):
                 raise RunExists(tx.run_id)
-            if not self.heritage:
+            if not self.child:
                 _check_root(tx.state)
             if not tx.state.segment.ended:
                 return tx.state.segment.started.segment
@@ -118,7 +115,7 @@ class _Opening:
         return self._begun(tx.state)
 
     def _start(self, tx: Transaction) -> None:
-        given, heritage, before = self.given, self.heritage, tx.state.segment if tx.begun else None
+        given, child, before = self.given, self.child, tx.state.segment if tx.begun else None
         if before:
             given.check_fits(before.started.agent, before.started.context)
             for message in tx.state.steering:
@@ -126,12 +123,12 @@ class _Opening:
                     budget=given.budget or message.budget, labels=given.labels or message.labels
                 )
         name = before.started.agent if before else given.agent
-        agent = self.attempt.host.agents.get(name)
+        agent = self.attempt.worker.agents.get(name)
         asked = _still_applies(before.started.asked_budget if before else Budget()).overridden_by(
             given.budget
         )
         budget = (agent.budget if agent else Budget()).overridden_by(asked).or_default()
-        deadlines = filter(None, (budget.deadline_from(tx.now), heritage.deadline_at if heritage else None))
+        deadlines = filter(None, (budget.deadline_from(tx.now), child.deadline_at if child else None))
         started = e.Started(
             segment=before.started.segment + 1 if before else 1,
             execution=self.step.execution,
@@ -139,7 +136,7 @@ class _Opening:
             task_queue=self.task_queue,
             agent=name,
             model=agent and agent.models[0].name,
-            task="" if before and (heritage or not given.task.strip()) else given.task,
+            task="" if before and (child or not given.task.strip()) else given.task,
             images=given.images,
             attachments=given.attachments,
             today=tx.now.date(),
@@ -150,19 +147,18 @@ class _Opening:
             policy=given.policy,
             context=before.started.context if before else given.context,
             labels={**(before.started.labels if before else {}), **(given.labels or {})},
-            lineage=heritage and heritage.lineage,
+            lineage=child and child.lineage,
         )
         tx.append(started)
         spoke_last = tx.state.transcript.view()[-1].role == "assistant" and not tx.state.steering
         if before and (before.wound_up or spoke_last):
             tx.append(e.Noticed(guard="resumed", text=_GO_ON))
-        sense(tx, agent)
+        measure_conditions(tx, agent)
         if agent and not tx.state.prepared:
-            prepare_at_once(tx, self.attempt.host, agent)
+            prepare_at_once(tx, self.attempt.worker, agent)
 
     def _begun(self, state: RunState) -> BeginResult:
-        host, started = self.attempt.host, state.segment.started
-        agent = host.agents.get(started.agent)
+        worker, started = self.attempt.worker, state.segment.started
         calls = [
             PendingCall(call=call.number, tool=call.call.name, lane="agent" if call.spawned else "alone")
             for call in state.transcript.unfinished()
@@ -170,7 +166,7 @@ class _Opening:
         return BeginResult(
             segment=started.segment,
             store=self.store,
-            rollover_events=host.rollover_events,
+            rollover_events=worker.rollover_events,
             deadline_at=started.deadline_at,
             prepare=not state.prepared,
             host=place.host if (place := state.prepared or state.lineage) else None,
@@ -178,23 +174,19 @@ class _Opening:
             over=state.segment.ended is not None,
             calls=tuple(calls),
             tally=state.totals,
-            error=self._fault(agent, state)
-            if agent
-            else Error(kind="unknown_agent", message=host.unknown(started.agent)),
         )
 
-    def _fault(self, agent: Agent, state: RunState) -> Error | None:
-        lineage, problem = state.lineage, None
-        if agent.workspace is None and not (lineage and lineage.workspace):
-            problem = agent.needs_workspace
-        for member in self.attempt.host.family(agent) if state.segment.started.budget.usd is not None else ():
-            for model in member.models:
-                if model.prices(0) is None:
-                    problem = (
-                        f'Agent "{agent.name}" has a usd budget, but "{model.name}" has no known price. '
-                        "Give it prices, or use a token budget."
-                    )
-        return Error(kind="invalid_input", message=problem) if problem else None
+
+def _why_it_cannot_run(agents: Agents, started: e.Started) -> Error | None:
+    if (agent := agents.get(started.agent)) is None:
+        return Error(kind="unknown_agent", message=agents.unknown(started.agent))
+    models = (model for member in agents.family(agent) for model in member.models)
+    if started.budget.usd and (model := next((each for each in models if each.prices(0) is None), None)):
+        message = f'Agent "{agent.name}" has a usd budget, but "{model.name}" has no known price.'
+        return Error(kind="invalid_input", message=f"{message} Give it prices, or use a token budget.")
+    if agent.needs_workspace and not (agent.workspace or (started.lineage and started.lineage.workspace)):
+        return Error(kind="invalid_input", message=agent.needs_workspace)
+    return None
 
 
 def _still_applies(asked: Budget) -> Budget:

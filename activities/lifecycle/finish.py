@@ -6,9 +6,8 @@ from outlast.core.protocol.steps import Finish, FinishResult
 from outlast.store.endings import end
 from outlast.store.errors import StepConflict
 from outlast.store.journal import Transaction
-from outlast.store.queries import endings
 
-from .homeostat import sense
+from .homeostat import measure_conditions
 
 
 async def finish(attempt: Attempt, step: Finish) -> FinishResult:
@@ -17,13 +16,13 @@ async def finish(attempt: Attempt, step: Finish) -> FinishResult:
         if attempt.reset:
             return end(tx, "failed", reset).result if live else RunResult.unstarted(tx.run_id, reset)
         if not live:
-            for ended in endings(tx.connection, tx.run_id):
+            for ended in tx.endings():
                 if ended.segment == step.segment:
                     return ended.result
             raise StepConflict(f'The store has less of run "{tx.run_id}" than Temporal does.')
         if step.cause == "completed" and tx.state.steering:
             return None
-        sense(tx, attempt.host.agents.get(tx.state.first.agent))
+        measure_conditions(tx, attempt.worker.agents.get(tx.state.first.agent))
         return end(tx, step.cause, step.error).result
 
     def finished(tx: Transaction) -> FinishResult:

@@ -8,14 +8,13 @@ from outlast.agent import Agent
 from outlast.core.log.entries import ConditionsMeasured
 from outlast.core.protocol.outcomes import Conditions
 from outlast.store.journal import Transaction
-from outlast.store.queries import count_open_requests
 
 
-def sense(tx: Transaction, agent: Agent | None) -> None:
+def measure_conditions(tx: Transaction, agent: Agent | None) -> None:
     if agent and agent.guards.homeostat:
         conditions = Conditions(
             load=os.getloadavg()[0],
             free_memory_bytes=psutil.virtual_memory().available,
-            waiting_requests=count_open_requests(tx.connection),
+            waiting_requests=tx.count_open_requests(),
         )
         tx.append(ConditionsMeasured(conditions=conditions))

@@ -16,7 +16,6 @@ from outlast.core.protocol.lineage import MAX_DEPTH, MAX_IN_TREE, Lineage
 from outlast.core.protocol.steps import CallResult, JoinChild, Totals
 from outlast.store.endings import end_abandoned, join
 from outlast.store.journal import Transaction
-from outlast.store.tree import Tree
 from outlast.toolkit.delegating import Delegation
 
 
@@ -33,7 +32,7 @@ def spawn(tx: Transaction, call: OpenCall, wanted: Delegation) -> CallResult:
     root_id = state.root_id or state.run_id
     if lineage and len(lineage.agents) >= MAX_DEPTH:
         tx.answer(call, "error", f"Sub-agents may be nested only {MAX_DEPTH} deep. Do the task yourself.")
-    elif not Tree(tx.connection, root_id).add_member(state.root_segment, MAX_IN_TREE):
+    elif not tx.add_subagent(MAX_IN_TREE):
         tx.answer(call, "error", f"The run has had its {MAX_IN_TREE} sub-agents. Do the task yourself.")
     else:
         run_id = f"{root_id}.{secrets.token_hex(5)}"
@@ -54,7 +53,7 @@ async def child_input(attempt: Attempt, parent_id: str, number: int) -> ChildInp
         spawned = call.spawned if (call := state.transcript.calls.get(number)) else None
         if spawned is None or spawned.run_id != attempt.run_id or state.segment.ended:
             raise InvalidInput(f'Run "{parent_id}" is not waiting for this sub-agent.')
-        gate, prepared = RunContext.of(attempt.host, state).gate, state.prepared
+        gate, prepared = RunContext.of(attempt.worker, state).gate, state.prepared
         sealed = (Policy(deny=tuple(gate.sealed)),) if gate.sealed else ()
         lineage = Lineage(
             parent_id=parent_id,
@@ -73,11 +72,11 @@ async def child_input(attempt: Attempt, parent_id: str, number: int) -> ChildInp
         )
         return ChildInput(given, lineage, started.deadline_at)
 
-    return await attempt.host.store.journal.transact(parent_id, look)
+    return await attempt.worker.store.journal.transact(parent_id, look)
 
 
 async def join_child(attempt: Attempt, step: JoinChild) -> Totals:
-    store = attempt.host.store
+    store = attempt.worker.store
     try:
         if (info := await store.info(step.child)).state != "ended":
             await end_abandoned(store.journal, step.child, info.segment, abandoned("its parent saw it close"))

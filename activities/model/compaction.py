@@ -1,8 +1,8 @@
 """Keeping a prompt within its model's window."""
 
 from dataclasses import dataclass
+from typing import get_args
 
-from outlast.agent import Agent
 from outlast.base.text import head_and_tail
 from outlast.core.context.compaction import Cut, marks, plan_cut, render, summary_room
 from outlast.core.context.messages import Message, Reply, UserMessage, size_of
@@ -11,11 +11,11 @@ from outlast.core.log import entries as e
 from outlast.core.log.state import RunState
 from outlast.core.log.transcript import BYTES_A_TOKEN
 from outlast.core.protocol.outcomes import Error
-from outlast.models import Model
+from outlast.core.protocol.steps import Again, End, TurnResult
+from outlast.core.spending.budget import CapReached
 from outlast.store.journal import Transaction
 
 from .auxiliary import AuxiliaryCall
-from .billing import window_of
 
 _INSTRUCTIONS = (
     "Summarise this record of an agent's work, so that the agent can carry on from your summary alone. "
@@ -47,8 +47,8 @@ class Fit:
     tokens: int
 
     @classmethod
-    def of(cls, agent: Agent, model: Model, state: RunState, preamble: int) -> "Fit":
-        window, tokens = window_of(agent, model, state), state.transcript.tokens(preamble)
+    def of(cls, state: RunState, window: int | None, preamble: int) -> "Fit":
+        tokens = state.transcript.tokens(preamble)
         if state.segment.overflows and state.segment.too_large and not state.segment.compacted:
             # The refused prompt's size stands in for the window, for this one compaction.
             window = min(window or tokens, tokens)
@@ -84,9 +84,11 @@ class Fit:
         return smaller, self.tokens_of(smaller)
 
 
-def compact(tx: Transaction, fit: Fit, step: str) -> AuxiliaryCall[Error | None] | None:
+def compact_if_due(tx: Transaction, fit: Fit, step: str) -> AuxiliaryCall[TurnResult] | None:
     """Take the free steps, or return the call that will write a summary."""
-    messages, window, turn = list(tx.state.transcript.messages), fit.window or 0, tx.state.turns
+    if not fit.due:
+        return None
+    messages, window = list(tx.state.transcript.messages), fit.window or 0
     _, goal = fit.marks()
     cut, room = fit.plan(messages, goal), summary_room(messages, goal)
     cut_before = "summary" in tx.state.segment.cut_at
@@ -96,11 +98,10 @@ def compact(tx: Transaction, fit: Fit, step: str) -> AuxiliaryCall[Error | None]
         sizes = {"tokens_before": fit.tokens, "tokens_after": after}
         tx.append(e.Compacted(cut=cut, summary=summary, summarised=summarised, **sizes))
 
-    def apply(tx: Transaction, reply: Reply | Error) -> Error | None:
+    def apply(tx: Transaction, reply: Reply | Error) -> TurnResult:
         if isinstance(reply, Error) and reply.kind not in e.OVERFLOWS:
-            return reply
-        if tx.state.turns != turn or tx.state.segment.compacted:
-            return None
+            cap = next((each for each in get_args(CapReached) if each == reply.kind), None)
+            return End(cause=cap) if cap else End(cause="failed", error=reply)
         if isinstance(reply, Reply) and reply.whole and reply.stop != "refusal":
             record(tx, _summary(tx.state, head_and_tail(reply.text.strip(), room)), summarised=True)
         elif isinstance(reply, Reply) and reply.stop == "max_tokens" and not cut_before:
@@ -112,7 +113,7 @@ def compact(tx: Transaction, fit: Fit, step: str) -> AuxiliaryCall[Error | None]
             text = f"The summary {why}. Earlier turns are left out without one, and the model is told so."
             tx.append(e.Noticed(guard="no_summary", text=text, quiet=True))
             record(tx, _summary(tx.state, _earlier(messages, cut)))
-        return None
+        return Again()
 
     if not cut.before:
         if cut.thin:
@@ -121,7 +122,7 @@ def compact(tx: Transaction, fit: Fit, step: str) -> AuxiliaryCall[Error | None]
     # The summariser's own prompt must fit, in text that is at least as dense as this prompt's.
     limit = min(fit.bytes_of(window / 2), window * BYTES_A_TOKEN // 2)
     return AuxiliaryCall(
-        step=step,
+        step=f"{step}.summary",
         purpose="summary",
         instructions=_INSTRUCTIONS.format(
             words=min(room // _BYTES_A_WORD, _LONGEST_SUMMARY) // (1 + cut_before)

@@ -5,10 +5,11 @@ import re
 from outlast.base.text import clip
 from outlast.core.context.messages import Reply
 from outlast.core.context.todo import show_todo
-from outlast.core.guards.escalation import Suspect
+from outlast.core.guards.settings import Guards
 from outlast.core.log import entries as e
 from outlast.core.log.state import RunState
 from outlast.core.protocol.outcomes import Error
+from outlast.core.protocol.steps import Again, TurnResult
 from outlast.store.journal import Transaction
 
 from .auxiliary import AuxiliaryCall
@@ -24,10 +25,12 @@ _REVISE = (
 )
 
 
-def judge_step(state: RunState, suspect: Suspect, step: str) -> AuxiliaryCall[None]:
+def judge_if_due(state: RunState, guards: Guards, step: str) -> AuxiliaryCall[TurnResult] | None:
+    if (suspect := state.segment.watch.escalation.suspect(guards, state.counts["step_escalations"])) is None:
+        return None
     span = suspect.span
 
-    def apply(tx: Transaction, reply: Reply | Error) -> None:
+    def apply(tx: Transaction, reply: Reply | Error) -> TurnResult:
         found = (
             re.search(r"\b(accept|revise)", reply.text, re.IGNORECASE) if isinstance(reply, Reply) else None
         )
@@ -36,6 +39,7 @@ def judge_step(state: RunState, suspect: Suspect, step: str) -> AuxiliaryCall[No
         tx.append(e.Escalated(step=span.text, why=suspect.why, attempted=paid, revise=revise))
         if revise:
             tx.append(e.Noticed(guard="revise_step", text=_REVISE))
+        return Again()
 
     calls = ", ".join(f"{tool} {count} times" for tool, count in span.tools.most_common(20)) or "none"
     prompt = (
@@ -43,5 +47,5 @@ def judge_step(state: RunState, suspect: Suspect, step: str) -> AuxiliaryCall[No
         f"Why it is in doubt: {suspect.why}.\nIts calls: {calls}. Of those, {span.failed} failed."
     )
     return AuxiliaryCall(
-        step=step, purpose="step_judge", instructions=_INSTRUCTIONS, prompt=prompt, apply=apply
+        step=f"{step}.judge", purpose="step_judge", instructions=_INSTRUCTIONS, prompt=prompt, apply=apply
     )

@@ -1,81 +1,69 @@
 """What is sent to the model for a turn and for the forced answer."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, date, datetime
+from datetime import date
 
-from outlast.agent import Agent
-from outlast.core.context.messages import Message, Prompt, ToolSpec
+from outlast.core.context.messages import Prompt, ToolSpec
+from outlast.core.log import entries as e
 from outlast.core.log.state import RunState
-from outlast.core.protocol.outcomes import StopCause
-from outlast.models import Model
+from outlast.store.journal import Transaction
 
-from .billing import ModelRequest
+from .billing import Models
+from .call import ModelRequest
 from .compaction import Fit
 
-# How long the forced answer may take, and how long past the deadline.
-FORCED_SECONDS, OVERTIME_SECONDS = 600, 60
 _FORCED_FULL = 0.85
 
-_RAN_OUT: dict[StopCause, str] = {
-    "max_turns": "The run has used all its turns.",
-    "token_budget": "The run has used its token budget.",
-    "cost_budget": "The run has used its cost budget.",
-    "deadline": "The run has reached its deadline.",
-    "monotony": "The run is being stopped for using one tool over and over.",
-}
 
+class Prompts:
+    """Builds a step's prompt from the state in its transaction. It tells the model of a new date first."""
 
-def forced_notice(cause: StopCause) -> str:
-    return (
-        f"{_RAN_OUT[cause]} You cannot call tools any more. Give your final answer now from what you know, "
-        "and say plainly what is unfinished or unchecked."
-    )
+    def __init__(self, tx: Transaction, models: Models, tools: Sequence[ToolSpec]) -> None:
+        self._state, self._models, self._tools = tx.state, models, tools
+        if tx.state.today != tx.now.date():
+            tx.append(e.Noticed(guard="date", text=_date_notice(tx.now.date())))
+        # The date in the instructions never changes, so the cached prefix holds.
+        began = tx.state.first.today
+        dated = f"{_date_notice(began)} A notice will say when it changes." if began else ""
+        self._instructions = "\n\n".join(filter(None, [models.agent.system_prompt, dated]))
 
+    def fit(self) -> Fit:
+        preamble = len(self._instructions.encode()) + sum(spec.size for spec in self._tools)
+        return Fit.of(self._state, self._models.window(self._state), preamble)
 
-def date_notice(today: date) -> str:
-    return f"Today's date is {today:%A}, {today} (UTC)."
-
-
-def instructions_of(agent: Agent, state: RunState) -> str:
-    """The date here never changes, so the cached prefix holds. Later dates come as notices."""
-    began = state.first.today
-    dated = f"{date_notice(began)} A notice will say when it changes." if began else ""
-    return "\n\n".join(filter(None, [agent.system_prompt, dated]))
-
-
-def preamble_size(agent: Agent, state: RunState, tools: Sequence[ToolSpec]) -> int:
-    return len(instructions_of(agent, state).encode()) + sum(spec.size for spec in tools)
-
-
-def orders(
-    agent: Agent, model: Model, tools: Sequence[ToolSpec], fit: Fit, *, forced: bool
-) -> Iterator[ModelRequest]:
-    """The call to make. For the forced answer, ever smaller ones follow, in case the budget cannot pay."""
-
-    def order(messages: Sequence[Message], tokens: int) -> ModelRequest:
+    def for_turn(self) -> ModelRequest:
+        state, typed = self._state, self._models.agent.answer_type
         prompt = Prompt(
-            instructions=instructions_of(agent, fit.state),
-            messages=messages,
-            tools=tools,
-            forbid_tools=forced,
-            output_schema=agent.answer_type.schema if agent.answer_type and not forced else None,
-            schema_over_tools=_needs_the_schema(fit.state),
+            instructions=self._instructions,
+            messages=state.transcript.view(),
+            tools=self._tools,
+            output_schema=typed.schema if typed else None,
+            schema_over_tools=_needs_the_schema(state),
         )
         return ModelRequest(
-            purpose="forced_answer" if forced else "turn",
-            model=model,
-            prompt=prompt,
-            prompt_tokens=tokens,
-            window=fit.window,
-            growth=fit.state.transcript.growth(),
-            seconds=_forced_seconds(fit.state) if forced else None,
+            purpose="turn", prompt=prompt, prompt_tokens=self.fit().tokens, growth=state.transcript.growth()
         )
 
-    # No turn follows the forced answer, so its prompt may fill more of the window than a turn's.
-    goal = fit.marks()[1] if forced and fit.window and fit.tokens > fit.window * _FORCED_FULL else None
-    yield order(*fit.squeezed(goal)) if goal else order(fit.state.transcript.view(), fit.tokens)
-    for share in (0.7, 0.5, 0.3, 0.15, 0.05) if forced else ():
-        yield order(*fit.squeezed((goal or fit.size) * share))
+    def for_forced_answer(self, seconds: float) -> Iterator[ModelRequest]:
+        """The whole prompt, then ever smaller ones, in case the budget cannot pay."""
+        fit = self.fit()
+        # No turn follows, so this prompt may fill more of the window than a turn's.
+        goal = fit.marks()[1] if fit.window and fit.tokens > fit.window * _FORCED_FULL else None
+        for share in (1, 0.7, 0.5, 0.3, 0.15, 0.05):
+            whole = share == 1 and not goal
+            messages, tokens = (
+                (self._state.transcript.view(), fit.tokens)
+                if whole
+                else fit.squeezed((goal or fit.size) * share)
+            )
+            prompt = Prompt(
+                instructions=self._instructions, messages=messages, tools=self._tools, forbid_tools=True
+            )
+            yield ModelRequest(purpose="forced_answer", prompt=prompt, prompt_tokens=tokens, seconds=seconds)
+
+
+def _date_notice(today: date) -> str:
+    return f"Today's date is {today:%A}, {today} (UTC)."
 
 
 def _needs_the_schema(state: RunState) -> bool:
@@ -85,9 +73,3 @@ def _needs_the_schema(state: RunState) -> bool:
     """
     misfits = state.segment.misfits
     return misfits > 1 or (misfits > 0 and state.counts["tools_called"] > 0)
-
-
-def _forced_seconds(state: RunState) -> float:
-    deadline = state.segment.started.deadline_at
-    left = (deadline - datetime.now(UTC)).total_seconds() if deadline else FORCED_SECONDS
-    return min(max(left, 0) + OVERTIME_SECONDS, FORCED_SECONDS)

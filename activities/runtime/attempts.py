@@ -3,30 +3,35 @@
 import asyncio
 import contextlib
 import json
+import logging
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import count
 from typing import Any, TypeVar
 
 from temporalio import activity
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from outlast.base.errors import InvalidInput, RunNotFound
 from outlast.base.records import Record
 from outlast.base.text import canonical, digest
 from outlast.core.log.state import RunState
+from outlast.core.protocol.outcomes import Error
 from outlast.core.protocol.steps import MAX_PAYLOAD, Finish, Step, mark_of, to_payload
-from outlast.store.blobs import BLOB_KEY, get_blob
-from outlast.store.database import OUTAGES
-from outlast.store.errors import DamagedRecord, StepConflict
+from outlast.store.errors import DamagedRecord, StepConflict, StoreUnavailable
 from outlast.store.journal import StepKey, Transaction
 
 from .inflight import StepInFlight
+from .run import RunContext
 from .worker import WorkerContext
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Step[Any])
 
 HEARTBEAT_SECONDS = 4
+_WARN_EVERY = 60
+logger = logging.getLogger("outlast")
 RESET = (
     "The workflow was reset in Temporal, but the run's record and its side effects cannot be rewound. "
     "Use `outlast fork` to start again from an earlier turn."
@@ -34,16 +39,37 @@ RESET = (
 
 
 @dataclass(frozen=True, slots=True)
+class Retry:
+    """Asks Temporal to try the step again. A transaction returns it, since raising would roll it back."""
+
+    cause: Error
+    delay: timedelta
+    benign: bool = False
+
+    def error(self) -> ApplicationError:
+        category = ApplicationErrorCategory.BENIGN if self.benign else ApplicationErrorCategory.UNSPECIFIED
+        return ApplicationError(
+            self.cause.message, type=self.cause.kind, next_retry_delay=self.delay, category=category
+        )
+
+
+SUPERSEDED = Retry(
+    Error(kind="superseded", message="Another attempt took this step over."), timedelta(seconds=0.2)
+)
+
+
+@dataclass(frozen=True, slots=True)
 class Attempt:
     """One try at a step. `number` is 0 for a local activity, so that any regular attempt outranks it."""
 
-    host: WorkerContext
+    worker: WorkerContext
     run_id: str
     segment: int
     number: int
     input: str
-    flight: StepInFlight
+    inflight: StepInFlight
     reset: bool
+    scheduled_at: datetime
 
     def key(self, step: str, *parts: str) -> StepKey:
         return StepKey(self.segment, step, digest(*parts or (self.input,))[:16])
@@ -54,66 +80,77 @@ class Attempt:
 
     def halted(self, state: RunState) -> bool:
         """Whether the step should start nothing more."""
-        return not self.current(state) or state.segment.stop in self.flight.halts
+        return not self.current(state) or state.segment.stop in self.inflight.halts
 
     def outrank(self, holder: int) -> None:
         if holder > self.number:
-            raise ApplicationError("A later attempt holds this step.", type="superseded")
+            raise SUPERSEDED.error()
 
-    async def transact(self, function: Callable[[Transaction], T]) -> T:
-        return await self.host.store.journal.transact(self.run_id, function)
+    def run_context(self, state: RunState) -> RunContext:
+        return RunContext.of(self.worker, state)
 
-    async def commit(self, function: Callable[[Transaction], T]) -> T:
+    async def peek(self, function: Callable[[RunState], T]) -> T:
+        return await self.worker.store.journal.peek(self.run_id, function)
+
+    async def transact(self, function: Callable[[Transaction], T | Retry]) -> T:
+        result = await self.worker.store.journal.transact(self.run_id, function)
+        if isinstance(result, Retry):
+            raise result.error()
+        return result
+
+    async def commit(self, function: Callable[[Transaction], T | Retry]) -> T:
         """Record work that is done. An outage is waited out here, since a retry would do the work again."""
+        tries = count()
         while True:
-            with contextlib.suppress(*OUTAGES):
+            try:
                 return await self.transact(function)
-            await asyncio.sleep(1)
+            except StoreUnavailable as error:
+                if next(tries) % _WARN_EVERY == 0:
+                    logger.warning(
+                        'Run "%s" has finished a step, and waits to record it: %s', self.run_id, error
+                    )
+                await asyncio.sleep(1)
 
     async def unpack(self, payload: str | None) -> object:
         """The JSON that a caller sent, which came through the store if it was large."""
         if payload is None:
             raise InvalidInput(f"The payload must be one JSON value of at most {MAX_PAYLOAD:,} bytes.")
-        value = json.loads(payload)
-        if isinstance(value, dict) and isinstance(key := value.get(BLOB_KEY), str) and key.isalnum():
-            text = await self.host.store.database.read(lambda c: get_blob(c, self.run_id, key))
-            if text is None:
-                raise InvalidInput(
-                    "The payload is in another store than the worker's. Give both one OUTLAST_STORE."
-                )
-            return json.loads(text)
-        return value
+        return await self.worker.store.unpack(self.run_id, json.loads(payload))
 
 
-def serve(
-    host: WorkerContext, kind: type[S], work: Callable[[Attempt, S], Awaitable[Record]]
+def as_activity(
+    worker: WorkerContext, kind: type[S], work: Callable[[Attempt, S], Awaitable[Record]]
 ) -> Callable[..., Any]:
     """The Temporal activity for one kind of step."""
 
     @activity.defn(name=kind.activity)
     async def attempt(payload: Any) -> Any:
-        info, step, given = activity.info(), kind.model_validate(payload), canonical(payload)
+        info, step = activity.info(), kind.model_validate(payload)
         run_id, number = info.workflow_id or "", 0 if info.is_local else info.attempt
         reset = step.mark != mark_of(info.workflow_run_id or "")
         if reset and kind is not Finish:
             raise ApplicationError(RESET, type="reset", non_retryable=True)
-
         # A local step can commit in a workflow task that is then lost, and come again after a rollover.
         asked = canonical({**payload, "mark": None})
 
-        async def take(flight: StepInFlight) -> Record:
-            if step.store and step.store != mark_of(await host.store.id()):
+        async def take(inflight: StepInFlight) -> Record:
+            if step.store and step.store != mark_of(await worker.store.id()):
                 raise RunNotFound(run_id)
-            result = await work(Attempt(host, run_id, step.segment, number, asked, flight, reset), step)
-            await host.notifier.announce(run_id, step.segment, result)
+            result = await work(
+                Attempt(worker, run_id, step.segment, number, asked, inflight, reset, info.scheduled_time),
+                step,
+            )
+            await worker.notifier.announce(run_id, step.segment, result)
             return result
 
         try:
-            with _heartbeats(info):
-                return to_payload(await host.flights.fly(run_id, step.segment, kind.activity + given, take))
+            with contextlib.nullcontext() if info.is_local else _heartbeats():
+                return to_payload(
+                    await worker.steps.take(run_id, step.segment, kind.activity + step.mark + asked, take)
+                )
         except RunNotFound:
             message = (
-                f'Run "{run_id}" has its record in another store than this worker\'s {host.store}. '
+                f'Run "{run_id}" has its record in another store than this worker\'s {worker.store}. '
                 "Give every worker on a task queue the same OUTLAST_STORE."
             )
             raise ApplicationError(message, type="wrong_store") from None
@@ -124,15 +161,14 @@ def serve(
 
 
 @contextlib.contextmanager
-def _heartbeats(info: activity.Info) -> Iterator[None]:
+def _heartbeats() -> Iterator[None]:
     loop = asyncio.get_running_loop()
     timer: asyncio.TimerHandle
 
     def beat() -> None:
         nonlocal timer
-        if not info.is_local:
-            activity.heartbeat()
-            timer = loop.call_later(HEARTBEAT_SECONDS, beat)
+        activity.heartbeat()
+        timer = loop.call_later(HEARTBEAT_SECONDS, beat)
 
     timer = loop.call_later(HEARTBEAT_SECONDS, beat)
     try:

@@ -9,12 +9,12 @@ import asyncio
 import logging
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from outlast.core.protocol.outcomes import Halt
 from outlast.store import Store
-from outlast.store.database import OUTAGES
-from outlast.store.queries import stop_flags
+from outlast.store.errors import StoreUnavailable
 
 T = TypeVar("T")
 
@@ -24,6 +24,8 @@ logger = logging.getLogger("outlast")
 
 @dataclass(eq=False)
 class StepInFlight:
+    """`halts` are the kinds of stop that apply to the step, and `stopped` is set when one comes."""
+
     run_id: str
     segment: int
     halts: tuple[Halt, ...] = ("cancelled", "deadline")
@@ -46,61 +48,61 @@ class StepInFlight:
 class StepsInFlight:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._flying: dict[tuple[str, str], tuple[StepInFlight, asyncio.Task[Any]]] = {}
+        self._running: dict[tuple[str, str], tuple[StepInFlight, asyncio.Task[Any]]] = {}
         self._background: set[asyncio.Task[Any]] = set()
         self._watcher: asyncio.Task[None] | None = None
 
-    async def fly(
-        self, run_id: str, segment: int, key: str, step: Callable[[StepInFlight], Coroutine[Any, Any, T]]
+    async def take(
+        self, run_id: str, segment: int, key: str, work: Callable[[StepInFlight], Coroutine[Any, Any, T]]
     ) -> T:
         """Take the step, or join it if it is already in flight."""
-        if (run_id, key) not in self._flying:
-            flight = StepInFlight(run_id, segment)
-            task = self.detach(step(flight))
-            self._flying[run_id, key] = (flight, task)
-            task.add_done_callback(lambda _: self._flying.pop((run_id, key)))
+        if (run_id, key) not in self._running:
+            step = StepInFlight(run_id, segment)
+            task = self.detach(work(step), logging.DEBUG)
+            self._running[run_id, key] = (step, task)
+            task.add_done_callback(lambda _: self._running.pop((run_id, key)))
             if self._watcher is None or self._watcher.done():
                 self._watcher = self.detach(self._watch())
-        flight, task = self._flying[run_id, key]
+        step, task = self._running[run_id, key]
         try:
             result: T = await asyncio.shield(task)
         except asyncio.CancelledError:
-            self.detach(self._stop_if_ended(flight))
+            self.detach(self._stop_if_ended(step))
             raise
         return result
 
-    def detach(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Run the work until it finishes or the worker shuts down."""
+    def detach(self, work: Coroutine[Any, Any, T], level: int = logging.ERROR) -> asyncio.Task[T]:
+        """Run the work until it finishes or the worker shuts down. A failure is logged at `level`."""
         task = asyncio.create_task(work)
         self._background.add(task)
-        task.add_done_callback(self._forget)
+        task.add_done_callback(partial(self._forget, level))
         return task
 
-    async def ground(self) -> None:
+    async def cancel_all(self) -> None:
         for task in self._background:
             task.cancel()
         if self._background:
             await asyncio.wait(self._background, timeout=5)
 
-    def _forget(self, task: asyncio.Task[Any]) -> None:
+    def _forget(self, level: int, task: asyncio.Task[Any]) -> None:
         self._background.discard(task)
         if not task.cancelled() and task.exception():
-            logger.debug("A step failed.", exc_info=task.exception())
+            logger.log(level, "Work in the background failed.", exc_info=task.exception())
 
     async def _watch(self) -> None:
         """One query serves every step, and sees a stop long before a heartbeat would."""
-        while self._flying:
+        while self._running:
             await asyncio.sleep(_POLL_SECONDS)
             try:
-                flags = await self._store.database.read(stop_flags)
-            except OUTAGES:
+                flags = await self._store.stop_flags()
+            except StoreUnavailable:
                 await asyncio.sleep(1)
                 continue
-            for flight, _ in self._flying.values() if flags else ():
-                if flags.get((flight.run_id, flight.segment)) in flight.halts:
-                    flight.stop()
+            for step, _ in self._running.values() if flags else ():
+                if flags.get((step.run_id, step.segment)) in step.halts:
+                    step.stop()
 
-    async def _stop_if_ended(self, flight: StepInFlight) -> None:
-        info = await self._store.info(flight.run_id)
-        if info.state == "ended" or info.segment != flight.segment:
-            flight.stop()
+    async def _stop_if_ended(self, step: StepInFlight) -> None:
+        info = await self._store.info(step.run_id)
+        if info.state == "ended" or info.segment != step.segment:
+            step.stop()

@@ -5,18 +5,16 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import sqlalchemy as sa
 from pydantic import JsonValue
 
 from outlast.agent import Agent
 from outlast.base.text import digest
-from outlast.core.log.entries import Prepared, Returned
+from outlast.core.log.entries import Prepared
 from outlast.core.log.state import RunState
 from outlast.core.policy.gate import Facts, judge
 from outlast.core.policy.policy import Gate, Ruling
 from outlast.core.policy.rules import Rule, Subject
 from outlast.core.policy.taint import Taint
-from outlast.store.queries import entry_at, whole_result
 from outlast.toolkit.context import Recalled, ToolContext
 
 from .worker import WorkerContext
@@ -28,7 +26,7 @@ _PAGE_BYTES = 20 * 1024
 class RunContext:
     """`gate` holds today's policies, so a rule deployed in the middle of a run applies to it."""
 
-    host: WorkerContext
+    worker: WorkerContext
     agent: Agent
     run_id: str
     gate: Gate
@@ -40,15 +38,17 @@ class RunContext:
     doubts: frozenset[str] = frozenset()
     taint: Taint = field(default_factory=Taint)
     window: int | None = None
+    next_call: int = 1
+    owes_plan: bool = False
 
     @classmethod
-    def of(cls, host: WorkerContext, state: RunState) -> "RunContext":
-        agent, place = host.agent(state.first.agent), state.prepared or state.lineage
+    def of(cls, worker: WorkerContext, state: RunState) -> "RunContext":
+        agent, place = worker.agents[state.first.agent], state.prepared or state.lineage
         return cls(
-            host=host,
+            worker=worker,
             agent=agent,
             run_id=state.run_id,
-            gate=_gate(host, agent, state),
+            gate=_gate(worker, agent, state),
             origin=state.first.execution,
             prepared=state.prepared,
             workspace=Path(place.workspace) if place and place.workspace else None,
@@ -57,6 +57,8 @@ class RunContext:
             doubts=frozenset(state.doubts),
             taint=state.taint,
             window=state.segment.window,
+            next_call=state.calls + 1,
+            owes_plan=agent.plan_first and state.plan is None,
         )
 
     def tool_context(
@@ -83,29 +85,25 @@ class RunContext:
             workspace=self.workspace,
             idempotency_key=digest(self.run_id, self.origin, str(call))[:32],
             context=deepcopy(self.context),
-            deps=self.host.deps,
+            deps=self.worker.deps,
             judge=judge_more,
             denied=self.gate.denied,
-            reserved=self.host.reserved,
-            temporal_address=self.host.temporal_address,
-            redactor=self.host.redactor,
+            reserved=self.worker.reserved,
+            temporal_address=self.worker.temporal_address,
+            redactor=self.worker.redactor,
             recall=self._recall,
         )
 
     async def _recall(self, source: int) -> Recalled | None:
-        def read(connection: sa.Connection) -> Recalled | None:
-            if not isinstance(entry := entry_at(connection, self.run_id, source), Returned):
-                return None
-            page = min(_PAGE_BYTES, (self.window or _PAGE_BYTES * 2) // 2)
-            return Recalled(whole_result(connection, self.run_id, entry), entry.untrusted, page)
-
-        return await self.host.store.database.read(read)
+        result = await self.worker.store.whole_result(self.run_id, source)
+        page = min(_PAGE_BYTES, (self.window or _PAGE_BYTES * 2) // 2)
+        return Recalled(result.text, result.untrusted, page) if result else None
 
 
-def _gate(host: WorkerContext, agent: Agent, state: RunState) -> Gate:
+def _gate(worker: WorkerContext, agent: Agent, state: RunState) -> Gate:
     """In a tree only the root's policy can allow. Every agent's, the root's too, narrows those below it."""
     lineage, seals = state.lineage, state.prepared.seals if state.prepared else ()
-    policies = [*(host.agent(name).policy for name in lineage.agents), agent.policy] if lineage else []
+    policies = [*(worker.agents[name].policy for name in lineage.agents), agent.policy] if lineage else []
     return Gate(
         policy=policies[0] if policies else agent.policy,
         limits=(*state.limits, *policies),

@@ -5,33 +5,37 @@ import contextlib
 import os
 import socket
 from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from temporalio.client import Client
-from temporalio.exceptions import ApplicationError
 
 from outlast import settings
-from outlast.activities.model.streaming import DeltaWriter
 from outlast.activities.webhooks import Notifier
 from outlast.agent import Agent
-from outlast.base.errors import InvalidInput
 from outlast.base.redaction import Redactor, in_environment, is_distinctive
-from outlast.base.text import clip, suggest
+from outlast.core.context.messages import Reply
+from outlast.middleware import Middleware, ModelInvocation, Next, ToolInvocation, chain
 from outlast.models import connections, warm_up
 from outlast.store import Store
 from outlast.telemetry import Telemetry
 from outlast.webhook import Webhook
 
+from .agents import Agents
 from .inflight import StepsInFlight
+from .streaming import DeltaWriter
 from .toolboxes import Toolboxes
 
 
-class UnknownAgent(ApplicationError):
-    """Another worker may have the agent, so the attempt is retried."""
-
-
 class WorkerContext:
+    """One for each plugin.
+
+    Attributes:
+        host: This machine's name, when workers on other machines share the store. Otherwise None.
+        reserved: Outlast's own data, which no tool may touch.
+    """
+
     def __init__(
         self,
         agents: Iterable[Agent],
@@ -40,63 +44,29 @@ class WorkerContext:
         deps: Any,
         rollover_events: int,
         webhook: Webhook | None = None,
+        middleware: Iterable[Middleware] = (),
     ) -> None:
-        self.agents: dict[str, Agent] = {}
-        for agent in agents:
-            self._add(agent)
-        self._check_names()
-        # Workers that share no store with another machine all have every workspace.
-        self.name = (
+        self.agents = Agents(agents)
+        self.host = (
             (os.environ.get("OUTLAST_HOST") or socket.gethostname()) if store.database.shared else None
         )
         self.store, self.deps, self.rollover_events = store, deps, rollover_events
         self.temporal_address: str | None = None
+        self.reserved: tuple[Path, ...] = (settings.home().resolve(), *store.database.files)
         secrets = [*in_environment(os.environ), store.database.url.password or ""]
         self.redactor = Redactor(filter(is_distinctive, [*secrets, *(webhook.secrets() if webhook else ())]))
         self.toolboxes = Toolboxes(self.redactor)
-        self.flights = StepsInFlight(store)
+        self.steps = StepsInFlight(store)
         self.deltas = DeltaWriter(store)
         self.notifier = Notifier(store, webhook)
-        self.telemetry = Telemetry(store)
-        self.reserved: tuple[Path, ...] = (settings.home().resolve(), *store.database.files)
-
-    def family(self, agent: Agent) -> list[Agent]:
-        """The agent, and all that it can hand tasks to, however indirectly."""
-        found = [agent]
-        for member in found:
-            names = (each if isinstance(each, str) else each.name for each in member.subagents)
-            found += [self.agents[name] for name in names if self.agents[name] not in found]
-        return found
-
-    def _add(self, agent: Agent) -> None:
-        if not isinstance(agent, Agent):
-            raise InvalidInput(f"A worker serves Agents, not {agent!r}.")
-        if self.agents.setdefault(agent.name, agent) is not agent:
-            raise InvalidInput(f'Two agents are named "{agent.name}". Rename one.')
-        for each in agent.subagents:
-            if isinstance(each, Agent):
-                self._add(each)
-
-    def _check_names(self) -> None:
-        below = {
-            each if isinstance(each, str) else each.name
-            for agent in self.agents.values()
-            for each in agent.subagents
-        }
-        for name in below - set(self.agents):
-            raise InvalidInput(f"A sub-agent is missing. {self.unknown(name)}")
-        for agent in self.agents.values():
-            if agent.name not in below and agent.workspace is None and agent.needs_workspace:
-                raise InvalidInput(agent.needs_workspace)
-
-    def unknown(self, name: str) -> str:
-        return f'This worker has no agent "{clip(name, 80)}". {suggest(name, self.agents)}'
-
-    def agent(self, name: str) -> Agent:
-        """The agent of a run that has begun."""
-        if name not in self.agents:
-            raise UnknownAgent(self.unknown(name), type="unknown_agent")
-        return self.agents[name]
+        self._telemetry = Telemetry(store)
+        wrappers = [_Tracing(self._telemetry), *middleware]
+        self.call_model: Next[ModelInvocation, Reply] = chain(
+            (each.call_model for each in wrappers), lambda call: call.model.complete(call.prompt, call.stream)
+        )
+        self.call_tool: Next[ToolInvocation, object] = chain(
+            (each.call_tool for each in wrappers), lambda call: call.tool.run(call.ctx, call.arguments)
+        )
 
     @contextlib.asynccontextmanager
     async def running(self, client: Client, task_queue: str) -> AsyncIterator[None]:
@@ -107,9 +77,19 @@ class WorkerContext:
             await asyncio.to_thread(
                 warm_up, [model for each in self.agents.values() for model in each.models]
             )
-        async with connections(), self.telemetry.running():
+        async with connections(), self._telemetry.running():
             try:
                 yield
             finally:
-                await self.flights.ground()
+                await self.steps.cancel_all()
                 await self.toolboxes.aclose()
+
+
+@dataclass
+class _Tracing(Middleware):
+    """Makes a tool's own spans children of its call's span."""
+
+    telemetry: Telemetry
+
+    async def call_tool(self, call: ToolInvocation, proceed: Next[ToolInvocation, object]) -> object:
+        return await self.telemetry.in_call(call.ctx.run_id, call.number, lambda: proceed(call))

@@ -2,9 +2,9 @@
 
 from datetime import datetime
 
+from outlast.activities.runtime.agents import UnknownAgent
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.run import RunContext
-from outlast.activities.runtime.worker import UnknownAgent
 from outlast.base.errors import InvalidInput
 from outlast.base.text import canonical, clip
 from outlast.core.context.results import IN_DOUBT
@@ -14,7 +14,6 @@ from outlast.core.protocol.requests import CHOICES, Request
 from outlast.core.protocol.signals import Decision
 from outlast.core.replies.calls import read_arguments
 from outlast.store.journal import Transaction
-from outlast.store.queries import find_request
 
 from .judge import Invalid, Judged, examine
 
@@ -28,7 +27,7 @@ async def examine_edit(attempt: Attempt, given: Decision) -> Judged | Invalid | 
         request = tx.state.requests.get(given.request_id)
         if request is None or request.kind != "approval" or canonical(request.arguments) == text:
             return None
-        return RunContext.of(attempt.host, tx.state), request, tx.state.transcript.calls[request.call].gated
+        return RunContext.of(attempt.worker, tx.state), request, tx.state.transcript.calls[request.call].gated
 
     text = canonical(given.arguments)
     try:
@@ -37,13 +36,13 @@ async def examine_edit(attempt: Attempt, given: Decision) -> Judged | Invalid | 
     except UnknownAgent as error:
         # A retry would hold up every signal behind this one.
         return Invalid(error.message)
-    scope, request, gated = found
-    if scope.prepared and scope.prepared.host not in (None, attempt.host.name):
+    run, request, gated = found
+    if run.prepared and run.prepared.host not in (None, attempt.worker.host):
         return Invalid(
-            f'no worker on "{scope.prepared.host}", which has the workspace, answered to judge them.'
+            f'no worker on "{run.prepared.host}", which has the workspace, answered to judge them.'
         )
-    edit = await examine(scope, request.call, request.tool or "", text, gated)
-    return edit if isinstance(edit, Invalid) else Judged.of(scope, edit, request.taint)
+    edit = await examine(run, request.call, request.tool or "", text, gated)
+    return edit if isinstance(edit, Invalid) else Judged.of(run, edit, request.taint)
 
 
 def expire(tx: Transaction, now: datetime) -> Closed:
@@ -83,8 +82,7 @@ def _open_request(tx: Transaction, request_id: str) -> Request:
         if tx.state.segment.stop:
             raise InvalidInput("The run is stopping.")
         return request
-    tx.flush()
-    found = find_request(tx.connection, request_id)
+    found = tx.request(request_id)
     decided = found[1] if found and found[0].run_id == tx.run_id else None
     raise InvalidInput(decided.lost_to() if decided else f'The run has no request "{clip(request_id, 80)}".')
 
@@ -104,7 +102,7 @@ def _check_form(request: Request, given: Decision) -> None:
 def _close_covered(tx: Transaction, attempt: Attempt, given: Decision) -> Closed:
     """Approve the turn's other requests that would not have been raised under the rules just remembered."""
     try:
-        gate = RunContext.of(attempt.host, tx.state).gate
+        gate = RunContext.of(attempt.worker, tx.state).gate
     except UnknownAgent:
         return {}
     closed: Closed = {}

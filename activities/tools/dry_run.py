@@ -4,7 +4,6 @@ from pathlib import Path
 
 from outlast.activities.runtime.run import RunContext
 from outlast.activities.runtime.worker import WorkerContext
-
 from outlast.agent import Agent
 from outlast.base.errors import InvalidInput
 from outlast.core.policy.gate import Facts
@@ -14,11 +13,11 @@ from outlast.core.policy.rules import Rule
 from .judge import Invalid, examine
 
 
-async def rehearse(host: WorkerContext, agent: Agent, tool: str, arguments: str) -> tuple[Gate, Facts]:
+async def dry_run(worker: WorkerContext, agent: Agent, tool: str, arguments: str) -> tuple[Gate, Facts]:
     gate = Gate(agent.policy, sealed=[Rule(act="write", pattern=seal) for seal in agent.seals])
     workspace = agent.workspace.resolve() if isinstance(agent.workspace, Path) else None
-    scope = RunContext(host=host, agent=agent, run_id="rehearsal", gate=gate, workspace=workspace)
-    examined = await examine(scope, 0, tool, arguments)
+    run = RunContext(worker=worker, agent=agent, run_id="dry-run", gate=gate, workspace=workspace)
+    examined = await examine(run, 0, tool, arguments)
     if isinstance(examined, Invalid):
         raise InvalidInput(f"The call would be refused before any rule is read. {examined.problem}")
     return gate, examined.facts

@@ -4,7 +4,6 @@ import secrets
 from typing import Any
 
 from outlast.activities.runtime.run import RunContext
-
 from outlast.base.text import clip
 from outlast.core.log import entries as e
 from outlast.core.log.transcript import OpenCall
@@ -19,7 +18,7 @@ from .judge import Invalid, Judged
 _PENDING_A_TURN = 128 * 1024
 
 
-def admit(tx: Transaction, scope: RunContext, call: OpenCall, judged: Judged | Invalid) -> PendingCall | None:
+def admit(tx: Transaction, run: RunContext, call: OpenCall, judged: Judged | Invalid) -> PendingCall | None:
     """Record the ruling on a new call. A call that may not run gets its result here."""
     name = clip(call.call.name, 80)
     if isinstance(judged, Invalid):
@@ -40,9 +39,9 @@ def admit(tx: Transaction, scope: RunContext, call: OpenCall, judged: Judged | I
     request: Pending | None
     if tool.request:
         tx.append(e.Dispatched(call=call.number, tool=name, step="", attempt=0, repeatable=True))
-        request = ask(tx, scope, call, tool.request, ruling.reason, text=judged.shown)
+        request = ask(tx, run, call, tool.request, ruling.reason, text=judged.shown)
     else:
-        request = ask_approval(tx, scope, call, judged) if ruling.effect == "ask" else None
+        request = ask_approval(tx, run, call, judged) if ruling.effect == "ask" else None
     lane = "alone" if not tool.read_only else "quick" if tool.quick and not request else "together"
     return PendingCall(call=call.number, tool=name, lane="agent" if tool.delegates else lane, request=request)
 
@@ -54,15 +53,15 @@ def refuse(tx: Transaction, call: OpenCall, judged: Judged | Invalid) -> None:
         tx.answer(call, "denied", f"Denied: {judged.ruling.reason}.", blocked_send=judged.ruling.interlock)
 
 
-def ask_approval(tx: Transaction, scope: RunContext, call: OpenCall, judged: Judged) -> Pending:
+def ask_approval(tx: Transaction, run: RunContext, call: OpenCall, judged: Judged) -> Pending:
     ruling = judged.ruling
     details = {"rule": ruling.rule, "firm": ruling.firm, "interlock": ruling.interlock, "taint": judged.taint}
     subjects = judged.valid.facts.subjects
-    return ask(tx, scope, call, "approval", ruling.reason, subjects=subjects, preview=judged.shown, **details)
+    return ask(tx, run, call, "approval", ruling.reason, subjects=subjects, preview=judged.shown, **details)
 
 
 def ask(
-    tx: Transaction, scope: RunContext, call: OpenCall, kind: RequestKind, reason: str, **details: Any
+    tx: Transaction, run: RunContext, call: OpenCall, kind: RequestKind, reason: str, **details: Any
 ) -> Pending:
     request = Request(
         request_id=f"req_{secrets.token_hex(8)}",
@@ -73,7 +72,7 @@ def ask(
         reason=reason,
         call=call.number,
         opened_at=tx.now,
-        expires_at=tx.now + scope.gate.request_timeout,
+        expires_at=tx.now + run.gate.request_timeout,
         **{"taint": tx.state.taint, **details},
     )
     tx.append(e.Requested(request=request))

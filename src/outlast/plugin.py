@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import inspect
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -12,12 +13,13 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from .activities import WorkerContext, activities_of, rehearse
+from .activities import WorkerContext, activities_of, dry_run
 from .agent import Agent
 from .base.errors import InvalidInput
 from .core.policy.gate import Facts
 from .core.policy.policy import Gate
 from .core.protocol.steps import ROLLOVER_EVENTS, queue_of
+from .middleware import Middleware
 from .store import Store
 from .toolkit.activities import ToolHeartbeats
 from .webhook import Webhook
@@ -35,13 +37,14 @@ _PASSED_THROUGH = (
     "typing_extensions",
     "typing_inspection",
 )
-# Each setting as (the SDK's default, ours). One that the user has changed is left alone.
-_TUNING: dict[str, tuple[timedelta, timedelta]] = {
+_WORKER_OPTIONS = inspect.signature(Worker).parameters
+# What the plugin sets where the user has not.
+_TUNING = {
     # How long a dead worker's runs wait for it before another worker takes them.
-    "sticky_queue_schedule_to_start_timeout": (timedelta(seconds=10), timedelta(seconds=4)),
+    "sticky_queue_schedule_to_start_timeout": timedelta(seconds=4),
     # The SDK would hold heartbeats back until 2 s before they are due, which a busy worker misses.
-    "max_heartbeat_throttle_interval": (timedelta(seconds=60), timedelta(seconds=4)),
-    "graceful_shutdown_timeout": (timedelta(0), timedelta(seconds=25)),
+    "max_heartbeat_throttle_interval": timedelta(seconds=4),
+    "graceful_shutdown_timeout": timedelta(seconds=25),
 }
 
 
@@ -53,6 +56,7 @@ class OutlastPlugin(SimplePlugin):
         deps: What tools receive as `ToolContext.deps`.
         webhook: Where notifications go. Unset: where `OUTLAST_WEBHOOK_URL` says, if anywhere.
         rollover_events: The length of history at which a run continues as new.
+        middleware: Wraps each model call and tool call. It is not yet a stable interface.
     """
 
     def __init__(
@@ -62,15 +66,21 @@ class OutlastPlugin(SimplePlugin):
         deps: Any = None,
         webhook: Webhook | None = None,
         rollover_events: int = ROLLOVER_EVENTS,
+        middleware: Iterable[Middleware] = (),
     ) -> None:
         if not SHORTEST_HISTORY <= rollover_events <= 10_000:
             raise InvalidInput(f"rollover_events must be between {SHORTEST_HISTORY} and 10,000.")
         self.store = Store.of(store)
         webhook = webhook or Webhook.from_environment()
-        self._host = WorkerContext(
-            agents, store=self.store, deps=deps, rollover_events=rollover_events, webhook=webhook
+        self._worker = WorkerContext(
+            agents,
+            store=self.store,
+            deps=deps,
+            rollover_events=rollover_events,
+            webhook=webhook,
+            middleware=middleware,
         )
-        self._activities = activities_of(self._host)
+        self._activities = activities_of(self._worker)
         super().__init__(
             "outlast",
             workflows=[AgentRun, Notify],
@@ -81,18 +91,18 @@ class OutlastPlugin(SimplePlugin):
 
     async def settle(self) -> None:
         """Wait up to 5 s for notifications of endings to go out, before a short-lived worker stops."""
-        await self._host.notifier.settle(5)
+        await self._worker.notifier.settle(5)
 
-    async def rehearse(self, agent: Agent, tool: str, arguments: str) -> tuple[Gate, Facts]:
+    async def dry_run(self, agent: Agent, tool: str, arguments: str) -> tuple[Gate, Facts]:
         """Examine a call as a run would, and run nothing. `core.gate.judge` gives the ruling on the pair."""
-        self._host.temporal_address = self._host.temporal_address or os.environ.get("TEMPORAL_ADDRESS")
-        found: tuple[Gate, Facts] = await rehearse(self._host, agent, tool, arguments)
-        return found
+        self._worker.temporal_address = self._worker.temporal_address or os.environ.get("TEMPORAL_ADDRESS")
+        return await dry_run(self._worker, agent, tool, arguments)
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         tuned: Any = super().configure_worker(config)
-        for name, (default, ours) in _TUNING.items():
-            if tuned.get(name, default) == default:
+        for name, ours in _TUNING.items():
+            # By identity, so that a user who gives the same value as the SDK's default keeps it.
+            if tuned[name] is _WORKER_OPTIONS[name].default:
                 tuned[name] = ours
         if tuned.get("tuner") is None:
             # An activity mostly waits for a model, so the SDK's 100 slots would leave runs queueing.
@@ -102,23 +112,31 @@ class OutlastPlugin(SimplePlugin):
         return result
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        async with self._host.running(worker.client, worker.task_queue), contextlib.AsyncExitStack() as stack:
-            if self._host.name and any(agent.workspace for agent in self._host.agents.values()):
-                await stack.enter_async_context(self._workspace_worker(worker, self._host.name))
+        async with (
+            self._worker.running(worker.client, worker.task_queue),
+            contextlib.AsyncExitStack() as stack,
+        ):
+            if self._worker.host and any(agent.workspace for agent in self._worker.agents.values()):
+                await stack.enter_async_context(self._workspace_worker(worker, self._worker.host))
             await next(worker)
 
     def _workspace_worker(self, worker: Worker, host: str) -> Worker:
-        """A second worker, for the steps that need a workspace on this machine."""
-        config: Any = worker.config(active_config=True)
-        # The client's plugins have done their work on it, and would make this worker a copy of the first.
-        settings: Any = {**worker.client.config(active_config=True), "plugins": []}
-        client = Client(**settings)
-        shared = {
-            name: config[name] for name in (*_TUNING, "interceptors", "identity", "max_concurrent_activities")
+        """A second worker with the same options, for the steps that need a workspace on this machine."""
+        # The plugins have done their work on both configurations, and would make a copy of the first worker.
+        client: Any = {**worker.client.config(active_config=True), "plugins": []}
+        own = {
+            "client": Client(**client),
+            "task_queue": queue_of(worker.task_queue, host),
+            "activities": self._activities,
         }
-        return Worker(
-            client, task_queue=queue_of(worker.task_queue, host), activities=self._activities, **shared
-        )
+        config: Any = {
+            **worker.config(active_config=True),
+            **own,
+            "workflows": [],
+            "nexus_service_handlers": [],
+            "plugins": [],
+        }
+        return Worker(**config)
 
 
 def _pass_through(runner: WorkflowRunner | None) -> WorkflowRunner:

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from outlast.activities import WorkerContext, activities_of
 from temporalio.testing import ActivityEnvironment
 
 from outlast import Agent, Policy, tool
+from outlast.activities import WorkerContext, activities_of
 from outlast.core.log import entries as e
 from outlast.core.protocol.steps import Begin, CallModel, CallResult, RunCall, mark_of, to_payload
 from outlast.models import connections
@@ -31,7 +31,7 @@ async def test_the_next_execution_finds_the_step_and_any_decision_since(store_ur
         payload = {**to_payload(step), "segment": 1, "mark": mark_of(execution)}
         async with connections():
             done = await environment.run(activities[step.activity], payload)
-        await host.flights.ground()
+        await host.steps.cancel_all()
         return step.returns.model_validate(done)
 
     model_server.script(call("look"))

@@ -1,4 +1,4 @@
-"""The worker process of a crash test. It wraps the tools and models, so the runtime needs no hooks."""
+"""The worker process of a crash test. Its middleware kills it at the chosen moments."""
 
 import asyncio
 import os
@@ -7,23 +7,22 @@ import signal
 import sys
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from temporalio.client import Client
 from temporalio.worker import Worker
 
 from outlast.agent import Agent
-from outlast.core.context.messages import Prompt, Reply
+from outlast.core.context.messages import Reply
 from outlast.core.spending.usage import Usage
-from outlast.models.protocol import Model, Stream
+from outlast.middleware import Middleware, ModelInvocation, Next, ToolInvocation
+from outlast.models.protocol import Stream
 from outlast.plugin import OutlastPlugin
-from outlast.toolkit.context import ToolContext
-from outlast.toolkit.tool import Tool
 
 from .crashes import Crash, Moment
 from .references import Reference
@@ -67,49 +66,43 @@ class Moments:
             yield Crash(parts[0], counts[line], parts[1])
 
 
-class _Trap:
-    def __init__(self, orders: WorkerSpec) -> None:
-        self._moments, self._crashes = Moments(orders.moments), orders.crashes
+class _CrashPoints(Middleware):
+    def __init__(self, spec: WorkerSpec) -> None:
+        self._moments, self._crashes = Moments(spec.moments), spec.crashes
 
     def reach(self, moment: Moment, tool: str = "") -> None:
         watched = any((each.moment, each.tool) == (moment, tool) for each in self._crashes)
         if watched and self._moments.add(moment, tool) in self._crashes:
             _die()
 
+    async def call_tool(self, call: ToolInvocation, proceed: Next[ToolInvocation, object]) -> object:
+        self.reach("before_tool", call.tool.name)
+        try:
+            return await proceed(call)
+        finally:
+            self.reach("after_tool", call.tool.name)
 
-class _TrappedStream:
-    def __init__(self, stream: Stream, trap: _Trap) -> None:
-        self._stream, self._trap, self._reached = stream, trap, False
+    async def call_model(self, call: ModelInvocation, proceed: Next[ModelInvocation, Reply]) -> Reply:
+        once = cache(lambda: self.reach("during_model_call"))
+        try:
+            return await proceed(replace(call, stream=_Watched(call.stream, once)))
+        finally:
+            once()
+
+
+class _Watched:
+    def __init__(self, stream: Stream, on_text: Callable[[], None]) -> None:
+        self._stream, self._on_text = stream, on_text
 
     def begin(self) -> None:
         self._stream.begin()
 
     def text(self, delta: str) -> None:
         self._stream.text(delta)
-        self.reach()
+        self._on_text()
 
     def usage(self, so_far: Usage) -> None:
         self._stream.usage(so_far)
-
-    def reach(self) -> None:
-        if not self._reached:
-            self._reached = True
-            self._trap.reach("during_model_call")
-
-
-class _TrappedModel:
-    def __init__(self, model: Model, trap: _Trap) -> None:
-        self._model, self._trap = model, trap
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._model, name)
-
-    async def complete(self, prompt: Prompt, stream: Stream) -> Reply:
-        trapped = _TrappedStream(stream, self._trap)
-        try:
-            return await self._model.complete(prompt, trapped)
-        finally:
-            trapped.reach()
 
 
 def family(agents: Iterable[Agent]) -> set[Agent]:
@@ -121,33 +114,26 @@ def family(agents: Iterable[Agent]) -> set[Agent]:
     }
 
 
-async def _serve(orders: WorkerSpec) -> None:
-    trap, run = _Trap(orders), Tool.run
-    agents = [each.load() for each in orders.agents]
-    for agent in family(agents):
-        vars(agent)["models"] = tuple(_TrappedModel(model, trap) for model in agent.models)
-
-    async def trapped(tool: Tool[..., Any], ctx: ToolContext, arguments: dict[str, Any]) -> Any:
-        trap.reach("before_tool", tool.name)
-        try:
-            return await run(tool, ctx, arguments)
-        finally:
-            trap.reach("after_tool", tool.name)
-
-    deps = orders.deps and orders.deps.load()
+async def _serve(spec: WorkerSpec) -> None:
+    agents = [each.load() for each in spec.agents]
+    deps = spec.deps and spec.deps.load()
     worker = Worker(
-        await Client.connect(orders.address),
-        task_queue=orders.task_queue,
-        workflows=[each.load() for each in orders.workflows],
-        activities=[each.load() for each in orders.activities],
+        await Client.connect(spec.address),
+        task_queue=spec.task_queue,
+        workflows=[each.load() for each in spec.workflows],
+        activities=[each.load() for each in spec.activities],
         activity_executor=ThreadPoolExecutor(THREADS),
         plugins=[
-            OutlastPlugin(*agents, store=orders.store, deps=deps, rollover_events=orders.rollover_events)
+            OutlastPlugin(
+                *agents,
+                store=spec.store,
+                deps=deps,
+                rollover_events=spec.rollover_events,
+                middleware=[_CrashPoints(spec)],
+            )
         ],
     )
-    # Wrapping the class also covers the tools that a toolset lists later.
-    with mock.patch.object(Tool, "run", trapped):
-        await worker.run()
+    await worker.run()
 
 
 def _die() -> None:
@@ -161,6 +147,6 @@ def _die_with_the_test() -> None:
 
 
 def main() -> None:
-    sys.path[:], orders = pickle.load(sys.stdin.buffer)
+    sys.path[:], spec = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_die_with_the_test, daemon=True).start()
-    asyncio.run(_serve(orders))
+    asyncio.run(_serve(spec))

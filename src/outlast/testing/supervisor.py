@@ -22,10 +22,10 @@ _COMMAND = (sys.executable, "-u", "-c", "from outlast.testing.crash_worker impor
 
 
 class Supervisor:
-    def __init__(self, orders: WorkerSpec, client: Client, store: Store) -> None:
+    def __init__(self, spec: WorkerSpec, client: Client, store: Store) -> None:
         self.kills = 0
-        self._orders, self._client, self._store = orders, client, store
-        self._moments = Moments(orders.moments)
+        self._spec, self._client, self._store = spec, client, store
+        self._moments = Moments(spec.moments)
         self._process: asyncio.subprocess.Process | None = None
         self._started = asyncio.Condition()
 
@@ -35,7 +35,7 @@ class Supervisor:
             process = await asyncio.create_subprocess_exec(*_COMMAND, stdin=asyncio.subprocess.PIPE)
             try:
                 assert process.stdin
-                process.stdin.write(pickle.dumps((sys.path, self._orders)))
+                process.stdin.write(pickle.dumps((sys.path, self._spec)))
                 async with self._started:
                     self._process = process
                     self._started.notify_all()
@@ -59,7 +59,7 @@ class Supervisor:
 
     async def waiting(self, run_id: str) -> None:
         """A run has begun to wait."""
-        if self._moments.add("while_waiting") in self._orders.crashes:
+        if self._moments.add("while_waiting") in self._spec.crashes:
             # The store hears first. The kill is for a workflow that has heard too, and holds no worker.
             with contextlib.suppress(RPCError):
                 handle = self._client.get_workflow_handle(run_id)
@@ -69,7 +69,7 @@ class Supervisor:
 
     def check_crashed(self) -> None:
         passed = set(self._moments.passed())
-        if missed := [str(crash) for crash in self._orders.crashes if crash not in passed]:
+        if missed := [str(crash) for crash in self._spec.crashes if crash not in passed]:
             raise AssertionError(f"The worker never came to {', '.join(missed)}, so it was not killed there.")
 
     def _alive(self) -> asyncio.subprocess.Process | None:

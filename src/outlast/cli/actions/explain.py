@@ -34,7 +34,7 @@ async def explain_call(
     group, name, arguments = _call_for(text, arguments)
     agent = await _with_listed_tools(options.build(), None if group else name)
     agent, notes = _ready(agent, group, name, bare=arguments is None, folder=options.folder)
-    gate, facts = await OutlastPlugin().rehearse(agent, name, arguments or "{}")
+    gate, facts = await OutlastPlugin().dry_run(agent, name, arguments or "{}")
     whole = judge(gate, facts, Taint(private=tainted, untrusted=tainted))
     # Each subject alone, without what holds the call as a whole.
     alone = replace(facts, doubt=None, for_person=None, ask_if=False if facts.ask_if is False else None)

@@ -3,8 +3,11 @@
 Waiting runs replay these: a field may be added with a default, and never changed or removed.
 """
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+from pydantic import model_validator
 
 from outlast.base.records import Record
 from outlast.core.spending.usage import Usage
@@ -33,7 +36,7 @@ def queue_of(task_queue: str, host: str) -> str:
 
 
 def mark_of(identifier: str) -> str:
-    """Enough of a random id to tell it from another."""
+    """The end of a random id, which is enough to tell it from another and keeps history small."""
     return identifier[-6:]
 
 
@@ -85,14 +88,60 @@ class BeginResult(Record):
 
 
 class TurnResult(Record):
-    """The calls to run, or work to check, or the reason to end. With none, the loop goes round again."""
+    """What follows a model step or a check. Each is one of the five subclasses, told apart by its keys."""
 
-    calls: tuple[PendingCall, ...] = ()
-    check: bool = False
-    cause: StopCause | None = None
-    error: Error | None = None
     tally: Totals | None = None
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _as_subclass(cls, data: Any, validate: Callable[[Any], "TurnResult"]) -> "TurnResult":
+        if cls is not TurnResult:
+            return validate(data)
+        kinds: dict[str, type[TurnResult]] = {
+            "calls": RunCalls,
+            "check": CheckAnswer,
+            "cause": End,
+            "interrupted": Interrupted,
+        }
+        return next((kinds[key] for key in kinds if key in data), Again).model_validate(data)
+
+
+class RunCalls(TurnResult):
+    """The model made calls that may run, or that wait for a person."""
+
+    calls: tuple[PendingCall, ...]
+
+
+class CheckAnswer(TurnResult):
+    """The model has answered, and the agent has checks."""
+
+    check: Literal[True]
+
+
+class Again(TurnResult):
+    """The step did its work, and the next one is another model step."""
+
+
+class Interrupted(TurnResult):
+    """A signal took the step's work away, so the workflow looks at what the signal asked."""
+
+    interrupted: Literal[True]
+
+
+class End(TurnResult):
+    cause: StopCause
+    error: Error | None = None
+
+
+CHECK_ANSWER, INTERRUPTED = CheckAnswer(check=True), Interrupted(interrupted=True)
+
+
+class PrepareResult(Record):
+    """`host` is the machine that has the workspace, and `error` why there is none."""
+
     host: str | None = None
+    cause: Literal["failed"] | None = None
+    error: Error | None = None
 
 
 class CallResult(Record):
@@ -154,11 +203,6 @@ class Step(Record, Generic[R]):
     mark: str = ""
     store: str = ""
 
-    @property
-    def label(self) -> str | None:
-        """What the Temporal UI shows beside the activity's name."""
-        return None
-
 
 class Begin(Step[BeginResult]):
     activity = "outlast.begin"
@@ -169,9 +213,9 @@ class Begin(Step[BeginResult]):
     call: int = 0
 
 
-class Prepare(Step[TurnResult]):
+class Prepare(Step[PrepareResult]):
     activity = "outlast.prepare"
-    returns = TurnResult
+    returns = PrepareResult
     uses_workspace = True
 
 
@@ -183,10 +227,6 @@ class CallModel(Step[TurnResult]):
     uses_workspace = True
     n: int
     forced: StopCause | None = None
-
-    @property
-    def label(self) -> str | None:
-        return f"forced answer ({self.forced})" if self.forced else None
 
 
 class CheckWork(Step[TurnResult]):

@@ -5,8 +5,8 @@ import contextlib
 
 from outlast.core.spending.usage import Usage
 from outlast.store import Store
-from outlast.store.database import OUTAGES
-from outlast.store.deltas import Delta, write_deltas
+from outlast.store.deltas import Delta
+from outlast.store.errors import StoreUnavailable
 
 _FLUSH_SECONDS = 0.04
 # With hundreds of streams, writing each that often would take the time that their runs need.
@@ -71,5 +71,5 @@ class DeltaWriter:
             batch, self._waiting = [reply.take() for reply in self._waiting], set()
             if batch:
                 # Watchers that miss some text get it with the whole reply.
-                with contextlib.suppress(*OUTAGES):
-                    await self._store.database.write(lambda c, batch=batch: write_deltas(c, batch))  # type: ignore[misc]
+                with contextlib.suppress(StoreUnavailable):
+                    await self._store.write_deltas(batch)

@@ -1,0 +1,153 @@
+"""One model call, from its claim to its bill. Every call that a run pays for goes through here."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+
+from outlast.activities.runtime.attempts import Attempt, Retry
+from outlast.activities.runtime.streaming import LiveReply
+from outlast.agent import Agent
+from outlast.base.text import clip, scrub
+from outlast.core.context.messages import AssistantMessage, Prompt, Reply, size_of
+from outlast.core.log import entries as e
+from outlast.core.log.retries import next_try
+from outlast.core.log.transcript import BYTES_A_TOKEN
+from outlast.core.protocol.outcomes import Error
+from outlast.core.replies.calls_in_text import has_call_in_text
+from outlast.core.replies.distinct import distinct
+from outlast.core.spending.budget import NOTHING, Amount
+from outlast.core.spending.usage import Usage
+from outlast.middleware import ModelInvocation
+from outlast.models.protocol import Model, ModelError
+from outlast.store.journal import Transaction
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelRequest:
+    """A model call that a step wants to make. `growth` is how much longer the next prompt may be."""
+
+    purpose: e.Purpose
+    prompt: Prompt
+    prompt_tokens: int
+    growth: int = 0
+    seconds: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ModelFailure:
+    """Why a call gave no reply. `cause` is None when the run stopped it."""
+
+    error: Error
+    cause: ModelError | None = None
+
+
+class ModelCall:
+    """A call that an attempt has claimed."""
+
+    def __init__(
+        self, attempt: Attempt, agent: Agent, model: Model, request: ModelRequest, claim: e.ModelCalled
+    ) -> None:
+        self.request, self._attempt, self._agent, self._model, self._claim = (
+            request,
+            attempt,
+            agent,
+            model,
+            claim,
+        )
+        self._stream = LiveReply(
+            attempt.worker.deltas, attempt.run_id, claim.seq, shown=claim.purpose in e.SPOKEN
+        )
+        self._text, self._usage = "", Usage()
+        self._cost: float | None = None
+
+    async def make(self) -> Reply | ModelFailure:
+        try:
+            reply = await self._complete()
+        finally:
+            self._text = self._stream.close()
+        self._usage, prices = self._stream.so_far, None
+        if isinstance(reply, Reply):
+            said = 0 if reply.usage else size_of([AssistantMessage(text=reply.text, calls=reply.calls)])
+            estimate = Usage(input_tokens=self.request.prompt_tokens, output_tokens=said // BYTES_A_TOKEN)
+            self._usage, prices = reply.usage or estimate, reply.prices
+        prices = prices or self._model.prices(self._usage.input_tokens)
+        self._cost = prices.cost(self._usage) if prices else None
+        return reply
+
+    async def _complete(self) -> Reply | ModelFailure:
+        attempt, seconds = self._attempt, self.request.seconds
+        invocation = ModelInvocation(attempt.run_id, self._model, self.request.prompt, self._stream)
+        task = asyncio.ensure_future(attempt.worker.call_model(invocation))
+        try:
+            if await attempt.inflight.wait(task, seconds):
+                return distinct(task.result())
+        except ModelError as error:
+            return ModelFailure(Error(kind=error.kind, message=clip(scrub(str(error)), 4000)), error)
+        except Exception as error:
+            message = clip(
+                f'Model "{self._claim.model}" raised {attempt.worker.redactor.describe(error)}', 4000
+            )
+            return ModelFailure(Error(kind="model", message=message), ModelError("bad_request", message))
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError, Exception):
+            await task
+        # The provider may bill for a request that it has received and not begun to answer.
+        self._stream.begin()
+        if attempt.inflight.stopped.done():
+            return ModelFailure(Error(kind="stopped", message="The run was stopped."))
+        return ModelFailure(Error(kind="timeout", message=f"The model took more than {seconds:g} s."))
+
+    def held(self, tx: Transaction) -> bool:
+        """False once another attempt has taken the call over, or the run has ended."""
+        holder = tx.state.segment.claims.get(self._claim.step)
+        return holder is not None and holder.seq == self._claim.seq
+
+    def has_call_in_text(self, reply: Reply) -> bool:
+        tools, typed = {tool.name for tool in self.request.prompt.tools}, self._agent.answer_type
+        return reply.stop != "refusal" and has_call_in_text(reply.text, tools, typed.fields if typed else ())
+
+    def bill(
+        self, tx: Transaction, reply: Reply, first_call: int | None = None, *, call_in_text: bool = False
+    ) -> None:
+        entry = e.Replied(
+            **vars(reply),
+            step=self._claim.step,
+            purpose=self._claim.purpose,
+            model=self._claim.model,
+            cost_usd=self._cost if reply.usage else None,
+            charged=Amount(tokens=self._usage.total, usd=self._cost or 0),
+            first_call=first_call,
+            call_in_text=call_in_text,
+        )
+        self._record(tx, entry)
+
+    def bill_failure(self, tx: Transaction, failure: ModelFailure) -> Retry | None:
+        """Record the failure, and say whether to try again."""
+        cut, claim, segment, retry = self._stream.begun, self._claim, tx.state.segment, None
+        retry_after = failure.cause.retry_after if failure.cause else None
+        if failure.cause and failure.cause.transient and claim.purpose != "forced_answer":
+            patience = None if segment.started.deadline_at else self._agent.settings.retry_for
+            retry = next_try(segment.failures, len(self._agent.models), retry_after, tx.now, patience)
+        entry = e.ModelFailed(
+            step=claim.step,
+            purpose=claim.purpose,
+            model=claim.model,
+            error=failure.error,
+            cut=cut,
+            text=self._text,
+            call_in_text=has_call_in_text(self._text),
+            usage=self._usage,
+            cost_usd=self._cost if cut else 0,
+            charged=claim.draw.reserved if cut and claim.draw else NOTHING,
+            window=failure.cause and failure.cause.window,
+            retry_at=tx.now + retry.delay if retry else None,
+            next_model=retry.model if retry else 0,
+            busy_until=tx.now + retry_after if retry_after else None,
+        )
+        self._record(tx, entry)
+        return Retry(failure.error, retry.delay) if retry else None
+
+    def _record(self, tx: Transaction, entry: e.Replied | e.ModelFailed) -> None:
+        if self._stream.stored:
+            tx.drop_deltas()
+        tx.append(entry)

@@ -1,0 +1,51 @@
+"""The agents that a worker serves, by name."""
+
+from collections.abc import Iterable
+
+from temporalio.exceptions import ApplicationError
+
+from outlast.agent import Agent
+from outlast.base.errors import InvalidInput
+from outlast.base.text import clip, suggest
+
+
+class UnknownAgent(ApplicationError):
+    """Another worker may have the agent, so the attempt is retried."""
+
+
+class Agents(dict[str, Agent]):
+    def __init__(self, agents: Iterable[Agent]) -> None:
+        for agent in agents:
+            self._add(agent)
+        below = {name for agent in self.values() for name in _subagents(agent)}
+        for name in below - self.keys():
+            raise InvalidInput(f"A sub-agent is missing. {self.unknown(name)}")
+        for agent in self.values():
+            if agent.name not in below and agent.workspace is None and agent.needs_workspace:
+                raise InvalidInput(agent.needs_workspace)
+
+    def __missing__(self, name: str) -> Agent:
+        raise UnknownAgent(self.unknown(name), type="unknown_agent")
+
+    def unknown(self, name: str) -> str:
+        return f'This worker has no agent "{clip(name, 80)}". {suggest(name, self)}'
+
+    def family(self, agent: Agent) -> list[Agent]:
+        """The agent, and all that it can hand tasks to, however indirectly."""
+        found = [agent]
+        for member in found:
+            found += [self[name] for name in _subagents(member) if self[name] not in found]
+        return found
+
+    def _add(self, agent: Agent) -> None:
+        if not isinstance(agent, Agent):
+            raise InvalidInput(f"A worker serves Agents, not {agent!r}.")
+        if self.setdefault(agent.name, agent) is not agent:
+            raise InvalidInput(f'Two agents are named "{agent.name}". Rename one.')
+        for each in agent.subagents:
+            if isinstance(each, Agent):
+                self._add(each)
+
+
+def _subagents(agent: Agent) -> list[str]:
+    return [each if isinstance(each, str) else each.name for each in agent.subagents]
