@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from temporalio.service import RPCError
 
 from outlast.base.errors import RunEnded, RunExists, RunLive
-from outlast.store.database import OUTAGES
+from outlast.store import StoreUnavailable
 
-DOWN = (RPCError, *OUTAGES)
+DOWN = (RPCError, StoreUnavailable)
 
 
 @dataclass

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
-import sqlalchemy as sa
 import typer
 
 from outlast.base.errors import OutlastError
@@ -37,8 +36,6 @@ def _explain(error: Exception) -> str | None:
     """None for what can only be a bug, which keeps its traceback."""
     if isinstance(error, OutlastError):
         return str(error)
-    if isinstance(error, sa.exc.DBAPIError):
-        return f"Cannot use the store: {error.orig}. Check OUTLAST_STORE and OUTLAST_HOME."
     if isinstance(error, OSError) and error.filename:
         return f"Cannot use {error.filename}: {error.strerror}."
     # Commands that need only the store do not import Temporal.
@@ -85,7 +82,7 @@ class _Log(logging.Handler):
             message = f"{step}, attempt {activity['attempt']}" + (
                 "" if error else f": {message.partition(' ({')[0]}"
             )
-        expected = isinstance(error, TemporalError | OutlastError | sa.exc.OperationalError)
+        expected = isinstance(error, TemporalError | OutlastError)
         cause = f": {error if expected else describe(error)}" if error else ""
         err.line((f"{record.levelname.capitalize()}: ", "yellow"), message + cause)
         if record.exc_info and error and not expected:

@@ -2,16 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
-from itertools import islice
 from typing import Literal
-
-import sqlalchemy as sa
 
 from outlast.base.records import Record
 from outlast.core.log import entries as e
 from outlast.store import Store
-from outlast.store.deltas import read_deltas
-from outlast.store.queries import read_entries
 
 _PAGE = 500
 _POLL_SECONDS = 0.1
@@ -46,13 +41,10 @@ class Cursor:
 
     async def read(self, store: Store) -> list[Event]:
         """What is new, up to a page of it."""
-        return await store.database.read(self._read)
-
-    def _read(self, connection: sa.Connection) -> list[Event]:
-        entries = list(islice(read_entries(connection, self.run_id, after=self.seq), _PAGE))
+        entries = await store.entries_if_any(self.run_id, self.seq, _PAGE)
         events = [event for entry in entries for event in self._take(entry) if entry.seq > self._after]
         if self._claim and len(entries) < _PAGE:
-            events += self._show(read_deltas(connection, self.run_id, self._claim.seq, self._length))
+            events += self._show(await store.read_deltas(self.run_id, self._claim.seq, self._length))
         return events
 
     def _take(self, entry: e.Entry) -> Iterator[Event]:
@@ -65,11 +57,8 @@ class Cursor:
                     self._length = 0
                     yield TextReset()
                 yield from self._show(text[self._length :])
-            self._claim, self._shown, self._length = (
-                entry if isinstance(entry, e.ModelCalled) else None,
-                [],
-                0,
-            )
+            self._claim = entry if isinstance(entry, e.ModelCalled) else None
+            self._shown, self._length = [], 0
         yield entry
 
     def _show(self, text: str) -> Iterator[TextDelta]:

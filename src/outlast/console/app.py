@@ -14,7 +14,7 @@ from temporalio.service import RPCError
 
 from outlast.base.errors import InvalidInput, OutlastError, RunEnded, RunExists, RunLive, RunNotFound
 from outlast.base.records import explain_problems
-from outlast.store.database import OUTAGES
+from outlast.store import StoreUnavailable
 
 from . import directing, inbox, reading
 from .access import Access, Refused
@@ -46,7 +46,7 @@ def create_app(temporal: Temporal, access: Access, *, hosts: Iterable[str] = ())
             responses={"4XX": {"model": Problem}, 503: {"model": Problem}},
         )
     app.mount("/static", StaticFiles(directory=_STATIC, check_dir=False))
-    for error in (OutlastError, RequestValidationError, HTTPException, RPCError, *OUTAGES, Exception):
+    for error in (OutlastError, RequestValidationError, HTTPException, RPCError, Exception):
         app.add_exception_handler(error, _explain)
 
     @app.get("/", include_in_schema=False)
@@ -64,6 +64,8 @@ async def _explain(request: Request, error: Exception) -> Response:
     match error:
         case Refused():
             return problem(error.status, str(error))
+        case StoreUnavailable():
+            return problem(503, "The store is not answering. Try again once it is up.")
         case OutlastError():
             return problem(_STATUS.get(type(error), 503), str(error))
         case RequestValidationError():
@@ -74,6 +76,4 @@ async def _explain(request: Request, error: Exception) -> Response:
             return problem(
                 503, f"Temporal did not confirm the request: {error}. Check the run, then try again."
             )
-    if isinstance(error, OUTAGES):
-        return problem(503, "The store is not answering. Try again once it is up.")
     return problem(500, "The console met a fault of its own. Its log has the details.")

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from urllib.parse import unquote
 
-import sqlalchemy as sa
 from fastapi import APIRouter
 
 from outlast.base.errors import InvalidInput
@@ -12,8 +11,7 @@ from outlast.core.log.entries import Decided
 from outlast.core.protocol.offers import offered_rules
 from outlast.core.protocol.requests import CHOICES, MAX_PENDING, Request
 from outlast.core.protocol.signals import Ack
-from outlast.store import queries
-from outlast.store.queries import run_infos
+from outlast.store import Store
 
 from .access import Refused
 from .dependencies import Backend, Labels, Limit, Place, Who, cursor_at
@@ -26,31 +24,24 @@ router = APIRouter(tags=["inbox"])
 @router.get("/inbox")
 async def inbox(temporal: Backend, labels: Labels, place: Place, limit: Limit = 50) -> Inbox:
     """The open requests of all runs and sub-agents, oldest first."""
-    up = await temporal.runs() is not None
-
-    def read(connection: sa.Connection) -> Inbox:
-        found = queries.open_requests(connection, None, labels, limit + 1, place)
-        page = found[:limit]
-        return Inbox(
-            requests=show_requests(connection, page),
-            total=queries.count_open_requests(connection, labels),
-            next=cursor_at(page[-1].opened_at, page[-1].request_id) if len(found) > limit else None,
-            temporal_up=up,
-        )
-
-    page = await temporal.store.database.read(read)
-    if await temporal.reconcile(request.run_id for request in page.requests):
-        return await temporal.store.database.read(read)
-    return page
+    store, up = temporal.store, await temporal.runs() is not None
+    found = await store.requests(labels=labels, limit=limit + 1, after=place)
+    if await temporal.reconcile(request.run_id for request in found[:limit]):
+        found = await store.requests(labels=labels, limit=limit + 1, after=place)
+    page = found[:limit]
+    return Inbox(
+        requests=await show_requests(store, page),
+        total=await store.count_open_requests(labels),
+        next=cursor_at(page[-1].opened_at, page[-1].request_id) if len(found) > limit else None,
+        temporal_up=up,
+    )
 
 
 @router.get("/requests/{request_id}")
 async def request(who: Who, temporal: Backend, request_id: str) -> ShownRequest:
     """A request in full, open or closed."""
     found, decided = await _find(who, temporal, request_id)
-    [shown] = await temporal.store.database.read(
-        lambda c: show_requests(c, [found], whole=True, decided=decided)
-    )
+    [shown] = await show_requests(temporal.store, [found], whole=True, decided=decided)
     return shown
 
 
@@ -75,15 +66,11 @@ async def _find(who: Who, temporal: Backend, encoded: str) -> tuple[Request, Dec
     return found
 
 
-def show_requests(
-    connection: sa.Connection,
-    requests: Sequence[Request],
-    *,
-    whole: bool = False,
-    decided: Decided | None = None,
+async def show_requests(
+    store: Store, requests: Sequence[Request], *, whole: bool = False, decided: Decided | None = None
 ) -> list[ShownRequest]:
-    askers = run_infos(connection, {request.run_id for request in requests})
-    roots = run_infos(connection, {info.root_id for info in askers.values() if info.root_id})
+    askers = await store.infos({request.run_id for request in requests})
+    roots = await store.infos({info.root_id for info in askers.values() if info.root_id})
     shown = []
     for request in requests:
         if asker := askers.get(request.run_id):

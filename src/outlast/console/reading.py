@@ -4,17 +4,15 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated, Literal
 
-import sqlalchemy as sa
 from fastapi import APIRouter, Query
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from pydantic import AwareDatetime
 
 from outlast.client import TextDelta, TextReset
 from outlast.client.events import stored_events
-from outlast.core.log import entries as e
 from outlast.core.log.receipts import Receipt
 from outlast.core.protocol.outcomes import State
-from outlast.store import HealthQuery, RunFilter, Verification, queries, views
+from outlast.store import LAST_SEQ, HealthQuery, RunFilter, Series, Verification
 from outlast.store.health import Period
 
 from .access import Refused
@@ -25,7 +23,7 @@ from .showing import show_entry, show_run
 
 router = APIRouter(tags=["reading"])
 
-Seq = Annotated[int | None, Query(ge=0, le=queries.LAST_SEQ)]
+Seq = Annotated[int | None, Query(ge=0, le=LAST_SEQ)]
 Text = Annotated[str | None, Query(max_length=300)]
 _MAX_TREE = 500
 
@@ -85,34 +83,23 @@ async def run(who: Who, temporal: Backend, known: TheRun) -> RunDetail:
     run_id, up = known.run_id, await temporal.runs() is not None
     live = [] if known.state == "ended" else [run_id]
     workers, _ = await asyncio.gather(temporal.workers([known]), temporal.reconcile(live))
-
-    def read(connection: sa.Connection) -> RunDetail:
-        info = queries.run_info(connection, run_id)
-        root = queries.run_info(connection, info.root_id) if info.root_id else info
-        below = queries.list_runs(connection, RunFilter(root=root.run_id), _MAX_TREE)
-        starts = [
-            each
-            for each in views.first_and_last(connection, run_id, "started")
-            if isinstance(each, e.Started)
-        ]
-        ended = queries.ending(connection, run_id)
-        return RunDetail(
-            info=show_run(info, workers),
-            task=starts[0].task if starts else info.task,
-            budget=starts[-1].budget if starts else None,
-            used=views.used(connection, info),
-            deadline_at=starts[-1].deadline_at if starts else None,
-            result=ended.result if ended else None,
-            summary=ended.summary if ended else None,
-            requests=show_requests(
-                connection, queries.open_requests(connection, run_id, who.grant.labels, None)
-            ),
-            tree=[show_run(each, workers) for each in (root, *reversed(below)) if who.sees(each.labels)],
-            temporal_url=temporal.link(run_id),
-            temporal_up=up,
-        )
-
-    return await temporal.store.database.read(read)
+    info = await (store := temporal.store).info(run_id)
+    root = await store.info(info.root_id) if info.root_id else info
+    below = await store.runs(RunFilter(root=root.run_id), limit=_MAX_TREE)
+    starts, ended = await store.first_and_last_start(run_id), await store.ending(run_id)
+    return RunDetail(
+        info=show_run(info, workers),
+        task=starts[0].task if starts else info.task,
+        budget=starts[-1].budget if starts else None,
+        used=await store.used(info),
+        deadline_at=starts[-1].deadline_at if starts else None,
+        result=ended.result if ended else None,
+        summary=ended.summary if ended else None,
+        requests=await show_requests(store, await store.requests(run_id, labels=who.grant.labels)),
+        tree=[show_run(each, workers) for each in (root, *reversed(below)) if who.sees(each.labels)],
+        temporal_url=temporal.link(run_id),
+        temporal_up=up,
+    )
 
 
 @router.get("/runs/{run_id}/entries")
@@ -126,35 +113,25 @@ async def entries(
     limit: Limit = 200,
 ) -> EntryPage:
     """The entries that follow `after`, or without it the latest ones below `before`."""
-
-    def read(connection: sa.Connection) -> EntryPage:
-        found = views.bodies(
-            connection, info.run_id, after=after, before=before, kinds=kind or (), limit=limit + 1
-        )
-        page = found[-limit:] if after is None else found[:limit]
-        return EntryPage(entries=[show_entry(body) for body in page], more=len(found) > limit)
-
-    return await temporal.store.database.read(read)
+    found = await temporal.store.entries_as_json(info.run_id, after, before, kind or None, limit + 1)
+    page = found[-limit:] if after is None else found[:limit]
+    # Entries with media are slow to parse, so that is done off the event loop.
+    shown = await asyncio.to_thread(lambda: [show_entry(body) for body in page])
+    return EntryPage(entries=shown, more=len(found) > limit)
 
 
 @router.get("/runs/{run_id}/entries/{seq}")
 async def entry(temporal: Backend, info: TheRun, seq: int) -> ShownEntry:
     """One entry with nothing left out."""
-
-    def read(connection: sa.Connection) -> ShownEntry:
-        if (found := queries.entry_at(connection, info.run_id, seq)) is None:
-            raise Refused(404, f'Run "{info.run_id}" has {info.seq} entries, and none is number {seq}.')
-        if isinstance(found, e.Returned):
-            found = found.replace(text=queries.whole_result(connection, info.run_id, found))
-        return ShownEntry.model_validate(found.model_dump(mode="json"))
-
-    return await temporal.store.database.read(read)
+    if (found := await temporal.store.whole_entry(info.run_id, seq)) is None:
+        raise Refused(404, f'Run "{info.run_id}" has {info.seq} entries, and none is number {seq}.')
+    return ShownEntry.model_validate(found.model_dump(mode="json"))
 
 
 @router.get("/runs/{run_id}/series")
-async def series(temporal: Backend, info: TheRun) -> views.Series:
+async def series(temporal: Backend, info: TheRun) -> Series:
     """Context size, window and cost by turn, for about 300 turns at most."""
-    return await temporal.store.database.read(lambda c: views.series(c, info))
+    return await temporal.store.series(info)
 
 
 @router.get("/runs/{run_id}/events", response_class=EventSourceResponse)
@@ -199,12 +176,6 @@ async def health(
 ) -> HealthReport:
     """The figures of `outlast health`. With `by=none`, one group for each period, or one in all."""
     groups: tuple[Literal["agent", "model"], ...] = ("agent", "model")
-    wanted = HealthQuery(
-        by=[name for name in groups if name in by],
-        period=period,
-        since=since,
-        agent=agent,
-        model=model,
-        labels=labels,
-    )
+    asked = [name for name in groups if name in by]
+    wanted = HealthQuery(by=asked, period=period, since=since, agent=agent, model=model, labels=labels)
     return HealthReport(groups=await temporal.store.health(wanted))

@@ -3,20 +3,27 @@
 from outlast.core.log.receipts import read_receipt
 
 from .audit import Verification
+from .errors import StoreError, StoreUnavailable
 from .health import Health, HealthQuery
 from .prune import Pruned
-from .queries import RunFilter
+from .queries import LAST_SEQ, RunFilter
 from .records import RunInfo, ToolCall
 from .store import Store
+from .views import Series, Used
 
 __all__ = [
+    "LAST_SEQ",
     "Health",
     "HealthQuery",
     "Pruned",
     "RunFilter",
     "RunInfo",
+    "Series",
     "Store",
+    "StoreError",
+    "StoreUnavailable",
     "ToolCall",
+    "Used",
     "Verification",
     "read_receipt",
 ]

@@ -1,8 +1,6 @@
 """Checking a run's record against its hash chain, and a receipt against the record."""
 
-from collections.abc import Iterator
 from itertools import takewhile
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -11,11 +9,11 @@ from outlast.base.records import Record
 from outlast.core.log import entries as e
 from outlast.core.log.receipts import KINDS, Receipt, differences, receipt_of
 
-from . import projection
+from . import codec, projection
 from .blobs import blob_is_whole
 from .database import storable
-from .journal import Folded, link, stored_kind
-from .queries import endings, read_entries
+from .fold import Folded, link
+from .queries import LAST_SEQ, endings, hash_at, read_entries, read_rows
 from .schema import entries, runs
 
 _SUMMED_UP = ("state", "outcome", "ok", "turns", "input_tokens", "output_tokens", "cost_usd", "agent")
@@ -33,9 +31,7 @@ class Verification(Record):
 
 
 class _Broken(Exception):
-    def __init__(self, problem: str, seq: int | None = None) -> None:
-        super().__init__(problem)
-        self.seq = seq
+    """Its arguments are the problem, and the entry at which it is."""
 
 
 def make_receipt(connection: sa.Connection, run_id: str, ended: e.Ended) -> Receipt:
@@ -45,16 +41,17 @@ def make_receipt(connection: sa.Connection, run_id: str, ended: e.Ended) -> Rece
 
 
 def verify(connection: sa.Connection, run_id: str, receipt: Receipt | None = None) -> Verification:
-    folded = Folded(run_id)
+    folded, problem, seq = Folded(run_id), None, None
     try:
         for child in _check_chain(connection, folded):
             _check_child(connection, child)
         if receipt:
             _check_receipt(connection, receipt, folded.seq)
     except _Broken as broken:
-        found = {"problem": str(broken), "seq": broken.seq}
-        return Verification(run_id=run_id, ok=False, entries=folded.seq, head=folded.head, **found)
-    return Verification(run_id=run_id, ok=True, entries=folded.seq, head=folded.head)
+        problem, seq = broken.args
+    return Verification(
+        run_id=run_id, ok=not problem, entries=folded.seq, head=folded.head, problem=problem, seq=seq
+    )
 
 
 def _check_chain(connection: sa.Connection, folded: Folded) -> list[e.Joined]:
@@ -65,8 +62,8 @@ def _check_chain(connection: sa.Connection, folded: Folded) -> list[e.Joined]:
     last = sa.select(sa.func.max(entries.c.seq)).filter_by(run_id=run_id).scalar_subquery()
     run = connection.execute(sa.select(runs, last.label("last")).where(runs.c.run_id == run_id)).first()
     if run is None:
-        raise _Broken("The run is not in the store.")
-    for row in _rows(connection, folded.run_id, run.last or 0):
+        raise _Broken("The run is not in the store.", None)
+    for row in read_rows(connection, folded.run_id, -LAST_SEQ, entries.c.seq <= (run.last or 0)):
         seq = folded.seq + 1
         if row.seq != seq:
             raise _Broken(f"Entry {seq} is missing.", seq)
@@ -74,18 +71,16 @@ def _check_chain(connection: sa.Connection, folded: Folded) -> list[e.Joined]:
             raise _Broken(f"Entry {seq} was changed: it does not match its hash.", seq)
         try:
             # Past an entry of a later release, only the stored bytes can be checked, not what they add up to.
-            if isinstance(entry := e.read_entry(row.body), e.Unknown):
+            if isinstance(entry := codec.decode_entry(row.body), e.Unknown):
                 folded.unreadable = seq
             folded.take(entry, row.body)
         except (UnreadableRecord, KeyError):
             raise _Broken(f"Entry {seq} does not fit the entries before it.", seq) from None
-        if (entry.seq, stored_kind(entry), entry.turn) != (row.seq, row.kind, row.turn):
+        kind = entry.stored.get("kind") if isinstance(entry, e.Unknown) else entry.kind
+        if (entry.seq, kind, entry.turn) != (row.seq, row.kind, row.turn):
             raise _Broken(f"Entry {seq} was changed: it is filed under another kind or turn.", seq)
-        if (
-            isinstance(entry, e.Returned)
-            and entry.parcel
-            and not blob_is_whole(connection, folded.run_id, entry.parcel)
-        ):
+        blob = entry.parcel if isinstance(entry, e.Returned) else None
+        if blob and not blob_is_whole(connection, folded.run_id, blob):
             raise _Broken(f"The result that entry {seq} stands for was changed or removed.", seq)
         if isinstance(entry, e.Joined):
             joined[entry.run_id] = entry
@@ -106,20 +101,9 @@ def _check_chain(connection: sa.Connection, folded: Folded) -> list[e.Joined]:
 
 
 def _check_child(connection: sa.Connection, child: e.Joined) -> None:
-    pinned = connection.scalar(sa.select(entries.c.hash).filter_by(run_id=child.run_id, seq=child.head_seq))
-    problem = verify(connection, child.run_id).problem or (
-        pinned != child.head and "Its chain was rewritten."
-    )
-    if problem:
+    rewritten = hash_at(connection, child.run_id, child.head_seq) != child.head
+    if problem := verify(connection, child.run_id).problem or (rewritten and "Its chain was rewritten."):
         raise _Broken(f'In sub-agent "{child.run_id}", which entry {child.seq} pins: {problem}', child.seq)
-
-
-def _rows(connection: sa.Connection, run_id: str, last: int) -> Iterator[sa.Row[Any]]:
-    query = entries.select().where(entries.c.run_id == run_id, entries.c.seq <= last).order_by(entries.c.seq)
-    rows = connection.execute(query.limit(500)).all()
-    while rows:
-        yield from rows
-        rows = connection.execute(query.where(entries.c.seq > rows[-1].seq).limit(500)).all()
 
 
 def _check_receipt(connection: sa.Connection, receipt: Receipt, count: int) -> None:

@@ -16,14 +16,14 @@ _KEY = sa.tuple_(cursors.c.run_id, cursors.c.segment)
 
 @dataclass(frozen=True, slots=True)
 class Cursor:
-    """The entries up to `seq` have been sent. `trail` is what the exporter remembers of them."""
+    """The entries up to `seq` have been sent. `tracing` is what the exporter remembers of them."""
 
     run_id: str
     segment: int
     signal: str
     trace_id: str
     seq: int
-    trail: str
+    tracing: str
 
 
 _COLUMNS = [cursors.c[name] for name in Cursor.__annotations__]
@@ -65,7 +65,7 @@ def release(
 ) -> None:
     """Save the cursors and give them up. One that has passed to another holder is left as it is."""
     for each in moved:
-        values = {"seq": each.seq, "trail": each.trail, "holder": None, "free_at": datetime.now(UTC)}
+        values = {"seq": each.seq, "tracing": each.tracing, "holder": None, "free_at": datetime.now(UTC)}
         connection.execute(cursors.update().where(_held([each], holder)).values(values))
     if finished:
         connection.execute(cursors.delete().where(_held(finished, holder)))

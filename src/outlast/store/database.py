@@ -2,21 +2,24 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sa
 
 from outlast.base.text import scrub
 
 from .backends import backend_of
+from .errors import StoreError, StoreUnavailable
 from .migrate import migrate
 from .writer import GroupWriter
 
 T = TypeVar("T")
+P = ParamSpec("P")
+Query = Callable[Concatenate[sa.Connection, P], T]
 
-OUTAGES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
+OUTAGES = (StoreUnavailable,)
 _READERS = 4
 # A deadlock, and a lock that was not free in time.
 _CONTENDED = ("40P01", "55P03")
@@ -25,6 +28,8 @@ _CONTENDED_RETRIES = 5
 
 class Database:
     """Runs functions on a connection, off the event loop. It connects and migrates on first use.
+
+    An error of the database leaves here as a `StoreError`.
 
     Attributes:
         url: The address, which shows no password.
@@ -41,34 +46,33 @@ class Database:
         self._opening = threading.Lock()
         self._open = False
 
-    async def read(self, function: Callable[[sa.Connection], T]) -> T:
+    async def read(self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         def run() -> T:
             with self.connect() as connection:
-                return function(connection)
+                return query(connection, *args, **kwargs)
 
-        return await asyncio.get_running_loop().run_in_executor(self._readers, run)
+        return await _with_store_errors(asyncio.get_running_loop().run_in_executor(self._readers, run))
 
-    async def write(self, function: Callable[[sa.Connection], T]) -> T:
-        """Run the function in one transaction, and again if that loses a contest for a lock."""
+    async def write(self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run the query in one transaction, and again if that loses a contest for a lock."""
         if self._group:
-            written: T = await self._group.submit(function)
-            return written
+            return await _with_store_errors(self._group.submit(lambda c: query(c, *args, **kwargs)))
 
         def run() -> T:
             with self.connect() as connection:
                 connection.exec_driver_sql(self._backend.begin)
-                result = function(connection)
+                result = query(connection, *args, **kwargs)
                 connection.commit()
                 return result
 
         loop = asyncio.get_running_loop()
         for _ in range(_CONTENDED_RETRIES):
             try:
-                return await loop.run_in_executor(self._writers, run)
-            except sa.exc.OperationalError as error:
+                return await _with_store_errors(loop.run_in_executor(self._writers, run))
+            except StoreUnavailable as error:
                 if getattr(error.orig, "sqlstate", None) not in _CONTENDED:
                     raise
-        return await loop.run_in_executor(self._writers, run)
+        return await _with_store_errors(loop.run_in_executor(self._writers, run))
 
     def connect(self) -> sa.Connection:
         if not self._open:
@@ -81,6 +85,15 @@ class Database:
     def close(self) -> None:
         """Close the idle connections. Later use opens new ones."""
         self._backend.engine.dispose()
+
+
+async def _with_store_errors(work: Awaitable[T]) -> T:
+    try:
+        return await work
+    except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError) as error:
+        raise StoreUnavailable(None, None, getattr(error, "orig", error)) from error
+    except sa.exc.DBAPIError as error:
+        raise StoreError(None, None, error.orig or error) from error
 
 
 def insert_new(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from . import codec
 from .database import insert_new
 from .schema import deltas
 
@@ -19,19 +20,19 @@ class Delta(NamedTuple):
 
 
 def write_deltas(connection: sa.Connection, batch: Iterable[Delta]) -> None:
-    insert_new(connection, deltas, [{**delta._asdict(), "text": delta.text.encode()} for delta in batch])
+    insert_new(
+        connection, deltas, [{**each._asdict(), "text": codec.encode_text(each.text)} for each in batch]
+    )
 
 
 def read_deltas(connection: sa.Connection, run_id: str, claim: int, start: int = 0) -> str:
     """The text from `start` on, as far as it has no gap."""
     where = (deltas.c.run_id == run_id, deltas.c.claim == claim, deltas.c.start >= start)
     pieces = []
-    for row in connection.execute(
-        sa.select(deltas.c.start, deltas.c.text).where(*where).order_by("start")
-    ).all():
+    for row in connection.execute(deltas.select().where(*where).order_by("start")).all():
         if row.start != start:
             break
-        pieces.append(row.text.decode())
+        pieces.append(codec.decode_text(row.text))
         start += len(pieces[-1])
     return "".join(pieces)
 

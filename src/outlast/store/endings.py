@@ -8,8 +8,9 @@ from outlast.core.protocol.lineage import Bounds, report
 from outlast.core.protocol.outcomes import Error, StopCause
 
 from . import projection, queries
-from .deltas import drop_deltas, read_deltas
+from .deltas import read_deltas
 from .journal import Journal, Transaction
+from .records import RunInfo
 
 
 def end(tx: Transaction, cause: StopCause, error: Error | None = None) -> e.Ended:
@@ -17,7 +18,7 @@ def end(tx: Transaction, cause: StopCause, error: Error | None = None) -> e.Ende
     if ended := tx.state.segment.ended:
         return ended
     abandon_work(tx)
-    drop_deltas(tx.connection, tx.run_id)
+    tx.drop_deltas()
     for notice in observations(tx.state, cause):
         tx.append(notice)
     return tx.append(ending(tx.state, cause, error, tx.now))
@@ -71,9 +72,9 @@ def join(tx: Transaction, call: OpenCall, spawned: e.Spawned, *, stopping: bool 
 async def end_abandoned(journal: Journal, run_id: str, segment: int, error: Error) -> None:
     """End a segment whose workflow is gone, and first those of its sub-agents, which went with it."""
 
-    def children(tx: Transaction) -> list[tuple[str, int]]:
-        live = tx.begun and tx.state.segment.started.segment == segment
-        return queries.live_children(tx.connection, run_id) if live else []
+    def members(tx: Transaction) -> list[RunInfo]:
+        root = tx.begun and tx.state.segment.started.segment == segment and (tx.state.root_id or run_id)
+        return queries.list_runs(tx.connection, queries.RunFilter(root=root), None) if root else []
 
     def close(tx: Transaction) -> None:
         if not tx.begun:
@@ -81,6 +82,7 @@ async def end_abandoned(journal: Journal, run_id: str, segment: int, error: Erro
         elif tx.state.segment.started.segment == segment:
             end(tx, "failed", error)
 
-    for child, its_segment in await journal.transact(run_id, children):
-        await end_abandoned(journal, child, its_segment, error)
+    for member in await journal.transact(run_id, members):
+        if member.parent_id == run_id and member.state != "ended":
+            await end_abandoned(journal, member.run_id, member.segment, error)
     await journal.transact(run_id, close)

@@ -4,7 +4,21 @@ import sqlalchemy as sa
 
 from outlast.base.errors import OutlastError
 
-StoreUnavailable = sa.exc.OperationalError
+
+class StoreError(OutlastError, sa.exc.DBAPIError):
+    """The database refused a read or a write. `orig` is the driver's own error."""
+
+    @property
+    def reason(self) -> str:
+        # PostgreSQL's full text quotes the statement and its values.
+        return getattr(getattr(self.orig, "diag", None), "message_primary", None) or str(self.orig)
+
+    def __str__(self) -> str:
+        return f"Cannot use the store: {self.reason}. Check OUTLAST_STORE and OUTLAST_HOME."
+
+
+class StoreUnavailable(StoreError, sa.exc.OperationalError):
+    """The database is down, out of reach, full or busy. The same call may work later."""
 
 
 class DamagedRecord(OutlastError):

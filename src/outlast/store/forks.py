@@ -1,4 +1,9 @@
-"""Starting a run's record as a copy of another's. The copy is whole, so it outlives its source."""
+"""Starting a run's record as a copy of another's. The copy is whole, so it outlives its source.
+
+`read_fork` parses, folds and hashes on a reader. In the transaction, the database copies the rows by itself.
+"""
+
+from dataclasses import dataclass
 
 import sqlalchemy as sa
 
@@ -8,24 +13,56 @@ from outlast.core.log import entries as e
 from outlast.core.log.ending import loose_ends
 from outlast.core.protocol.lineage import Bounds
 
+from . import codec
+from .errors import StoreUnavailable
+from .fold import Folded, link
 from .holds import pin
 from .journal import Transaction
-from .queries import read_bodies
-from .schema import parcels
+from .queries import hash_at, read_rows
+from .schema import blobs, entries
+
+_BATCH = 200
+_HASH_LENGTH = 64
 
 
-def copy_until(tx: Transaction, source: str, turn: int, bounds: Bounds, prepared: e.Prepared | None) -> None:
-    """Copy the source's entries up to the end of the turn. `bounds` and `prepared` are its latest."""
-    if pin(tx.connection, source) is None:
-        raise InvalidInput(str(RunNotFound(source)))
-    for body in read_bodies(tx.connection, source):
-        if tx.begun and tx.state.turns >= turn and not tx.state.transcript.calls:
+@dataclass(frozen=True, slots=True)
+class Fork:
+    """The source's entries up to the end of `turn`, folded and hashed as the new run's. It holds no bodies.
+
+    Attributes:
+        source_head: The hash that the last of them has in the source.
+    """
+
+    source: str
+    turn: int
+    source_head: str
+    folded: Folded
+    hashes: list[str]
+
+
+def read_fork(connection: sa.Connection, run_id: str, source: str, turn: int) -> Fork:
+    folded, source_head, hashes = Folded(run_id), "", []
+    for row in read_rows(connection, source, 0):
+        if folded.state and folded.state.turns >= turn and not folded.state.transcript.calls:
             break
-        tx.copy(e.read_entry(body), body)
-    if tx.state.turns != turn:
-        raise InvalidInput(
-            f'Run "{source}" has {tx.state.turns} turns, so it cannot be forked at turn {turn}.'
-        )
+        folded.take(codec.decode_entry(row.body), row.body)
+        source_head = link(source_head, source, row.body)
+        hashes.append(folded.head)
+    return Fork(source, turn, source_head, folded, hashes)
+
+
+def copy_fork(tx: Transaction, fork: Fork, bounds: Bounds, prepared: e.Prepared | None) -> None:
+    """Give a run that has not begun the fork's entries. `bounds` and `prepared` are the source's latest."""
+    source, count = fork.source, len(fork.hashes)
+    if pin(tx.connection, source) is None or hash_at(tx.connection, source, count) != fork.source_head:
+        raise InvalidInput(str(RunNotFound(source)))
+    if fork.folded.seq != count:
+        # An earlier try has added to the fold and was rolled back, so the caller must read the source again.
+        raise StoreUnavailable(None, None, RuntimeError("the copy of a fork was rolled back"))
+    tx.folded = fork.folded
+    if (turns := tx.state.turns) != fork.turn:
+        raise InvalidInput(f'Run "{source}" has {turns} turns, so it cannot be forked at turn {fork.turn}.')
+    _copy_rows(tx, fork)
     tx.append(e.Forked(source=source, source_seq=tx.seq, bounds=bounds))
     if prepared and not tx.state.prepared:
         tx.append(prepared)
@@ -34,10 +71,18 @@ def copy_until(tx: Transaction, source: str, turn: int, bounds: Bounds, prepared
     for call in tx.state.transcript.unfinished():
         # The fork has other idempotency keys, so it must not be the one to retry the call.
         tx.answer(call, "interrupted", f"The call was still running when the run was forked. {IN_DOUBT}")
-    theirs = sa.select(sa.literal(tx.run_id), parcels.c.digest, parcels.c.stored_at, parcels.c.data).where(
-        parcels.c.run_id == source
-    )
-    mine = sa.select(parcels.c.digest).where(parcels.c.run_id == tx.run_id)
-    tx.connection.execute(
-        parcels.insert().from_select(list(parcels.c), theirs.where(parcels.c.digest.not_in(mine)))
-    )
+
+
+def _copy_rows(tx: Transaction, fork: Fork) -> None:
+    run_id, seq = sa.literal(tx.run_id), entries.c.seq
+    for done in range(0, len(fork.hashes), _BATCH):
+        # A batch's hashes go as one string, from which each row cuts its own.
+        batch = fork.hashes[done : done + _BATCH]
+        own_hash = sa.func.substr("".join(batch), (seq - done - 1) * _HASH_LENGTH + 1, _HASH_LENGTH)
+        rows = sa.select(run_id, seq, entries.c.kind, entries.c.turn, own_hash, entries.c.body)
+        rows = rows.where(entries.c.run_id == fork.source, seq.between(done + 1, done + len(batch)))
+        tx.connection.execute(entries.insert().from_select(list(entries.c), rows))
+    mine = sa.select(blobs.c.digest).where(blobs.c.run_id == tx.run_id)
+    theirs = sa.select(run_id, blobs.c.digest, blobs.c.stored_at, blobs.c.data)
+    theirs = theirs.where(blobs.c.run_id == fork.source, blobs.c.digest.not_in(mine))
+    tx.connection.execute(blobs.insert().from_select(list(blobs.c), theirs))

@@ -118,28 +118,20 @@ def read_health(connection: sa.Connection, wanted: HealthQuery) -> list[Health]:
     if wanted.period:
         groups.insert(0, (health.c.hour // sa.literal_column(str(hours), sa.Integer)).label("bucket"))
     summed = (*OUTCOMES, *COUNTED, *GUARDS, "cost_usd", "waited_seconds")
-    query = sa.select(
-        *groups, sa.func.count().label("runs"), *(sa.func.sum(health.c[n]).label(n) for n in summed)
-    )
+    sums = (sa.func.sum(health.c[name]).label(name) for name in summed)
+    query = sa.select(*groups, sa.func.count().label("runs"), *sums)
     query = query.where(*labelled(health.c.run_id, wanted.labels))
     for name in ("agent", "model"):
         if value := getattr(wanted, name):
             query = query.where(health.c[name] == storable(value))
     if wanted.since:
         query = query.where(health.c.ended_at >= wanted.since)
-    found = [
-        row._asdict()
-        for row in connection.execute(query.group_by(*groups).order_by(*map(sa.nulls_first, groups)))
-        if row.runs
-    ]
-    return [
-        Health(
-            **{name: value for name, value in row.items() if name in Health.model_fields},
-            period=datetime.fromtimestamp((row["bucket"] * hours - _SINCE_MONDAY) * 3600, UTC)
-            if wanted.period
-            else None,
-            outcomes={name: row[name] for name in OUTCOMES},
-            guards={name: row[name] for name in GUARDS},
-        )
-        for row in found
-    ]
+    rows = connection.execute(query.group_by(*groups).order_by(*map(sa.nulls_first, groups)))
+    return [_health(row._asdict(), hours) for row in rows if row.runs]
+
+
+def _health(row: dict[str, Any], hours: int) -> Health:
+    if "bucket" in row:
+        row["period"] = datetime.fromtimestamp((row["bucket"] * hours - _SINCE_MONDAY) * 3600, UTC)
+    outcomes, guards = {name: row[name] for name in OUTCOMES}, {name: row[name] for name in GUARDS}
+    return Health.model_validate({**row, "outcomes": outcomes, "guards": guards})

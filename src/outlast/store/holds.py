@@ -10,8 +10,8 @@ from outlast.core.protocol.inputs import RunInput
 from .database import insert_new
 from .schema import holds, runs
 
-# A start that failed leaves its hold or its parcel behind, and nothing tells those from ones that wait.
-PATIENCE = timedelta(days=7)
+# A start that failed leaves its hold or its blob behind, and nothing tells those from ones that wait.
+LONGEST_HOLD = timedelta(days=7)
 
 
 def needed_by(run_id: str, given: RunInput) -> str | None:
@@ -22,8 +22,7 @@ def needed_by(run_id: str, given: RunInput) -> str | None:
 def pin(connection: sa.Connection, run_id: str) -> str | None:
     """The run's state, if it exists. It cannot be pruned until this transaction ends, but it can go on."""
     query = sa.select(runs.c.state).filter_by(run_id=run_id).with_for_update(read=True, key_share=True)
-    state: str | None = connection.scalar(query)
-    return state
+    return connection.scalars(query).first()
 
 
 def hold(connection: sa.Connection, run_id: str, needs: str, given: RunInput) -> None:

@@ -1,7 +1,6 @@
 """Bringing a database up to this release's schema."""
 
 import threading
-from pathlib import Path
 
 import sqlalchemy as sa
 
@@ -24,9 +23,7 @@ def migrate(backend: Backend) -> None:
         from alembic.config import Config
 
         config = Config(attributes={"connection": connection})
-        config.set_main_option(
-            "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
-        )
+        config.set_main_option("script_location", f"{__package__}:migrations")
         with _ALEMBIC, backend.migrating(connection):
             command.upgrade(config, HEAD)
             connection.commit()
@@ -35,9 +32,7 @@ def migrate(backend: Backend) -> None:
 def _version(connection: sa.Connection) -> str | None:
     if not sa.inspect(connection).has_table(VERSION_TABLE):
         return None
-    version = connection.scalar(
-        sa.select(sa.column("version_num", sa.Text)).select_from(sa.table(VERSION_TABLE))
-    )
+    version: str | None = connection.scalar(sa.text(f"SELECT version_num FROM {VERSION_TABLE}"))
     if version and version > HEAD:
         raise OutlastError(
             f"A later release of Outlast wrote this store (format {version}). Upgrade to read it."

@@ -11,7 +11,7 @@ from outlast.core.log import entries as e
 from outlast.core.log.state import RunState
 from outlast.core.protocol.inputs import RunInput
 
-from . import schema
+from . import codec, schema
 from .database import insert_new, storable
 from .health import record_health
 from .holds import release
@@ -28,14 +28,12 @@ def queued_row(run_id: str, **known: Any) -> dict[str, Any]:
 
 
 def enqueue(connection: sa.Connection, run_id: str, given: RunInput | None, task_queue: str) -> None:
-    """List the run, unless a worker has begun it meanwhile."""
+    """List a run that has been started in Temporal, unless a worker has begun it meanwhile."""
     known = {"agent": given.agent, "task": preview(given.task), "labels": given.labels or {}} if given else {}
     row = queued_row(run_id, task_queue=task_queue, **known)
     insert_new(connection, schema.runs, [row])
-    if (
-        given
-        and connection.execute(_unbegun(run_id).values(**row, outcome=None, ok=None, ended_at=None)).rowcount
-    ):
+    update = _unbegun(run_id).values(**row, outcome=None, ok=None, ended_at=None)
+    if given and connection.execute(update).rowcount:
         set_labels(connection, run_id, given.labels or {})
 
 
@@ -97,11 +95,11 @@ def note(connection: sa.Connection, state: RunState, entry: e.Entry) -> None:
             row = {"request_id": request.request_id, "run_id": state.run_id, "opened_at": request.opened_at}
             connection.execute(
                 requests.insert(),
-                {**row, "root_id": state.root_id or state.run_id, "body": request.model_dump_json()},
+                {**row, "root_id": state.root_id or state.run_id, "body": codec.encode(request)},
             )
         case e.Decided():
             closed = requests.update().filter_by(request_id=entry.request_id, run_id=state.run_id)
             connection.execute(closed.values(closed_seq=entry.seq))
         case e.LateResult() if (call := state.transcript.calls.get(entry.call)) and call.request:
             shown = requests.update().where(requests.c.request_id == call.request.request_id)
-            connection.execute(shown.values(body=call.request.model_dump_json()))
+            connection.execute(shown.values(body=codec.encode(call.request)))

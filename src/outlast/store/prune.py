@@ -5,8 +5,6 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import partial
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -15,14 +13,13 @@ from outlast.base.records import LONGEST, Record
 from outlast.base.text import scrub
 
 from .database import Database
-from .holds import PATIENCE
-from .schema import deltas, holds, metadata, parcels, runs
+from .holds import LONGEST_HOLD
+from .queries import Row
+from .schema import blobs, deltas, holds, metadata, runs
 
 _BATCH_ROOTS = 100
 _BATCH_ENTRIES = 5000
-_BATCH_PARCELS = 20
-_MISSING = "There is no such run."
-_Row = sa.Row[*tuple[Any, ...]]
+_BATCH_BLOBS = 20
 _FACTS = sa.select(runs.c.run_id, runs.c.root_id, runs.c.state, runs.c.ended_at, runs.c.seq)
 
 
@@ -49,7 +46,7 @@ async def prune(
     verdicts: dict[str, str | None] = {}
     while batch := wanted[len(verdicts) : len(verdicts) + _BATCH_ROOTS]:
         began = time.monotonic()
-        verdicts |= await (database.read if dry_run else database.write)(partial(pruning.take, batch))
+        verdicts |= await (database.read if dry_run else database.write)(pruning.take, batch)
         if not dry_run and not database.shared:
             # SQLite has no queue for its lock, so a writer in another process needs a gap to find.
             await asyncio.sleep(time.monotonic() - began)
@@ -73,33 +70,34 @@ class _Pruning:
         )
         return list(connection.scalars(query.order_by(runs.c.ended_at)))
 
-    def take(self, batch: Sequence[str], connection: sa.Connection) -> dict[str, str | None]:
+    def take(self, connection: sa.Connection, batch: Sequence[str]) -> dict[str, str | None]:
         """Judge the first of the runs, as many as make a short transaction. None means removed."""
         ids = [run_id for run_id in batch if run_id.isprintable()]
         facts = _FACTS.order_by(runs.c.run_id)
         facts = facts if self.dry_run else facts.with_for_update()
         found = {row.run_id: row for row in connection.execute(facts.where(runs.c.run_id.in_(ids)))}
-        below: dict[str, list[_Row]] = {}
+        below: dict[str, list[Row]] = {}
         for row in connection.execute(facts.where(runs.c.root_id.in_(ids))):
             below.setdefault(row.root_id, []).append(row)
-        waiting = holds.select().where(holds.c.needs.in_(ids), holds.c.since > self.now - PATIENCE)
+        waiting = holds.select().where(holds.c.needs.in_(ids), holds.c.since > self.now - LONGEST_HOLD)
         held = {row.needs: row.run_id for row in connection.execute(waiting)}
         verdicts: dict[str, str | None] = {}
-        doomed: list[_Row] = []
+        removable: list[Row] = []
         for run_id in batch:
             run, members = found.get(run_id), below.get(run_id, [])
-            verdicts[run_id] = (
-                next(self._objections(run, members, held.get(run_id)), None) if run else _MISSING
-            )
+            verdicts[run_id] = next(self._objections(run, members, held.get(run_id)), None)
             if run and verdicts[run_id] is None:
-                doomed += [run, *members]
-            if sum(row.seq for row in doomed) >= _BATCH_ENTRIES:
+                removable += [run, *members]
+            if sum(row.seq for row in removable) >= _BATCH_ENTRIES:
                 break
-        if doomed and not self.dry_run:
-            _delete(connection, [row.run_id for row in doomed])
+        if removable and not self.dry_run:
+            _delete(connection, [row.run_id for row in removable])
         return verdicts
 
-    def _objections(self, run: _Row, members: list[_Row], holder: str | None) -> Iterator[str]:
+    def _objections(self, run: Row | None, members: list[Row], holder: str | None) -> Iterator[str]:
+        if run is None:
+            yield "There is no such run."
+            return
         if run.root_id:
             yield f'It is a sub-agent, and goes only with its root, "{run.root_id}".'
         if run.state != "ended":
@@ -114,18 +112,16 @@ class _Pruning:
 
     def sweep(self, connection: sa.Connection) -> bool:
         """Remove some of what belongs to no run, and say whether there may be more."""
-        long_ago = self.now - PATIENCE
+        long_ago = self.now - LONGEST_HOLD
         connection.execute(holds.delete().where(holds.c.since <= long_ago))
         connection.execute(deltas.delete().where(~sa.exists().where(runs.c.run_id == deltas.c.run_id)))
-        orphans = sa.select(parcels.c.run_id, parcels.c.digest).where(
-            ~sa.exists().where(runs.c.run_id == parcels.c.run_id), parcels.c.stored_at <= long_ago
+        orphans = sa.select(blobs.c.run_id, blobs.c.digest).where(
+            ~sa.exists().where(runs.c.run_id == blobs.c.run_id), blobs.c.stored_at <= long_ago
         )
-        keys = [tuple(row) for row in connection.execute(orphans.limit(_BATCH_PARCELS))]
+        keys = [tuple(row) for row in connection.execute(orphans.limit(_BATCH_BLOBS))]
         if keys:
-            connection.execute(
-                parcels.delete().where(sa.tuple_(parcels.c.run_id, parcels.c.digest).in_(keys))
-            )
-        return len(keys) == _BATCH_PARCELS
+            connection.execute(blobs.delete().where(sa.tuple_(blobs.c.run_id, blobs.c.digest).in_(keys)))
+        return len(keys) == _BATCH_BLOBS
 
 
 def _delete(connection: sa.Connection, run_ids: list[str]) -> None:

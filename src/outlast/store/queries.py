@@ -12,15 +12,23 @@ from outlast.core.log import entries as e
 from outlast.core.protocol.outcomes import Halt
 from outlast.core.protocol.requests import Request
 
+from . import codec
 from .blobs import get_blob
 from .database import storable
 from .records import RunInfo
-from .schema import entries, labels, requests, runs
+from .schema import entries, identity, labels, requests, runs
+
+Kinds = Collection[str] | None
+Labels = Mapping[str, str] | None
+# The time and id of the last item on the previous page.
+Place = tuple[datetime, str] | None
+Row = sa.Row[*tuple[Any, ...]]
 
 _PAGE = 500
 LAST_SEQ = 2**31 - 1
+_OPEN = requests.c.closed_seq.is_(None)
 # A root is waiting when any run of its tree is.
-_ASKS = sa.exists().where(requests.c.root_id == runs.c.run_id, requests.c.closed_seq.is_(None))
+_ASKS = sa.exists().where(requests.c.root_id == runs.c.run_id, _OPEN)
 _STATE = sa.case((sa.and_(runs.c.state == "working", _ASKS), "waiting"), else_=runs.c.state)
 _INFO = sa.select(*(column for column in runs.c if column.name != "state"), _STATE.label("state"))
 _ONE = _INFO.where(runs.c.run_id == sa.bindparam("run"))
@@ -34,7 +42,7 @@ class RunFilter:
     that started at the same instant is skipped.
     """
 
-    labels: Mapping[str, str] | None = None
+    labels: Labels = None
     agent: str | None = None
     state: str | None = None
     outcome: str | None = None
@@ -44,13 +52,17 @@ class RunFilter:
     root: str | None = None
 
 
-def labelled(run_id: sa.ColumnElement[str], wanted: Mapping[str, str] | None) -> list[sa.ColumnElement[bool]]:
+def labelled(run_id: sa.ColumnElement[str], wanted: Labels) -> list[sa.ColumnElement[bool]]:
     return [
         run_id.in_(
             sa.select(labels.c.run_id).where(labels.c.key == storable(key), labels.c.value == storable(value))
         )
         for key, value in (wanted or {}).items()
     ]
+
+
+def store_id(connection: sa.Connection) -> str:
+    return str(connection.scalar(identity.select()))
 
 
 def run_info(connection: sa.Connection, run_id: str) -> RunInfo:
@@ -73,9 +85,8 @@ def list_runs(connection: sa.Connection, wanted: RunFilter, limit: int | None) -
         columns, text = (runs.c.task, runs.c.run_id, runs.c.agent), storable(wanted.search)
         query = query.where(sa.or_(*(column.icontains(text, autoescape=True) for column in columns)))
     if wanted.before:
-        query = query.where(
-            sa.tuple_(runs.c.started_at, runs.c.run_id) < (wanted.before, storable(wanted.before_id))
-        )
+        place = (wanted.before, storable(wanted.before_id))
+        query = query.where(sa.tuple_(runs.c.started_at, runs.c.run_id) < place)
     query = query.order_by(runs.c.started_at.desc(), runs.c.run_id.desc())
     return [_info(row) for row in connection.execute(query.limit(limit))]
 
@@ -87,55 +98,62 @@ def run_infos(connection: sa.Connection, run_ids: Collection[str]) -> dict[str, 
     return {row.run_id: _info(row) for page in pages for row in connection.execute(page)}
 
 
-def _info(row: sa.Row[*tuple[Any, ...]]) -> RunInfo:
+def _info(row: Row) -> RunInfo:
     values = row._asdict()
     return RunInfo.model_validate({**values, "usage": values})
 
 
-def live_children(connection: sa.Connection, run_id: str) -> list[tuple[str, int]]:
-    """The id and segment of each of the run's own sub-agents that has not ended."""
-    query = sa.select(runs.c.run_id, runs.c.segment).where(
-        runs.c.state != "ended", runs.c.parent_id == run_id
-    )
-    root_id = run_info(connection, run_id).root_id or run_id
-    return [(row.run_id, row.segment) for row in connection.execute(query.where(runs.c.root_id == root_id))]
-
-
 def entry_at(connection: sa.Connection, run_id: str, seq: int) -> e.Entry | None:
     query = sa.select(entries.c.body).filter_by(run_id=run_id, seq=seq)
-    return e.read_entry(body) if 0 < seq <= LAST_SEQ and (body := connection.scalar(query)) else None
+    return codec.decode_entry(body) if 0 < seq <= LAST_SEQ and (body := connection.scalar(query)) else None
 
 
 def whole_result(connection: sa.Connection, run_id: str, result: e.Returned) -> str:
     return (get_blob(connection, run_id, result.parcel) if result.parcel else None) or result.text
 
 
+def uncut(connection: sa.Connection, run_id: str, entry: e.Entry) -> e.Entry:
+    """The entry, with the whole of its text if it is a result that was cut."""
+    if isinstance(entry, e.Returned) and entry.parcel:
+        return entry.replace(text=whole_result(connection, run_id, entry))
+    return entry
+
+
+def whole_entry(connection: sa.Connection, run_id: str, seq: int) -> e.Entry | None:
+    return uncut(connection, run_id, entry) if (entry := entry_at(connection, run_id, seq)) else None
+
+
+def hash_at(connection: sa.Connection, run_id: str, seq: int) -> str | None:
+    return connection.scalars(sa.select(entries.c.hash).filter_by(run_id=run_id, seq=seq)).first()
+
+
+def of_kinds(kinds: Kinds) -> list[sa.ColumnElement[bool]]:
+    return [] if kinds is None else [entries.c.kind.in_([storable(kind) for kind in kinds])]
+
+
 def read_entries(
-    connection: sa.Connection, run_id: str, *, after: int = 0, kinds: Collection[str] | None = None
+    connection: sa.Connection, run_id: str, after: int = 0, kinds: Kinds = None
 ) -> Iterator[e.Entry]:
-    return map(e.read_entry, read_bodies(connection, run_id, after=after, kinds=kinds))
+    rows = read_rows(connection, run_id, min(max(after, 0), LAST_SEQ), *of_kinds(kinds))
+    return (codec.decode_entry(row.body) for row in rows)
 
 
-def read_bodies(
-    connection: sa.Connection, run_id: str, *, after: int = 0, kinds: Collection[str] | None = None
-) -> Iterator[str]:
-    """The entries' JSON as it is stored, in order, a page at a time."""
-    query = sa.select(entries.c.seq, entries.c.body).where(entries.c.run_id == run_id)
-    query = query if kinds is None else query.where(entries.c.kind.in_([storable(kind) for kind in kinds]))
-    after = min(max(after, 0), LAST_SEQ)
+def read_rows(
+    connection: sa.Connection, run_id: str, after: int, *where: sa.ColumnElement[bool]
+) -> Iterator[Row]:
+    """The entries as they are stored, in order, a page at a time."""
+    query = entries.select().where(entries.c.run_id == run_id, *where).order_by(entries.c.seq).limit(_PAGE)
     while True:
-        rows = connection.execute(
-            query.where(entries.c.seq > after).order_by(entries.c.seq).limit(_PAGE)
-        ).all()
-        yield from (row.body for row in rows)
+        yield from (rows := connection.execute(query.where(entries.c.seq > after)).all())
         if len(rows) < _PAGE:
             return
         after = rows[-1].seq
 
 
 def endings(connection: sa.Connection, run_id: str) -> list[e.Ended]:
-    query = sa.select(entries.c.body).where(entries.c.run_id == run_id, entries.c.kind == "ended")
-    found = [e.Ended.from_stored(body) for body in connection.scalars(query)]
+    """One for each segment that has ended."""
+    query = sa.select(entries.c.body).filter_by(run_id=run_id, kind="ended")
+    found = [codec.decode(e.Ended, body) for body in connection.scalars(query)]
     return sorted(found, key=lambda ended: ended.seq)
 
 
@@ -147,30 +165,21 @@ def ending(connection: sa.Connection, run_id: str) -> e.Ended | None:
 
 
 def open_requests(
-    connection: sa.Connection,
-    run_id: str | None,
-    wanted: Mapping[str, str] | None,
-    limit: int | None,
-    after: tuple[datetime, str] | None = None,
+    connection: sa.Connection, run_id: str | None, wanted: Labels, limit: int | None, after: Place
 ) -> list[Request]:
-    """`after` is the `opened_at` and id of the last request on the previous page."""
-    query = sa.select(requests.c.body).where(
-        requests.c.closed_seq.is_(None), *labelled(requests.c.run_id, wanted)
-    )
+    query = sa.select(requests.c.body).where(_OPEN, *labelled(requests.c.run_id, wanted))
+    order = (requests.c.opened_at, requests.c.request_id)
     if after:
-        query = query.where(
-            sa.tuple_(requests.c.opened_at, requests.c.request_id) > (after[0], storable(after[1]))
-        )
+        query = query.where(sa.tuple_(*order) > (after[0], storable(after[1])))
     if run_id is not None:
         run_id = storable(run_id)
         query = query.where(sa.or_(requests.c.run_id == run_id, requests.c.root_id == run_id))
-    bodies = connection.scalars(query.order_by(requests.c.opened_at, requests.c.request_id).limit(limit))
-    return [Request.from_stored(body) for body in bodies]
+    return [codec.decode(Request, body) for body in connection.scalars(query.order_by(*order).limit(limit))]
 
 
-def count_open_requests(connection: sa.Connection, wanted: Mapping[str, str] | None = None) -> int:
-    query = sa.select(sa.func.count()).where(requests.c.closed_seq.is_(None))
-    return connection.scalars(query.where(*labelled(requests.c.run_id, wanted))).one()
+def count_open_requests(connection: sa.Connection, wanted: Labels = None) -> int:
+    query = sa.select(sa.func.count()).where(_OPEN, *labelled(requests.c.run_id, wanted))
+    return connection.scalars(query).one()
 
 
 def find_request(connection: sa.Connection, request_id: str) -> tuple[Request, e.Decided | None] | None:
@@ -181,7 +190,7 @@ def find_request(connection: sa.Connection, request_id: str) -> tuple[Request, e
     query = sa.select(requests.c.body, entries.c.body).select_from(requests.outerjoin(entries, closer))
     if (row := connection.execute(query.where(requests.c.request_id == request_id)).first()) is None:
         return None
-    return Request.from_stored(row[0]), e.Decided.from_stored(row[1]) if row[1] else None
+    return codec.decode(Request, row[0]), codec.decode(e.Decided, row[1]) if row[1] else None
 
 
 def stop_flags(connection: sa.Connection) -> dict[tuple[str, int], Halt]:

@@ -88,29 +88,26 @@ def trace_calls(entries: Iterable[e.Entry]) -> list[ToolCall]:
     for entry in entries:
         match entry:
             case e.Replied():
-                made = [
-                    {"turn": entry.turn, "id": c.id, "tool": c.name, **_read(c.arguments)}
-                    for c in entry.calls
-                ]
-                for number, call in enumerate(made, entry.first_call or 0):
+                for number, made in enumerate(entry.calls, entry.first_call or 0):
+                    call: dict[str, Any] = {"turn": entry.turn, "id": made.id, "tool": made.name}
+                    call.update(call=number, arguments=_read(made.arguments))
+                    calls.append(call)
                     if entry.first_call:
                         numbered[number] = call
-                        call["call"] = number
                     else:
                         call.update(
                             call=0, status="skipped", reason="The reply that made it could not be used."
                         )
-                calls += made
             case e.CallEntry() | e.Decided() if entry.call in numbered:
                 numbered[entry.call].update(_changes(entry, numbered[entry.call].get("started_at")))
     return [ToolCall(**call) for call in calls]
 
 
-def _read(arguments: str) -> dict[str, Any]:
+def _read(arguments: str) -> JsonValue:
     try:
-        return {"arguments": read_arguments(arguments)}
+        return read_arguments(arguments)
     except InvalidInput:
-        return {"arguments": arguments}
+        return arguments
 
 
 def _changes(entry: e.Entry, started_at: datetime | None) -> dict[str, Any]:
@@ -128,11 +125,6 @@ def _changes(entry: e.Entry, started_at: datetime | None) -> dict[str, Any]:
             return {"late_result": entry.text}
         case e.Returned():
             seconds = (entry.at - started_at).total_seconds() if started_at else None
-            return {
-                "status": entry.status,
-                "result": entry.text,
-                "media": entry.media,
-                "ended_at": entry.at,
-                "duration_seconds": seconds,
-            }
+            timing = {"ended_at": entry.at, "duration_seconds": seconds}
+            return {"status": entry.status, "result": entry.text, "media": entry.media, **timing}
     return {}

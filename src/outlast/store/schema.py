@@ -114,7 +114,7 @@ deltas = sa.Table(
     sa.Column("text", sa.LargeBinary, nullable=False),
 )
 
-parcels = sa.Table(
+blobs = sa.Table(
     "outlast_parcels",
     metadata,
     sa.Column("run_id", sa.Text, primary_key=True),
@@ -161,20 +161,15 @@ cursors = sa.Table(
     sa.Column("signal", sa.Text, primary_key=True),
     sa.Column("trace_id", sa.Text, nullable=False),
     sa.Column("seq", sa.Integer, nullable=False),
-    sa.Column("trail", sa.Text, nullable=False),
+    sa.Column("trail", sa.Text, key="tracing", nullable=False),
     sa.Column("holder", sa.Text),
     sa.Column("free_at", Time, nullable=False),
 )
 
 OUTCOMES = ("done", "budget_exhausted", "stuck", "cancelled", "failed")
 COUNTED = (
-    "checked",
-    "verified",
-    "completed",
-    "ended_on_failed_call",
-    "tools_called",
-    "tool_errors",
-    "unpriced",
+    *("checked", "verified", "completed", "ended_on_failed_call"),
+    *("tools_called", "tool_errors", "unpriced"),
 )
 GUARDS = (
     *("repeat", "monotony", "boredom", "no_output", "step_escalations", "refusal"),

@@ -1,14 +1,12 @@
-"""The store's public face."""
+"""`Store`: all that the rest of Outlast, and its users, read from the database or write outside a run."""
 
 import asyncio
 import json
 import logging
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Coroutine, Iterable
 from datetime import timedelta
 from itertools import count, islice
-from typing import Any
-
-import sqlalchemy as sa
+from typing import Any, Concatenate
 
 from outlast import settings
 from outlast.base.errors import InvalidInput
@@ -17,18 +15,18 @@ from outlast.base.records import InputModel
 from outlast.core.log import entries as e
 from outlast.core.log.receipts import Receipt
 from outlast.core.protocol.inputs import RunInput
-from outlast.core.protocol.outcomes import Halt, RunResult, Summary
+from outlast.core.protocol.outcomes import RunResult, Summary
 from outlast.core.protocol.requests import Request
 
-from . import audit, holds, projection, queries, schema
+from . import audit, cursors, deltas, forks, holds, projection, queries, views
 from .audit import Verification
 from .blobs import BLOB_KEY, get_blob, put_blob
-from .database import OUTAGES, Database
-from .deltas import Delta, write_deltas
+from .database import Database, P, Query, T
+from .errors import StoreUnavailable
 from .health import Health, HealthQuery, read_health
 from .journal import Journal
 from .prune import Pruned, prune
-from .queries import RunFilter
+from .queries import Kinds, Labels, Place, RunFilter, read_entries
 from .records import RunInfo, ToolCall, trace_calls
 
 _INLINE = 64 * 1024
@@ -36,8 +34,20 @@ _WARN_EVERY = 60
 logger = logging.getLogger("outlast")
 
 
+def _reads(query: Query[P, T]) -> Callable[Concatenate["Store", P], Coroutine[Any, Any, T]]:
+    """A method of `Store` that runs the query on a reader. It takes the query's arguments but the first."""
+    return lambda store, /, *args, **kwargs: store.database.read(query, *args, **kwargs)
+
+
+def _writes(query: Query[P, T]) -> Callable[Concatenate["Store", P], Coroutine[Any, Any, T]]:
+    """The same, in a write transaction."""
+    return lambda store, /, *args, **kwargs: store.database.write(query, *args, **kwargs)
+
+
 class Store:
     """The record of every run. Reading it needs no Temporal and no worker.
+
+    A call raises `StoreUnavailable` while the database is down, and `StoreError` if the database refuses it.
 
     Args:
         url: A database URL. Unset: `OUTLAST_STORE`, or else SQLite in Outlast's data folder.
@@ -61,7 +71,7 @@ class Store:
     async def id(self) -> str:
         """What tells this store from every other."""
         if self._id is None:
-            self._id = await self.database.read(lambda c: c.scalars(sa.select(schema.identity.c.id)).one())
+            self._id = await self.database.read(queries.store_id)
         return self._id
 
     async def ready(self) -> None:
@@ -69,25 +79,25 @@ class Store:
         for tries in count():
             try:
                 await self.id()
-            except OUTAGES as error:
+            except StoreUnavailable as error:
                 if not self.database.shared:
                     raise
                 if tries % _WARN_EVERY == 0:
-                    logger.warning("Waiting for %r: %s", self, getattr(error, "orig", error))
+                    logger.warning("Waiting for %r: %s", self, error.reason)
                 await asyncio.sleep(1)
             else:
                 return
 
     async def info(self, run_id: str) -> RunInfo:
         """Raises `RunNotFound`, as does everything else that takes a run's id."""
-        return await self.database.read(lambda c: queries.run_info(c, run_id))
+        return await self.database.read(queries.run_info, run_id)
 
     async def runs(self, wanted: RunFilter | None = None, *, limit: int | None = 100) -> list[RunInfo]:
         """Newest first."""
-        return await self.database.read(lambda c: queries.list_runs(c, wanted or RunFilter(), limit))
+        return await self.database.read(queries.list_runs, wanted or RunFilter(), limit)
 
     async def ending(self, run_id: str) -> e.Ended | None:
-        return await self.database.read(lambda c: queries.ending(c, run_id))
+        return await self.database.read(queries.ending, run_id)
 
     async def result(self, run_id: str) -> RunResult | None:
         """None until the run ends."""
@@ -100,49 +110,45 @@ class Store:
     async def entries(
         self, run_id: str, *, after: int = 0, kinds: Collection[str] | None = None, limit: int | None = None
     ) -> list[e.Entry]:
-        def read(connection: sa.Connection) -> list[e.Entry]:
-            queries.run_info(connection, run_id)
-            return list(islice(queries.read_entries(connection, run_id, after=after, kinds=kinds), limit))
-
-        return await self.database.read(read)
+        await self.info(run_id)
+        return await self.entries_if_any(run_id, after, limit, kinds)
 
     async def tool_calls(self, run_id: str) -> list[ToolCall]:
         """Every attempted call in order, with its decision, result and timing."""
-
-        def whole(connection: sa.Connection, entry: e.Entry) -> e.Entry:
-            if isinstance(entry, e.Returned) and entry.parcel:
-                return entry.replace(text=queries.whole_result(connection, run_id, entry))
-            return entry
-
         await self.info(run_id)
         return await self.database.read(
-            lambda c: trace_calls(whole(c, each) for each in queries.read_entries(c, run_id))
+            lambda c: trace_calls(queries.uncut(c, run_id, each) for each in read_entries(c, run_id))
         )
 
     async def receipt(self, run_id: str) -> Receipt | None:
         """None until the run ends. Keep it outside the store, and it shows any later change to the record."""
         ended = await self.ending(run_id)
-        return await self.database.read(lambda c: audit.make_receipt(c, run_id, ended)) if ended else None
+        return await self.database.read(audit.make_receipt, run_id, ended) if ended else None
 
     async def verify(self, what: str | Receipt) -> Verification:
         """Check a run's audit chain, or a receipt and the chain that it pins."""
         if isinstance(what, Receipt):
-            return await self.database.read(lambda c: audit.verify(c, what.run_id, what))
+            return await self.database.read(audit.verify, what.run_id, what)
         await self.info(what)
-        return await self.database.read(lambda c: audit.verify(c, what))
+        return await self.database.read(audit.verify, what)
 
     async def health(self, wanted: HealthQuery | None = None) -> list[Health]:
-        return await self.database.read(lambda c: read_health(c, wanted or HealthQuery()))
+        return await self.database.read(read_health, wanted or HealthQuery())
 
     async def requests(
-        self, run_id: str | None = None, *, labels: Mapping[str, str] | None = None, limit: int | None = None
+        self,
+        run_id: str | None = None,
+        *,
+        labels: Labels = None,
+        limit: int | None = None,
+        after: Place = None,
     ) -> list[Request]:
-        """The open requests, oldest first."""
-        return await self.database.read(lambda c: queries.open_requests(c, run_id, labels, limit))
+        """The open requests, oldest first. `after` is the `opened_at` and id of the last one already seen."""
+        return await self.database.read(queries.open_requests, run_id, labels, limit, after)
 
     async def request(self, request_id: str) -> tuple[Request, e.Decided | None] | None:
         """A request, open or not, with the decision that closed it."""
-        return await self.database.read(lambda c: queries.find_request(c, request_id))
+        return await self.database.read(queries.find_request, request_id)
 
     async def prune(
         self,
@@ -159,40 +165,47 @@ class Store:
         """
         return await prune(self.database, run_ids, older_than, dry_run=dry_run)
 
-    async def endings(self, run_id: str) -> list[e.Ended]:
-        """One for each segment that has ended."""
-        return await self.database.read(lambda c: queries.endings(c, run_id))
+    # What follows is for the rest of Outlast, and is not documented for users.
+
+    infos = _reads(queries.run_infos)
+    whole_entry = _reads(queries.whole_entry)
+    endings = _reads(queries.endings)
+    count_open_requests = _reads(queries.count_open_requests)
+    stop_flags = _reads(queries.stop_flags)
+    read_fork = _reads(forks.read_fork)
+    read_deltas = _reads(deltas.read_deltas)
+    write_deltas = _writes(deltas.write_deltas)
+    enqueue = _writes(projection.enqueue)
+
+    entries_as_json = _reads(views.entries_as_json)
+    first_and_last_start = _reads(views.first_and_last_start)
+    used = _reads(views.used)
+    series = _reads(views.series)
+
+    cursors_of = _reads(cursors.current)
+    runs_to_export = _reads(cursors.behind)
+    lease_cursors = _writes(cursors.lease)
+    renew_cursors = _writes(cursors.renew)
+    release_cursors = _writes(cursors.release)
+
+    async def entries_if_any(
+        self, run_id: str, after: int, limit: int | None, kinds: Kinds = None
+    ) -> list[e.Entry]:
+        """As `entries`, but a run that the store does not have has none."""
+        return await self.database.read(lambda c: list(islice(read_entries(c, run_id, after, kinds), limit)))
 
     async def whole_result(self, run_id: str, seq: int) -> e.Returned | None:
         """The result that this entry holds, with its text uncut."""
-
-        def read(connection: sa.Connection) -> e.Returned | None:
-            entry = queries.entry_at(connection, run_id, seq)
-            if not isinstance(entry, e.Returned):
-                return None
-            return entry.replace(text=queries.whole_result(connection, run_id, entry))
-
-        return await self.database.read(read)
-
-    async def stop_flags(self) -> dict[tuple[str, int], Halt]:
-        """The segments that are stopping and have not yet ended."""
-        return await self.database.read(queries.stop_flags)
-
-    async def write_deltas(self, batch: Iterable[Delta]) -> None:
-        await self.database.write(lambda c: write_deltas(c, batch))
+        return entry if isinstance(entry := await self.whole_entry(run_id, seq), e.Returned) else None
 
     async def hold(self, run_id: str, given: RunInput) -> None:
         """Keep the run that this input resumes or forks from being pruned, until `release`."""
         if needs := holds.needed_by(run_id, given):
-            await self.database.write(lambda c: holds.hold(c, run_id, needs, given))
+            await self.database.write(holds.hold, run_id, needs, given)
 
     async def release(self, run_id: str, given: RunInput) -> None:
         if holds.needed_by(run_id, given):
-            await self.database.write(lambda c: holds.release(c, run_id))
-
-    async def enqueue(self, run_id: str, given: RunInput | None, task_queue: str) -> None:
-        """List a run that has been started in Temporal, in case no worker begins it soon."""
-        await self.database.write(lambda c: projection.enqueue(c, run_id, given, task_queue))
+            await self.database.write(holds.release, run_id)
 
     async def pack(self, run_id: str, given: InputModel) -> dict[str, Any]:
         """The payload as plain JSON. A large one goes through the store and stays out of history."""
@@ -201,7 +214,7 @@ class Store:
             return payload
         if len(text) > 8 * MAX_TEXT:
             raise InvalidInput(f"The payload is larger than {8 * MAX_TEXT:,} bytes of JSON.")
-        return {BLOB_KEY: await self.database.write(lambda c: put_blob(c, run_id, text))}
+        return {BLOB_KEY: await self.database.write(put_blob, run_id, text)}
 
     async def unpack(self, run_id: str, payload: object) -> object:
         """The JSON that a caller gave to `pack`."""
@@ -209,7 +222,7 @@ class Store:
             isinstance(payload, dict) and isinstance(key := payload.get(BLOB_KEY), str) and key.isalnum()
         ):
             return payload
-        if (text := await self.database.read(lambda c: get_blob(c, run_id, key))) is None:
+        if (text := await self.database.read(get_blob, run_id, key)) is None:
             raise InvalidInput(
                 "The payload is in another store than the worker's. Give both one OUTLAST_STORE."
             )

@@ -25,10 +25,8 @@ class Share(NamedTuple):
     @classmethod
     def of(cls, state: RunState) -> "Share":
         segment = state.segment
-        flying = sum(
-            (claim.draw.reserved + claim.draw.echo for claim in segment.claims.values() if claim.draw),
-            NOTHING,
-        )
+        draws = [claim.draw for claim in segment.claims.values() if claim.draw]
+        flying = sum((draw.reserved + draw.echo for draw in draws), NOTHING)
         return cls(state.spend.charged + (NOTHING if segment.ended else segment.held), flying)
 
 
@@ -38,9 +36,8 @@ class Tree:
     root_id: str
 
     def taint(self) -> Taint:
-        row = self.connection.execute(
-            sa.select(trees.c.private, trees.c.untrusted).filter_by(root_id=self.root_id)
-        ).first()
+        query = sa.select(trees.c.private, trees.c.untrusted).filter_by(root_id=self.root_id)
+        row = self.connection.execute(query).first()
         return Taint(**row._asdict()) if row else Taint()
 
     def raise_taint(self, taint: Taint) -> None:
@@ -52,20 +49,16 @@ class Tree:
         insert_new(self.connection, trees, [{"root_id": self.root_id, "segment": segment}])
         mine = trees.update().filter_by(root_id=self.root_id)
         self.connection.execute(mine.where(trees.c.segment < segment).values(segment=segment, members=0))
-        return bool(
-            self.connection.execute(
-                mine.where(trees.c.members < limit).values(members=trees.c.members + 1)
-            ).rowcount
-        )
+        one_more = mine.where(trees.c.members < limit).values(members=trees.c.members + 1)
+        return bool(self.connection.execute(one_more).rowcount)
 
     def others(self, run_id: str, segment: int) -> Share:
         """The other runs' shares. None of them can draw until this transaction ends."""
         self.connection.execute(sa.select(trees.c.root_id).filter_by(root_id=self.root_id).with_for_update())
         sums = (sa.func.coalesce(sa.func.sum(shares.c[name]), 0) for name in _AMOUNTS)
         query = sa.select(*sums).where(shares.c.root_id == self.root_id, shares.c.segment == segment)
-        tokens, usd, flying_tokens, flying_usd = self.connection.execute(
-            query.where(shares.c.run_id != run_id)
-        ).one()
+        query = query.where(shares.c.run_id != run_id)
+        tokens, usd, flying_tokens, flying_usd = self.connection.execute(query).one()
         # PostgreSQL sums large integers as decimals.
         return Share(Amount(tokens=int(tokens), usd=usd), Amount(tokens=int(flying_tokens), usd=flying_usd))
 

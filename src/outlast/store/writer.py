@@ -7,9 +7,11 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
+
+T = TypeVar("T")
 
 # Other processes wait for the lock meanwhile.
 _LARGEST_GROUP = 64
@@ -26,7 +28,8 @@ class _Job:
 class GroupWriter:
     """What queues up during one commit shares the next, and its wait for the disk.
 
-    Each job is still all or nothing, and none is answered before it is on disk.
+    Each job is still all or nothing, one that fails does not fail the others, and none is answered before
+    it is on disk.
     """
 
     def __init__(self, connect: Callable[[], sa.Connection], begin: str) -> None:
@@ -36,7 +39,7 @@ class GroupWriter:
         self._lock = threading.Lock()
         self._draining = False
 
-    def submit(self, function: Callable[[sa.Connection], Any]) -> asyncio.Future[Any]:
+    def submit(self, function: Callable[[sa.Connection], T]) -> asyncio.Future[T]:
         job = _Job(function, asyncio.get_running_loop().create_future())
         with self._lock:
             self._jobs.append(job)
@@ -72,15 +75,19 @@ class GroupWriter:
             for job in group:
                 driver.execute("SAVEPOINT job")
                 try:
-                    job.result = job.function(connection)
-                except Exception as error:
-                    if not driver.in_transaction:
-                        raise
+                    job.result, job.error = job.function(connection), None
+                except BaseException as error:
                     # A future cannot carry StopIteration.
                     job.error = RuntimeError(repr(error)) if isinstance(error, StopIteration) else error
+                    if connection.invalidated or not driver.in_transaction:
+                        break
                     driver.execute("ROLLBACK TO job")
                 driver.execute("RELEASE job")
-            connection.commit()
+            else:
+                connection.commit()
+                return
+        # The job took the whole transaction with it, so the others run again.
+        self._commit([other for other in group if other is not job])
 
 
 def _answer(jobs: list[_Job]) -> None:

@@ -28,11 +28,8 @@ def routes() -> dict[Signal, Route]:
 
 
 def captures_content() -> bool:
-    return _variable("INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT") in (
-        "true",
-        "span_only",
-        "span_and_event",
-    )
+    asked = _variable("INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
+    return asked in ("true", "span_only", "span_and_event")
 
 
 def _route(signal: Signal) -> Route | None:

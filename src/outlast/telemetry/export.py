@@ -7,15 +7,10 @@ import random
 import time
 import uuid
 from dataclasses import dataclass, field, replace
-from itertools import islice
-
-import sqlalchemy as sa
 
 from outlast.core.log import entries as e
-from outlast.store import Store, cursors
-from outlast.store.cursors import Cursor
-from outlast.store.database import OUTAGES
-from outlast.store.queries import read_entries
+from outlast.store import Store, StoreUnavailable
+from outlast.store.cursors import LEASE, Cursor
 
 from .config import Signal
 from .sinks import Sink
@@ -31,8 +26,8 @@ logger = logging.getLogger("outlast")
 
 
 @dataclass(slots=True)
-class _Load:
-    """A batch, and where it leaves the cursors."""
+class _Batch:
+    """Spans to send together, and where they leave the cursors."""
 
     spans: list[tuple[str, Span]] = field(default_factory=list)
     moved: list[Cursor] = field(default_factory=list)
@@ -45,7 +40,7 @@ class ExportLoop:
 
     def __init__(self, store: Store, signal: Signal, sink: Sink, *, content: bool) -> None:
         self.signal, self.sink = signal, sink
-        self._database, self._content = store.database, content
+        self._store, self._content = store, content
         self._holder = uuid.uuid4().hex
         self._dirty: dict[str, None] = {}
         self._size = _MAX_ENTRIES
@@ -63,7 +58,7 @@ class ExportLoop:
             try:
                 sent = await self.drain(sweep=sweep or last)
             except Exception as error:
-                level = logging.DEBUG if isinstance(error, OUTAGES) else logging.ERROR
+                level = logging.DEBUG if isinstance(error, StoreUnavailable) else logging.ERROR
                 logger.log(level, "The %s could not be exported.", self.signal, exc_info=True)
                 sent = False
             if not sent and pause == TICK_SECONDS:
@@ -81,70 +76,69 @@ class ExportLoop:
         """Send what the marked runs have, or with `sweep` any run. False if the sink refused a batch."""
         waiting, self._dirty = list(self._dirty), {}
         if sweep:
-            waiting = await self._database.read(lambda c: cursors.behind(c, self.signal, None))
+            waiting = await self._store.runs_to_export(self.signal, None)
         for first in range(0, len(waiting), _MAX_RUNS):
             if not await self._catch_up(waiting[first : first + _MAX_RUNS]):
                 return False
         return True
 
     async def _catch_up(self, run_ids: list[str]) -> bool:
-        def lease(connection: sa.Connection) -> list[Cursor]:
-            return cursors.lease(connection, self.signal, due, self._holder)
-
-        while due := await self._database.read(lambda c: cursors.behind(c, self.signal, run_ids)):
-            held = await self._database.write(lease)
+        while due := await self._store.runs_to_export(self.signal, run_ids):
+            held = await self._store.lease_cursors(self.signal, due, self._holder)
             # Another worker has the rest, and may have read them before their last entries were written.
             for run_id in set(due) - {each.run_id for each in held}:
                 self.mark(run_id)
             if not held:
                 break
             size = self._size
-            if (load := await self._ship(held)) is None:
+            if (batch := await self._send(held)) is None:
                 return False
             # Only a full batch leaves any behind. Entries that have come since wait for the next tick.
-            if load.entries < size:
+            if batch.entries < size:
                 break
         return True
 
-    async def _ship(self, held: list[Cursor]) -> _Load | None:
+    async def _send(self, held: list[Cursor]) -> _Batch | None:
         renewing = asyncio.create_task(self._renew(held))
         try:
-            load = await self._database.read(lambda c: self._load(c, held))
-            sent = not load.spans or await asyncio.to_thread(self.sink.send, load.spans)
+            batch = await self._read_batch(held)
+            sent = not batch.spans or await asyncio.to_thread(self.sink.send, batch.spans)
         finally:
             renewing.cancel()
         # A batch may have been refused for its size.
         self._size = min(2 * self._size, _MAX_ENTRIES) if sent else max(self._size // 2, 1)
-        moved, finished = (load.moved, load.finished) if sent else (held, [])
+        moved, finished = (batch.moved, batch.finished) if sent else (held, [])
         while True:
             # To give up here would be to send the batch again.
-            with contextlib.suppress(*OUTAGES):
-                await self._database.write(lambda c: cursors.release(c, moved, finished, self._holder))
-                return load if sent else None
+            with contextlib.suppress(StoreUnavailable):
+                await self._store.release_cursors(moved, finished, self._holder)
+                return batch if sent else None
             await asyncio.sleep(TICK_SECONDS)
 
     async def _renew(self, held: list[Cursor]) -> None:
         while True:
-            await asyncio.sleep(cursors.LEASE.total_seconds() / 4)
-            with contextlib.suppress(*OUTAGES):
-                await self._database.write(lambda c: cursors.renew(c, held, self._holder))
+            await asyncio.sleep(LEASE.total_seconds() / 4)
+            with contextlib.suppress(StoreUnavailable):
+                await self._store.renew_cursors(held, self._holder)
 
-    def _load(self, connection: sa.Connection, held: list[Cursor]) -> _Load:
-        load = _Load()
+    async def _read_batch(self, held: list[Cursor]) -> _Batch:
+        batch = _Batch()
         # In no fixed order, so that a run whose spans are refused does not lead every batch.
         for cursor in random.sample(held, len(held)):
-            trail, seq, over = Tracing.model_validate_json(cursor.trail), cursor.seq, False
-            for entry in islice(
-                read_entries(connection, cursor.run_id, after=seq), self._size - load.entries
-            ):
-                ended = trail.take(entry)
-                if not self._content:
-                    trail.forget_content(*ended)
-                load.spans += [(cursor.trace_id, span) for span in ended]
-                load.entries, seq = load.entries + 1, entry.seq
-                if over := isinstance(entry, e.Ended):
-                    break
-            (load.finished if over else load.moved).append(
-                replace(cursor, seq=seq, trail=trail.model_dump_json())
-            )
-        return load
+            entries = await self._store.entries_if_any(cursor.run_id, cursor.seq, self._size - batch.entries)
+            await asyncio.to_thread(self._add_spans, batch, cursor, entries)
+        return batch
+
+    def _add_spans(self, batch: _Batch, cursor: Cursor, entries: list[e.Entry]) -> None:
+        tracing, seq, over = Tracing.model_validate_json(cursor.tracing), cursor.seq, False
+        for entry in entries:
+            ended = tracing.take(entry)
+            if not self._content:
+                tracing.forget_content(*ended)
+            batch.spans += [(cursor.trace_id, span) for span in ended]
+            batch.entries, seq = batch.entries + 1, entry.seq
+            if over := isinstance(entry, e.Ended):
+                break
+        (batch.finished if over else batch.moved).append(
+            replace(cursor, seq=seq, tracing=tracing.model_dump_json())
+        )

@@ -50,14 +50,21 @@ class Sink(Protocol):
 
 
 class _Relay:
-    """Takes what a provider of ours has made to an exporter. Unlike a processor, it tells of a failure."""
+    """A sink whose own provider collects in memory, and which exports that itself to learn of a failure.
 
-    def __init__(self, exporter: Any, memory: Any) -> None:
-        self.exporter, self.memory = exporter, memory
+    It has no exporter when the provider is the application's.
+    """
 
-    def send(self, made: Sequence[object]) -> bool:
-        self.memory.clear()
-        return not made or self.exporter.export(made).name == "SUCCESS"
+    _exporter: Any = None
+    _memory: Any = None
+
+    def _export(self, made: Sequence[object]) -> bool:
+        self._memory.clear()
+        return not made or self._exporter.export(made).name == "SUCCESS"
+
+    def close(self) -> None:
+        if self._exporter:
+            self._exporter.shutdown()
 
 
 class _GivenIds(IdGenerator):
@@ -74,14 +81,13 @@ class ForeignProvider(Exception):
     """The application's tracer makes up its own ids."""
 
 
-class Traces:
+class Traces(_Relay):
     def __init__(self, route: Route) -> None:
         self._provider: Any = trace.get_tracer_provider()
-        self._relay = None
         if route != "application":
-            self._relay = _Relay(otlp.exporter("traces", route), InMemorySpanExporter())
+            self._exporter, self._memory = otlp.exporter("traces", route), InMemorySpanExporter()
             self._provider = TracerProvider(resource=otlp.resource(), shutdown_on_exit=False)
-            self._provider.add_span_processor(SimpleSpanProcessor(self._relay.memory))
+            self._provider.add_span_processor(SimpleSpanProcessor(self._memory))
         if not isinstance(tracer := self._provider.get_tracer(_SCOPE), Tracer):
             raise ForeignProvider(type(self._provider).__name__)
         # The copy keeps the provider's sampler, limits and processors, and no one else gets its ids.
@@ -96,14 +102,10 @@ class Traces:
     def send(self, batch: Batch) -> bool:
         for trace_id, span in batch:
             self._make(trace_id, span)
-        if self._relay:
-            return self._relay.send(self._relay.memory.get_finished_spans())
+        if self._exporter:
+            return self._export(self._memory.get_finished_spans())
         self._provider.force_flush(_FLUSH_MILLIS)
         return True
-
-    def close(self) -> None:
-        if self._relay:
-            self._relay.exporter.shutdown()
 
     def _make(self, trace_id: str, span: Span) -> None:
         self._ids.trace_id, self._ids.span_id = int(trace_id, 16), int(span.id, 16)
@@ -122,14 +124,13 @@ class Traces:
         made.end(_nanoseconds(span.end))
 
 
-class Logs:
+class Logs(_Relay):
     def __init__(self, route: Route) -> None:
         self._provider: Any = logs.get_logger_provider()
-        self._relay = None
         if route != "application":
-            self._relay = _Relay(otlp.exporter("logs", route), InMemoryLogRecordExporter())
+            self._exporter, self._memory = otlp.exporter("logs", route), InMemoryLogRecordExporter()
             self._provider = LoggerProvider(resource=otlp.resource(), shutdown_on_exit=False)
-            self._provider.add_log_record_processor(SimpleLogRecordProcessor(self._relay.memory))
+            self._provider.add_log_record_processor(SimpleLogRecordProcessor(self._memory))
         self._logger = self._provider.get_logger(_SCOPE)
 
     def send(self, batch: Batch) -> bool:
@@ -145,15 +146,11 @@ class Logs:
                 severity_text=severity.name,
                 attributes=known(span.attributes),
             )
-        if self._relay:
-            return self._relay.send(self._relay.memory.get_finished_logs())
+        if self._exporter:
+            return self._export(self._memory.get_finished_logs())
         if ended and isinstance(self._provider, LoggerProvider):
             self._provider.force_flush(_FLUSH_MILLIS)
         return True
-
-    def close(self) -> None:
-        if self._relay:
-            self._relay.exporter.shutdown()
 
 
 class Metrics:

@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from outlast import OutlastError
 from outlast.core.protocol.lineage import Bounds
-from outlast.store.forks import copy_until
-from outlast.store.journal import link
+from outlast.store.fold import link
+from outlast.store.forks import copy_fork
 from outlast.store.schema import entries, runs
 from support.records import end, start
 
@@ -70,7 +70,8 @@ async def test_a_fork_keeps_what_this_release_cannot_read(open_store):
         await write_as_a_later_release(store, kind="model_call", attempt=1, priced=False, **billed),
         await write_as_a_later_release(store, kind="reply", text="Hi.", cost_usd=None, **billed),
     ]
-    await store.journal.transact("fork", lambda tx: copy_until(tx, "r", 1, Bounds(), None), create=True)
+    fork = await store.read_fork("fork", "r", 1)
+    await store.journal.transact("fork", lambda tx: copy_fork(tx, fork, Bounds(), None), create=True)
 
     bodies = sa.select(entries.c.body).filter_by(run_id="fork").order_by(entries.c.seq)
     assert (await store.database.read(lambda connection: connection.scalars(bodies).all()))[1:4] == written

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from outlast import Agent, InvalidInput, Store
 from outlast.core.log import entries as e
-from outlast.store.database import OUTAGES
+from outlast.store import StoreUnavailable
 from support import MODEL, call, eventually, next_request, reaches, say, turns
 from support.deployment import SHOP
 from support.postgres import Cluster
@@ -50,7 +50,7 @@ async def test_no_message_shows_the_password(postgres_server, url):
         said.append(repr(store := Store(url.format(server=f"{server.host}:{server.port}"))))
         await store.id()
 
-    with pytest.raises((InvalidInput, *OUTAGES)) as raised:
+    with pytest.raises((InvalidInput, StoreUnavailable)) as raised:
         await use()
     assert "hunter2" not in "".join([*said, *traceback.format_exception(raised.value)])
 
@@ -71,7 +71,7 @@ async def test_a_silent_transaction_loses_its_lock_and_that_is_an_outage(open_st
     await open_store().journal.transact("r", lambda tx: tx.append(e.Steered(text="Kept.")))
     thaw.set()
 
-    with pytest.raises(OUTAGES):
+    with pytest.raises(StoreUnavailable):
         await frozen
     assert await store.journal.transact("r", lambda tx: [each.text for each in tx.state.steering]) == [
         "Kept."

@@ -135,16 +135,16 @@ async def test_a_run_that_is_resumed_while_it_is_being_pruned_stays(open_store):
     assert isinstance((await store.entries("r"))[-1], e.Started)
 
 
-async def test_a_parcel_with_no_run_goes_once_it_is_too_old_to_be_waiting_for_one(open_store):
+async def test_a_blob_with_no_run_goes_once_it_is_too_old_to_be_waiting_for_one(open_store):
     store, large = open_store(), RunInput(agent="a", task="x" * 100_000)
     await start(store, "live")
     for run_id in ("live", "never-started"):
         await store.pack(run_id, large)
     long_ago = datetime.now(UTC) - timedelta(days=8)
-    await store.database.write(lambda c: c.execute(schema.parcels.update().values(stored_at=long_ago)))
+    await store.database.write(lambda c: c.execute(schema.blobs.update().values(stored_at=long_ago)))
     await store.pack("starting", large)
 
     await store.prune([])
 
-    left = await store.database.read(lambda c: set(c.scalars(sa.select(schema.parcels.c.run_id))))
+    left = await store.database.read(lambda c: set(c.scalars(sa.select(schema.blobs.c.run_id))))
     assert left == {"live", "starting"}

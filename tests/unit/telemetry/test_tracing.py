@@ -53,11 +53,11 @@ WHOLE = [
 
 def spans_of(entries, *, saving=False, segment=1):
     """Entry n is written n seconds after the start."""
-    trail, spans = Tracing(trace_id="ab" * 16, run_id="r", segment=segment), []
+    tracing, spans = Tracing(trace_id="ab" * 16, run_id="r", segment=segment), []
     for n, entry in enumerate(entries):
-        spans += trail.take(entry.model_copy(update={"seq": n + 1, "at": START + timedelta(seconds=n)}))
-        trail = Tracing.model_validate_json(trail.model_dump_json()) if saving else trail
-    assert trail.open == {}
+        spans += tracing.take(entry.model_copy(update={"seq": n + 1, "at": START + timedelta(seconds=n)}))
+        tracing = Tracing.model_validate_json(tracing.model_dump_json()) if saving else tracing
+    assert tracing.open == {}
     return spans
 
 
@@ -79,7 +79,7 @@ def test_each_span_has_its_entries_times_and_its_place():
     ]
 
 
-def test_saving_the_trail_between_entries_changes_nothing():
+def test_saving_the_tracing_between_entries_changes_nothing():
     assert spans_of(WHOLE, saving=True) == spans_of(WHOLE)
 
 

@@ -16,7 +16,6 @@ from outlast.cli.terminal import err, out
 from outlast.core.log import entries as e
 from outlast.core.protocol.requests import Request
 from outlast.store import RunFilter, RunInfo, Store
-from outlast.store.queries import count_open_requests, run_infos
 
 if TYPE_CHECKING:
     from outlast.client import Runs
@@ -53,11 +52,11 @@ async def list_requests(labels: Mapping[str, str] | None, *, limit: int | None, 
     else:
         for request in found:
             _print_request(request)
-        total = await store.database.read(lambda c: count_open_requests(c, labels))
+        total = await store.count_open_requests(labels)
         out.line(f"{count(total, 'request')} waiting." if found else "Nothing is waiting.")
         if len(found) == limit and total > limit:
             err.line((f"These are the oldest {limit:,}. Raise --limit for more.", "dim"))
-    infos = await store.database.read(lambda c: run_infos(c, [each.run_id for each in found]))
+    infos = await store.infos([each.run_id for each in found])
     tell_stranded(infos[each.run_id] for each in found if each.run_id in infos)
 
 
