@@ -17,14 +17,14 @@ from outlast.core.protocol.outcomes import Error
 from outlast.core.protocol.steps import Begin, BeginResult, PendingCall, mark_of
 from outlast.core.spending.budget import Budget
 from outlast.store.endings import end_abandoned
-from outlast.store.forks import copy_until
+from outlast.store.forks import Fork, copy_fork
 from outlast.store.journal import Transaction
 
 from .homeostat import sense
 from .subagents import ChildInput, child_input
 from .workspace import prepare_at_once
 
-_Source = tuple[int, Bounds, e.Prepared | None]
+_Source = tuple[Fork, Bounds, e.Prepared | None]
 _GO_ON = "The run has been resumed, and you can call tools again. Carry on from where it stopped."
 
 
@@ -58,18 +58,19 @@ async def _read(attempt: Attempt, step: Begin) -> RunInput:
 
 
 async def _source(attempt: Attempt, given: RunInput) -> _Source | None:
-    """The turn to fork at, and all that has narrowed the source since it began."""
+    """The entries to copy, and all that has narrowed the source since it began."""
     if (fork := given.fork) is None:
         return None
 
-    def look(tx: Transaction) -> _Source:
+    def look(tx: Transaction) -> tuple[int, Bounds, e.Prepared | None]:
         _check_root(tx.state)
         return tx.state.turns if fork.turn is None else fork.turn, tx.state.bounds, tx.state.prepared
 
     try:
-        return await attempt.host.store.journal.transact(fork.run_id, look)
+        turn, bounds, prepared = await attempt.host.store.journal.transact(fork.run_id, look)
     except RunNotFound as error:
         raise InvalidInput(str(error)) from None
+    return await attempt.host.store.read_fork(attempt.run_id, fork.run_id, turn), bounds, prepared
 
 
 def _check_root(state: RunState) -> None:
@@ -103,8 +104,8 @@ class _Opening:
         if not tx.begun:
             if given.resume:
                 raise InvalidInput(str(RunNotFound(tx.run_id)))
-            if given.fork and self.source:
-                copy_until(tx, given.fork.run_id, *self.source)
+            if self.source:
+                copy_fork(tx, *self.source)
             self._start(tx)
         elif tx.state.segment.started.mark != self.step.mark:
             if not (given.resume or given.message_id or self.heritage):
