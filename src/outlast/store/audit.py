@@ -91,9 +91,8 @@ def _check_chain(connection: sa.Connection, folded: Folded) -> list[e.Joined]:
     if folded.seq > run.seq:
         raise _Broken(f"Entries from {run.seq + 1} on were added past the run's head.", run.seq + 1)
     if folded.head != run.head:
-        raise _Broken(
-            f"Entry {folded.seq}, or one before it, was rewritten: the run has another head.", folded.seq
-        )
+        problem = f"Entry {folded.seq}, or one before it, was rewritten: the run has another head."
+        raise _Broken(problem, folded.seq)
     summed = projection.run_row(folded.state) if folded.state and not folded.unreadable else {}
     if wrong := [name for name in _SUMMED_UP if name in summed and summed[name] != getattr(run, name)]:
         raise _Broken(f"The run's {wrong[0]} is not what its {folded.seq} entries add up to.", folded.seq)
@@ -109,9 +108,8 @@ def _check_child(connection: sa.Connection, child: e.Joined) -> None:
 def _check_receipt(connection: sa.Connection, receipt: Receipt, count: int) -> None:
     ended = next((each for each in endings(connection, receipt.run_id) if each.seq == receipt.seq), None)
     if ended is None:
-        raise _Broken(
-            f"The receipt's seq is {receipt.seq}, which ends no segment of the {count} entries.", receipt.seq
-        )
+        problem = f"The receipt's seq is {receipt.seq}, which ends no segment of the {count} entries."
+        raise _Broken(problem, receipt.seq)
     real = make_receipt(connection, receipt.run_id, ended)
     for place, said, found in differences(receipt.model_dump(), real.model_dump()):
         raise _Broken(f"The receipt's {place} is {said}, but the record has {found}.", receipt.seq)

@@ -79,7 +79,8 @@ class FoldCache:
         if folded.state is None:
             return
         with self.lock:
-            self.take(folded.run_id)
+            if folded.run_id in self.kept:
+                self.take(folded.run_id)
             self.kept[folded.run_id] = (folded, folded.state.transcript.size)
             self._bytes += folded.state.transcript.size
             while len(self.kept) > _MAX_RUNS or (self._bytes > _MAX_BYTES and len(self.kept) > 1):

@@ -197,9 +197,8 @@ class Transaction:
         self._write_rows()
         row = projection.run_row(state)
         changed = {name: value for name, value in row.items() if folded.row.get(name, ...) != value}
-        self.connection.execute(
-            _UPDATE, {"run": self.run_id, "seq": folded.seq, "head": folded.head, **changed}
-        )
+        changed.update(run=self.run_id, seq=folded.seq, head=folded.head)
+        self.connection.execute(_UPDATE, changed)
         if tree := self.tree:
             row["taint"] = state.taint
             row["share"] = Share.of(state) if state.tree_budget.caps_spend else None

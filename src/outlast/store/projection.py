@@ -93,10 +93,8 @@ def note(connection: sa.Connection, state: RunState, entry: e.Entry) -> None:
             record_health(connection, state, entry)
         case e.Requested(request=request):
             row = {"request_id": request.request_id, "run_id": state.run_id, "opened_at": request.opened_at}
-            connection.execute(
-                requests.insert(),
-                {**row, "root_id": state.root_id or state.run_id, "body": codec.encode(request)},
-            )
+            row.update(root_id=state.root_id or state.run_id, body=codec.encode(request))
+            connection.execute(requests.insert(), row)
         case e.Decided():
             closed = requests.update().filter_by(request_id=entry.request_id, run_id=state.run_id)
             connection.execute(closed.values(closed_seq=entry.seq))

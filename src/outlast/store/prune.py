@@ -65,10 +65,8 @@ class _Pruning:
     dry_run: bool
 
     def old_roots(self, connection: sa.Connection) -> list[str]:
-        query = sa.select(runs.c.run_id).where(
-            runs.c.root_id.is_(None), runs.c.state == "ended", runs.c.ended_at <= self.before
-        )
-        return list(connection.scalars(query.order_by(runs.c.ended_at)))
+        query = sa.select(runs.c.run_id).filter_by(root_id=None, state="ended").order_by(runs.c.ended_at)
+        return list(connection.scalars(query.where(runs.c.ended_at <= self.before)))
 
     def take(self, connection: sa.Connection, batch: Sequence[str]) -> dict[str, str | None]:
         """Judge the first of the runs, as many as make a short transaction. None means removed."""

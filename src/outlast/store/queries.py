@@ -195,7 +195,5 @@ def find_request(connection: sa.Connection, request_id: str) -> tuple[Request, e
 
 def stop_flags(connection: sa.Connection) -> dict[tuple[str, int], Halt]:
     """The segments that are stopping and have not yet ended."""
-    return {(row.run_id, row.segment): row.stop for row in connection.execute(_STOPPING)}
-
-
-_STOPPING = sa.select(runs.c.run_id, runs.c.segment, runs.c.stop).where(runs.c.stop > "")
+    query = sa.select(runs.c.run_id, runs.c.segment, runs.c.stop).where(runs.c.stop > "")
+    return {(row.run_id, row.segment): row.stop for row in connection.execute(query)}

@@ -218,9 +218,8 @@ class Store:
 
     async def unpack(self, run_id: str, payload: object) -> object:
         """The JSON that a caller gave to `pack`."""
-        if not (
-            isinstance(payload, dict) and isinstance(key := payload.get(BLOB_KEY), str) and key.isalnum()
-        ):
+        key = payload.get(BLOB_KEY) if isinstance(payload, dict) else None
+        if not (isinstance(key, str) and key.isalnum()):
             return payload
         if (text := await self.database.read(get_blob, run_id, key)) is None:
             raise InvalidInput(
