@@ -10,7 +10,7 @@ NEW_VENV = $(or $(PYTHON),$(error Outlast needs Python 3.11 or later with its ve
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test lint chaos bench install sandbox postgres browser compose constraints
+.PHONY: demo test unit lint chaos bench install sandbox postgres browser compose constraints
 
 demo: install
 	$(BIN)/outlast demo $(ARGS)
@@ -19,6 +19,10 @@ demo: install
 test: install sandbox
 	$(BIN)/python -c 'from outlast.embedded import find_temporal; find_temporal()'
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+# The tests that need no server.
+unit: install
+	$(BIN)/pytest tests/unit $(ARGS)
 
 # `make chaos ARGS="--seed 2 --runs 500 --faults 500"`
 chaos: install postgres
@@ -33,6 +37,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	$(BIN)/lint-imports --no-cache
 
 install: $(INSTALLED)
 

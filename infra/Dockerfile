@@ -9,7 +9,7 @@ RUN apt-get update \
 RUN --mount=type=bind,target=/source,rw \
     cd /source \
     && pip install --no-cache-dir -c constraints.txt setuptools \
-    && pip install --no-cache-dir -c constraints.txt --no-build-isolation .
+    && pip install --no-cache-dir -c constraints.txt --no-build-isolation ".[all]"
 
 # A new volume takes its owner from the folder that it covers.
 RUN useradd --uid 10001 --create-home outlast \

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from .base.lazy import lazy_names
 from .local import local
 
+# Names load on first use, so that `outlast --help` does not wait for Temporal and SQLAlchemy.
 if TYPE_CHECKING:
     from .agent import Agent
     from .base.errors import (
@@ -30,51 +31,9 @@ if TYPE_CHECKING:
     from .models import ModelSettings
     from .plugin import OutlastPlugin
     from .store import Store
-    from .toolkit.activities import activity_tool
     from .toolkit.context import ToolContext
-    from .toolkit.tool import Tool, tool
+    from .toolkit.tool import Tool, activity_tool, tool
     from .webhook import Webhook
-
-# Names load on first use, so that `outlast --help` does not wait for Temporal and SQLAlchemy.
-_MODULES = {
-    "agent": ("Agent",),
-    "child": ("ChildRun", "run_agent", "start_agent"),
-    "client": ("OpenRequest", "Run", "Runs"),
-    "core.spending.budget": ("Budget",),
-    "base.errors": (
-        "InDoubt",
-        "InvalidInput",
-        "NotReady",
-        "OutlastError",
-        "RunEnded",
-        "RunExists",
-        "RunLive",
-        "RunNotFound",
-        "ToolError",
-    ),
-    "core.guards.settings": ("Guards",),
-    "base.media": ("Image", "Media"),
-    "webhook": ("Webhook",),
-    "core.protocol.outcomes": (
-        "BudgetExhausted",
-        "Cancelled",
-        "Done",
-        "Failed",
-        "RunResult",
-        "Stuck",
-        "Verdict",
-    ),
-    "core.policy.policy": ("Policy",),
-    "core.policy.rules": ("Rule",),
-    "core.spending.usage": ("Prices", "Usage"),
-    "models": ("ModelSettings",),
-    "plugin": ("OutlastPlugin",),
-    "store": ("Store",),
-    "toolkit.activities": ("activity_tool",),
-    "toolkit.context": ("ToolContext",),
-    "toolkit.tool": ("Tool", "tool"),
-}
-_SUBPACKAGES = ("checks", "models", "testing", "toolkit")
 
 __all__ = [
     "Agent",
@@ -120,7 +79,7 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    __getattr__ = lazy_names(globals(), _MODULES, _SUBPACKAGES)
+    __getattr__ = lazy_names(globals(), subpackages=("checks", "models", "testing", "toolkit"))
 
     def __dir__() -> list[str]:
         return __all__

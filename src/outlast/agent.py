@@ -101,11 +101,8 @@ class Agent:
 
     @cached_property
     def system_prompt(self) -> str:
-        typed = (
-            self.answer_type.instructions(has_tools=bool(self.tools or self.subagents))
-            if self.answer_type
-            else ""
-        )
+        has_tools = bool(self.tools or self.subagents)
+        typed = self.answer_type.instructions(has_tools=has_tools) if self.answer_type else ""
         return "\n\n".join(filter(None, [self.instructions, _PLAN_FIRST * self.plan_first, typed]))
 
     @cached_property

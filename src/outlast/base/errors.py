@@ -11,30 +11,36 @@ class InvalidInput(OutlastError, ValueError):
     """An agent, task, budget, rule or decision that cannot be used."""
 
 
-class RunExists(OutlastError):
+class _AboutRun(OutlastError):
+    _message: str
+
+    def __init__(self, run_id: str) -> None:
+        super().__init__(self._message.format(run_id))
+        self.run_id = run_id
+
+
+class RunExists(_AboutRun):
     """The id belongs to another run."""
 
-    def __init__(self, run_id: str) -> None:
-        super().__init__(f'Run "{run_id}" already exists. Choose another id, or resume it.')
-        self.run_id = run_id
+    _message = 'Run "{}" already exists. Choose another id, or resume it.'
 
 
-class RunNotFound(OutlastError, LookupError):
+class RunNotFound(_AboutRun, LookupError):
     """No run has this id."""
 
-    def __init__(self, run_id: str) -> None:
-        super().__init__(
-            f'There is no run "{run_id}" in this store. `outlast runs` lists those that there are.'
-        )
-        self.run_id = run_id
+    _message = 'There is no run "{}" in this store. `outlast runs` lists those that there are.'
 
 
-class RunEnded(OutlastError):
+class RunEnded(_AboutRun):
     """The run has ended, so it takes no more signals."""
 
-    def __init__(self, run_id: str) -> None:
-        super().__init__(f'Run "{run_id}" has already ended.')
-        self.run_id = run_id
+    _message = 'Run "{}" has already ended.'
+
+
+class RunLive(_AboutRun):
+    """The run has not ended."""
+
+    _message = 'Run "{}" has not ended. Steer it, or cancel it first.'
 
 
 class UnreadableRecord(OutlastError):
@@ -61,11 +67,3 @@ class NotReady(Exception):
     def __init__(self, retry_in: timedelta | float, reason: str = "") -> None:
         super().__init__(reason)
         self.retry_in = retry_in if isinstance(retry_in, timedelta) else timedelta(seconds=retry_in)
-
-
-class RunLive(OutlastError):
-    """The run has not ended."""
-
-    def __init__(self, run_id: str) -> None:
-        super().__init__(f'Run "{run_id}" has not ended. Steer it, or cancel it first.')
-        self.run_id = run_id

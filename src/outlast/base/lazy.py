@@ -1,13 +1,17 @@
 """A package's names, loaded on first use."""
 
-from collections.abc import Callable, Collection, Mapping
+import ast
+from collections.abc import Callable, Collection
+from functools import cache
 from typing import Any
 
 
-def lazy_names(
-    package: dict[str, Any], modules: Mapping[str, Collection[str]], subpackages: Collection[str] = ()
-) -> Callable[[str], object]:
-    """The `__getattr__` for the package with these globals. `modules` has the names of each module."""
+def lazy_names(package: dict[str, Any], subpackages: Collection[str] = ()) -> Callable[[str], object]:
+    """The `__getattr__` for the package with these globals.
+
+    It finds each name by the package's `from .module import name` lines under `if TYPE_CHECKING`, so that
+    a program gets exactly what a type checker sees.
+    """
 
     def load(module: str) -> object:
         # Unlike `import_module`, this goes through Temporal's sandbox, which would otherwise load a copy.
@@ -16,10 +20,16 @@ def lazy_names(
     def find(name: str) -> object:
         if name in subpackages:
             return load(name)
-        for module, names in modules.items():
-            if name in names:
-                package[name] = value = getattr(load(module), name)
-                return value
-        raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
+        if name not in package["__all__"]:
+            raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
+        module = _origins(package["__spec__"].loader.get_source(package["__name__"]))[name]
+        package[name] = value = getattr(load(module), name)
+        return value
 
     return find
+
+
+@cache
+def _origins(source: str) -> dict[str, str]:
+    imports = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.ImportFrom))
+    return {alias.name: node.module for node in imports if node.module for alias in node.names}

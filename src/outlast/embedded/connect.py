@@ -43,10 +43,8 @@ async def temporal_client(*, keep: bool = False) -> AsyncIterator["Client"]:
 
 async def running_client() -> "Client | None":
     """A client for the configured or embedded server if it answers promptly. This never starts one."""
-    config = _configured()
-    if config is None:
-        info = server()
-        if info is None:
+    if (config := _configured()) is None:
+        if (info := server()) is None:
             return None
         config = {"target_host": info.address}
     try:

@@ -123,19 +123,13 @@ class DevServer:
         port = _free_port(last.port if last else None)
         ui_port = _free_port(last.ui_port if last else None, besides=port)
         options = [f"--ip={_HOST}", f"--port={port}", f"--ui-port={ui_port}", "--db-filename=temporal.db"]
+        options += [NO_VERSION_CHECK, *(_TUNING if self._tuned else ())]
         for file in (self.log, self._record):
             file.touch(mode=0o600)
         try:
             with self.log.open("wb") as log:
                 process = subprocess.Popen(
-                    [
-                        program,
-                        "server",
-                        "start-dev",
-                        *options,
-                        NO_VERSION_CHECK,
-                        *(_TUNING if self._tuned else ()),
-                    ],
+                    [program, "server", "start-dev", *options],
                     cwd=self.folder,
                     env={name: os.environ[name] for name in _INHERITED if name in os.environ},
                     stdin=subprocess.DEVNULL,

@@ -9,10 +9,10 @@ from typing import Any
 from outlast.base.media import Media
 from outlast.core.context.messages import Message, ResultMessage, UserMessage
 
+from ._wire.base import file_name
 from .facts import Facts, MediaLimits
 from .images import scale
 from .protocol import ModelError
-from .wire import file_name
 
 Holder = UserMessage | ResultMessage
 
@@ -61,12 +61,9 @@ async def fit(held: dict[int, Holder], limits: MediaLimits, facts: Facts, room: 
     return {at: _showing(message, shown[at]) for at, message in held.items()}
 
 
-def _cache(message: Holder) -> dict[str, Any]:
-    return message.wire
-
-
 async def _scaled(message: Holder, side: int, size: int, *, check: bool) -> list[Media | str]:
-    cache, key = _cache(message), f"scaled {side} {size} {check}"
+    cache: dict[str, Any] = message.wire
+    key = f"scaled {side} {size} {check}"
     if key not in cache:
         cache[key] = await asyncio.get_running_loop().run_in_executor(
             _SCALER, lambda: [scale(image, side, size, check=check) for image in message.images]
@@ -106,7 +103,7 @@ def _showing(message: Holder, shown: list[Media | str]) -> Holder:
     count, own = len(message.images), [*message.images, *message.documents]
     if shown == own:
         return message
-    cache = _cache(message)
+    cache: dict[str, Any] = message.wire
     if "shown" not in cache or cache["shown"][0] != shown:
         names = [f"Image {n + 1}" for n in range(count)] + [f'"{file_name(each)}"' for each in own[count:]]
         notes = [f"[{names[at]} is left out: {why}.]" for at, why in enumerate(shown) if isinstance(why, str)]

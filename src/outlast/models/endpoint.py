@@ -2,27 +2,15 @@
 
 import base64
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from outlast.base.redaction import Redactor
 
 from .protocol import ModelError
+from .settings import ModelSettings, split_address
 from .vendors import Vendor
-
-
-def split_address(address: str) -> SplitResult:
-    """Raises a `ValueError` that does not repeat the address, which may hold a password."""
-    address = address.strip()
-    try:
-        parts = urlsplit(address)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable or not address.isprintable() or " " in address:
-        raise ValueError('an address looks like "https://host/v1" or "http://localhost:8080/v1"')
-    return parts
 
 
 def address_of(vendor: Vendor, base_url: str | None) -> str:
@@ -45,23 +33,20 @@ class Endpoint:
         return Redactor(self.secrets).error(text)
 
 
-def locate(
-    vendor: Vendor, base_url: str | None, key_env: str | None, extra: Mapping[str, str], body: object
-) -> Endpoint:
-    """Read the address and the key as they are now. Any text in `extra` headers or `body` may be a secret."""
+def locate(vendor: Vendor, settings: ModelSettings) -> Endpoint:
+    """Read the address and the key as they are now. Any text in added headers or fields may be a secret."""
+    extra, key_env = settings.headers, settings.api_key_env or vendor.key_env
     try:
-        parts = split_address(address_of(vendor, base_url))
+        parts = split_address(address_of(vendor, settings.base_url))
     except ValueError as error:
         raise ModelError("bad_request", f"{vendor.address_env} is not valid: {error}.") from None
     usual = urlsplit(vendor.address)
     own = parts.hostname == usual.hostname
     signed_in = vendor.self_hosted or not extra.keys().isdisjoint(("authorization", "x-api-key"))
-    key = _read_key(
-        key_env or vendor.key_env, vendor, required=(own and not signed_in) or key_env is not None
-    )
+    key = _read_key(key_env, vendor, required=(own and not signed_in) or settings.api_key_env is not None)
     login, _, host = parts.netloc.rpartition("@")
     headers = vendor.wire.headers(key)
-    secrets = [key, *(value for _, value in parse_qsl(parts.query)), *extra.values(), *_texts(body)]
+    secrets = [key, *(value for _, value in parse_qsl(parts.query)), *extra.values(), *_texts(settings.body)]
     secrets += (value.partition(" ")[2] for value in extra.values())  # The token in "Bearer token".
     if login:
         user, password = unquote(parts.username or ""), unquote(parts.password or "")
@@ -75,7 +60,7 @@ def locate(
         shown=shown,
         origin=f"{vendor.name}@{host}",
         own=own,
-        key_env=key_env or vendor.key_env,
+        key_env=key_env,
         url=f"{shown}?{parts.query}" if parts.query else shown,
         headers={**headers, **extra},
         secrets=tuple(secrets),

@@ -15,12 +15,12 @@ from httpx_sse import EventSource
 from outlast.base.text import describe
 from outlast.tls import trust
 
-from .draft import Draft, check_size
+from ._wire.base import Json, Reader
+from ._wire.draft import Draft, check_size
+from ._wire.failures import failure, reports_error
 from .endpoint import Endpoint
-from .failures import failure, reports_error
 from .pool import connections
 from .protocol import ModelError
-from .wire import Json, Reader
 
 CONNECT_SECONDS = 10.0
 SILENCE_SECONDS = 600.0

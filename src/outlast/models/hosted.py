@@ -10,13 +10,13 @@ from outlast.base.text import clip, scrub
 from outlast.core.context.messages import Prompt, Reply
 from outlast.core.spending.usage import Prices
 
+from ._wire.draft import Draft
 from .catalog import look_up, prices_of
-from .draft import Draft
 from .endpoint import Endpoint, address_of, locate
 from .facts import Facts, facts_of
 from .protocol import Model, ModelError, Stream
 from .refusals import adapt
-from .request import Request, prepare
+from .request import prepare
 from .settings import ModelSettings
 from .vendors import VENDORS, Vendor
 
@@ -71,9 +71,10 @@ class HostedModel:
         facts = known = self._facts()
         left = _MOST_REQUESTS
         while True:
-            vendor, endpoint = self._route(prompt, facts)
+            vendor = self._route(prompt, facts)
+            endpoint = locate(vendor, self.settings)
             try:
-                request = await self._request(prompt, vendor, endpoint, facts)
+                request = await prepare(prompt, self.model, vendor, endpoint, facts, self.settings)
                 draft = Draft(stream, request.target.limit)
                 reader = vendor.wire.reader(draft)
                 try:
@@ -117,27 +118,13 @@ class HostedModel:
         # Anyone can give a model of their own any name.
         return LEARNED.get(self._key) or facts_of("" if self.vendor.self_hosted else self.model)
 
-    def _route(self, prompt: Prompt, facts: Facts) -> tuple[Vendor, Endpoint]:
+    def _route(self, prompt: Prompt, facts: Facts) -> Vendor:
         """OpenAI takes some requests only on Responses. A gateway may translate them, so it is asked."""
-        settings = self.settings
-
-        def at(vendor: Vendor) -> tuple[Vendor, Endpoint]:
-            return vendor, locate(
-                vendor, settings.base_url, settings.api_key_env, settings.headers, settings.body
-            )
-
-        vendor, endpoint = at(self.vendor)
-        if vendor.name != "openai-chat":
-            return vendor, endpoint
-        reasons = settings.reasoning_effort != "none" or facts.thinking_off is None
-        refused = endpoint.own and not facts.chat_tools and prompt.tools and reasons
-        return at(VENDORS["openai"]) if refused or facts.needs_responses else (vendor, endpoint)
-
-    async def _request(self, prompt: Prompt, vendor: Vendor, endpoint: Endpoint, facts: Facts) -> Request:
-        dialect = vendor.dialect if endpoint.own else vendor.elsewhere or vendor.dialect
-        if facts.completion_limit and vendor.name == "openai-chat":
-            dialect = vendor.dialect
-        return await prepare(prompt, self.model, vendor.wire, dialect, endpoint, facts, self.settings)
+        if self.vendor.name != "openai-chat":
+            return self.vendor
+        reasons = self.settings.reasoning_effort != "none" or facts.thinking_off is None
+        refused = not facts.chat_tools and prompt.tools and reasons and locate(self.vendor, self.settings).own
+        return VENDORS["openai"] if refused or facts.needs_responses else self.vendor
 
     def _entry(self) -> "ModelInfo | None":
         return look_up(self.vendor.catalog, address_of(self.vendor, self.settings.base_url), self.model)

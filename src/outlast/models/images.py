@@ -2,6 +2,8 @@
 
 from io import BytesIO
 
+from outlast.base.errors import InvalidInput
+from outlast.base.extras import require
 from outlast.base.media import Media
 
 _MOST_PIXELS = 80_000_000
@@ -24,10 +26,10 @@ def scale(image: Media, side: int, size: int, *, check: bool) -> Media | str:
         return f"{width:,} by {height:,} pixels is too large to scale down"
     fits = max(width, height) <= side and len(image.data) <= size
     try:
+        require("images", "Where the worker runs, scaling it down")
         return _decoded(image, side, size, fits=fits)
-    except ImportError:
-        advice = 'Scaling it down needs `pip install "outlast[images]"` where the worker runs'
-        return image if fits else f"it is too large for this model. {advice}"
+    except InvalidInput as missing:
+        return image if fits else f"it is too large for this model. {str(missing).removesuffix('.')}"
     except Exception:  # Pillow's decoders raise errors of many types.
         return _DAMAGED
 

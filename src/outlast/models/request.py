@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 
 from outlast.core.context.messages import Prompt, size_of
 
+from ._wire.base import Target, Wire, encode
+from ._wire.dialects import Dialect, Json
 from .attachments import Holder, fit, with_media
-from .dialects import Dialect, Json
 from .endpoint import Endpoint
 from .facts import Facts
 from .settings import ModelSettings
-from .wire import Target, Wire, encode
+from .vendors import Vendor
 
 _LEAST_IMAGE_BYTES = 50_000
 
@@ -29,14 +30,10 @@ class Request:
 
 
 async def prepare(
-    prompt: Prompt,
-    model: str,
-    wire: Wire,
-    dialect: Dialect,
-    endpoint: Endpoint,
-    facts: Facts,
-    settings: ModelSettings,
+    prompt: Prompt, model: str, vendor: Vendor, endpoint: Endpoint, facts: Facts, settings: ModelSettings
 ) -> Request:
+    as_at_home = endpoint.own or (facts.completion_limit and vendor.name == "openai-chat")
+    wire, dialect = vendor.wire, vendor.dialect if as_at_home else vendor.elsewhere or vendor.dialect
     if prompt.forbid_tools and not dialect.forbids_tools:
         prompt = replace(prompt, tools=())
     output_format, schema = _output_format(prompt, wire, facts)

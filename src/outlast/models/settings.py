@@ -4,13 +4,13 @@ import json
 import re
 from datetime import timedelta
 from typing import Annotated, Literal
+from urllib.parse import SplitResult, urlsplit
 
 from pydantic import ConfigDict, Field, JsonValue, PlainValidator, field_validator
 
 from outlast.base.records import Duration, InputModel
 from outlast.core.spending.usage import Prices
 
-from .endpoint import split_address
 from .protocol import Model, is_model
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,200}")
@@ -19,6 +19,19 @@ _OWN_HEADERS = {"connection", "content-encoding", "content-length", "content-typ
 _LIMIT_FIELDS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}
 _OWN_FIELDS = {"model", "stream", "n", "tools", "tool_choice", "messages", "input", "instructions", "system"}
 _OWN_FIELDS |= {"background", "conversation", "previous_response_id"}
+
+
+def split_address(address: str) -> SplitResult:
+    """Raises a `ValueError` that does not repeat the address, which may hold a password."""
+    address = address.strip()
+    try:
+        parts = urlsplit(address)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not address.isprintable() or " " in address:
+        raise ValueError('an address looks like "https://host/v1" or "http://localhost:8080/v1"')
+    return parts
 
 
 def _fallback(value: object) -> object:

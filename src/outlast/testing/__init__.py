@@ -4,21 +4,13 @@ from typing import TYPE_CHECKING
 
 from outlast.base.lazy import lazy_names
 
+# Pytest imports this package in every run, for the plugin, so names load on first use.
 if TYPE_CHECKING:
     from .crashes import Crash, after_tool, before_tool, during_model_call, while_waiting
     from .deciders import Decider, approve_all, decider, deny_all
     from .environment import Environment
     from .scripted import ScriptedModel, call, say
     from .session import Session, Trial
-
-# Pytest imports this package in every run, for the plugin, so names load on first use.
-_MODULES = {
-    "crashes": ("Crash", "after_tool", "before_tool", "during_model_call", "while_waiting"),
-    "deciders": ("Decider", "approve_all", "decider", "deny_all"),
-    "environment": ("Environment",),
-    "scripted": ("ScriptedModel", "call", "say"),
-    "session": ("Session", "Trial"),
-}
 
 __all__ = [
     "Crash",
@@ -39,4 +31,4 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    __getattr__ = lazy_names(globals(), _MODULES)
+    __getattr__ = lazy_names(globals())

@@ -6,7 +6,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, Unpack
+from typing import Any
 
 from pydantic import JsonValue
 from temporalio import activity
@@ -14,31 +14,22 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import ActivityInboundInterceptor, ActivityOutboundInterceptor, Interceptor
 
 from outlast.base.errors import InvalidInput, NotReady, ToolError
-from outlast.base.text import canonical, clip, suggest
+from outlast.base.text import canonical
 from outlast.core.protocol.steps import RunCall
 
-from .signature import Signature
-from .tool import ACTIVITY_MARK, Options, P, R, Tool, tool
+from .signature import Signature, refuse_unknown
+from .threads import is_blocking
 
 
-def activity_tool(function: Callable[P, R], /, **options: Unpack[Options]) -> Tool[P, R]:
-    """Make a tool from an `@activity.defn` function or bound method. The options are those of `tool`.
-
-    It is called in the worker, under the same policy and journal as any tool. The fields of a lone
-    dataclass or pydantic parameter are the tool's arguments.
-    """
-    definition = getattr(function, ACTIVITY_MARK, None)
-    if definition is None or definition.name is None:
-        raise InvalidInput(f"activity_tool needs a named @activity.defn function, not {function!r}.")
+def adapt(function: Callable[..., Any], name: str, *, repeatable: bool) -> Callable[..., Any]:
+    """The activity as a function that takes its arguments by name, and fails as a tool does."""
     signature = inspect.signature(function)
     if inspect.isclass(function) or next(iter(signature.parameters), None) == "self":
-        raise InvalidInput(f'Activity "{definition.name}" belongs to a class. Take it from an instance.')
-    repeatable = bool(options.get("read_only") or options.get("idempotent"))
+        raise InvalidInput(f'Activity "{name}" belongs to a class. Take it from an instance.')
 
     def invoke(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         bound = by_name.bind(*args, **kwargs)
-        untyped: Callable[..., Any] = function
-        return untyped(*bound.args, **bound.kwargs)
+        return function(*bound.args, **bound.kwargs)
 
     def blocking(*args: Any, **kwargs: Any) -> Any:
         with _failures(repeatable):
@@ -55,11 +46,9 @@ def activity_tool(function: Callable[P, R], /, **options: Unpack[Options]) -> To
             for each in signature.parameters.values()
         ]
     )
-    wrapper: Any = functools.wraps(function, updated=())(awaiting if definition.is_async else blocking)
-    wrapper.__signature__ = by_name
-    options.setdefault("name", re.sub(r"[^A-Za-z0-9_-]", "_", definition.name))
-    made: Tool[P, R] = tool(wrapper, **options)
-    return made.replace(signature=_Fields.of(made.signature))
+    wrapper = functools.wraps(function, updated=())(blocking if is_blocking(function) else awaiting)
+    vars(wrapper)["__signature__"] = by_name
+    return wrapper
 
 
 @contextlib.contextmanager
@@ -72,7 +61,7 @@ def _failures(repeatable: bool) -> Iterator[None]:
         raise ToolError(str(error)) from error
 
 
-class _Fields:
+class RecordFields:
     """The signature of a function of one record, with the record's fields as the arguments."""
 
     def __init__(self, whole: Signature, parameter: str, schema: dict[str, Any]) -> None:
@@ -93,10 +82,8 @@ class _Fields:
         return whole
 
     def validate(self, arguments: dict[str, JsonValue]) -> dict[str, Any]:
-        fields = self.schema["properties"]
-        for key in () if self.schema.get("additionalProperties") else arguments:
-            if key not in fields:
-                raise InvalidInput(f'Unknown argument "{clip(key, 80)}". {suggest(key, fields)}')
+        if not self.schema.get("additionalProperties"):
+            refuse_unknown(arguments, self.schema["properties"])
         try:
             return self._whole.validate({self._parameter: arguments})
         except InvalidInput as error:

@@ -1,12 +1,11 @@
 """The tool through which a model hands a task to a sub-agent."""
 
-import re
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from .tool import Tool, tool
+from .tool import Tool, tool, valid_name
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,5 +24,5 @@ def delegate_to(name: str, description: str) -> Tool[..., Any]:
         f"Hand a task to the agent {name} and get its answer. It sees only the task, so give it all that it "
         f"needs. Several can work at once. {description}"
     )
-    made = tool(delegate, name=re.sub(r"[^A-Za-z0-9_-]", "_", name), read_only=True, private=False)
+    made = tool(delegate, name=valid_name(name), read_only=True, private=False)
     return made.replace(delegates=True)

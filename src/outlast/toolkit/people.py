@@ -1,12 +1,12 @@
 """Tools whose result comes from a person. Each function gives the text that the person sees."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from outlast.core.policy.gate import PLAN_TOOL
 
-from .tool import tool
+from .tool import Tool, tool
 
 Text = Annotated[str, Field(pattern=r"\S")]
 
@@ -29,5 +29,10 @@ async def _propose_plan(plan: Text) -> str:
     return plan
 
 
-ASK_USER = tool(_ask_user, name="ask_user", read_only=True, private=False).replace(request="question")
+_ASK_USER = tool(_ask_user, name="ask_user", read_only=True, private=False).replace(request="question")
 PROPOSE_PLAN = tool(_propose_plan, name=PLAN_TOOL, read_only=True, private=False).replace(request="plan")
+
+
+def ask_user() -> Tool[..., Any]:
+    """A tool with which the model puts a question to a person."""
+    return _ASK_USER

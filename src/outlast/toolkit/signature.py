@@ -3,7 +3,7 @@
 import inspect
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, Protocol, Union, get_args, get_origin, get_type_hints
@@ -55,10 +55,8 @@ class FunctionSignature:
             if _is_context(hint):
                 self.contexts += (parameter.name,)
             else:
-                self._fields[parameter.name] = (
-                    hint,
-                    ... if parameter.default is parameter.empty else parameter.default,
-                )
+                default = ... if parameter.default is parameter.empty else parameter.default
+                self._fields[parameter.name] = hint, default
         try:
             self._model, schema = _build(self._fields)
         except Exception as error:
@@ -68,9 +66,7 @@ class FunctionSignature:
         self.schema: dict[str, JsonValue] = schema
 
     def validate(self, arguments: dict[str, JsonValue]) -> dict[str, Any]:
-        for key in arguments:
-            if key not in self._fields:
-                raise InvalidInput(f'Unknown argument "{clip(key, 80)}". {suggest(key, self._fields)}')
+        refuse_unknown(arguments, self._fields)
         arguments = decode_arguments(arguments, self.schema)
         try:
             text = json.dumps(scrub_json(arguments), allow_nan=False)
@@ -102,6 +98,12 @@ class FunctionSignature:
                     raise InvalidInput(
                         f"The arguments are not valid: {place}: {given} is not a number"
                     ) from None
+
+
+def refuse_unknown(arguments: Iterable[str], known: Collection[str]) -> None:
+    for key in arguments:
+        if key not in known:
+            raise InvalidInput(f'Unknown argument "{clip(key, 80)}". {suggest(key, known)}')
 
 
 class _PlainSchema(GenerateJsonSchema):

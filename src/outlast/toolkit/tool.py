@@ -22,7 +22,6 @@ R = TypeVar("R", covariant=True)
 
 TIMEOUT = timedelta(seconds=120)
 QUICK_TIMEOUT = timedelta(seconds=5)
-ACTIVITY_MARK = "__temporal_activity_definition"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,9 +134,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
     """
     if function is None:
         return lambda function: tool(function, **options)
-    if hasattr(function, ACTIVITY_MARK):
-        from .activities import activity_tool
-
+    if _activity_definition(function):
         return activity_tool(function, **options)
     if (
         not callable(function)
@@ -153,3 +150,28 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
     }
     settings["timeout"] = as_duration(settings["timeout"], f'The timeout of tool "{settings["name"]}"')
     return Tool(function=function, signature=FunctionSignature(function), **settings)
+
+
+def activity_tool(function: Callable[P, R], /, **options: Unpack[Options]) -> Tool[P, R]:
+    """Make a tool from an `@activity.defn` function or bound method. The options are those of `tool`.
+
+    It is called in the worker, under the same policy and journal as any tool. The fields of a lone
+    dataclass or pydantic parameter are the tool's arguments.
+    """
+    from .activities import RecordFields, adapt  # It imports Temporal, which other tools need not wait for.
+
+    if not (name := getattr(_activity_definition(function), "name", None)):
+        raise InvalidInput(f"activity_tool needs a named @activity.defn function, not {function!r}.")
+    options.setdefault("name", valid_name(name))
+    repeatable = bool(options.get("read_only") or options.get("idempotent"))
+    made: Tool[P, R] = tool(adapt(function, name, repeatable=repeatable), **options)
+    return made.replace(signature=RecordFields.of(made.signature))
+
+
+def valid_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+
+
+def _activity_definition(function: object) -> object:
+    """Temporal has no public way to tell an activity or to read its name, so this reads its private mark."""
+    return getattr(function, "__temporal_activity_definition", None)

@@ -6,7 +6,8 @@ from email.utils import format_datetime
 import pytest
 
 from integration.models.loopback import Loopback, chunk, ending, opening, sse
-from outlast.models import ModelError, draft, exchange
+from outlast.models import ModelError, exchange
+from outlast.models._wire import draft
 
 KEY = "sk-test/0123456789abcdef"
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from integration.models.loopback import HELLO, PICTURE, after, chunk, ending, saying, sse, turn
-from outlast.models import Call, ModelError, ResultMessage, UserMessage, resolve
+from outlast.models import Call, ModelError, ModelSettings, ResultMessage, UserMessage, resolve
 from outlast.models.endpoint import locate
 from outlast.models.vendors import VENDORS
 
@@ -28,26 +28,11 @@ async def test_a_preset_has_its_own_address_and_variables(server, send, monkeypa
     monkeypatch.setenv(f"{name.upper()}_API_KEY", "theirs")
     usual = ADDRESSES[name]
     for given in (None, "/".join(usual.split("/")[:3])):
-        assert locate(VENDORS[name], given, None, {}, {}).url == f"{usual}/chat/completions"
+        assert locate(VENDORS[name], ModelSettings(base_url=given)).url == f"{usual}/chat/completions"
     monkeypatch.setenv(f"{name.upper()}_BASE_URL", f"{server.url}/v9")
     request = await send(name, HELLO, base_url=None, max_output_tokens=7)
     assert (request.target, request.headers["authorization"]) == ("/v9/chat/completions", "Bearer theirs")
     assert (request.body["max_tokens"], "stream_options" in request.body) == (7, name != "mistral")
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "openai:gpt-5",
-        "openrouter:anthropic/claude-sonnet-4.5",
-        "groq:llama-3.3-70b-versatile",
-        "deepseek:deepseek-chat",
-        "mistral:mistral-large-latest",
-        "gemini:gemini-2.5-flash",
-    ],
-)
-def test_a_preset_has_its_prices(name):
-    assert resolve(name).prices(1).output > 0
 
 
 @pytest.mark.parametrize(
@@ -100,7 +85,7 @@ async def test_openrouter_gets_reasoning_back_only_for_the_maker_of_it(server, s
 
 
 async def test_ollama_needs_no_key_and_borrows_no_price():
-    assert locate(VENDORS["ollama"], None, None, {}, {}).headers == {}
+    assert locate(VENDORS["ollama"], ModelSettings()).headers == {}
     assert resolve("ollama:gpt-4o").prices(1) is None
 
 

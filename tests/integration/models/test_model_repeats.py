@@ -1,14 +1,8 @@
 """Several calls under one id."""
 
-import json
-
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from integration.models.loopback import START, after, block, chunk, done, ending, sse, use_block, used
-from outlast.core.replies.distinct import distinct
-from outlast.models import Call, Reply
 
 ONE, SPACED, OTHER = '{"a":1,"b":2}', '{ "b": 2, "a": 1 }', '{"a":true,"b":2}'
 
@@ -67,15 +61,3 @@ async def test_echoes_stay_with_the_calls_that_remain(server, send):
     server.answer(sse(START, *uses[0], *uses[1], *thought, *uses[2]), ending("anthropic"))
     content = (await send("anthropic", after(await server.ask("anthropic")))).body["messages"][1]["content"]
     assert [part["type"] for part in content] == ["tool_use", "redacted_thinking", "tool_use"]
-
-
-@settings(derandomize=True, max_examples=60, deadline=None)
-@given(st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from("fg"), st.integers(0, 1)), max_size=8))
-def test_each_different_call_remains_once_under_its_own_id(made):
-    calls = tuple(Call(id=id_, name=name, arguments=json.dumps({"n": n})) for id_, name, n in made)
-    reply = distinct(Reply(calls=calls))
-    assert [(c.name, json.loads(c.arguments)["n"]) for c in reply.calls] == [
-        m[1:] for m in dict.fromkeys(made)
-    ]
-    assert len({call.id for call in reply.calls}) == len(reply.calls)
-    assert distinct(reply) is reply

@@ -1,12 +1,9 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from integration.models.loopback import START, chunk, ending, opening, said, saying, sse, use_block, used
 from outlast.core.spending.usage import Usage
-from outlast.models.thinking import ThinkFilter
 
 CHAT = "openai-chat"
 
@@ -121,10 +118,3 @@ async def test_plain_json_in_place_of_a_stream_is_understood(server, wire):
     server.answer(json.dumps(WHOLE[wire]).encode(), headers={"content-type": "application/json"})
     reply = await server.ask(wire)
     assert (reply.text, reply.calls[0].id, reply.stop, server.heard.begun) == ("Hi", "a", "tool_use", 1)
-
-
-@given(st.lists(st.sampled_from(["<think>", "</think>", "<", "<th", " ", "\n", "a"])), st.integers(1, 9))
-def test_only_an_opening_think_section_is_dropped_however_it_is_split(parts, step):
-    text, think = "".join(parts), ThinkFilter()
-    shown = "".join(think.feed(text[at : at + step]) for at in range(0, len(text), step)) + think.flush()
-    assert shown == (text.partition("</think>")[2].lstrip() if text.lstrip().startswith("<think>") else text)

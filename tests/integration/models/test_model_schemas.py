@@ -9,7 +9,6 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from integration.models.loopback import HELLO, Heard
 from outlast.models import ModelSettings, ToolSpec, resolve
-from outlast.models.schemas import tool_parameters
 
 CURRENT = {"anthropic": "claude-sonnet-5-5", "openai": "gpt-6.1-sol", "openai-chat": "gpt-5.6"}
 TOOLS = [ToolSpec(name="f", description="", parameters={"type": "object"})]
@@ -108,11 +107,6 @@ async def test_a_refused_schema_is_left_out_from_then_on(server, send, wire):
 
 
 BY_ID = {"properties": {"id": {"type": "integer"}, "how": {"const": "id"}}, "required": ["id", "how"]}
-BY_NAME = {
-    "properties": {"name": {"$ref": "#/oneOf/0/properties/id"}, "how": {"const": "name"}},
-    "required": ["how"],
-}
-EITHER = {"oneOf": [BY_ID, {"$ref": "#/$defs/name"}], "$defs": {"name": BY_NAME}}
 
 
 @pytest.mark.parametrize("key", ["oneOf", "anyOf", "allOf"])
@@ -121,14 +115,3 @@ async def test_a_tool_with_alternatives_at_its_top_level_is_taken(vendor, wire, 
     tool = ToolSpec(name="f", description="", parameters={key: [BY_ID]})
     await resolve(f"{wire}:{CURRENT[wire]}", settings).complete(replace(HELLO, tools=[tool]), Heard())
     assert (vendor.invalid, b'"id":{"type":"integer"}' in vendor.requests[0].raw) == ([], True)
-
-
-def test_the_merged_schema_takes_what_each_alternative_took():
-    valid = jsonschema.Draft202012Validator(tool_parameters(EITHER)).is_valid
-    given = [{"how": "id", "id": 1}, {"how": "name", "name": 1}, {"how": "name", "name": "x"}, {"id": 1}]
-    assert [valid(each) for each in given] == [True, True, False, False]
-
-
-def test_a_schema_that_refers_to_itself_or_is_malformed_is_still_merged():
-    merged = tool_parameters({"allOf": [{"$ref": "#"}, BY_ID, True], "anyOf": 7})
-    assert (merged["required"], "anyOf" in merged) == (["how", "id"], False)

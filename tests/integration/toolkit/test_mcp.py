@@ -97,7 +97,7 @@ async def test_an_empty_cursor_is_followed(small, way, names):
 
 @pytest.mark.parametrize("way", ["circle", "endless"])
 async def test_a_server_that_would_page_for_ever_is_refused(small, way, monkeypatch):
-    monkeypatch.setattr("outlast.toolkit._mcp.connection.MAX_PAGES", 20)
+    monkeypatch.setattr("outlast.toolkit._mcp.client.connection.MAX_PAGES", 20)
     async with aclosing(small.tools(env={"PAGING": way})) as toolset:
         with pytest.raises(ToolError, match="in a circle, or has more than 10,000 tools or 20 pages"):
             await toolset.tools()

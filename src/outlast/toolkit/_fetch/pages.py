@@ -45,18 +45,9 @@ def _binary(response: httpx.Response, kind: str) -> str:
 async def _convert(body: bytes, html: bool, charset: str | None, url: httpx.URL) -> str:
     """A stranger picks the markup and the codec. Unlike a thread, a process stops when time is up."""
     pipe, label = asyncio.subprocess.PIPE, re.sub(r"[^\w-]", "", charset or "", flags=re.ASCII)[:40]
+    arguments = "html" if html else "text", label, str(len(body) * _GROWTH + _SLACK)
     process = await asyncio.create_subprocess_exec(
-        *(
-            sys.executable,
-            "-P",
-            _CONVERT,
-            "html" if html else "text",
-            label,
-            str(len(body) * _GROWTH + _SLACK),
-        ),
-        stdin=pipe,
-        stdout=pipe,
-        stderr=pipe,
+        sys.executable, "-P", _CONVERT, *arguments, stdin=pipe, stdout=pipe, stderr=pipe
     )
     try:
         # The URL stays off the command line, which every user of the machine can read.

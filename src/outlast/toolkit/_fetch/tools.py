@@ -10,6 +10,7 @@ from urllib.parse import urljoin
 import httpx
 
 from outlast.base.errors import InvalidInput, ToolError
+from outlast.base.extras import require
 from outlast.base.text import clip, describe
 from outlast.toolkit.context import ToolContext
 from outlast.toolkit.tool import Intent, Tool, tool
@@ -32,6 +33,7 @@ def fetch(*, max_bytes: int = 5_000_000, timeout: timedelta | float = 30) -> Too
         max_bytes: How much of a body is read, counted after decompression.
         timeout: For the whole fetch: look-ups, redirects, the body and turning it into text.
     """
+    require("fetch", "The fetch tool")
     seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
     if type(max_bytes) is not int or max_bytes < 1:
         raise InvalidInput(f"fetch needs a max_bytes that is a whole number above zero, not {max_bytes!r}.")

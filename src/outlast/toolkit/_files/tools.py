@@ -176,4 +176,6 @@ def search_files(ctx: ToolContext, pattern: Pattern, path: str = ".", glob: Patt
         return search(Walk(ctx, target, glob), pattern, ctx.redactor)
 
 
-TOOLS: tuple[Tool[..., Any], ...] = (read_file, write_file, edit_file, list_files, search_files)
+def files() -> list[Tool[..., Any]]:
+    """Tools that read, write, edit, list and search the files of the agent's workspace."""
+    return [read_file, write_file, edit_file, list_files, search_files]

@@ -7,19 +7,17 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from outlast.base.errors import InvalidInput, ToolError
+from outlast.base.extras import require
 from outlast.base.text import digest, suggest
 from outlast.toolkit.signature import Signature
 from outlast.toolkit.tool import Tool
 from outlast.toolkit.toolset import Toolset
 
+from . import client
 from .settings import LABELS, Server
-
-if TYPE_CHECKING:
-    from .connection import Connection, Link
 
 logger = logging.getLogger("outlast.mcp")
 
@@ -31,31 +29,28 @@ Word = str | os.PathLike[str]
 
 class ServerTools(Toolset):
     def __init__(self, server: Server) -> None:
+        require("mcp", "An MCP server")
         self.name = server.title
         self.server = server
-        self._links: dict[asyncio.AbstractEventLoop, Link] = {}
+        self._links: dict[asyncio.AbstractEventLoop, client.Link] = {}
 
     def __repr__(self) -> str:
         return f"mcp(name={self.name!r})"
 
     async def tools(self) -> Sequence[Tool[..., Any]]:
-        for module in ("connection", "content", "schemas"):
-            # The SDK is slow to import, and the worker has other runs to serve meanwhile.
-            await asyncio.to_thread(import_module, f"{__package__}.{module}")
+        # The SDK is slow to import, and the worker has other runs to serve meanwhile.
+        await asyncio.to_thread(lambda: (client.Link, client.read_result))
         return await asyncio.to_thread(self._build, await self._connection())
 
     async def aclose(self) -> None:
         if link := self._links.pop(asyncio.get_running_loop(), None):
             await link.aclose()
 
-    async def _connection(self) -> "Connection":
-        from .connection import Link
+    async def _connection(self) -> "client.Connection":
+        link = self._links.setdefault(asyncio.get_running_loop(), client.Link(self.server))
+        return await link.connection()
 
-        return await self._links.setdefault(asyncio.get_running_loop(), Link(self.server)).connection()
-
-    def _build(self, connection: "Connection") -> list[Tool[..., Any]]:
-        from .schemas import SchemaSignature
-
+    def _build(self, connection: "client.Connection") -> list[Tool[..., Any]]:
         server, redactor = self.server, connection.target.redactor
         listed = {each.name: each for each in connection.tools}
         for option in ("tools", *LABELS):
@@ -71,7 +66,7 @@ class ServerTools(Toolset):
                 continue
             try:
                 description = redactor.text(each.description or each.title or "")
-                signature = SchemaSignature(description, redactor.json(each.input_schema))
+                signature = client.SchemaSignature(description, redactor.json(each.input_schema))
             except InvalidInput as error:
                 if server.tools is not None:
                     raise ToolError(f'Tool "{shown}" cannot be used: {error}') from None
@@ -81,14 +76,12 @@ class ServerTools(Toolset):
         return tools
 
     def _tool(self, name: str, shown: str, signature: Signature) -> Tool[..., Any]:
-        from .content import read_result
-
         server = self.server
 
         async def call(**arguments: Any) -> object:
             connection = await self._connection()
             result = await connection.call(name, arguments, server.timeout.total_seconds())
-            return read_result(result, connection.target.redactor)
+            return client.read_result(result, connection.target.redactor)
 
         labels: dict[str, Any] = {label: server.label(label, name) for label in LABELS}
         # The connection's own limits come first, since they know whether the call was sent.

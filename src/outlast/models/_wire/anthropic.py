@@ -16,15 +16,12 @@ from outlast.core.context.messages import (
     Prompt,
     ResultMessage,
     Stop,
-    ToolSpec,
     UserMessage,
 )
 from outlast.core.spending.usage import Usage
+from outlast.models.protocol import ModelError
 
-from .draft import Draft, DraftCall
-from .protocol import ModelError
-from .schemas import anthropic_format, tool_parameters
-from .wire import (
+from .base import (
     CACHE_MARKER,
     EMPTY,
     Json,
@@ -33,11 +30,12 @@ from .wire import (
     encode,
     first_count,
     open_object,
-    replayed_arguments,
-    replayed_name,
+    replayed,
     salted,
     tools_field,
 )
+from .draft import Draft, DraftCall
+from .schemas import anthropic_format
 
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _DEFAULT_VERSION = "2023-06-01"
@@ -73,9 +71,7 @@ def _body(prompt: Prompt, target: Target) -> list[bytes]:
         head.setdefault("output_config", {})["format"] = target.output_format
     if prompt.tools and prompt.forbid_tools:
         head["tool_choice"] = {"type": "none"}
-    pieces = [target.open(head)]
-    if prompt.tools:
-        pieces.append(tools_field(prompt.tools, "anthropic", _tool))
+    pieces = [target.open(head), tools_field(prompt.tools, "anthropic", _tool)]
     if prompt.instructions.strip():
         pieces.append(b',"system":[%b]' % _marked(_text(prompt.instructions)))
     return [*pieces, b',"messages":[', *_turns(prompt.messages, target), b"]}"]
@@ -152,9 +148,9 @@ def _marked(block: bytes) -> bytes:
     return block[:-1] + _MARKER
 
 
-def _tool(tool: ToolSpec) -> Json:
-    schema = {"type": "object", **tool_parameters(tool.parameters)}
-    return {"name": tool.name, "description": tool.description, "input_schema": schema}
+def _tool(tool: Json) -> Json:
+    schema = {"type": "object", **tool.pop("parameters")}
+    return tool | {"input_schema": schema}
 
 
 def _text(text: str) -> bytes:
@@ -162,24 +158,18 @@ def _text(text: str) -> bytes:
 
 
 def _media(message: UserMessage | ResultMessage) -> list[Json]:
-    def block(kind: str, media: Media) -> Json:
-        return {
-            "type": kind,
-            "source": {"type": "base64", "media_type": media.media_type, "data": media.base64},
-        }
+    def block(kind: str, media: Media, title: str | None = None) -> Json:
+        source = {"type": "base64", "media_type": media.media_type, "data": media.base64}
+        return {"type": kind, "source": source} | ({"title": title} if title else {})
 
-    return [
-        *(block("image", each) for each in message.images),
-        *(
-            block("document", each) | ({"title": each.name} if each.name else {})
-            for each in message.documents
-        ),
-    ]
+    images = [block("image", each) for each in message.images]
+    return images + [block("document", each, each.name) for each in message.documents]
 
 
 def _use(call: Call, call_id: str) -> bytes:
-    head = open_object({"type": "tool_use", "id": call_id, "name": replayed_name(call)})
-    return b'%b,"input":%b}' % (head, replayed_arguments(call).encode())
+    fields = replayed(call)
+    head = open_object({"type": "tool_use", "id": call_id, "name": fields["name"]})
+    return b'%b,"input":%b}' % (head, fields["arguments"].encode())
 
 
 def _blocks(message: Message, target: Target, salt: int) -> Iterator[bytes]:
@@ -189,11 +179,8 @@ def _blocks(message: Message, target: Target, salt: int) -> Iterator[bytes]:
         yield _text(text)
     elif not isinstance(message, AssistantMessage):
         content = [{"type": "text", "text": text}, *media] if (media := _media(message)) else text
-        result: Json = {
-            "type": "tool_result",
-            "tool_use_id": target.call_id(message.call_id, salt),
-            "content": content,
-        }
+        call_id = target.call_id(message.call_id, salt)
+        result: Json = {"type": "tool_result", "tool_use_id": call_id, "content": content}
         yield encode(result | {"is_error": True} if message.is_error else result)
     elif message.calls or message.text.strip():
         yield from _answer(message, target, salt)
@@ -263,10 +250,7 @@ class _Reader:
             case "text":
                 draft.add_text(block.get("text") or "")
             case "tool_use":
-                call = self._calls[index] = draft.add_call()
-                call.id, call.name = draft.keep(block.get("id") or ""), draft.keep(block.get("name") or "")
-                if block.get("input"):
-                    call.arguments.append(draft.keep(block["input"]))
+                self._calls[index] = draft.add_call(block.get("id"), block.get("name"), block.get("input"))
             case "thinking" | "redacted_thinking":
                 draft.keep_part()
                 draft.keep(block)
@@ -286,7 +270,7 @@ class _Reader:
         """Later counts are totals, and replace the earlier ones."""
 
         def latest(name: str) -> int:
-            self._counts[name] = first_count([(counts or {}).get(name), self._counts.get(name)])
+            self._counts[name] = first_count((counts or {}).get(name), self._counts.get(name))
             return self._counts[name]
 
         read, written = latest("cache_read_input_tokens"), latest("cache_creation_input_tokens")

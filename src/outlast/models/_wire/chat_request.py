@@ -7,12 +7,10 @@ from outlast.core.context.messages import (
     Message,
     Prompt,
     ResultMessage,
-    ToolSpec,
     UserMessage,
 )
 
-from .schemas import tool_parameters
-from .wire import (
+from .base import (
     CACHE_MARKER,
     EMPTY,
     Json,
@@ -20,8 +18,7 @@ from .wire import (
     data_url,
     encode,
     file_fields,
-    replayed_arguments,
-    replayed_name,
+    replayed,
     salted,
     tools_field,
 )
@@ -39,7 +36,7 @@ def body(prompt: Prompt, target: Target) -> list[bytes]:
         head["response_format"] = {"type": "json_schema", "json_schema": target.output_format}
     if prompt.tools and prompt.forbid_tools:
         head["tool_choice"] = "none"
-    tools = tools_field(prompt.tools, "chat", _tool) if prompt.tools else b""
+    tools = tools_field(prompt.tools, "chat", lambda tool: {"type": "function", "function": tool})
     caches = target.maker in dialect.marked_makers
     # Each message is cached with the comma before it, which only the first has to lose.
     messages = list(_messages(prompt.messages, target, _cache_places(prompt.messages) if caches else ()))
@@ -106,15 +103,6 @@ def _marked(fields: Json) -> Json:
     return fields | {"content": [text | CACHE_MARKER, *rest]}
 
 
-def _tool(tool: ToolSpec) -> Json:
-    function = {
-        "name": tool.name,
-        "description": tool.description,
-        "parameters": tool_parameters(tool.parameters),
-    }
-    return {"type": "function", "function": function}
-
-
 def _fields(message: Message, target: Target, salt: int) -> Json:
     fields: Json = {"role": message.role, "content": message.text or EMPTY}
     if isinstance(message, AssistantMessage):
@@ -144,7 +132,7 @@ def _answer(message: AssistantMessage, target: Target, salt: int) -> Json:
         {
             "id": target.call_id(call.id, salt),
             "type": "function",
-            "function": {"name": replayed_name(call), "arguments": replayed_arguments(call)},
+            "function": replayed(call),
             **({} if place or echoed else dialect.unsigned_call),
             **taken(echo.get("calls", {}).get(str(place), {})),
         }

@@ -3,7 +3,7 @@
 import json
 import secrets
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from pydantic import JsonValue
 
@@ -11,8 +11,7 @@ from outlast.base.text import clip, scrub, scrub_json
 from outlast.core.context.messages import Call, Echo, Reply, Stop
 from outlast.core.replies.distinct import distinct_calls
 from outlast.core.spending.usage import Usage
-
-from .protocol import ModelError, Stream
+from outlast.models.protocol import ModelError, Stream
 
 MAX_REPLY = 32 * 2**20
 _PART_SIZE = 1024
@@ -34,9 +33,9 @@ def new_call_id() -> str:
 
 @dataclass(slots=True)
 class DraftCall:
-    id: str = ""
-    name: str = ""
-    arguments: list[str] = field(default_factory=list)
+    id: str
+    name: str
+    arguments: list[str]
 
 
 class Draft:
@@ -89,9 +88,10 @@ class Draft:
         self._half_pair = delta[-1] if "\ud800" <= delta[-1:] <= "\udbff" else ""
         self._emit(delta.removesuffix(self._half_pair))
 
-    def add_call(self) -> DraftCall:
+    def add_call(self, call_id: object = "", name: object = "", arguments: object = "") -> DraftCall:
         self.keep_part()
-        self.calls.append(DraftCall())
+        pieces = [self.keep(arguments)] if arguments else []
+        self.calls.append(DraftCall(self.keep(call_id or ""), self.keep(name or ""), pieces))
         return self.calls[-1]
 
     def set_usage(self, usage: Usage) -> None:

@@ -9,16 +9,12 @@ from outlast.core.context.messages import (
     Message,
     Prompt,
     ResultMessage,
-    ToolSpec,
     UserMessage,
 )
 from outlast.core.spending.usage import Usage
+from outlast.models.protocol import ModelError
 
-from .draft import Draft
-from .failures import failure
-from .protocol import ModelError
-from .schemas import tool_parameters
-from .wire import (
+from .base import (
     EMPTY,
     Json,
     Target,
@@ -28,11 +24,12 @@ from .wire import (
     encode,
     file_fields,
     first_count,
-    replayed_arguments,
-    replayed_name,
+    replayed,
     salted,
     tools_field,
 )
+from .draft import Draft
+from .failures import failure
 
 _REASONING_FIELDS = ("type", "id", "summary", "content", "encrypted_content")
 
@@ -50,7 +47,8 @@ def _body(prompt: Prompt, target: Target) -> list[bytes]:
         head |= {"reasoning": {"effort": effort}, "include": ["reasoning.encrypted_content"]}
     if prompt.tools and prompt.forbid_tools:
         head["tool_choice"] = "none"
-    tools = tools_field(prompt.tools, "responses", _tool) if prompt.tools else b""
+    # Strict is the default, and would make every optional parameter required.
+    tools = tools_field(prompt.tools, "responses", lambda tool: {"type": "function", **tool, "strict": False})
     match prompt.messages:
         case [UserMessage(images=(), documents=()) as task] if not items:
             # llama.cpp turns the text of any item into blocks, which some chat templates drop.
@@ -61,16 +59,6 @@ def _body(prompt: Prompt, target: Target) -> list[bytes]:
         items.append(message.wire[key])
     items[:1] = [first[1:] for first in items[:1]]
     return [target.open(head), tools, b',"input":[', *items, b"]}"]
-
-
-def _tool(tool: ToolSpec) -> Json:
-    # Strict is the default, and would make every optional parameter required.
-    shape = {
-        "name": tool.name,
-        "description": tool.description,
-        "parameters": tool_parameters(tool.parameters),
-    }
-    return {"type": "function", **shape, "strict": False}
 
 
 def _items(message: Message, target: Target, salt: int) -> list[Json]:
@@ -104,17 +92,14 @@ def _answer(message: AssistantMessage, target: Target, salt: int) -> list[Json]:
             continue
         item: Json = {"type": "message", "role": "assistant", "content": text, **part.get("fields", {})}
         if "id" in item:
-            item |= {
-                "status": "completed",
-                "content": [{"type": "output_text", "text": text, "annotations": []}],
-            }
+            content = [{"type": "output_text", "text": text, "annotations": []}]
+            item |= {"status": "completed", "content": content}
         items += [*part.get("reasoning", ()), item]
     parts = echo.get("calls", ())
     for place, call in enumerate(message.calls):
         part = parts[place] if place < len(parts) else {}
         item = {"type": "function_call", "call_id": target.call_id(call.id, salt), **part.get("fields", {})}
-        item |= {"name": replayed_name(call), "arguments": replayed_arguments(call)}
-        items += [*part.get("reasoning", ()), item]
+        items += [*part.get("reasoning", ()), item | replayed(call)]
     return items or [{"type": "message", "role": "assistant", "content": EMPTY}]
 
 
@@ -185,9 +170,7 @@ class _Reader:
             case "message":
                 self._message(item)
             case "function_call":
-                call = draft.add_call()
-                call.id, call.name = draft.keep(item.get("call_id") or ""), draft.keep(item.get("name") or "")
-                call.arguments.append(draft.keep(item.get("arguments") or ""))
+                draft.add_call(item.get("call_id"), item.get("name"), item.get("arguments"))
                 self._calls.append(self._part(item))
 
     def _message(self, item: Json) -> None:
@@ -209,10 +192,10 @@ class _Reader:
         draft, counts = self._draft, response.get("usage") or {}
         details = counts.get("input_tokens_details") or {}
         usage = Usage(
-            input_tokens=first_count([counts.get("input_tokens")]),
-            output_tokens=first_count([counts.get("output_tokens")]),
-            cache_read_tokens=first_count([details.get("cached_tokens")]),
-            cache_write_tokens=first_count([details.get("cache_write_tokens")]),
+            input_tokens=first_count(counts.get("input_tokens")),
+            output_tokens=first_count(counts.get("output_tokens")),
+            cache_read_tokens=first_count(details.get("cached_tokens")),
+            cache_write_tokens=first_count(details.get("cache_write_tokens")),
         )
         draft.set_usage(usage)
         draft.tier = response.get("service_tier")

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from temporalio import activity
 
 from outlast import InvalidInput, tool
-from outlast.toolkit._mcp.schemas import SchemaSignature
+from outlast.toolkit._mcp.client.schemas import SchemaSignature
 from outlast.toolkit.decoding import decode_arguments
 
 

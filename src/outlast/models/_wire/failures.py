@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 
-from .protocol import ErrorKind, ModelError
-from .wire import Json
+from outlast.models.protocol import ErrorKind, ModelError
+
+from .base import Json
 
 _LONGEST_WAIT = timedelta(days=1)
 _SEARCHED = 20_000

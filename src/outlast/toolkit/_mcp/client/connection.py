@@ -23,9 +23,9 @@ from pydantic import ValidationError
 from outlast.base.errors import InDoubt, ToolError
 from outlast.base.records import explain
 from outlast.base.text import clip, describe
+from outlast.toolkit._mcp.settings import Server, Target
 from outlast.toolkit.logs import redacted_logs
 
-from .settings import Server, Target
 from .transports import over_http, over_stdio, statuses
 
 logger = logging.getLogger("outlast.mcp")

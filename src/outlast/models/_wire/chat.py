@@ -9,12 +9,12 @@ from pydantic_core import from_json
 
 from outlast.core.context.messages import Stop
 from outlast.core.spending.usage import Usage
+from outlast.models.protocol import ModelError
 
+from .base import Json, Wire, bearer, first_count
 from .chat_request import body
 from .draft import Draft, DraftCall, new_call_id
-from .protocol import ModelError
 from .thinking import ThinkFilter
-from .wire import Json, Wire, bearer, first_count
 
 _STOPS: dict[str, Stop] = {"length": "max_tokens", "model_length": "max_tokens"}
 _REFUSED = re.compile(r"(?i)content_filter|prohibited_content")
@@ -24,20 +24,18 @@ _TEXT_FIELD = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 def _usage(counts: Json) -> Usage:
     details = counts.get("prompt_tokens_details") or {}
-    prompt = first_count([counts.get("prompt_tokens")])
+    prompt = first_count(counts.get("prompt_tokens"))
     # Gemini leaves reasoning out of `completion_tokens`, and bills it.
-    rest = first_count([counts.get("total_tokens")]) - prompt if prompt else 0
+    rest = first_count(counts.get("total_tokens")) - prompt if prompt else 0
     return Usage(
         input_tokens=prompt,
-        output_tokens=max(first_count([counts.get("completion_tokens")]), rest),
+        output_tokens=max(first_count(counts.get("completion_tokens")), rest),
         cache_read_tokens=first_count(
-            [
-                details.get("cached_tokens"),
-                counts.get("prompt_cache_hit_tokens"),
-                counts.get("num_cached_tokens"),
-            ]
+            details.get("cached_tokens"),
+            counts.get("prompt_cache_hit_tokens"),
+            counts.get("num_cached_tokens"),
         ),
-        cache_write_tokens=first_count([details.get("cache_write_tokens")]),
+        cache_write_tokens=first_count(details.get("cache_write_tokens")),
     )
 
 

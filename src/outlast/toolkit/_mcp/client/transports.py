@@ -17,8 +17,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from outlast.base.errors import ToolError
 from outlast.tls import trust
-
-from .settings import Target
+from outlast.toolkit._mcp.settings import Target
 
 _MAX_EVENT = 64 * 1024 * 1024
 # The SDK keeps the process to itself, and leaves the children of a server that exits. This tells their group.

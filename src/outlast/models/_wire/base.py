@@ -4,8 +4,9 @@ import base64
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from pydantic import JsonValue
 from pydantic_core import PydanticSerializationError, from_json, to_json
@@ -13,15 +14,13 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 from outlast.base.media import Media
 from outlast.base.text import scrub, scrub_json
 from outlast.core.context.messages import AssistantMessage, Call, Message, Prompt, ToolSpec
+from outlast.models.facts import Facts
+from outlast.models.settings import ModelSettings
 
 from .dialects import Dialect
 from .dialects import Json as Json
 from .draft import Draft
-from .facts import Facts
-from .schemas import openai_format
-
-if TYPE_CHECKING:
-    from .settings import ModelSettings
+from .schemas import openai_format, tool_parameters
 
 CACHE_MARKER = {"cache_control": {"type": "ephemeral"}}
 
@@ -37,7 +36,7 @@ class Target:
     server: str
     limit: int | None
     dialect: Dialect
-    settings: "ModelSettings"
+    settings: ModelSettings
     facts: Facts
     output_format: Json | None = None
 
@@ -171,29 +170,25 @@ def open_object(fields: Json) -> bytes:
     return encode(fields)[:-1]
 
 
-def tools_field(tools: Sequence[ToolSpec], key: str, shape: Callable[[ToolSpec], Json]) -> bytes:
+def tools_field(tools: Sequence[ToolSpec], key: str, shape: Callable[[Json], Json]) -> bytes:
+    """`shape` puts a tool's name, description and parameters in the wire's form. No tools make no field."""
     for tool in tools:
         if key not in tool.wire:
-            tool.wire[key] = encode(shape(tool))
-    return b',"tools":[%b]' % b",".join(tool.wire[key] for tool in tools)
+            about = {"name": tool.name, "description": tool.description}
+            tool.wire[key] = encode(shape(about | {"parameters": tool_parameters(tool.parameters)}))
+    return b',"tools":[%b]' % b",".join(tool.wire[key] for tool in tools) if tools else b""
 
 
-def replayed_arguments(call: Call) -> str:
-    """The arguments as a JSON object. Vendors parse past calls, and refuse a request with a malformed one."""
+def replayed(call: Call) -> dict[str, str]:
+    """A past call, with a valid name and a JSON object as its arguments. Vendors refuse any other."""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]) or "unnamed"
     text = scrub(call.arguments).strip() or "{}"
-    try:
+    with suppress(ValueError):
         if isinstance(from_json(text, allow_inf_nan=False), dict):
-            return text
-    except ValueError:
-        pass
-    return encode({"invalid_arguments": text}).decode()
+            return {"name": name, "arguments": text}
+    return {"name": name, "arguments": encode({"invalid_arguments": text}).decode()}
 
 
-def replayed_name(call: Call) -> str:
-    """A name that vendors accept, even where the model made one up."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]) or "unnamed"
-
-
-def first_count(counts: Iterable[object]) -> int:
+def first_count(*counts: object) -> int:
     """The first token count above zero. Vendors send nulls and zeros for those that they do not keep."""
     return next((int(count) for count in counts if isinstance(count, int | float) and count > 0), 0)

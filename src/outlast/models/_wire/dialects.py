@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from .facts import CLAUDE_MEDIA, MediaLimits
+from outlast.models.facts import CLAUDE_MEDIA, MediaLimits
 
 Json = dict[str, Any]
 

@@ -1,0 +1,26 @@
+"""The features whose libraries a plain install leaves out."""
+
+from importlib.util import find_spec
+
+from .errors import InvalidInput
+
+# Each extra of pyproject.toml, and the modules that it brings. A package comes before its modules.
+EXTRAS = {
+    "console": ("fastapi", "uvicorn"),
+    "fetch": ("html_to_markdown", "w3lib"),
+    "images": ("PIL",),
+    "mcp": ("mcp", "jsonschema"),
+    "otlp": ("opentelemetry", "opentelemetry.sdk"),
+    "postgres": ("psycopg",),
+}
+
+
+def installed(extra: str) -> bool:
+    return all(map(find_spec, EXTRAS[extra]))
+
+
+def require(extra: str, feature: str) -> None:
+    """Raise an error that says what to install, unless the extra is there. It loads none of its libraries."""
+    if not installed(extra):
+        advice = f'Run `pip install ".[{extra}]"` in a clone of Outlast.'
+        raise InvalidInput(f"{feature} needs the extra outlast[{extra}]. {advice}")

@@ -1,0 +1,15 @@
+"""What needs the MCP SDK, which is slow to import. It loads when a worker first connects to a server."""
+
+from typing import TYPE_CHECKING
+
+from outlast.base.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from .connection import Connection, Link
+    from .content import read_result
+    from .schemas import SchemaSignature
+
+__all__ = ["Connection", "Link", "SchemaSignature", "read_result"]
+
+if not TYPE_CHECKING:
+    __getattr__ = lazy_names(globals())
