@@ -41,3 +41,10 @@ def test_a_users_module_of_the_same_name_does_not_shadow_ours(name, tmp_path):
     (tmp_path / f"{name}.py").write_text("raise SystemExit('shadowed')")
     command = [sys.executable, "-c", f"import outlast.{name}"]
     assert subprocess.run(command, cwd=tmp_path, check=False).returncode == 0
+
+
+def test_lazy_names_load_where_pytest_imports_the_package_as_it_does_an_installed_plugin(tmp_path):
+    (tmp_path / "test_it.py").write_text("def test_it():\n    from outlast import Budget\n")
+    command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-p", "outlast"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -1,6 +1,7 @@
 """A package's names, loaded on first use."""
 
 import ast
+import io
 from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any
@@ -22,7 +23,7 @@ def lazy_names(package: dict[str, Any], subpackages: Collection[str] = ()) -> Ca
             return load(name)
         if name not in package["__all__"]:
             raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
-        module = _origins(package["__spec__"].loader.get_source(package["__name__"]))[name]
+        module = _origins(package["__file__"])[name]
         package[name] = value = getattr(load(module), name)
         return value
 
@@ -30,6 +31,7 @@ def lazy_names(package: dict[str, Any], subpackages: Collection[str] = ()) -> Ca
 
 
 @cache
-def _origins(source: str) -> dict[str, str]:
-    imports = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.ImportFrom))
+def _origins(path: str) -> dict[str, str]:
+    with io.open_code(path) as source:  # Temporal's sandbox forbids `open`.
+        imports = (node for node in ast.walk(ast.parse(source.read())) if isinstance(node, ast.ImportFrom))
     return {alias.name: node.module for node in imports if node.module for alias in node.names}
