@@ -1,12 +1,14 @@
 """Budgets and the forced answer."""
 
 import asyncio
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from outlast import Agent, Budget, BudgetExhausted, Failed, tool
-from support import MODEL, call, calls, error, say
+from support import MODEL, call, calls, error, eventually, kinds, say
+from support.deadlines import longer_and_longer
 
 
 @tool(read_only=True)
@@ -16,7 +18,7 @@ async def page(n: int) -> str:
 
 @tool(read_only=True)
 async def hang() -> None:
-    await asyncio.sleep(60)
+    await asyncio.Event().wait()
 
 
 @tool
@@ -63,12 +65,26 @@ async def test_a_spend_cap_holds_with_the_forced_answer_included(serve, model_se
     assert 0.5 < used <= 1
 
 
-@pytest.mark.parametrize("reply", [call("hang"), call("pay"), say("Slow", hang=True), error(503, "Busy")])
-async def test_the_deadline_interrupts_a_tool_a_request_a_stream_and_retries(serve, model_server, reply):
+@pytest.mark.parametrize(
+    ("reply", "sign"),
+    [
+        (call("hang"), "dispatch"),
+        (call("pay"), "request"),
+        (say("Slow", hang=True), "no_reply"),
+        (error(503, "Busy"), "no_reply"),
+    ],
+)
+async def test_the_deadline_interrupts_a_tool_a_request_a_stream_and_retries(
+    serve, model_server, reply, sign
+):
     model_server.respond = lambda request: say("Out of time.") if request.tools_forbidden else reply
-    runs = await serve(Agent("a", model=MODEL, tools=[hang, pay], budget=Budget(deadline=1.5)))
 
-    result = await (await runs.start("a", "Go.")).result()
+    for seconds in longer_and_longer(1):
+        runs = await serve(Agent("a", model=MODEL, tools=[hang, pay], budget=Budget(deadline=seconds)))
+        run = await runs.start("a", "Go.")
+        result = await run.result()
+        if await kinds(runs, run, sign):
+            break
 
     assert (result.outcome.deadline_reached, result.outcome.last_text) == (True, "Out of time.")
     assert await runs.inbox() == []
@@ -106,7 +122,31 @@ async def test_a_usd_cap_on_a_model_with_no_price_fails_before_any_call(serve, m
     assert model_server.count == 0
 
 
-async def test_a_deadline_does_not_cut_a_forced_answer_short(serve, model_server):
-    model_server.script(call("page", n=1), say("In the end.", delay=4))
-    runs = await serve(Agent("a", model=MODEL, tools=[page], budget=Budget(turns=1, deadline=2)))
-    assert (await (await runs.start("a", "Go.")).result()).outcome.last_text == "In the end."
+async def test_a_deadline_does_not_cut_a_forced_answer_short(serve, model_server, client):
+    forced, overdue = threading.Event(), threading.Event()
+
+    def respond(request):
+        if not request.tools_forbidden:
+            return call("page", n=1)
+        forced.set()
+        overdue.wait(30)
+        return say("In the end.")
+
+    async def timer_has_fired():
+        history = await client.get_workflow_handle(run.id).fetch_history()
+        return any(event.HasField("timer_fired_event_attributes") for event in history.events)
+
+    model_server.respond = respond
+    runs = await serve(Agent("a", model=MODEL, tools=[page]))
+    for seconds in longer_and_longer(1):
+        forced.clear()
+        overdue.clear()
+        deadline = datetime.now(UTC) + timedelta(seconds=seconds)
+        run = await runs.start("a", "Go.", budget=Budget(turns=1, deadline=deadline))
+        await eventually(forced.is_set)
+        if in_time := datetime.now(UTC) < deadline:
+            await eventually(timer_has_fired)
+        overdue.set()
+        assert (await run.result()).outcome.last_text == "In the end."
+        if in_time:
+            break

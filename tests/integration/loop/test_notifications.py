@@ -9,6 +9,7 @@ from aiohttp import web
 
 from outlast import Agent, InvalidInput, OutlastPlugin, Policy, Webhook, tool
 from support import MODEL, call, eventually, histories, next_request, say, turns
+from support.deadlines import longer_and_longer
 
 
 @tool
@@ -46,14 +47,17 @@ async def receiver(model_server):
 
 async def test_a_request_its_coming_expiry_and_the_ending_are_each_sent_once_signed(serve, receiver):
     webhook = Webhook(url=receiver.url, secret="key", console_url="https://console.example/")
-    runs = await serve(
-        Agent("a", model=MODEL, tools=[pay], policy=Policy(request_timeout=8)), webhook=webhook
-    )
-    run = await runs.start("a", "PRIVATE", id=f"{runs.task_queue}/1", labels={"tenant": "x"})
-    request = await next_request(run)
-    await eventually(lambda: len(receiver.got) == 2)
-    await request.approve()
-    await eventually(lambda: len(receiver.got) == 3)
+    for seconds in longer_and_longer(4):
+        receiver.got.clear()
+        policy = Policy(request_timeout=seconds)
+        runs = await serve(Agent("a", model=MODEL, tools=[pay], policy=policy), webhook=webhook)
+        run = await runs.start("a", "PRIVATE", id=f"{runs.task_queue}{seconds}/1", labels={"tenant": "x"})
+        await eventually(lambda: len(receiver.got) >= 2)
+        in_time = [request for request in await runs.inbox() if (await request.approve()).accepted]
+        await eventually(lambda: "run.ended" in receiver.events())
+        if in_time:
+            break
+    (request,) = in_time
 
     assert receiver.events() == ["request.opened", "request.expiring", "run.ended"]
     opened, _, ended = (json.loads(body) for _, body in receiver.got)
@@ -110,7 +114,7 @@ async def test_a_receiver_that_is_down_holds_no_run_and_gets_all_later(serve, re
     await eventually(lambda: receiver.refused >= 2)
 
     receiver.down = False
-    await eventually(lambda: len(receiver.got) == 2)
+    await eventually(lambda: len(receiver.got) >= 2)
 
     assert sorted(receiver.events()) == ["request.opened", "run.ended"]
     (history,) = await histories(client, f"outlast-notify-{request.id}")

@@ -9,6 +9,7 @@ from outlast import Agent, Budget, InvalidInput, Policy, Usage, tool
 from outlast.checks import Check
 from outlast.store import RunFilter
 from support import MODEL, call, calls, eventually, kinds, next_request, reaches, say, turns
+from support.deadlines import longer_and_longer
 
 
 @tool(read_only=True)
@@ -197,9 +198,16 @@ async def test_stopping_the_root_stops_the_tree_and_a_resume_pays_once(serve, mo
 
     model_server.respond = by_task(Lead=delegate("Charge"), Charge=turns(call("charge"), say("It is paid.")))
     runs = await serve(tree(charge, policy=Policy(allow=["tool:charge"])))
-    run = await runs.start("root", "Lead", budget=Budget(deadline=3) if stop == "deadline" else None)
-    await eventually(lambda: paid)
-    if stop != "deadline":
+    if stop == "deadline":
+        for seconds in longer_and_longer(2):
+            model_server.billed = (0, 0)
+            run = await runs.start("root", "Lead", budget=Budget(deadline=seconds))
+            await run.result()
+            if paid:
+                break
+    else:
+        run = await runs.start("root", "Lead")
+        await eventually(lambda: paid)
         await (run.cancel() if stop == "cancel" else client.get_workflow_handle(run.id).terminate())
     assert (await run.result()).outcome.usage.total == sum(model_server.billed)
     assert [info.state for info in await runs.list(root=run.id)] == ["ended"]
@@ -225,6 +233,7 @@ async def test_pausing_the_root_pauses_the_tree(serve, model_server):
     await run.pause()
     await reaches(runs, child, "pause")
     await request.approve()
+    await reaches(runs, child, "decision")
     assert await kinds(runs, child, "dispatch") == []
     await run.unpause()
 
