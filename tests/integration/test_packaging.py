@@ -43,7 +43,9 @@ def test_a_users_module_of_the_same_name_does_not_shadow_ours(name, tmp_path):
     assert subprocess.run(command, cwd=tmp_path, check=False).returncode == 0
 
 
-def test_lazy_names_load_where_pytest_imports_the_package_as_it_does_an_installed_plugin(tmp_path):
+def test_lazy_names_load_under_pytests_own_importer(tmp_path, monkeypatch):
+    """Pytest imports a plugin's package itself, unless the install is editable."""
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "src"))
     (tmp_path / "test_it.py").write_text("def test_it():\n    from outlast import Budget\n")
     command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-p", "outlast"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
