@@ -12,6 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from outlast.base.errors import InvalidInput, OutlastError
+from outlast.base.extras import require
 
 _EXAMPLES = "sqlite:///runs.db or postgresql://user:password@host/database"
 _CONNECTING = {
@@ -120,6 +121,7 @@ def backend_of(address: str) -> Backend:
     if url.get_backend_name() == "sqlite":
         return Sqlite(url)
     if url.drivername in ("postgresql", "postgres", "postgresql+psycopg"):
+        require("postgres", "A store on PostgreSQL")
         return Postgres(url)
     raise InvalidInput(f'The store cannot use "{url.drivername}". Give a URL such as {_EXAMPLES}.')
 

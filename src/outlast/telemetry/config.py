@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import Literal
 
 from outlast.base.errors import InvalidInput
+from outlast.base.extras import require
 
 Signal = Literal["traces", "metrics", "logs"]
 Route = Literal["application", "http/protobuf", "grpc"]
@@ -43,6 +44,7 @@ def _route(signal: Signal) -> Route | None:
         _warn_once(signal, ", ".join(sorted(others)))
     if not ("otlp" in exporters if exporters else _otlp(signal, "ENDPOINT")):
         return None
+    require("otlp", "The export that the OTEL_* variables ask for")
     match _otlp(signal, "PROTOCOL"):
         case "" | "http/protobuf":
             return "http/protobuf"

@@ -10,17 +10,20 @@ from temporalio.client import Client
 
 from outlast import embedded
 from outlast.base.errors import InvalidInput
+from outlast.base.extras import require
 from outlast.cli.commands.options import login_name
 from outlast.cli.execute import exit_at_once, on_interrupt
 from outlast.cli.input_text import read_text
 from outlast.cli.terminal import out
-from outlast.console import Access, Server, Temporal, create_app
 from outlast.store import Store
 
 
 async def serve_console(
     *, host: str, port: int, tokens: Path | None, names: Sequence[str], task_queue: str, ui_url: str | None
 ) -> None:
+    require("console", "The console")
+    from outlast.console import Access, Server, Temporal, create_app
+
     if not task_queue.strip():
         raise InvalidInput("The task queue's name is empty. Give one, or leave out --task-queue.")
     if ui_url and not ui_url.startswith(("http://", "https://")):

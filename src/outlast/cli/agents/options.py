@@ -10,6 +10,7 @@ from pydantic import Field
 
 from outlast.agent import Agent
 from outlast.base.errors import InvalidInput
+from outlast.base.extras import installed
 from outlast.base.records import InputModel
 from outlast.base.text import suggest
 from outlast.checks import Command
@@ -79,7 +80,7 @@ class AgentOptions(InputModel):
         if self.file is None:
             if not self.model:
                 raise InvalidInput("No model is chosen. Give --model PROVIDER:NAME, or set OUTLAST_MODEL.")
-            default = {"name": "assistant", "instructions": INSTRUCTIONS, "tools": DEFAULT_TOOLS}
+            default = {"name": "assistant", "instructions": INSTRUCTIONS, "tools": default_tools()}
             return Team([AgentFile.parse(default | given, "An option").build(self.folder)], [])
         if not self.file.is_file():
             raise InvalidInput(f"There is no file {self.file}. Give a .toml or .py file that has an agent.")
@@ -139,6 +140,10 @@ class AgentOptions(InputModel):
         if self.name is not None and self.name not in named:
             raise InvalidInput(f'{self.file} has no agent "{self.name}". {suggest(self.name, named)}')
         return agents[0] if self.name is None else named[self.name]
+
+
+def default_tools() -> list[str]:
+    return [name for name in DEFAULT_TOOLS if name != "fetch" or installed("fetch")]
 
 
 def family(agents: Iterable[Agent]) -> list[Agent]:
