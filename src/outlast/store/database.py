@@ -19,7 +19,6 @@ T = TypeVar("T")
 P = ParamSpec("P")
 Query = Callable[Concatenate[sa.Connection, P], T]
 
-OUTAGES = (StoreUnavailable,)
 _READERS = 4
 # A deadlock, and a lock that was not free in time.
 _CONTENDED = ("40P01", "55P03")
