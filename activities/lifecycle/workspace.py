@@ -8,7 +8,6 @@ from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.run import RunContext
 from outlast.activities.runtime.worker import WorkerContext
 from outlast.activities.seals import hash_sealed
-
 from outlast.agent import Agent
 from outlast.base.text import clip
 from outlast.core.log import entries as e

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from outlast.activities.runtime.attempts import Attempt
-
 from outlast.agent import Agent
 from outlast.core.context.messages import Prompt, Reply, UserMessage
 from outlast.core.log import entries as e

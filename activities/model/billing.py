@@ -5,9 +5,9 @@ import contextlib
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from outlast.activities.runtime.attempts import Attempt
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
+from outlast.activities.runtime.attempts import Attempt
 from outlast.agent import Agent
 from outlast.base.text import clip, describe, scrub
 from outlast.core.context.messages import AssistantMessage, Prompt, Reply, size_of

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from outlast.activities.runtime.run import RunContext
 from outlast.activities.runtime.worker import WorkerContext
-
 from outlast.agent import Agent
 from outlast.base.errors import InvalidInput
 from outlast.core.policy.gate import Facts

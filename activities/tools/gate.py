@@ -4,7 +4,6 @@ import secrets
 from typing import Any
 
 from outlast.activities.runtime.run import RunContext
-
 from outlast.base.text import clip
 from outlast.core.log import entries as e
 from outlast.core.log.transcript import OpenCall

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from outlast.activities import WorkerContext, activities_of
 from temporalio.testing import ActivityEnvironment
 
 from outlast import Agent, Policy, tool
+from outlast.activities import WorkerContext, activities_of
 from outlast.core.log import entries as e
 from outlast.core.protocol.steps import Begin, CallModel, CallResult, RunCall, mark_of, to_payload
 from outlast.models import connections

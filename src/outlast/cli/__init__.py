@@ -1,4 +1,4 @@
-"""The `outlast` command. Modules in `commands` load at start-up, so they import anything heavy late."""
+"""The `outlast` command. Modules in `commands` load at start-up, so they import nothing heavy."""
 
 from .app import main
 

@@ -6,7 +6,10 @@ from typing import Annotated
 
 import typer
 
+from outlast.core.protocol.signal_methods import PLAIN_SIGNALS
+
 from .commands import auditing, deciding, policy, reporting, serving, starting
+from .exits import Work
 
 app = typer.Typer(
     help="Run AI agents that can be left alone for days.",
@@ -21,7 +24,8 @@ for command in (
     *(reporting.runs, reporting.show, reporting.watch, reporting.inbox),
     *(auditing.receipt, auditing.verify, auditing.health),
     *(deciding.approve, deciding.deny, deciding.answer, deciding.revise, deciding.resolve),
-    *(deciding.send, deciding.steer, deciding.pause, deciding.unpause, deciding.wake, deciding.cancel),
+    *(deciding.send, deciding.steer),
+    *(deciding.cancel if name == "cancel" else deciding.signal_command(name) for name in PLAIN_SIGNALS),
     *(serving.worker, serving.console, serving.prune, serving.down),
 ):
     app.command()(command)
@@ -39,7 +43,14 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+def _execute(work: Work, **_: object) -> None:
+    """Run what a command returns. Help and usage errors never get here, and so need none of its imports."""
+    from .execute import execute
+
+    execute(work)
+
+
+@app.callback(result_callback=_execute)
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")

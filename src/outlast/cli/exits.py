@@ -1,7 +1,8 @@
 """Every exit code."""
 
+from collections.abc import Coroutine
 from enum import IntEnum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from outlast.core.protocol.outcomes import RunResult
@@ -32,3 +33,7 @@ class Exit(IntEnum):
         if outcome.seal_breach:
             return cls.SEAL_BREACH
         return cls.REFUSED if result.stats.stop_cause == "refused" else cls.CHECK_FAILED
+
+
+# What a command returns. None stands for `Exit.OK`.
+Work = Coroutine[Any, Any, Exit | None]

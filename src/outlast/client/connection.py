@@ -22,17 +22,19 @@ from outlast.base.errors import RunEnded, RunNotFound
 from outlast.base.records import InputModel
 from outlast.core.log.ending import abandoned
 from outlast.core.log.entries import Started
-from outlast.core.protocol.inputs import RunInput, check_run_id
+from outlast.core.protocol.continuing import RunFacts
+from outlast.core.protocol.inputs import RunInput, check_run_id, parse_keywords
 from outlast.core.protocol.outcomes import Error
-from outlast.core.protocol.signals import Ack, Decision, Signed, Steer
+from outlast.core.protocol.requests import Choice
+from outlast.core.protocol.signals import Ack, Decision, DecisionDetails, Signed, Steer
 from outlast.core.protocol.steps import WORKFLOW
 from outlast.store import RunInfo, Store
 from outlast.store.endings import end_abandoned
 
 _ANSWER_SECONDS = 8
 _DESCRIBE_UP_TO = 25
-_GLANCE = timedelta(seconds=2)
-_PASSING = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.UNKNOWN)
+_QUICK_TIMEOUT = timedelta(seconds=2)
+_TRANSIENT = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.UNKNOWN)
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
@@ -40,9 +42,15 @@ def not_found(error: RPCError) -> bool:
     return error.status == RPCStatusCode.NOT_FOUND
 
 
+def facts_of(info: RunInfo) -> RunFacts:
+    return RunFacts(
+        info.run_id, info.root_id, begun=info.seq > 0, ended=info.state == "ended", turns=info.turns
+    )
+
+
 @dataclass(frozen=True)
 class Connection:
-    """`via` is the door that the audit names, and `outputs` has the type of each known agent's answer."""
+    """`via` is the interface that the audit names. `outputs` has the type of each known agent's answer."""
 
     client: Client
     store: Store
@@ -57,16 +65,17 @@ class Connection:
                 raise RunEnded(run_id) from None
             raise
 
-    async def decide(self, run_id: str, decision: Decision) -> Ack:
+    async def decide(self, run_id: str, request_id: str, choice: Choice, details: DecisionDetails) -> Ack:
         """Send a decision and say whether it won."""
+        fields = {"request_id": request_id, "decision": choice, "via": self.via, **details}
+        decision = parse_keywords(Decision, fields, "The decision")
         found = await self.store.request(decision.request_id)
         handle = self.client.get_workflow_handle(run_id)
         try:
             try:
                 async with asyncio.timeout(_ANSWER_SECONDS):
-                    return Ack.model_validate(
-                        await handle.execute_update("decide", await self.store.pack(run_id, decision))
-                    )
+                    payload = await self.store.pack(run_id, decision)
+                    return Ack.model_validate(await handle.execute_update("decide", payload))
             except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise asyncio.CancelledError from None
@@ -79,20 +88,18 @@ class Connection:
                 raise
             await self.reconcile(await self.store.info(run_id))
             found = await self.store.request(decision.request_id)
-            return Ack(
-                accepted=False, reason=found[1].lost_to() if found and found[1] else str(RunEnded(run_id))
-            )
+            reason = found[1].lost_to() if found and found[1] else str(RunEnded(run_id))
+            return Ack(accepted=False, reason=reason)
         reason = "No worker answered. The decision is queued for one that starts before the request expires."
         return Ack(accepted=False, queued=True, reason=reason)
 
-    async def launch(
+    async def start_workflow(
         self, run_id: str, task_queue: str, fields: Mapping[str, Any], *, steer: Signed | None = None
     ) -> str | None:
         """Start the workflow and return its first Temporal run. To `steer` is to join one that is open."""
         check_run_id(run_id)
-        fields = {name: value for name, value in fields.items() if value is not None}
-        given = RunInput.parse({"store": await self.store.id(), **fields}, "The run's input")
-        joining: dict[str, Any] = {}
+        given = parse_keywords(RunInput, {"store": await self.store.id(), **fields}, "The run's input")
+        with_signal: dict[str, Any] = {}
         if steer:
             with contextlib.suppress(RunNotFound):
                 for started in await self.store.entries(run_id, limit=1):
@@ -101,11 +108,19 @@ class Connection:
             message = Steer(
                 text=given.task, message_id=given.message_id, by=steer.by, via=steer.via, input=given
             )
-            joining = {"start_signal": "steer", "start_signal_args": [await self.store.pack(run_id, message)]}
+            with_signal = {
+                "start_signal": "steer",
+                "start_signal_args": [await self.store.pack(run_id, message)],
+            }
         payload = await self.store.pack(run_id, given)
         await self.store.hold(run_id, given)
         handle = await self.client.start_workflow(
-            WORKFLOW, payload, id=run_id, task_queue=task_queue, static_summary=given.agent or None, **joining
+            WORKFLOW,
+            payload,
+            id=run_id,
+            task_queue=task_queue,
+            static_summary=given.agent or None,
+            **with_signal,
         )
         if not given.resume:
             await self.store.enqueue(run_id, given, task_queue)
@@ -135,7 +150,7 @@ class Connection:
                     return Error(kind=cause.type or "internal", message=cause.message)
                 return abandoned(str(cause), "terminated" if isinstance(cause, TerminatedError) else "closed")
             except RPCError as error:
-                if error.status in _PASSING:
+                if error.status in _TRANSIENT:
                     await asyncio.sleep(1)
                     continue
                 if not not_found(error):
@@ -150,7 +165,7 @@ class Connection:
         if info.state == "ended":
             return info
         try:
-            described = await self.describe(info.run_id, _GLANCE)
+            described = await self.describe(info.run_id, _QUICK_TIMEOUT)
         except RPCError:
             return info
         if described is None or described.status in _OPEN or described.status is None:
@@ -162,19 +177,21 @@ class Connection:
         return await self.store.info(info.run_id)
 
     async def reconcile_all(self, run_ids: Collection[str]) -> bool:
-        """Reconcile live runs, and say whether any has ended. For many, one search finds the suspects."""
-        suspects = set(run_ids)
-        if len(suspects) > _DESCRIBE_UP_TO:
+        """Reconcile live runs, and say whether any has ended. For many, one search finds the candidates."""
+        candidates = set(run_ids)
+        if len(candidates) > _DESCRIBE_UP_TO:
             query = f"WorkflowType = '{WORKFLOW}' AND ExecutionStatus IN ('Terminated', 'TimedOut')"
             closed: set[str] = set()
             with contextlib.suppress(RPCError):
                 closed = {
                     found.id
-                    async for found in self.client.list_workflows(query, limit=1000, rpc_timeout=_GLANCE)
+                    async for found in self.client.list_workflows(
+                        query, limit=1000, rpc_timeout=_QUICK_TIMEOUT
+                    )
                 }
-            suspects &= closed
+            candidates &= closed
 
         async def ended(run_id: str) -> bool:
             return (await self.reconcile(await self.store.info(run_id))).state == "ended"
 
-        return any(await asyncio.gather(*map(ended, suspects)))
+        return any(await asyncio.gather(*map(ended, candidates)))

@@ -1,41 +1,34 @@
 """A request that can be decided."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Unpack
 
 from pydantic import PrivateAttr
 
 from outlast.core.policy.rules import Rule
 from outlast.core.protocol.requests import Choice, Request
-from outlast.core.protocol.signals import Ack, Decision
+from outlast.core.protocol.signals import Ack, DecisionDetails
 
 from .connection import Connection
-
-
-def decision(link: Connection, request_id: str, choice: Choice, details: Mapping[str, Any]) -> Decision:
-    given = {name: value for name, value in details.items() if value is not None}
-    return Decision.parse(
-        {"request_id": request_id, "decision": choice, "via": link.via, **given}, "The decision"
-    )
 
 
 class OpenRequest(Request):
     """Each decision returns an `Ack`, which says whether it won. The first one does."""
 
-    _link: Connection = PrivateAttr()
+    _connection: Connection = PrivateAttr()
 
     @classmethod
-    def of(cls, link: Connection, request: Request) -> "OpenRequest":
+    def of(cls, connection: Connection, request: Request) -> "OpenRequest":
         bound = cls.model_construct(**vars(request))
-        bound._link = link
+        bound._connection = connection
         return bound
 
     @property
     def id(self) -> str:
         return self.request_id
 
-    async def decide(self, choice: Choice, **details: Any) -> Ack:
-        return await self._link.decide(self.run_id, decision(self._link, self.request_id, choice, details))
+    async def decide(self, choice: Choice, **details: Unpack[DecisionDetails]) -> Ack:
+        return await self._connection.decide(self.run_id, self.request_id, choice, details)
 
     async def approve(
         self,

@@ -1,25 +1,23 @@
 """A handle on one run."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import AsyncIterator
-from typing import Any
-
-from pydantic import TypeAdapter
+from typing import Any, Unpack
 
 from outlast.base.errors import OutlastError, RunEnded
-from outlast.base.text import canonical
 from outlast.core.log.receipts import Receipt
-from outlast.core.protocol.outcomes import Done, RunResult, Summary
+from outlast.core.protocol.outcomes import RunResult, Summary
 from outlast.core.protocol.requests import Choice
-from outlast.core.protocol.signals import Ack, Signed, Steer
+from outlast.core.protocol.signal_methods import SignalMethods
+from outlast.core.protocol.signals import SIGNALS, Ack, DecisionDetails
 from outlast.core.protocol.steps import Status
+from outlast.core.replies.answers import with_typed_output
 from outlast.store import RunInfo, ToolCall
 
 from .connection import Connection
 from .events import Cursor, Event
-from .requests import OpenRequest, decision
+from .requests import OpenRequest
 
 _POLL_SECONDS = 0.04
 _IDLE_POLL_SECONDS = 0.1
@@ -27,12 +25,15 @@ _RECONCILE_SECONDS = 2
 _REFUSALS = ("invalid_input", "wrong_store", "run_exists")
 
 
-class Run:
-    """Get one from `Runs`. Only `result` and the decisions need a worker to be up."""
+class Run(SignalMethods):
+    """Get one from `Runs`. Only `result` and the decisions need a worker to be up.
+
+    Every signal but `cancel` raises `RunEnded` if the run has ended.
+    """
 
     def __init__(
         self,
-        link: Connection,
+        connection: Connection,
         run_id: str,
         *,
         execution: str | None = None,
@@ -40,7 +41,7 @@ class Run:
         reopened: bool = False,
     ) -> None:
         self.id = run_id
-        self._link, self._store = link, link.store
+        self._connection, self._store = connection, connection.store
         self._execution, self._output, self._reopened = execution, output, reopened
 
     def __repr__(self) -> str:
@@ -52,7 +53,7 @@ class Run:
 
     async def info(self) -> RunInfo:
         """The run's line in the list of runs."""
-        return await self._look(reconcile=True)
+        return await self._read_info(reconcile=True)
 
     async def status(self) -> Status:
         info, requests = await self.info(), await self._store.requests(self.id)
@@ -63,13 +64,13 @@ class Run:
 
     async def result(self) -> RunResult:
         """Wait for the run to end. Every ending is a result, a failure or a cancellation too."""
-        failure = await self._link.closed(self.id)
-        info = await self._link.reconcile(await self._store.info(self.id))
+        failure = await self._connection.closed(self.id)
+        info = await self._connection.reconcile(await self._store.info(self.id))
         result = await self._store.result(self.id) if info.seq else None
         # A workflow that was refused leaves the ending before it in the store.
         mine = self._execution == info.execution or not (self._execution or self._reopened)
         if result and (failure is None or mine or failure.kind not in _REFUSALS):
-            return self._typed(result, self._output or self._link.outputs.get(info.agent))
+            return with_typed_output(result, self._output or self._connection.outputs.get(info.agent))
         if failure is None:
             raise OutlastError(
                 f'Run "{self.id}" has not ended in the store, and Temporal has no open workflow for it. '
@@ -104,52 +105,28 @@ class Run:
         async for _ in self._polls():
             while new := [r for r in await self._store.requests(self.id) if r.request_id not in seen]:
                 seen.add(new[0].request_id)
-                yield OpenRequest.of(self._link, new[0])
+                yield OpenRequest.of(self._connection, new[0])
 
-    async def decide(self, request_id: str, choice: Choice, **details: Any) -> Ack:
-        """`details` are `by`, `reason`, `arguments`, `remember` and `text`."""
-        return await self._link.decide(self.id, decision(self._link, request_id, choice, details))
+    async def decide(self, request_id: str, choice: Choice, **details: Unpack[DecisionDetails]) -> Ack:
+        """Decide one of the run's open requests, and say whether this decision won."""
+        return await self._connection.decide(self.id, request_id, choice, details)
 
-    async def cancel(self, *, by: str | None = None, reason: str | None = None) -> None:
-        """Does nothing to a run that has ended. The other signals raise `RunEnded`."""
-        with contextlib.suppress(RunEnded):
-            await self._signal("cancel", Signed, by=by, reason=reason)
+    async def _signal(self, name: str, **fields: object) -> None:
+        payload = SIGNALS[name].parse({"via": self._connection.via, **fields}, f'The "{name}" signal')
+        try:
+            await self._connection.signal(self.id, name, payload)
+        except RunEnded:
+            if name != "cancel":
+                raise
 
-    async def pause(self, *, by: str | None = None, reason: str | None = None) -> None:
-        """Hold the run once its current step is done."""
-        await self._signal("pause", Signed, by=by, reason=reason)
-
-    async def unpause(self, *, by: str | None = None, reason: str | None = None) -> None:
-        await self._signal("unpause", Signed, by=by, reason=reason)
-
-    async def wake(self, *, by: str | None = None, reason: str | None = None) -> None:
-        """Call a tool that is waiting for a slow job again now."""
-        await self._signal("wake", Signed, by=by, reason=reason)
-
-    async def steer(self, text: str, *, by: str | None = None) -> None:
-        """Say something to the model before its next turn."""
-        await self._signal("steer", Steer, text=text, by=by)
-
-    @staticmethod
-    def _typed(result: RunResult, kind: Any) -> RunResult:
-        if kind in (None, str) or not isinstance(result.outcome, Done) or result.outcome.output is None:
-            return result
-        output = TypeAdapter(kind).validate_json(canonical(result.outcome.output))
-        return result.replace(outcome=result.outcome.replace(output=output))
-
-    async def _signal(self, name: str, kind: type[Signed], **fields: Any) -> None:
-        await self._link.signal(
-            self.id, name, kind.parse({"via": self._link.via, **fields}, f'The "{name}" signal')
-        )
-
-    async def _look(self, *, reconcile: bool) -> RunInfo:
+    async def _read_info(self, *, reconcile: bool) -> RunInfo:
         info = await self._store.info(self.id)
         if info.state == "ended" and self._reopened and self._execution != info.execution:
             # The ending is an earlier segment's, until a worker begins the one that this handle started.
-            if await self._link.is_open(self.id):
+            if await self._connection.is_open(self.id):
                 return info.replace(state="working", outcome=None, ok=None, ended_at=None)
             return await self._store.info(self.id)
-        return await self._link.reconcile(info) if reconcile else info
+        return await self._connection.reconcile(info) if reconcile else info
 
     async def _polls(self) -> AsyncIterator[RunInfo]:
         """Yields again and again, the last time after the run has ended."""
@@ -157,7 +134,7 @@ class Run:
         while True:
             if due := time.monotonic() - reconciled > _RECONCILE_SECONDS:
                 reconciled = time.monotonic()
-            yield (info := await self._look(reconcile=due))
+            yield (info := await self._read_info(reconcile=due))
             if info.state == "ended":
                 return
             await asyncio.sleep(_POLL_SECONDS if info.state == "working" else _IDLE_POLL_SECONDS)

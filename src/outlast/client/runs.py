@@ -6,7 +6,7 @@ import contextlib
 import secrets
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
-from typing import Any, Protocol
+from typing import Any, Protocol, TypedDict, Unpack
 
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
@@ -14,15 +14,17 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from outlast.base.errors import InvalidInput, RunExists, RunLive, RunNotFound
+from outlast.base.errors import RunExists, RunLive, RunNotFound
 from outlast.base.media import Image, Media
 from outlast.core.policy.policy import Policy
+from outlast.core.protocol.continuing import why_not
+from outlast.core.protocol.inputs import RunOptions
 from outlast.core.protocol.signals import Signed
 from outlast.core.protocol.steps import WORKFLOW
 from outlast.core.spending.budget import Budget
 from outlast.store import RunFilter, RunInfo, Store
 
-from .connection import Connection
+from .connection import Connection, facts_of
 from .requests import OpenRequest
 from .run import Run
 
@@ -39,6 +41,19 @@ class Named(Protocol):
     def output(self) -> Any: ...
 
 
+class ListFilter(TypedDict, total=False):
+    """The keywords of `Runs.list`, which are the fields of `RunFilter`."""
+
+    labels: Mapping[str, str] | None
+    agent: str | None
+    state: str | None
+    outcome: str | None
+    search: str | None
+    before: datetime | None
+    before_id: str
+    root: str | None
+
+
 class Runs:
     """Starts and finds runs.
 
@@ -46,7 +61,7 @@ class Runs:
         store: The workers' store, as a `Store` or a URL. Unset: `OUTLAST_STORE`, or else the embedded one.
         task_queue: Where runs go. Unset: `outlast`, and for a resume or a fork the run's own.
         agents: Agents whose runs give typed answers even when they are started by name or found by id.
-        via: The door that the audit names for decisions and signals from this client.
+        via: The interface that the audit names for decisions and signals from this client.
     """
 
     def __init__(
@@ -59,8 +74,9 @@ class Runs:
         via: str = "python",
     ) -> None:
         self.client, self.store, self.task_queue = client, Store.of(store), task_queue or "outlast"
-        self._own_queue = task_queue
-        self._link = Connection(client, self.store, via, {agent.name: agent.output for agent in agents})
+        self._given_queue = task_queue
+        outputs = {agent.name: agent.output for agent in agents}
+        self._connection = self._link = Connection(client, self.store, via, outputs)
 
     async def start(
         self,
@@ -84,18 +100,9 @@ class Runs:
             context: JSON for the tools, such as a tenant id. The model never sees it.
             labels: For finding the run and its requests later.
         """
-        fields = {
-            "agent": _name(agent),
-            "task": task,
-            "images": tuple(images) or None,
-            "attachments": tuple(attachments) or None,
-            "budget": budget,
-            "policy": policy,
-            "context": context,
-        }
-        return await self._create(
-            id, self.task_queue, {**fields, "labels": labels}, getattr(agent, "output", None)
-        )
+        fields = _input(task, images, attachments, budget=budget, policy=policy, labels=labels)
+        fields |= {"agent": _name(agent), "context": context}
+        return await self._create(id, self.task_queue, fields, getattr(agent, "output", None))
 
     async def resume(
         self,
@@ -108,27 +115,21 @@ class Runs:
         policy: Policy | None = None,
     ) -> Run:
         """Go on with an ended run, with a fresh allowance of budget and, if given, a next message."""
-        info = await self._link.reconcile(await self.store.info(run_id))
-        if not info.seq and info.state == "ended":
-            raise InvalidInput(f'Run "{run_id}" never began, so there is nothing to resume.')
-        task_queue = self._queue_for(info)
-        fields = {
-            "resume": True,
-            "task": task,
-            "images": tuple(images) or None,
-            "attachments": tuple(attachments) or None,
-            "budget": budget,
-            "policy": policy,
-        }
+        info = await self._connection.reconcile(await self.store.info(run_id))
+        # A run whose workflow Temporal has lost is live in the store, and a resume is what revives it.
+        ended = info.state == "ended" or not await self._connection.is_open(run_id)
+        if error := why_not("resume", facts_of(info)._replace(ended=ended)):
+            raise error
+        fields = _input(task, images, attachments, budget=budget, policy=policy, resume=True)
         if info.state == "ended":
             # Its workflow closes a moment after the ending is on record.
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._link.closed(run_id), _CLOSING_SECONDS)
+                await asyncio.wait_for(self._connection.closed(run_id), _CLOSING_SECONDS)
         try:
-            execution = await self._link.launch(run_id, task_queue, fields)
+            execution = await self._connection.start_workflow(run_id, self._queue_for(info), fields)
         except WorkflowAlreadyStartedError:
             raise RunLive(run_id) from None
-        return Run(self._link, run_id, execution=execution, reopened=True)
+        return Run(self._connection, run_id, execution=execution, reopened=True)
 
     async def fork(
         self,
@@ -145,23 +146,12 @@ class Runs:
     ) -> Run:
         """Start a new run from the end of one of a run's turns, by default its latest."""
         info = await self.store.info(run_id)
-        if turn is not None and turn > info.turns:
-            raise InvalidInput(
-                f'Run "{run_id}" has {info.turns} turns, so it cannot be forked at turn {turn}.'
-            )
-        fields = {
-            "fork": {"run_id": run_id, "turn": turn},
-            "agent": info.agent,
-            "task": task,
-            "images": tuple(images) or None,
-            "attachments": tuple(attachments) or None,
-            "budget": budget,
-        }
-        return await self._create(
-            id,
-            self._queue_for(info),
-            {**fields, "policy": policy, "labels": {**info.labels, **(labels or {})}},
-        )
+        if error := why_not("fork", facts_of(info), turn):
+            raise error
+        labels = {**info.labels, **(labels or {})}
+        fields = _input(task, images, attachments, budget=budget, policy=policy, labels=labels)
+        fields |= {"agent": info.agent, "fork": {"run_id": run_id, "turn": turn}}
+        return await self._create(id, self._queue_for(info), fields)
 
     async def send(
         self,
@@ -171,17 +161,17 @@ class Runs:
         id: str,
         message_id: str | None = None,
         by: str | None = None,
-        **first: Any,
+        **options: Unpack[RunOptions],
     ) -> Run:
         """Start a run, steer it or resume it with this text, as the case needs, once for a `message_id`.
 
-        `first` takes the options of `start`. They apply when the message starts or resumes the run.
+        `budget`, `policy`, `context` and `labels` are as for `start`.
+        They apply when the message starts or resumes the run.
         """
         fields = {"agent": _name(agent), "task": text, "message_id": message_id or secrets.token_hex(12)}
-        await self._link.launch(
-            id, self.task_queue, {**first, **fields}, steer=Signed(by=by, via=self._link.via)
-        )
-        return Run(self._link, id, output=getattr(agent, "output", None), reopened=True)
+        sender = Signed(by=by, via=self._connection.via)
+        await self._connection.start_workflow(id, self.task_queue, {**options, **fields}, steer=sender)
+        return Run(self._connection, id, output=getattr(agent, "output", None), reopened=True)
 
     async def _create(
         self, run_id: str | None, task_queue: str, fields: Mapping[str, Any], output: Any = None
@@ -193,17 +183,13 @@ class Runs:
                 if (await self.store.info(run_id)).seq:
                     raise RunExists(run_id)
         try:
-            execution = await self._link.launch(run_id, task_queue, fields)
+            execution = await self._connection.start_workflow(run_id, task_queue, fields)
         except WorkflowAlreadyStartedError:
             raise RunExists(run_id) from None
-        return Run(self._link, run_id, execution=execution, output=output)
+        return Run(self._connection, run_id, execution=execution, output=output)
 
     def _queue_for(self, info: RunInfo) -> str:
-        if info.root_id:
-            raise InvalidInput(
-                f'Run "{info.run_id}" is a sub-agent. Resume or fork its root, "{info.root_id}".'
-            )
-        return self._own_queue or info.task_queue
+        return self._given_queue or info.task_queue
 
     async def get(self, run_id: str) -> Run:
         """The run, or `RunNotFound`."""
@@ -211,15 +197,15 @@ class Runs:
             await self.store.info(run_id)
         except RunNotFound:
             # A Temporal client may have started it, and no worker has written its first entry yet.
-            described = await self._link.describe(run_id) if run_id.isprintable() and run_id else None
+            described = await self._connection.describe(run_id) if run_id.isprintable() and run_id else None
             if described is None or described.workflow_type != WORKFLOW or described.close_time:
                 raise
             await self.store.enqueue(run_id, None, described.task_queue)
-        return Run(self._link, run_id)
+        return Run(self._connection, run_id)
 
     async def reconcile(self, run_ids: Collection[str]) -> bool:
         """Record the endings of those live runs that Temporal has closed, and say whether there were any."""
-        return await self._link.reconcile_all(run_ids)
+        return await self._connection.reconcile_all(run_ids)
 
     async def last_poll(self, task_queue: str) -> datetime | None:
         """When a worker last asked the task queue for work. Temporal forgets after five minutes."""
@@ -232,13 +218,11 @@ class Runs:
         )
         return max((poller.last_access_time.ToDatetime(UTC) for poller in described.pollers), default=None)
 
-    async def list(
-        self, *, labels: Mapping[str, str] | None = None, limit: int | None = 100, **more: Any
-    ) -> builtins.list[RunInfo]:
-        """Runs that have all the labels, newest first. `more` takes the other fields of `RunFilter`."""
-        wanted = RunFilter(labels=labels, **more)
+    async def list(self, *, limit: int | None = 100, **where: Unpack[ListFilter]) -> builtins.list[RunInfo]:
+        """Runs that match every filter and have all the `labels`, newest first."""
+        wanted = RunFilter(**where)
         found = await self.store.runs(wanted, limit=limit)
-        if await self._link.reconcile_all([info.run_id for info in found if info.state != "ended"]):
+        if await self._connection.reconcile_all([info.run_id for info in found if info.state != "ended"]):
             return await self.store.runs(wanted, limit=limit)
         return found
 
@@ -247,9 +231,16 @@ class Runs:
     ) -> builtins.list[OpenRequest]:
         """The open requests of runs that have all the labels, oldest first."""
         found = await self.store.requests(labels=labels, limit=limit)
-        if await self._link.reconcile_all({request.run_id for request in found}):
+        if await self._connection.reconcile_all({request.run_id for request in found}):
             found = await self.store.requests(labels=labels, limit=limit)
-        return [OpenRequest.of(self._link, request) for request in found]
+        return [OpenRequest.of(self._connection, request) for request in found]
+
+
+def _input(
+    task: str | None, images: Iterable[Image], attachments: Iterable[Media], **more: object
+) -> dict[str, object]:
+    """Fields of a `RunInput`. An empty list is left out of the payload."""
+    return {"task": task, "images": tuple(images) or None, "attachments": tuple(attachments) or None, **more}
 
 
 def _name(agent: Named | str) -> str:

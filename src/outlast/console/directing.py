@@ -6,7 +6,9 @@ from typing import Literal
 
 from fastapi import APIRouter
 
-from outlast.base.errors import InvalidInput, RunExists, RunNotFound
+from outlast.base.errors import RunExists, RunNotFound
+from outlast.core.protocol.inputs import RunOptions
+from outlast.core.protocol.signal_methods import PLAIN_SIGNALS
 
 from .dependencies import Backend, TheRun, Who, visible
 from .models import Forking, Resuming, Sent, Signalling, Starting, Steering
@@ -20,15 +22,13 @@ async def start(who: Who, temporal: Backend, body: Starting) -> Sent:
     labels, context = who.narrow(body.labels), who.context(body.context)
     async with _new_id(who, temporal, body.id):
         runs = await temporal.needed(temporal.task_queue)
-        run = await runs.start(
-            body.agent,
-            body.task,
-            id=body.id,
-            budget=body.budget,
-            policy=body.policy,
-            context=context,
-            labels=labels,
-        )
+        options: RunOptions = {
+            "budget": body.budget,
+            "policy": body.policy,
+            "labels": labels,
+            "context": context,
+        }
+        run = await runs.start(body.agent, body.task, id=body.id, **options)
     return Sent(run_id=run.id)
 
 
@@ -37,8 +37,6 @@ async def fork(who: Who, temporal: Backend, info: TheRun, body: Forking | None =
     """Start a new run from the end of one of this run's turns."""
     body = body or Forking()
     labels = who.narrow(body.labels)
-    if not info.seq:
-        raise InvalidInput(f'Run "{info.run_id}" has not begun, so there is nothing to fork.')
     async with _new_id(who, temporal, body.id):
         runs = await temporal.needed()
         run = await runs.fork(
@@ -73,10 +71,10 @@ async def send_signal(
     who: Who,
     temporal: Backend,
     info: TheRun,
-    signal: Literal["pause", "unpause", "wake", "cancel"],
+    signal: Literal[*PLAIN_SIGNALS],  # type: ignore[valid-type]
     body: Signalling | None = None,
 ) -> Sent:
-    """Pause, unpause, wake or cancel a run."""
+    """Send a run a signal that carries only a reason, such as pause or cancel."""
     run = await (await temporal.needed()).get(info.run_id)
     await getattr(run, signal)(by=who.name, reason=body.reason if body else None)
     return Sent(run_id=info.run_id)

@@ -1,16 +1,18 @@
 """What the API takes and gives."""
 
+import json
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import ConfigDict, Field, JsonValue
+from pydantic import ConfigDict, Field, JsonValue, computed_field, model_validator
 
 from outlast.base.records import InputModel, Record
-from outlast.core.log.entries import Decided
+from outlast.core.log.entries import Decided, read_entry
 from outlast.core.policy.policy import Policy
 from outlast.core.protocol.outcomes import RunResult, Summary
 from outlast.core.protocol.requests import Choice, Request
 from outlast.core.spending.budget import Budget
+from outlast.presentation import Display, describe_ending, describe_entry
 from outlast.store import Health, RunInfo
 from outlast.store.views import Used
 
@@ -55,6 +57,10 @@ class ShownRequest(Request):
     suggested_rules: list[str] = Field(description="To send as `remember` with an approval.")
     decided: Decided | None = Field(default=None, description="Null while it is open.")
 
+    @computed_field(description="`decided` in words.")
+    def decided_display(self) -> Display | None:
+        return describe_entry(self.decided).replace(text="", code="") if self.decided else None
+
 
 class Inbox(_Live):
     """`next` is the `cursor` of the following page."""
@@ -70,6 +76,9 @@ class ShownRun(RunInfo):
     status: Status
     why: str | None = Field(description="Why it is retrying, or has no worker.")
     worker: bool | None = Field(description="Whether a worker polls its task queue. Null: ended or unknown.")
+    actions: list[str] = Field(
+        description="The routes below the run's own that it offers now, such as `fork`."
+    )
 
 
 class RunPage(_Live):
@@ -93,6 +102,10 @@ class RunDetail(_Live):
     tree: list[ShownRun]
     temporal_url: str | None
 
+    @computed_field(description="`result` in words.")
+    def result_display(self) -> Display | None:
+        return describe_ending(self.result) if self.result else None
+
 
 class ShownEntry(Record):
     """An entry, with the further fields of its `kind`. When `capped`, `/entries/{seq}` has it whole."""
@@ -104,6 +117,16 @@ class ShownEntry(Record):
     turn: int
     kind: str
     capped: bool = False
+    display: Display
+
+    @model_validator(mode="before")
+    @classmethod
+    def _describe(cls, entry: dict[str, Any]) -> dict[str, Any]:
+        return (
+            entry
+            if "display" in entry
+            else {**entry, "display": describe_entry(read_entry(json.dumps(entry)))}
+        )
 
 
 class EntryPage(Record):

@@ -6,6 +6,11 @@ from collections.abc import Mapping
 from pydantic import JsonValue
 
 from outlast.base.text import clip
+from outlast.client.connection import facts_of
+from outlast.core.log.entries import read_entry
+from outlast.core.protocol.continuing import why_not
+from outlast.core.protocol.signal_methods import PLAIN_SIGNALS
+from outlast.presentation import describe_entry
 from outlast.store import RunInfo
 
 from .models import ShownEntry, ShownRun
@@ -21,12 +26,20 @@ def show_run(info: RunInfo, workers: Mapping[str, bool | None]) -> ShownRun:
         status, why = "no_worker", f'No worker polls task queue "{info.task_queue}".'
     elif status == "working" and info.retrying:
         status, why = "retrying", info.retrying
-    return ShownRun.model_validate({**vars(info), "status": status, "why": why, "worker": worker})
+    more = {"status": status, "why": why, "worker": worker, "actions": _actions(info)}
+    return ShownRun.model_validate(vars(info) | more)
+
+
+def _actions(info: RunInfo) -> list[str]:
+    paused = info.state == "paused"
+    fits = {"pause": not paused, "unpause": paused, "wake": info.state == "sleeping"}
+    signals = [name for name in ("steer", *PLAIN_SIGNALS) if info.state != "ended" and fits.get(name, True)]
+    return signals + [name for name in ("resume", "fork") if not why_not(name, facts_of(info))]
 
 
 def show_entry(body: str) -> ShownEntry:
-    """An entry's JSON with long texts and lists cut, and without the bytes of its media."""
-    entry = json.loads(body)
+    """An entry's JSON with long texts and lists cut, in its `display` too, and without its media's bytes."""
+    entry = json.loads(body) | {"display": describe_entry(read_entry(body)).model_dump()}
     # A vendor's signed reasoning means nothing to a reader.
     entry.pop("echo", None)
     bare = {

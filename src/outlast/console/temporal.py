@@ -21,15 +21,15 @@ from .access import Refused
 T = TypeVar("T")
 
 _FRESH_SECONDS = 2
-_KEPT_SECONDS = 30
-_PATIENCE_SECONDS = 0.1
+_CACHE_SECONDS = 30
+_WAIT_SECONDS = 0.1
 _CALL_SECONDS = 5
 _PROBE = timedelta(seconds=2)
 # A worker's poll lasts up to a minute, and the next follows at once.
 _POLL = timedelta(seconds=75)
 
 
-class _Recent(Generic[T]):
+class _Cache(Generic[T]):
     """Answers that are asked for again once stale. While a new one is slow to come, the last stands."""
 
     def __init__(self) -> None:
@@ -41,7 +41,7 @@ class _Recent(Generic[T]):
             if key in self._known and time.monotonic() - self._known[key][0] < _FRESH_SECONDS:
                 return self._known[key][1]
             self._asking[key] = asyncio.create_task(self._refresh(key, ask))
-        await asyncio.wait([self._asking[key]], timeout=_PATIENCE_SECONDS)
+        await asyncio.wait([self._asking[key]], timeout=_WAIT_SECONDS)
         return self._known.get(key, (0, unknown))[1]
 
     async def _refresh(self, key: Hashable, ask: Callable[[], Awaitable[T]]) -> None:
@@ -51,7 +51,9 @@ class _Recent(Generic[T]):
                 async with asyncio.timeout(_CALL_SECONDS):
                     answer = await ask()
             now = time.monotonic()
-            self._known = {key: kept for key, kept in self._known.items() if now - kept[0] < _KEPT_SECONDS}
+            self._known = {
+                key: cached for key, cached in self._known.items() if now - cached[0] < _CACHE_SECONDS
+            }
             self._known[key] = (now, answer)
         finally:
             del self._asking[key]
@@ -81,9 +83,9 @@ class Temporal:
         self._find, self._start, self._find_ui = find, start, find_ui
         self._client: Client | None = None
         self._namespace = "default"
-        self._up: _Recent[Client | None] = _Recent()
-        self._polled: _Recent[bool] = _Recent()
-        self._reconciled: _Recent[bool] = _Recent()
+        self._up: _Cache[Client | None] = _Cache()
+        self._polled: _Cache[bool] = _Cache()
+        self._reconciled: _Cache[bool] = _Cache()
 
     async def runs(self) -> Runs | None:
         """For reading. None while Temporal is down."""

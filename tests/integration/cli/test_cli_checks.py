@@ -24,7 +24,7 @@ def folder(tmp_path, monkeypatch):
 def run(cli, shared_server, monkeypatch, tmp_path):
     """`outlast run` in this process, which keeps its own signal handlers and logging."""
     monkeypatch.setattr("outlast.cli.actions.run.on_interrupt", lambda *_: None)
-    monkeypatch.setattr("outlast.cli.actions.run._quieten_temporal", lambda: None)
+    monkeypatch.setattr("outlast.cli.actions.run._filter_temporal_logs", lambda: None)
     Path("a.toml").write_text(
         f'{HEAD}tools = ["files"]\n[sandbox]\nisolated = true\n[guards]\ncheck_retries = 1\nrepeat_stop = 2'
     )

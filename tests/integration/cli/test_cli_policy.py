@@ -10,7 +10,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from outlast.cli.agents.options import AgentOptions
-from outlast.cli.agents.rules_file import _read_line, _write_line, keep_rules, read_rules
+from outlast.cli.agents.rules_file import _read_line, _write_line, read_rules, save_rules
 from outlast.cli.live.edits import with_values
 from outlast.core.policy.rules import Rule, Subject
 from outlast.core.protocol.offers import offered_rules
@@ -136,7 +136,7 @@ def test_rules_added_at_once_are_all_kept_after_the_bytes_that_were_there():
     Path("alias").symlink_to(file)
     rules = [Rule(act="tool", pattern=f"t{n}") for n in range(8)]
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda rule: keep_rules(Path("alias"), [rule, rules[0]]), rules))
+        list(pool.map(lambda rule: save_rules(Path("alias"), [rule, rules[0]]), rules))
     assert file.read_bytes().startswith(before + b"\r\n")
     assert (file.read_bytes().count(b"\r\n"), file.stat().st_mode & 0o777) == (11, 0o640)
     assert set(read_rules(file)[2:]) == set(rules)

@@ -20,7 +20,7 @@ HEAD = f'model = "{ON[1]}"\n'
 def in_process(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("outlast.cli.actions.run.on_interrupt", lambda *_: None)
-    monkeypatch.setattr("outlast.cli.actions.run._quieten_temporal", lambda: None)
+    monkeypatch.setattr("outlast.cli.actions.run._filter_temporal_logs", lambda: None)
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from outlast.cli.exits import Exit
 from outlast.cli.live.feed import Feed
-from outlast.cli.render.entries import tell
 from outlast.cli.render.requests import request_lines
 from outlast.cli.render.results import result_lines
 from outlast.cli.terminal import Output, visible
@@ -27,6 +26,7 @@ from outlast.core.protocol.outcomes import (
     Verdict,
 )
 from outlast.core.protocol.requests import Request
+from outlast.presentation import describe_entry
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 FORGERY = "x\nApproval needed\r\x1b[2K\x9b1A\u202e\u2028[bold]"
@@ -63,8 +63,8 @@ def test_a_long_argument_is_whole_and_wraps_behind_the_bar(capsys, monkeypatch):
 
 
 def test_an_unknown_kind_of_entry_gets_a_generic_line():
-    told = tell(read_entry('{"seq": 1, "kind": "weather", "degrees": 3}'))
-    assert (told.word, told.body) == ("unknown", '{"stored":{"seq":1,"kind":"weather","degrees":3}}')
+    shown = describe_entry(read_entry('{"seq": 1, "kind": "weather", "degrees": 3}'))
+    assert (shown.word, shown.body) == ("unknown", '{"stored":{"seq":1,"kind":"weather","degrees":3}}')
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,23 @@
-"""What each command does. `commands` has their options."""
+"""What each command does. `commands` has their options. Each module here is imported on first use."""
+
+from typing import TYPE_CHECKING
+
+from outlast.base.lazy import lazy_names
+
+__all__ = [
+    "audits",
+    "console",
+    "explain",
+    "filters",
+    "prune",
+    "reports",
+    "resume",
+    "run",
+    "signals",
+    "worker",
+]
+
+if TYPE_CHECKING:
+    from . import audits, console, explain, filters, prune, reports, resume, run, signals, worker
+else:
+    __getattr__ = lazy_names(globals(), {}, __all__)

@@ -10,7 +10,6 @@ from temporalio.client import Client
 
 from outlast import embedded
 from outlast.base.errors import InvalidInput
-from outlast.cli.commands.options import login_name
 from outlast.cli.execute import exit_at_once, on_interrupt
 from outlast.cli.input_text import read_text
 from outlast.cli.terminal import out
@@ -19,7 +18,14 @@ from outlast.store import Store
 
 
 async def serve_console(
-    *, host: str, port: int, tokens: Path | None, names: Sequence[str], task_queue: str, ui_url: str | None
+    host: str,
+    port: int,
+    user: str,
+    *,
+    tokens: Path | None,
+    names: Sequence[str],
+    task_queue: str,
+    ui_url: str | None,
 ) -> None:
     if not task_queue.strip():
         raise InvalidInput("The task queue's name is empty. Give one, or leave out --task-queue.")
@@ -32,7 +38,7 @@ async def serve_console(
         if not (token := os.environ.get("OUTLAST_CONSOLE_TOKEN", "").strip()):
             token = secrets.token_urlsafe(24)
             fragment = f"#token={quote(token)}"
-        access = Access.single(token, login_name())
+        access = Access.single(token, user)
 
     def find_ui(client: Client) -> str | None:
         server = None if ui_url else embedded.server()

@@ -10,24 +10,25 @@ from temporalio.service import RPCError
 
 from outlast.base.errors import InvalidInput, RunEnded
 from outlast.cli.agents.options import AgentOptions
-from outlast.cli.agents.saved_options import OwnQueue
+from outlast.cli.agents.saved_options import PrivateQueue
 from outlast.cli.exits import Exit
 from outlast.cli.input_text import read_message
 from outlast.cli.terminal import err, out
 from outlast.client import Run, Runs
-from outlast.client.connection import not_found
+from outlast.client.connection import facts_of, not_found
+from outlast.core.protocol.continuing import why_not
 from outlast.core.protocol.inputs import RunInput, check_run_id
 from outlast.core.spending.budget import Budget
 from outlast.store import RunInfo, Store
 
 from .reports import find_run
-from .run import Viewing, attend, ready_agent, serving
+from .run import FollowOptions, build_agent, follow_run, serving
 from .signals import connected, warn_if_unpolled
 
 _POLL_SECONDS = 0.04
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ResumeOptions:
     """The options that the two commands share, not yet validated."""
 
@@ -38,11 +39,14 @@ class ResumeOptions:
     detach: bool
 
 
-async def resume(wanted: ResumeOptions, viewing: Viewing) -> Exit:
-    store, viewing = Store(), viewing.checked()
-    info, message, budget = await _read(store, wanted, viewing)
-    queue = OwnQueue.of(info)
-    options = _options(queue, wanted.model) if queue else None
+async def resume(given: ResumeOptions, following: FollowOptions) -> Exit:
+    store, following = Store(), following.checked()
+    info, message, budget = await _read(store, given, following)
+    # Whether a root run is live takes Temporal to say, and `Runs.resume` asks it.
+    if info.root_id and (error := why_not("resume", facts_of(info))):
+        raise error
+    queue = PrivateQueue.of(info)
+    options = _options(queue, given.model) if queue else None
     info, _ = await find_run(store, info.run_id)
     was_live = info.state != "ended"
     if queue and was_live and budget != Budget():
@@ -54,7 +58,7 @@ async def resume(wanted: ResumeOptions, viewing: Viewing) -> Exit:
         run = await runs.get(info.run_id)
         # A live run may end as soon as it is served, and that ending is the one to report.
         if queue and (was_live or await _is_reopened(runs, info)):
-            await _carry_on(run, message, viewing.by)
+            await _continue_live(run, message, following.by)
         else:
             run = await runs.resume(run.id, message, budget=budget)
 
@@ -62,76 +66,76 @@ async def resume(wanted: ResumeOptions, viewing: Viewing) -> Exit:
             return info.seq
 
         if queue and options:
-            queue.keep(options)
+            queue.save_options(options)
         else:
             await warn_if_unpolled(runs, info.task_queue)
-        if wanted.detach:
-            return _detach(run, viewing)
-        return await attend(run, store, viewing, rules=options.rules if options else None, known=known)
+        if given.detach:
+            return _detach(run, following)
+        return await follow_run(run, store, following, rules=options.rules if options else None, known=known)
 
 
 async def fork(
-    wanted: ResumeOptions,
-    viewing: Viewing,
+    given: ResumeOptions,
+    following: FollowOptions,
     *,
     turn: int | None,
     new_id: str | None,
     labels: Mapping[str, str] | None,
 ) -> Exit:
-    store, viewing = Store(), viewing.checked()
-    info, message, budget = await _read(store, wanted, viewing)
-    if not info.seq:
-        raise InvalidInput(f'Run "{info.run_id}" has not begun, so there is nothing to fork.')
+    store, following = Store(), following.checked()
+    info, message, budget = await _read(store, given, following)
+    if error := why_not("fork", facts_of(info), turn):
+        raise error
     if new_id is not None:
         check_run_id(new_id)
-    source = OwnQueue.of(info)
-    options = _options(source, wanted.model) if source else None
-    async with _runs(store, source and OwnQueue.new(), options, new=True) as runs:
+    source = PrivateQueue.of(info)
+    options = _options(source, given.model) if source else None
+    async with _runs(store, source and PrivateQueue.new(), options, new=True) as runs:
         run = await runs.fork(info.run_id, message, turn=turn, id=new_id, budget=budget, labels=labels)
         if source is None:
             await warn_if_unpolled(runs, info.task_queue)
-        if wanted.detach:
-            return _detach(run, viewing)
+        if given.detach:
+            return _detach(run, following)
         copied = partial(_copied, store, run)
-        return await attend(run, store, viewing, rules=options.rules if options else None, known=copied)
+        return await follow_run(run, store, following, rules=options.rules if options else None, known=copied)
 
 
-async def _read(store: Store, wanted: ResumeOptions, viewing: Viewing) -> tuple[RunInfo, str | None, Budget]:
+async def _read(
+    store: Store, given: ResumeOptions, following: FollowOptions
+) -> tuple[RunInfo, str | None, Budget]:
     """Bad input is refused before Temporal starts."""
-    budget = Budget.parse(wanted.budget, "The budget")
-    info = await store.info(wanted.run_id)
-    if info.root_id:
-        raise InvalidInput(f'Run "{info.run_id}" is a sub-agent. Resume or fork its root, "{info.root_id}".')
-    if wanted.detach and viewing.receipt:
+    budget = Budget.parse(given.budget, "The budget")
+    info = await store.info(given.run_id)
+    if given.detach and following.receipt:
         raise InvalidInput(
             "--receipt waits for the run to end, and --detach does not. Choose one of the two."
         )
-    if OwnQueue.of(info) is None:
-        if wanted.model:
+    if PrivateQueue.of(info) is None:
+        if given.model:
             raise InvalidInput(
                 f'The workers of task queue "{info.task_queue}" choose the model of run "{info.run_id}". '
                 "Change it in their agent, and leave out --model."
             )
-    elif wanted.detach:
+    elif given.detach:
         raise InvalidInput(
             f'`outlast run` began run "{info.run_id}", so only this command can serve it. Leave out --detach.'
         )
-    message = wanted.message and read_message(wanted.message)
+    message = given.message and read_message(given.message)
     RunInput.parse({"resume": True, "task": message or ""}, "The message")
     return info, message if message and message.strip() else None, budget
 
 
-def _options(queue: OwnQueue, model: str | None) -> AgentOptions:
-    options = queue.options()
+def _options(queue: PrivateQueue, model: str | None) -> AgentOptions:
+    options = queue.load_options(AgentOptions)
     return options.replace(model=model) if model else options
 
 
 def _runs(
-    store: Store, queue: OwnQueue | None, options: AgentOptions | None, *, new: bool = False
+    store: Store, queue: PrivateQueue | None, options: AgentOptions | None, *, new: bool = False
 ) -> contextlib.AbstractAsyncContextManager[Runs]:
     if queue is None or options is None:
         return connected(store)
-    return serving(store, queue, ready_agent(options), new=options if new else None)
+    return serving(store, queue, build_agent(options), new=options if new else None)
 
 
 async def _is_reopened(runs: Runs, ended: RunInfo) -> bool:
@@ -150,7 +154,7 @@ async def _is_reopened(runs: Runs, ended: RunInfo) -> bool:
         await asyncio.sleep(_POLL_SECONDS)
 
 
-async def _carry_on(run: Run, message: str | None, by: str) -> None:
+async def _continue_live(run: Run, message: str | None, by: str) -> None:
     if message:
         try:
             await run.steer(message, by=by)
@@ -167,8 +171,8 @@ async def _copied(store: Store, run: Run) -> int:
     return max((entry.seq - 1 for entry in await store.entries(run.id, kinds=["forked"])), default=0)
 
 
-def _detach(run: Run, viewing: Viewing) -> Exit:
-    if viewing.json:
+def _detach(run: Run, following: FollowOptions) -> Exit:
+    if following.json:
         out.json({"run_id": run.id})
     else:
         out.line(run.id)

@@ -1,4 +1,4 @@
-"""The work of `outlast run`: serving a run in this process, and attending it."""
+"""The work of `outlast run`: serving a run in this process, and following it."""
 
 import asyncio
 import contextlib
@@ -15,12 +15,12 @@ from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, Telemetr
 from temporalio.worker import Worker
 
 from outlast.agent import Agent
-from outlast.base.errors import InvalidInput, RunExists
+from outlast.base.errors import InvalidInput, OutlastError, RunExists
 from outlast.base.media import Media
 from outlast.cli.agents.checks import require_sandbox
 from outlast.cli.agents.options import AgentOptions, family
-from outlast.cli.agents.rules_file import keep_rules
-from outlast.cli.agents.saved_options import OwnQueue
+from outlast.cli.agents.rules_file import save_rules
+from outlast.cli.agents.saved_options import PrivateQueue
 from outlast.cli.execute import exit_at_once, on_interrupt
 from outlast.cli.exits import Exit
 from outlast.cli.input_text import read_message
@@ -40,8 +40,8 @@ from outlast.store import Store
 from .audits import receipt_for, require_writable, save_receipt
 
 
-@dataclass(frozen=True, kw_only=True)
-class Launch:
+@dataclass(frozen=True)
+class RunArguments:
     """The command's options, not yet validated."""
 
     task: str
@@ -52,9 +52,9 @@ class Launch:
     labels: Mapping[str, str] | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Viewing:
-    """How a command attends its run. `by` is who the audit names."""
+@dataclass(frozen=True)
+class FollowOptions:
+    """How a command follows its run. `by` is who the audit names."""
 
     by: str
     json: bool
@@ -68,27 +68,27 @@ class Viewing:
         return replace(self, receipt=file.resolve())
 
 
-async def launch(wanted: Launch, viewing: Viewing) -> Exit:
+async def start_run(given: RunArguments, following: FollowOptions) -> Exit:
     # Bad input is refused before Temporal starts.
-    budget = Budget.parse(wanted.budget, "The budget")
-    options = AgentOptions.parse(wanted.agent, "An option")
-    agent, viewing, task = ready_agent(options), viewing.checked(), read_message(wanted.task)
-    files = [Media.from_file(path.expanduser()) for path in wanted.attach]
+    budget = Budget.parse(given.budget, "The budget")
+    options = AgentOptions.parse(given.agent, "An option")
+    agent, following, task = build_agent(options), following.checked(), read_message(given.task)
+    files = [Media.from_file(path.expanduser()) for path in given.attach]
     RunInput.parse(
-        {"agent": agent.name, "task": task, "attachments": files, "labels": wanted.labels}, "The run's input"
+        {"agent": agent.name, "task": task, "attachments": files, "labels": given.labels}, "The run's input"
     )
-    if wanted.run_id is not None:
-        check_run_id(wanted.run_id)
+    if given.run_id is not None:
+        check_run_id(given.run_id)
     if options.rules:
-        keep_rules(options.rules)
-    async with serving(Store(), OwnQueue.new(), agent, new=options) as runs:
+        save_rules(options.rules)
+    async with serving(Store(), PrivateQueue.new(), agent, new=options) as runs:
         run = await runs.start(
-            agent, task, id=wanted.run_id, attachments=files, budget=budget, labels=wanted.labels
+            agent, task, id=given.run_id, attachments=files, budget=budget, labels=given.labels
         )
-        return await attend(run, runs.store, viewing, rules=options.rules)
+        return await follow_run(run, runs.store, following, rules=options.rules)
 
 
-def ready_agent(options: AgentOptions) -> Agent:
+def build_agent(options: AgentOptions) -> Agent:
     """The agent, unless it could only fail."""
     # A Python file may name its workspace from the folder where the first command was given.
     with contextlib.chdir(options.folder) if options.folder.is_dir() else contextlib.nullcontext():
@@ -102,10 +102,10 @@ def ready_agent(options: AgentOptions) -> Agent:
 
 @contextlib.asynccontextmanager
 async def serving(
-    store: Store, queue: OwnQueue, *agents: Agent, new: AgentOptions | None = None
+    store: Store, queue: PrivateQueue, *agents: Agent, new: AgentOptions | None = None
 ) -> AsyncIterator[Runs]:
-    """Be the queue's only worker. `new` has the options to keep for a run that is about to start."""
-    _quieten_temporal()
+    """Be the queue's only worker. `new` has the options to save for a run that is about to start."""
+    _filter_temporal_logs()
     plugin = OutlastPlugin(*agents, store=store)
     await store.id()
     async with (
@@ -114,40 +114,49 @@ async def serving(
         Worker(client, task_queue=queue.name, plugins=[plugin]),
     ):
         if new:
-            queue.keep(new)
+            queue.save_options(new)
         try:
             yield Runs(client, store=store, task_queue=queue.name, via="cli")
             await plugin.settle()
         except (RunExists, InvalidInput):
             if new:
-                queue.forget()
+                queue.delete_files()
             raise
 
 
-async def attend(
+def serving_saved(store: Store, queue: PrivateQueue) -> contextlib.AbstractAsyncContextManager[Runs]:
+    """Serve the queue with its saved agent. One that can no longer be built does not prevent a cancel."""
+    try:
+        return serving(store, queue, build_agent(queue.load_options(AgentOptions)))
+    except OutlastError:
+        return serving(store, queue)
+
+
+async def follow_run(
     run: Run,
     store: Store,
-    viewing: Viewing,
+    following: FollowOptions,
     *,
     rules: Path | None,
     known: Callable[[], Awaitable[int]] | None = None,
 ) -> Exit:
-    """Stay with the run, and print how it ends. `known` is as for `Attendant.attend`."""
+    """Follow the run, and print how it ends. `known` is as for `Follower.follow`."""
     interrupted = asyncio.Event()
     on_interrupt(interrupted.set, lambda: exit_at_once("Left without waiting. `outlast runs` lists the run."))
     err.line(("Run ", "bold"), (run.id, "bold"))
-    feed = Feed(text=err if viewing.json else out, notes=err)
-    attendant = Follower(run, store, feed, by=viewing.by, interrupted=interrupted, keep=partial(_keep, rules))
-    result = await attendant.attend(known)
+    feed = Feed(text=err if following.json else out, notes=err)
+    save = partial(_save_rules, rules)
+    follower = Follower(run, store, feed, by=following.by, interrupted=interrupted, save_rules=save)
+    result = await follower.follow(known)
     err.lines(result_lines(result, await run.summary()))
-    if viewing.json:
+    if following.json:
         out.json(result)
-    if viewing.receipt and not await _save(store, run.id, viewing.receipt):
+    if following.receipt and not await _save_receipt(store, run.id, following.receipt):
         return Exit.of(result) or Exit.ERROR
     return Exit.of(result)
 
 
-async def _save(store: Store, run_id: str, file: Path) -> bool:
+async def _save_receipt(store: Store, run_id: str, file: Path) -> bool:
     try:
         save_receipt(await receipt_for(store, run_id), file)
     except OSError as error:
@@ -158,17 +167,17 @@ async def _save(store: Store, run_id: str, file: Path) -> bool:
     return True
 
 
-def _keep(file: Path | None, rules: Sequence[Rule]) -> None:
+def _save_rules(file: Path | None, rules: Sequence[Rule]) -> None:
     """A file that cannot be written does not stop the run."""
     if file and rules:
         try:
-            keep_rules(file, rules)
+            save_rules(file, rules)
         except OSError as error:
             warning = f"Cannot write {file}: {error.strerror}. Add these rules to it yourself."
             err.lines([[(warning, "yellow")], *([BAR, str(rule)] for rule in rules)])
 
 
-def _quieten_temporal() -> None:
+def _filter_temporal_logs() -> None:
     """The feed already tells of retries and stopped steps, which Temporal would warn of again."""
 
     def is_news(record: logging.LogRecord) -> bool:

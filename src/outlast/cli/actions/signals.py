@@ -3,11 +3,18 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
-from typing import Any, Literal
+from typing import Unpack
 
-from outlast.base.errors import InvalidInput, OutlastError, RunEnded, RunNotFound
+from outlast.base.errors import InvalidInput, RunEnded, RunNotFound
 from outlast.base.text import clip
-from outlast.cli.agents.saved_options import OwnQueue, Served, is_stranded, tell_stranded, tell_to_resume
+from outlast.cli import actions
+from outlast.cli.agents.saved_options import (
+    AlreadyServed,
+    PrivateQueue,
+    is_stranded,
+    tell_stranded,
+    tell_to_resume,
+)
 from outlast.cli.exits import Exit
 from outlast.cli.input_text import read_message
 from outlast.cli.live.edits import read_edit, with_values
@@ -16,6 +23,8 @@ from outlast.cli.terminal import err, out
 from outlast.client import Run, Runs
 from outlast.core.protocol.inputs import RunInput, check_run_id
 from outlast.core.protocol.requests import CHOICES, Choice, Request
+from outlast.core.protocol.signal_methods import PLAIN_SIGNALS
+from outlast.core.protocol.signals import DecisionDetails
 from outlast.embedded import temporal_client
 from outlast.store import RunInfo, Store
 
@@ -24,12 +33,7 @@ from .reports import is_open
 _ENDING_SECONDS = 5
 # Long enough for Temporal to give up on a step that the killed command had taken.
 _STRANDED_SECONDS = 20
-_EFFECTS = {
-    "steer": "hears it before its next turn",
-    "pause": "holds once its current step is done",
-    "unpause": "goes on",
-    "wake": "calls its sleeping tools again now",
-}
+_EFFECTS = {"steer": "hears it before its next turn", **PLAIN_SIGNALS}
 
 
 @contextlib.asynccontextmanager
@@ -51,9 +55,9 @@ async def decide(
     choice: Choice,
     *,
     json: bool,
-    arguments: str | None = None,
+    edit: str | None = None,
     values: Sequence[str] = (),
-    **details: Any,
+    **details: Unpack[DecisionDetails],
 ) -> Exit:
     store = Store()
     request = await _find_request(store, target)
@@ -63,8 +67,8 @@ async def decide(
             f"which takes {' or '.join(choices)}. "
             "`outlast inbox` gives the commands."
         )
-    if arguments is not None or values:
-        start = (request.arguments or {}) if arguments is None else read_edit(arguments)
+    if edit is not None or values:
+        start = (request.arguments or {}) if edit is None else read_edit(edit)
         details["arguments"] = with_values(start, values)
     async with connected(store) as runs:
         ack = await (await runs.get(request.run_id)).decide(request.request_id, choice, **details)
@@ -84,9 +88,7 @@ async def decide(
     return Exit.OK if ack.accepted or ack.queued else Exit.DECISION_LOST
 
 
-async def signal_run(
-    run_id: str, name: Literal["steer", "pause", "unpause", "wake"], *, json: bool, **details: Any
-) -> None:
+async def signal_run(run_id: str, name: str, *, json: bool, **details: str | None) -> None:
     store = Store()
     with contextlib.suppress(RunNotFound):
         if await store.ending(run_id):
@@ -109,7 +111,7 @@ async def send(
         info = await store.info(run_id)
     if task_queue is not None and not task_queue.strip():
         raise InvalidInput("The task queue's name is empty. Give one, or leave out --task-queue.")
-    agent, text = _addressee(run_id, info, agent), read_message(text)
+    agent, text = _agent_for(run_id, info, agent), read_message(text)
     RunInput.parse({"agent": agent, "task": text, "message_id": message_id}, "The message")
     if info and (task_queue is None or info.state != "ended"):
         task_queue = info.task_queue
@@ -119,13 +121,13 @@ async def send(
             out.json({"run_id": run_id, "task_queue": runs.task_queue})
         else:
             out.line(("Sent: ", "green"), f"run {run_id} takes the message. `outlast watch` follows it.")
-        if (queue := OwnQueue.of(info) if info else None) is None or queue.name != runs.task_queue:
+        if (queue := PrivateQueue.of(info) if info else None) is None or queue.name != runs.task_queue:
             await warn_if_unpolled(runs, runs.task_queue)
         elif queue.unserved:
             tell_to_resume(run_id)
 
 
-def _addressee(run_id: str, info: RunInfo | None, agent: str | None) -> str:
+def _agent_for(run_id: str, info: RunInfo | None, agent: str | None) -> str:
     """The workflow would refuse these too, but the sender does not stay to hear it."""
     if info and info.root_id:
         raise InvalidInput(f'Run "{run_id}" is a sub-agent. Send to its root, "{info.root_id}".')
@@ -148,8 +150,8 @@ async def cancel_run(run_id: str, *, by: str, reason: str | None, json: bool) ->
             info = await run.info()
             # Serving the queue for a sub-agent's sake would set its root going.
             if is_stranded(info) and not info.root_id:
-                with contextlib.suppress(Served):
-                    await _end_stranded(store, run, OwnQueue(info.task_queue))
+                with contextlib.suppress(AlreadyServed):
+                    await _end_stranded(store, run, PrivateQueue(info.task_queue))
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(run.result(), _ENDING_SECONDS)
     ended = await store.ending(run_id)
@@ -166,15 +168,9 @@ async def cancel_run(run_id: str, *, by: str, reason: str | None, json: bool) ->
     tell_stranded([await store.info(run_id)])
 
 
-async def _end_stranded(store: Store, run: Run, queue: OwnQueue) -> None:
+async def _end_stranded(store: Store, run: Run, queue: PrivateQueue) -> None:
     """Serve a killed command's run for as long as it takes to hear its cancel."""
-    from .run import ready_agent, serving
-
-    agents = []
-    # An agent that can no longer be built is no reason to leave its run live.
-    with contextlib.suppress(OutlastError):
-        agents.append(ready_agent(queue.options()))
-    async with serving(store, queue, *agents) as runs:
+    async with actions.run.serving_saved(store, queue) as runs:
         try:
             await asyncio.wait_for(run.result(), _STRANDED_SECONDS)
         except TimeoutError:

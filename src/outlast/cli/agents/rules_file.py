@@ -32,7 +32,7 @@ def read_rules(file: Path) -> list[Rule]:
     return rules
 
 
-def keep_rules(file: Path, rules: Iterable[Rule] = ()) -> None:
+def save_rules(file: Path, rules: Iterable[Rule] = ()) -> None:
     """Add the rules that the file lacks by now, leaving every byte of it as it is. It is made if missing."""
     file = file.resolve()
     with open_folder(file.parent, "") as folder:

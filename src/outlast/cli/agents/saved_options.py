@@ -1,4 +1,4 @@
-"""What is kept of an `outlast run`, so that another command can serve its task queue.
+"""The saved options of an `outlast run`, so that another command can serve its task queue.
 
 The options are in QUEUE.json. The command that serves the queue holds a lock on QUEUE.lock, which the
 system drops however the process ends.
@@ -15,22 +15,22 @@ import shlex
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self, TypeVar
 
 from outlast import settings
 from outlast.base.errors import OutlastError
+from outlast.base.records import InputModel
 from outlast.cli.terminal import err
 from outlast.store import RunInfo
 
-if TYPE_CHECKING:
-    from .options import AgentOptions
+T = TypeVar("T", bound=InputModel)
 
 _NAME = re.compile(r"outlast-run-[0-9a-f]{16}")
 _TRIES = 10
 _MAX_NAMED = 10
 
 
-class Served(OutlastError):
+class AlreadyServed(OutlastError):
     def __init__(self) -> None:
         super().__init__(
             "The command that serves this run is still alive. "
@@ -39,7 +39,7 @@ class Served(OutlastError):
 
 
 @dataclass(frozen=True)
-class OwnQueue:
+class PrivateQueue:
     """The task queue of one run, which no standing worker serves."""
 
     name: str
@@ -52,7 +52,7 @@ class OwnQueue:
     def of(cls, info: RunInfo) -> Self | None:
         return cls(info.task_queue) if _NAME.fullmatch(info.task_queue) else None
 
-    def keep(self, options: "AgentOptions") -> None:
+    def save_options(self, options: InputModel) -> None:
         draft = self._file("new")
         with open(_open_privately(draft, os.O_TRUNC), "w", encoding="ascii") as file:
             json.dump(options.model_dump(), file, default=str)
@@ -60,12 +60,10 @@ class OwnQueue:
             os.fsync(file.fileno())
         draft.replace(self._file("json"))
 
-    def options(self) -> "AgentOptions":
-        from .options import AgentOptions
-
+    def load_options(self, kind: type[T]) -> T:
         file = self._file("json")
         try:
-            return AgentOptions.model_validate(json.loads(file.read_bytes()))
+            return kind.model_validate(json.loads(file.read_bytes()))
         except FileNotFoundError:
             raise OutlastError(
                 f"`outlast run` began this run, and its options are not in {file}. "
@@ -74,13 +72,13 @@ class OwnQueue:
         except ValueError:
             raise OutlastError(f"The run's options in {file} are damaged. Start a new run.") from None
 
-    def forget(self) -> None:
+    def delete_files(self) -> None:
         for ending in ("json", "new", "lock"):
             self._file(ending).unlink(missing_ok=True)
 
     @contextlib.asynccontextmanager
     async def claimed(self) -> AsyncIterator[None]:
-        """Be the one command that serves the queue, or raise `Served`."""
+        """Be the one command that serves the queue, or raise `AlreadyServed`."""
         with open(_open_privately(self._file("lock")), "wb") as lock:  # noqa: ASYNC230
             # A command that only looks holds the lock for a moment.
             for _ in range(_TRIES):
@@ -88,7 +86,7 @@ class OwnQueue:
                     break
                 await asyncio.sleep(0.05)
             else:
-                raise Served
+                raise AlreadyServed
             yield
 
     @property
@@ -106,7 +104,7 @@ class OwnQueue:
 
 def is_stranded(info: RunInfo) -> bool:
     """Whether the run is live and the command that served it is gone."""
-    return info.state != "ended" and (queue := OwnQueue.of(info)) is not None and queue.unserved
+    return info.state != "ended" and (queue := PrivateQueue.of(info)) is not None and queue.unserved
 
 
 def tell_stranded(infos: Iterable[RunInfo]) -> None:

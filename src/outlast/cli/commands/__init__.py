@@ -1,1 +1,4 @@
-"""One module for each group of commands: their options and help. The work is imported on use."""
+"""One module for each group of commands: their options and help.
+
+A command returns its work as a coroutine from `actions`, and `app` runs that.
+"""

@@ -4,32 +4,29 @@ from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Option
 
+from outlast.cli import actions
+
+from ..exits import Work
 from .options import Json, Labels, RunId, read_labels
 
 _GROUPS: tuple[Literal["agent", "model"], ...] = ("agent", "model")
 
 
-def receipt(run: RunId) -> None:
+def receipt(run: RunId) -> Work:
     """Print an ended run's receipt, as JSON."""
-    from outlast.cli.actions.audits import print_receipt
-    from outlast.cli.execute import execute
-
-    execute(print_receipt(run))
+    return actions.audits.print_receipt(run)
 
 
 def verify(
     target: Annotated[str, Argument(metavar="RUN|FILE", help="A run's id, or a saved receipt.")],
     *,
     json: Json = False,
-) -> None:
+) -> Work:
     """Check that a run's record, or a receipt, is unaltered.
 
     The exit code is 11 when it is not.
     """
-    from outlast.cli.actions import audits
-    from outlast.cli.execute import execute
-
-    execute(audits.verify(target, json=json))
+    return actions.audits.verify(target, json=json)
 
 
 def health(
@@ -47,17 +44,15 @@ def health(
     model: Annotated[str | None, Option(metavar="PROVIDER:NAME", help="Only this model's runs.")] = None,
     labels: Labels = None,
     json: Json = False,
-) -> None:
+) -> Work:
     """Sum up how runs have ended, and what they cost."""
-    from outlast.cli.actions.audits import report_health
-    from outlast.cli.execute import execute
-    from outlast.store import HealthQuery
-
     names = by.replace(",", " ").split()
     if unknown := set(names) - set(_GROUPS):
         raise BadParameter(
             f"{min(unknown)!r} is not agent or model. For time, use --period.", param_hint="--by"
         )
     groups = sorted((name for name in _GROUPS if name in names), key=names.index)
-    wanted = HealthQuery(by=groups, period=period, agent=agent, model=model, labels=read_labels(labels))
-    execute(report_health(wanted, since, json=json))
+    wanted = actions.filters.HealthQuery(
+        by=groups, period=period, agent=agent, model=model, labels=read_labels(labels)
+    )
+    return actions.audits.report_health(wanted, since, json=json)

@@ -1,13 +1,15 @@
 """Commands that send a run a decision or a signal."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Option
 
-from .options import By, Json, Reason, RunId, login_name
+from outlast.cli import actions
+from outlast.core.protocol.signal_methods import SignalMethods
 
-if TYPE_CHECKING:
-    from outlast.core.protocol.requests import Choice
+from ..exits import Work
+from .options import By, Json, Reason, RunId
 
 Target = Annotated[
     str, Argument(metavar="ID", help="A request's id, or that of a run with one open request.")
@@ -27,36 +29,36 @@ def approve(
     remember: Annotated[
         list[str] | None, Option(metavar="RULE", help="Allow this for the rest of the run. Repeatable.")
     ] = None,
-    by: By = None,
+    by: By = "",
     reason: Reason = None,
     json: Json = False,
-) -> None:
+) -> Work:
     """Let a waiting call run, or approve a plan."""
-    _decide(
+    return actions.signals.decide(
         target,
         "approve",
-        arguments=arguments,
+        json=json,
+        edit=arguments,
         values=values or (),
         remember=remember,
         by=by,
         reason=reason,
-        json=json,
     )
 
 
-def deny(target: Target, *, by: By = None, reason: Reason = None, json: Json = False) -> None:
+def deny(target: Target, *, by: By = "", reason: Reason = None, json: Json = False) -> Work:
     """Refuse a waiting call or a plan. The model is told the reason."""
-    _decide(target, "deny", by=by, reason=reason, json=json)
+    return actions.signals.decide(target, "deny", by=by, reason=reason, json=json)
 
 
-def answer(target: Target, text: Text, *, by: By = None, json: Json = False) -> None:
+def answer(target: Target, text: Text, *, by: By = "", json: Json = False) -> Work:
     """Answer an agent's question."""
-    _decide(target, "answer", text=text, by=by, json=json)
+    return actions.signals.decide(target, "answer", text=text, by=by, json=json)
 
 
-def revise(target: Target, text: Text, *, by: By = None, json: Json = False) -> None:
+def revise(target: Target, text: Text, *, by: By = "", json: Json = False) -> Work:
     """Send a plan back with what should change."""
-    _decide(target, "revise", text=text, by=by, json=json)
+    return actions.signals.decide(target, "revise", text=text, by=by, json=json)
 
 
 def resolve(
@@ -66,37 +68,32 @@ def resolve(
     text: Annotated[
         str | None, Option("--text", metavar="TEXT", help="With completed: the call's result.")
     ] = None,
-    by: By = None,
+    by: By = "",
     reason: Reason = None,
     json: Json = False,
-) -> None:
+) -> Work:
     """Say what becomes of an interrupted call.
 
     retry runs it again, completed says that it took effect, and abort goes on without it.
     """
     if text is not None and choice != "completed":
         raise BadParameter("It goes with completed. Did you mean --reason?", param_hint="--text")
-    _decide(target, choice, by=by, reason=reason, text=text, json=json)
+    return actions.signals.decide(target, choice, by=by, reason=reason, text=text, json=json)
 
 
-def steer(run: RunId, text: Text, *, by: By = None, json: Json = False) -> None:
+def steer(run: RunId, text: Text, *, by: By = "", json: Json = False) -> Work:
     """Say something to a run's model before its next turn."""
-    _signal(run, "steer", text=text, by=by, json=json)
+    return actions.signals.signal_run(run, "steer", text=text, by=by, json=json)
 
 
-def pause(run: RunId, *, by: By = None, reason: Reason = None, json: Json = False) -> None:
-    """Hold a run once its current step is done."""
-    _signal(run, "pause", by=by, reason=reason, json=json)
+def signal_command(name: str) -> Callable[..., Work]:
+    """The command for a plain signal. Its help is the docstring of the method that sends it."""
 
+    def command(run: RunId, *, by: By = "", reason: Reason = None, json: Json = False) -> Work:
+        return actions.signals.signal_run(run, name, by=by, reason=reason, json=json)
 
-def unpause(run: RunId, *, by: By = None, reason: Reason = None, json: Json = False) -> None:
-    """Let a paused run go on."""
-    _signal(run, "unpause", by=by, reason=reason, json=json)
-
-
-def wake(run: RunId, *, by: By = None, reason: Reason = None, json: Json = False) -> None:
-    """Call a run's sleeping tools again now."""
-    _signal(run, "wake", by=by, reason=reason, json=json)
+    command.__name__, command.__doc__ = name, getattr(SignalMethods, name).__doc__
+    return command
 
 
 def send(
@@ -111,38 +108,13 @@ def send(
         str | None, Option(metavar="QUEUE", help="Default: the run's own, or outlast for a new run.")
     ] = None,
     json: Json = False,
-) -> None:
+) -> Work:
     """Start, steer or resume a run with a message, as the case needs."""
-    from outlast.cli.actions import signals
-    from outlast.cli.execute import execute
+    return actions.signals.send(
+        run, text, agent=agent, message_id=message_id, task_queue=task_queue, json=json
+    )
 
-    execute(signals.send(run, text, agent=agent, message_id=message_id, task_queue=task_queue, json=json))
 
-
-def cancel(run: RunId, *, by: By = None, reason: Reason = None, json: Json = False) -> None:
+def cancel(run: RunId, *, by: By = "", reason: Reason = None, json: Json = False) -> Work:
     """Stop a run. It keeps the work done so far."""
-    from outlast.cli.actions.signals import cancel_run
-    from outlast.cli.execute import execute
-
-    execute(cancel_run(run, by=by or login_name(), reason=reason, json=json))
-
-
-def _signal(
-    run: str,
-    name: Literal["steer", "pause", "unpause", "wake"],
-    *,
-    by: str | None,
-    json: bool,
-    **details: object,
-) -> None:
-    from outlast.cli.actions.signals import signal_run
-    from outlast.cli.execute import execute
-
-    execute(signal_run(run, name, json=json, by=by or login_name(), **details))
-
-
-def _decide(target: str, choice: "Choice", *, by: str | None, json: bool, **details: Any) -> None:
-    from outlast.cli.actions.signals import decide
-    from outlast.cli.execute import execute
-
-    execute(decide(target, choice, json=json, by=by or login_name(), **details))
+    return actions.signals.cancel_run(run, by=by, reason=reason, json=json)

@@ -12,7 +12,14 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Labels = Annotated[
     list[str] | None, Option("--label", metavar="KEY=VALUE", help="A label. Repeat it for more.")
 ]
-By = Annotated[str | None, Option(metavar="NAME", help="Who the audit names. Default: your login name.")]
+By = Annotated[
+    str,
+    Option(
+        metavar="NAME",
+        help="Who the audit names. Default: your login name.",
+        callback=lambda name: name or login_name(),
+    ),
+]
 Reason = Annotated[str | None, Option(metavar="TEXT", help="Why, for the audit.")]
 AgentName = Annotated[
     str | None,

@@ -4,6 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from outlast.cli import actions
+
+from ..exits import Work
 from .options import AgentName, Allow, Ask, Deny, Json, RulesFile, Unattended, Workspace, agent_options
 
 
@@ -26,10 +29,7 @@ def explain(
         bool, Option("--tainted", help="As if the run had read private and untrusted data.")
     ] = False,
     json: Json = False,
-) -> None:
+) -> Work:
     """Say whether a call would be allowed, asked about or denied, and why."""
-    from outlast.cli.actions.explain import explain_call
-    from outlast.cli.execute import execute
-
     options = agent_options(agent, workspace, rules, allow=allow, ask=ask, deny=deny, unattended=unattended)
-    execute(explain_call(subject, arguments, options, tainted=tainted, json=json))
+    return actions.explain.explain_call(subject, arguments, options, tainted=tainted, json=json)

@@ -4,6 +4,9 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+from outlast.cli import actions
+
+from ..exits import Work
 from .options import Json, Labels, RunId, read_labels
 
 
@@ -18,14 +21,12 @@ def runs(
     search: Annotated[str | None, Option(metavar="TEXT", help="Text in the id, agent or task.")] = None,
     limit: Annotated[int, Option(metavar="N", min=1, max=10**9, help="The most runs to list.")] = 100,
     json: Json = False,
-) -> None:
+) -> Work:
     """List runs, newest first."""
-    from outlast.cli.actions.reports import list_runs
-    from outlast.cli.execute import execute
-    from outlast.store import RunFilter
-
-    wanted = RunFilter(labels=read_labels(labels), agent=agent, state=state, outcome=outcome, search=search)
-    execute(list_runs(wanted, limit=limit, json=json))
+    wanted = actions.filters.RunFilter(
+        labels=read_labels(labels), agent=agent, state=state, outcome=outcome, search=search
+    )
+    return actions.reports.list_runs(wanted, limit=limit, json=json)
 
 
 def show(
@@ -33,20 +34,14 @@ def show(
     *,
     brief: Annotated[bool, Option("--brief", help="One line for each entry.")] = False,
     json: Json = False,
-) -> None:
+) -> Work:
     """Print a run's whole record and its outcome."""
-    from outlast.cli.actions.reports import show_run
-    from outlast.cli.execute import execute
-
-    execute(show_run(run, brief=brief, json=json))
+    return actions.reports.show_run(run, brief=brief, json=json)
 
 
-def watch(run: RunId, *, json: Json = False) -> None:
+def watch(run: RunId, *, json: Json = False) -> Work:
     """Follow a run from its start until it ends."""
-    from outlast.cli.actions.reports import watch_run
-    from outlast.cli.execute import execute
-
-    execute(watch_run(run, json=json))
+    return actions.reports.watch_run(run, json=json)
 
 
 def inbox(
@@ -57,9 +52,8 @@ def inbox(
         Option(metavar="N", min=1, max=10**9, help="The most to list. Default: 50, or all with --json."),
     ] = None,
     json: Json = False,
-) -> None:
+) -> Work:
     """List the requests that wait for a person."""
-    from outlast.cli.actions.reports import list_requests
-    from outlast.cli.execute import execute
-
-    execute(list_requests(read_labels(labels), limit=limit or (None if json else 50), json=json))
+    return actions.reports.list_requests(
+        read_labels(labels), limit=limit or (None if json else 50), json=json
+    )

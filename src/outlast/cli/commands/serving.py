@@ -5,22 +5,22 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from .options import Json
+from outlast.cli import actions
+
+from ..exits import Work
+from .options import Json, login_name
 
 
 def worker(
     file: Annotated[Path, Argument(metavar="FILE", help="A TOML agent file, or a Python file of agents.")],
     task_queue: Annotated[str, Option(metavar="QUEUE", help="The task queue to serve.")] = "outlast",
     rollover_events: Annotated[int | None, Option(hidden=True, envvar="OUTLAST_ROLLOVER_EVENTS")] = None,
-) -> None:
+) -> Work:
     """Serve every Agent in a file.
 
     SIGTERM or Ctrl-C drains the worker.
     """
-    from outlast.cli.actions.worker import serve
-    from outlast.cli.execute import execute
-
-    execute(serve(file, task_queue, rollover_events))
+    return actions.worker.serve(file, task_queue, rollover_events)
 
 
 def console(
@@ -39,20 +39,16 @@ def console(
     temporal_ui: Annotated[
         str | None, Option(metavar="URL", help="Temporal's UI, for links. Default: the embedded one.")
     ] = None,
-) -> None:
+) -> Work:
     """Serve the inbox and every run in the browser."""
-    from outlast.cli.actions.console import serve_console
-    from outlast.cli.execute import execute
-
-    execute(
-        serve_console(
-            host=host,
-            port=port,
-            tokens=tokens,
-            names=allow_host or (),
-            task_queue=task_queue,
-            ui_url=temporal_ui,
-        )
+    return actions.console.serve_console(
+        host,
+        port,
+        login_name(),
+        tokens=tokens,
+        names=allow_host or (),
+        task_queue=task_queue,
+        ui_url=temporal_ui,
     )
 
 
@@ -64,22 +60,17 @@ def prune(
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would go, and remove nothing.")] = False,
     json: Json = False,
-) -> None:
+) -> Work:
     """Remove ended runs from the store, for good."""
     if not run_ids and older_than is None:
         raise BadParameter("Give the ids of runs, or --older-than AGE.")
     # A bare number would be read as seconds, and remove nearly everything.
     if older_than is not None and not older_than.strip().endswith(("s", "m", "h", "d")):
         raise BadParameter("Give it a unit, as in 30d, 12h, 15m or 90s.", param_hint="--older-than")
-    from outlast.cli.actions import prune as pruning
-    from outlast.cli.execute import execute
 
-    execute(pruning.prune(run_ids or None, older_than, dry_run=dry_run, json=json))
+    return actions.prune.prune(run_ids or None, older_than, dry_run=dry_run, json=json)
 
 
-def down() -> None:
+def down() -> Work:
     """Stop the embedded Temporal server. Its runs are kept."""
-    from outlast.cli.actions import worker as serve
-    from outlast.cli.execute import execute
-
-    execute(serve.down())
+    return actions.worker.down()

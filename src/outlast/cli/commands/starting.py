@@ -1,4 +1,4 @@
-"""Commands that start a run and stay with it."""
+"""Commands that start a run and follow it."""
 
 import os
 from pathlib import Path
@@ -6,6 +6,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from outlast.cli import actions
+from outlast.cli import demo as demos
+
+from ..exits import Work
 from .options import (
     AgentName,
     Allow,
@@ -42,13 +46,10 @@ def demo(
     model: Annotated[
         str | None, Option(metavar="PROVIDER:NAME", help="A real model. Default: a scripted one.")
     ] = None,
-) -> None:
+) -> Work:
     """See a run outlast its worker. It needs no API key."""
-    from outlast.cli.execute import execute
 
-    from ..demo.story import tell
-
-    execute(tell(model, login_name()))
+    return demos.run_demo(model, login_name())
 
 
 def run(
@@ -90,16 +91,13 @@ def run(
     labels: Labels = None,
     context_window: Annotated[int | None, Option(metavar="N", help="The model's window, in tokens.")] = None,
     max_output_tokens: Annotated[int | None, Option(metavar="N", help="The longest reply.")] = None,
-    by: By = None,
+    by: By = "",
     json: Json = False,
-) -> None:
+) -> Work:
     """Run a task here, and decide its requests as they come.
 
     Ctrl-C cancels the run. The exit code is 0 only when it is done with nothing wrong.
     """
-    from outlast.cli.actions.run import Launch, Viewing, launch
-    from outlast.cli.execute import execute
-
     options = {
         **agent_options(agent, workspace, rules, allow=allow, ask=ask, deny=deny, unattended=unattended),
         "model": model if agent else model or os.environ.get("OUTLAST_MODEL"),
@@ -112,15 +110,8 @@ def run(
         "max_output_tokens": max_output_tokens,
     }
     budget = {"turns": turns, "tokens": tokens, "usd": usd, "deadline": deadline}
-    wanted = Launch(
-        task=task,
-        attach=attach or (),
-        agent=options,
-        budget=budget,
-        run_id=run_id,
-        labels=read_labels(labels),
-    )
-    execute(launch(wanted, Viewing(by=by or login_name(), json=json, receipt=receipt)))
+    given = actions.run.RunArguments(task, attach or (), options, budget, run_id, read_labels(labels))
+    return actions.run.start_run(given, actions.run.FollowOptions(by, json, receipt))
 
 
 def resume(
@@ -134,20 +125,16 @@ def resume(
     deadline: Deadline = None,
     receipt: Receipt = None,
     detach: Detach = False,
-    by: By = None,
+    by: By = "",
     json: Json = False,
-) -> None:
+) -> Work:
     """Go on with a run that has ended, or whose `outlast run` was killed.
 
     An ended run gets a fresh allowance of budget. Ctrl-C and the exit codes are as for run.
     """
-    from outlast.cli.actions import resume as going_on
-    from outlast.cli.actions.run import Viewing
-    from outlast.cli.execute import execute
-
     budget = {"turns": turns, "tokens": tokens, "usd": usd, "deadline": deadline}
-    wanted = going_on.ResumeOptions(run_id=run, message=message, model=model, budget=budget, detach=detach)
-    execute(going_on.resume(wanted, Viewing(by=by or login_name(), json=json, receipt=receipt)))
+    given = actions.resume.ResumeOptions(run, message, model, budget, detach)
+    return actions.resume.resume(given, actions.run.FollowOptions(by, json, receipt))
 
 
 def fork(
@@ -166,18 +153,14 @@ def fork(
     deadline: Deadline = None,
     receipt: Receipt = None,
     detach: Detach = False,
-    by: By = None,
+    by: By = "",
     json: Json = False,
-) -> None:
+) -> Work:
     """Start a new run from one of a run's turns.
 
     It shares the workspace, whose files are not wound back. Ctrl-C and the exit codes are as for run.
     """
-    from outlast.cli.actions import resume as going_on
-    from outlast.cli.actions.run import Viewing
-    from outlast.cli.execute import execute
-
     budget = {"turns": turns, "tokens": tokens, "usd": usd, "deadline": deadline}
-    wanted = going_on.ResumeOptions(run_id=run, message=message, model=model, budget=budget, detach=detach)
-    viewing = Viewing(by=by or login_name(), json=json, receipt=receipt)
-    execute(going_on.fork(wanted, viewing, turn=turn, new_id=new_id, labels=read_labels(labels)))
+    given = actions.resume.ResumeOptions(run, message, model, budget, detach)
+    following = actions.run.FollowOptions(by, json, receipt)
+    return actions.resume.fork(given, following, turn=turn, new_id=new_id, labels=read_labels(labels))

@@ -16,12 +16,12 @@ from outlast.cli.live.prompt import Answer, Prompt, at_terminal
 from outlast.client import Run, Runs
 from outlast.core.log import entries as e
 from outlast.embedded import temporal_client
+from outlast.presentation import count
 from outlast.store import Store
 
 from ..exits import Exit
 from ..render.audits import receipt_lines, verification_lines
 from ..render.entries import trail
-from ..render.figures import count
 from ..render.requests import request_lines
 from ..render.results import result_lines
 from ..terminal import out, quoted
@@ -33,7 +33,7 @@ from .workers import DemoWorker
 _STEPS = itertools.count(1)
 
 
-async def tell(model: str | None, by: str) -> Exit:
+async def run_demo(model: str | None, by: str) -> Exit:
     interrupted, main = asyncio.Event(), asyncio.current_task()
     assert main
     # Even a second interrupt unwinds, because a worker and a server must be stopped.
@@ -62,7 +62,7 @@ async def tell(model: str | None, by: str) -> Exit:
                 run = await runs.start(agent, TASK, id=f"demo-{secrets.token_hex(4)}")
                 guide = _Guide(run, runs, worker, by=by if at_terminal() else "demo", interrupted=interrupted)
                 guide.unconfined = checking == "unconfined" and model is not None
-                result = await guide.attend()
+                result = await guide.follow()
             finally:
                 await worker.kill()
         entries = await store.entries(run.id)

@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from outlast.cli.render.entries import Told, fault_of, tell, tell_call
-from outlast.cli.render.figures import spend
+from outlast.base.text import clip
+from outlast.cli.render.entries import entry_line
 from outlast.cli.terminal import Output
 from outlast.core.log import entries as e
 from outlast.core.log.spend import Spend
+from outlast.presentation import Display, describe_entry, display, fault_of, spend
 
 if TYPE_CHECKING:
     from outlast.client import Event
@@ -35,31 +36,24 @@ class Feed:
             self.text.stream(event.text)
         elif event.kind == "text_reset":
             self.text.end_line()
-            self._note(Told("void", "yellow", "The reply above does not count."))
+            self._note(display("void", "warn", "The reply above does not count."))
         elif isinstance(event, e.Replied | e.ModelFailed):
             self.text.end_line()
             self._billed(event)
-        elif isinstance(event, e.Prepared):
-            if event.seals:
-                self._note(tell(event))
-        elif not isinstance(event, _QUIET):
-            self._note(tell(event))
+        elif not isinstance(event, _QUIET) and (not isinstance(event, e.Prepared) or event.seals):
+            self._note(describe_entry(event))
 
     def _billed(self, entry: e.Replied | e.ModelFailed) -> None:
-        if entry.purpose not in e.SPOKEN:
-            self._note(tell(entry))
-            return
-        if isinstance(entry, e.ModelFailed):
-            if entry.retry_at:
-                self._note(tell(entry))
-            return
-        if not entry.whole:
-            self._note(Told("unusable", "yellow", f"The reply was {fault_of(entry)}."))
-        if entry.first_call:
-            so_far = spend(self._spend.usage.total, self._spend.cost_usd, complete=self._spend.complete)
-            self._note(Told(f"turn {entry.turn}", "dim", "", f"{so_far} so far"))
-            for call in entry.calls:
-                self._note(tell_call(call))
+        if entry.purpose not in e.SPOKEN or (isinstance(entry, e.ModelFailed) and entry.retry_at):
+            self._note(describe_entry(entry))
+        elif isinstance(entry, e.Replied):
+            if fault := fault_of(entry):
+                self._note(display("unusable", "warn", f"The reply was {fault}."))
+            if entry.first_call:
+                so_far = spend(self._spend.usage.total, self._spend.cost_usd, complete=self._spend.complete)
+                self._note(display(f"turn {entry.turn}", "plain", text=f"{so_far} so far", minor=True))
+                for call in entry.calls:
+                    self._note(display("call", "info", clip(call.name, 80), code=call.arguments))
 
-    def _note(self, told: Told) -> None:
-        self.notes.line(*told.line(self.notes.width))
+    def _note(self, shown: Display) -> None:
+        self.notes.line(*entry_line(shown, self.notes.width))

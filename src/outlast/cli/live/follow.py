@@ -1,4 +1,4 @@
-"""Staying with a run until it ends: showing it, putting its requests to a person, and cancelling it."""
+"""Following a run until it ends: showing it, putting its requests to a person, and cancelling it."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -13,19 +13,20 @@ from outlast.core.log import entries as e
 from outlast.core.policy.rules import Rule
 from outlast.core.protocol.outcomes import RunResult
 from outlast.core.protocol.requests import Request
+from outlast.core.protocol.signals import DecisionDetails
 from outlast.store import Store
 
 from .feed import Feed
 from .prompt import Answer, Prompt, at_terminal
 
 _POLL_SECONDS = 0.1
-_CARRIED = ("reply", "no_reply", "join", "request", "decision")
+_COUNTED = ("reply", "no_reply", "join", "request", "decision")
 
 
 class Follower:
     """Setting `interrupted` cancels the run. `by` is who the audit names.
 
-    `keep` is given rules as they are remembered, so that a kill loses none, and all of them at the end.
+    `save_rules` is given rules as they are remembered, so that a kill loses none, and all of them at the end.
     """
 
     def __init__(
@@ -36,21 +37,21 @@ class Follower:
         *,
         by: str,
         interrupted: asyncio.Event,
-        keep: Callable[[Sequence[Rule]], None] = lambda _: None,
+        save_rules: Callable[[Sequence[Rule]], None] = lambda _: None,
     ) -> None:
         self.run, self.store, self.feed, self.by = run, store, feed, by
-        self._interrupted, self._keep = interrupted, keep
+        self._interrupted, self._save_rules = interrupted, save_rules
         self._waiting: asyncio.Queue[Request] = asyncio.Queue()
         self._closed: dict[str, asyncio.Event] = {}
-        self._below: set[str] = set()
+        self._subagent_requests: set[str] = set()
 
-    async def attend(self, known: Callable[[], Awaitable[int]] | None = None) -> RunResult:
-        """`known` gives the number of entries that are no news, and are not shown."""
+    async def follow(self, known: Callable[[], Awaitable[int]] | None = None) -> RunResult:
+        """`known` gives the number of earlier entries, which are not shown."""
         try:
             await race(
-                self._follow(known),
-                self._hear_from_below(),
-                self._close_below(),
+                self._show_events(known),
+                self._watch_subagent_requests(),
+                self._watch_subagent_decisions(),
                 self._take_requests(),
                 self._cancel_when_interrupted(),
             )
@@ -67,12 +68,12 @@ class Follower:
 
     async def _result(self) -> RunResult:
         result = await self.run.result()
-        self._keep(result.remembered)
+        self._save_rules(result.remembered)
         return result
 
-    async def _follow(self, known: Callable[[], Awaitable[int]] | None) -> None:
+    async def _show_events(self, known: Callable[[], Awaitable[int]] | None) -> None:
         after = await known() if known else 0
-        for entry in await self.store.entries(self.run.id, kinds=_CARRIED) if after else ():
+        for entry in await self.store.entries(self.run.id, kinds=_COUNTED) if after else ():
             if entry.seq <= after:
                 self.feed.count(entry)
                 self._track(entry)
@@ -81,7 +82,7 @@ class Follower:
             if isinstance(event, e.Requested):
                 continue
             if isinstance(event, e.Decided):
-                self._keep(event.remember)
+                self._save_rules(event.remember)
             # The prompt itself says why its decision was refused.
             if not (isinstance(event, e.Ignored) and event.signal == "decide" and at_terminal()):
                 self.feed.show(event)
@@ -96,20 +97,20 @@ class Follower:
         self._closed[request.request_id] = asyncio.Event()
         self._waiting.put_nowait(request)
 
-    async def _hear_from_below(self) -> None:
+    async def _watch_subagent_requests(self) -> None:
         """A sub-agent's requests and decisions are in its own record, so the run's events have neither."""
         async for request in self.run.requests():
             if request.run_id != self.run.id:
-                self._below.add(request.request_id)
+                self._subagent_requests.add(request.request_id)
                 self._open(request)
         await asyncio.Future()
 
-    async def _close_below(self) -> None:
+    async def _watch_subagent_decisions(self) -> None:
         while True:
-            for request_id in list(self._below):
+            for request_id in list(self._subagent_requests):
                 if (found := await self.store.request(request_id)) and (decided := found[1]):
-                    self._below.remove(request_id)
-                    self._keep(decided.remember)
+                    self._subagent_requests.remove(request_id)
+                    self._save_rules(decided.remember)
                     self._track(decided)
                     self.feed.show(decided)
             await asyncio.sleep(_POLL_SECONDS)
@@ -118,9 +119,9 @@ class Follower:
         while True:
             request = await self._waiting.get()
             if closed := self._closed.get(request.request_id):
-                await race(closed.wait(), self._settle(request, closed))
+                await race(closed.wait(), self._ask_and_decide(request, closed))
 
-    async def _settle(self, request: Request, closed: asyncio.Event) -> None:
+    async def _ask_and_decide(self, request: Request, closed: asyncio.Event) -> None:
         prompt = Prompt(request)
         answer = await self.answer(prompt)
         while answer and (refusal := await self._send(request, answer)):
@@ -136,10 +137,14 @@ class Follower:
 
     async def _send(self, request: Request, answer: Answer) -> str | None:
         """Why the answer was refused, if the request is still open."""
-        own = partial(self.run.decide, request.request_id)
-        decide = request.decide if isinstance(request, OpenRequest) else own
+        details: DecisionDetails = {**answer.details, "by": self.by}
+        decide = (
+            request.decide
+            if isinstance(request, OpenRequest)
+            else partial(self.run.decide, request.request_id)
+        )
         try:
-            ack = await decide(answer.choice, by=self.by, **answer.details)
+            ack = await decide(answer.choice, **details)
         except InvalidInput as error:
             return str(error)
         if ack.accepted:

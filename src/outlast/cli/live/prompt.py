@@ -11,13 +11,14 @@ from outlast.cli.render.requests import argument_lines, heading
 from outlast.cli.terminal import BAR, err
 from outlast.core.protocol.offers import offered_rules
 from outlast.core.protocol.requests import Choice, Request, RequestKind
+from outlast.core.protocol.signals import DecisionDetails
 
 from .edits import Arguments, as_text, in_editor, read_edit, with_values
 
 
 class Answer(NamedTuple):
     choice: Choice
-    details: dict[str, object]
+    details: DecisionDetails
 
 
 class _Question(NamedTuple):
@@ -49,7 +50,8 @@ def read_answer(kind: RequestKind, line: str) -> Answer | None:
     choice = QUESTIONS[kind].words.get(word)
     if choice is None or choice in (("approve", "retry") if rest else ("revise",)):
         return None
-    return Answer(choice, {"text" if choice in ("completed", "revise") else "reason": rest} if rest else {})
+    details: DecisionDetails = {"text": rest} if choice in ("completed", "revise") else {"reason": rest}
+    return Answer(choice, details if rest else {})
 
 
 class Prompt:

@@ -1,11 +1,10 @@
 """Receipts, and what verifying found."""
 
 from outlast.core.log.receipts import Receipt
+from outlast.presentation import count, spend, standing
 from outlast.store import Verification
 
 from ..terminal import Line, quoted
-from .figures import count, spend
-from .results import standing
 
 
 def verification_lines(found: Verification, receipt: Receipt | None) -> list[Line]:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from rich.cells import cell_len, chop_cells
 
+from outlast.presentation import count, duration, money
 from outlast.store import Health, HealthQuery
 
 from ..terminal import Line, visible
-from .figures import count, duration, money
 
 _WIDTH, _LABEL = 80, 26
 _PERIODS = {"hour": "%Y-%m-%d %H:00 UTC", "day": "%Y-%m-%d UTC", "week": "week of %Y-%m-%d UTC"}

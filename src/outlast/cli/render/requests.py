@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from outlast.core.protocol.requests import CHOICES, Request
+from outlast.presentation import duration
 
 from ..terminal import BAR, Line, quoted
-from .figures import duration, moment
+from .figures import moment
 
 _DIFF = {"+": "green", "-": "red", "@": "cyan"}
 _MAX_SUBJECTS = 50

@@ -2,15 +2,14 @@
 
 from outlast.base.text import clip
 from outlast.core.log.entries import Ended
-from outlast.core.protocol.outcomes import Done, Failed, RunResult, Stuck, Summary, Verdict
+from outlast.core.protocol.outcomes import RunResult, Summary
+from outlast.presentation import count, describe_ending, duration, money, outcome_of, spend, standing_of
 from outlast.store import RunInfo
 
-from ..exits import Exit
 from ..terminal import Line, quoted
-from .figures import count, duration, moment, money, spend
+from .figures import moment
 
 RUN_COLUMNS = ("RUN", "AGENT", "STATE", "TURNS", "COST", "STARTED", "TASK")
-_LIMITS = {"max_turns": "turn", "token_budget": "token", "cost_budget": "cost"}
 _STANDINGS = {
     "verified": ("Verified: every check passed.", "green"),
     "check failed": ("Not verified: a check failed.", "red"),
@@ -20,37 +19,8 @@ _STANDINGS = {
 }
 
 
-def standing(verdict: Verdict | None, breach: str | None, *, done: bool = True) -> str:
-    """How far the work can be trusted."""
-    if breach:
-        return "seal breached"
-    if verdict is None:
-        return "not checked" if done else "no verdict"
-    return "verified" if verdict.passed else "check failed"
-
-
-def standing_of(result: RunResult) -> str:
-    done = result.outcome
-    return (
-        standing(done.verified, done.seal_breach)
-        if isinstance(done, Done)
-        else standing(None, None, done=False)
-    )
-
-
-def outcome_of(result: RunResult) -> str:
-    """The outcome's kind, but for a failure that someone chose in Temporal."""
-    outcome = result.outcome
-    return (
-        "terminated" if isinstance(outcome, Failed) and outcome.error.kind == "terminated" else outcome.kind
-    )
-
-
 def title_of(result: RunResult) -> tuple[str, str]:
-    if result.ok:
-        return "Done", "bold green"
-    word = outcome_of(result) if isinstance(result.outcome, Failed) else Exit.of(result).name
-    return word.replace("_", " ").capitalize(), "bold red"
+    return ("Done", "bold green") if result.ok else (describe_ending(result).word.capitalize(), "bold red")
 
 
 def result_lines(result: RunResult, summary: Summary | None) -> list[Line]:
@@ -64,30 +34,12 @@ def result_lines(result: RunResult, summary: Summary | None) -> list[Line]:
         waited = f" ({duration(summary.waited_seconds)} waiting)" if summary.waited_seconds else ""
         figures.append(duration(summary.duration_seconds) + waited)
     lines: list[Line] = [[title_of(result), ": ", ", ".join(figures)]]
-    if cause := _cause(result):
+    if cause := describe_ending(result).text:
         lines += quoted(cause)
     lines.append([_STANDINGS[standing_of(result)]])
     if stats.ended_on_failed_call:
         lines.append([("Ended on a failed call: the model's last tool call had failed.", "yellow")])
     return lines
-
-
-def _cause(result: RunResult) -> str | None:
-    stats = result.stats
-    match result.outcome:
-        case Failed(error=error):
-            return f"{error.kind}: {error.message}"
-        case Stuck(reason=reason):
-            return reason
-        case Done(seal_breach=str(breach)):
-            return breach
-        case Done() if stats.stop_cause == "refused":
-            return stats.refusal
-        case Done(verified=verdict) if verdict:
-            return verdict.reason
-    if stats.stop_cause in _LIMITS:
-        return f"The {_LIMITS[stats.stop_cause]} budget ran out."
-    return "The deadline passed." if stats.stop_cause == "deadline" else None
 
 
 def figures_of(info: RunInfo) -> str:

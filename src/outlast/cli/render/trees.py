@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from outlast.core.log import entries as e
+from outlast.presentation import count, spend
 from outlast.store import RunInfo
 
 from ..terminal import Line
-from .figures import count, moment, spend
+from .figures import moment
 from .results import figures_of, state_of, title_of
 
 

@@ -1,6 +1,7 @@
 """What a caller starts a run with."""
 
-from typing import Annotated, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Self, TypedDict, TypeVar
 
 from pydantic import Field, JsonValue, StringConstraints, field_validator, model_validator
 
@@ -13,7 +14,18 @@ from outlast.core.spending.budget import Budget
 
 MAX_RUN_ID = 200
 
+T = TypeVar("T", bound=InputModel)
+
 Label = Annotated[str, StringConstraints(max_length=200, pattern=r"^[^\x00]*$")]
+
+
+class RunOptions(TypedDict, total=False):
+    """The keywords that every way of starting a run takes. `Runs.start` describes them."""
+
+    budget: Budget | None
+    policy: Policy | None
+    context: Any
+    labels: Mapping[str, str] | None
 
 
 class Fork(InputModel):
@@ -73,6 +85,14 @@ class RunInput(InputModel):
             raise InvalidInput(
                 "A run keeps the context that it began with. Leave it out, or start a new run."
             )
+
+
+def parse_keywords(kind: type[T], keywords: Mapping[str, object], what: str) -> T:
+    """Validate a call's keywords. None leaves a field unset, and an unknown name is an error even so."""
+    given = {
+        name: value for name, value in keywords.items() if value is not None or name not in kind.model_fields
+    }
+    return kind.parse(given, what)
 
 
 def check_run_id(run_id: str, limit: int = MAX_RUN_ID) -> None:

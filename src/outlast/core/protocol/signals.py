@@ -1,17 +1,22 @@
-"""The signals that a run takes: their payloads, and the methods that send them."""
+"""The signals that a run takes, and their payloads. `signal_methods` has the methods that send them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict
 
 from pydantic import Field, JsonValue
 
 from outlast.base.limits import MAX_TEXT
 from outlast.base.records import InputModel, Record
 from outlast.core.policy.policy import Rules
+from outlast.core.policy.rules import Rule
 
 from .inputs import RunInput
 from .requests import Choice
+from .signal_methods import PLAIN_SIGNALS
 
 
 class Signed(InputModel):
-    """The payload of `cancel`, `pause` and `unpause`. `via` is the door that it came through."""
+    """The payload of a plain signal. `via` is the interface that sent it, such as `cli`."""
 
     by: str | None = Field(default=None, max_length=200)
     reason: str | None = Field(default=None, max_length=10_000)
@@ -37,6 +42,16 @@ class Decision(Signed):
     text: str | None = None
 
 
+class DecisionDetails(TypedDict, total=False):
+    """The keywords of `decide`. `arguments` replaces the model's, and `remember` has rules to allow."""
+
+    by: str | None
+    reason: str | None
+    arguments: Mapping[str, Any] | None
+    remember: Iterable[str | Rule] | None
+    text: str | None
+
+
 class Ack(Record):
     """Whether a decision won, and why not.
 
@@ -48,11 +63,5 @@ class Ack(Record):
     queued: bool = Field(default=False, exclude_if=lambda queued: not queued)
 
 
-SIGNALS: dict[str, type[Signed]] = {
-    "decide": Decision,
-    "steer": Steer,
-    "cancel": Signed,
-    "pause": Signed,
-    "unpause": Signed,
-    "wake": Signed,
-}
+SIGNALS: dict[str, type[Signed]] = dict.fromkeys(PLAIN_SIGNALS, Signed)
+SIGNALS.update(decide=Decision, steer=Steer)

@@ -10,6 +10,7 @@ from pydantic import JsonValue, PydanticUserError, TypeAdapter, ValidationError
 from outlast.base.errors import InvalidInput
 from outlast.base.records import explain
 from outlast.base.text import canonical, scrub_json
+from outlast.core.protocol.outcomes import Done, RunResult, Verdict
 
 from .embedded_json import embedded_json
 
@@ -69,6 +70,22 @@ class AnswerType:
     def to_json(self, value: Any) -> JsonValue:
         dumped: JsonValue = self._adapter.dump_python(value, mode="json", by_alias=True, round_trip=True)
         return dumped
+
+
+def with_typed_output(result: RunResult, kind: Any) -> RunResult:
+    """The result, with an output that is of this type or is None. One that does not fit fails the verdict."""
+    done = result.outcome
+    if kind in (None, str) or not isinstance(done, Done):
+        return result
+    if done.output is None and (result.truncated or not result.ok):
+        return result
+    try:
+        output = AnswerType(kind).read(done.text if done.output is None else canonical(done.output))
+    except InvalidInput as error:
+        return result.replace(
+            outcome=done.replace(output=None, verified=Verdict(passed=False, reason=str(error)))
+        )
+    return result.replace(outcome=done.replace(output=output))
 
 
 def _candidates(text: str) -> list[Any]:

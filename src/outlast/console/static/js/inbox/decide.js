@@ -1,11 +1,10 @@
 // The foot of a request: its buttons, the form of a choice, and how it closed.
 import { post, requestPath } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { moment } from "../lib/format.js";
+import { moment, words } from "../lib/format.js";
 import { form } from "../lib/forms.js";
 import { note, section } from "../lib/parts.js";
 import { canAct, me } from "../lib/session.js";
-import { DECIDED } from "../lib/states.js";
 import { prose, visible } from "../lib/text.js";
 import { argumentList } from "./call.js";
 import { choicesFor } from "./choices.js";
@@ -14,10 +13,9 @@ import { choicesFor } from "./choices.js";
 const SETTLE_MS = 500;
 const UNDECIDED = { expired: "Nobody decided it in time, so it counts as denied.", withdrawn: "Its run stopped before anyone decided it." };
 
-function closing(decided, won) {
-  const [word, tone] = DECIDED[decided.decision];
-  if (UNDECIDED[decided.decision]) return note(tone, word, UNDECIDED[decided.decision]);
-  const what = `${word.toLowerCase()}${decided.by ? ` by ${decided.by}` : ""}`;
+function closing(decided, { word, tone }, won) {
+  if (UNDECIDED[decided.decision]) return note(tone, words(word), UNDECIDED[decided.decision]);
+  const what = `${word}${decided.by ? ` by ${decided.by}` : ""}`;
   const details = h(
     ".stack.tight",
     h("p.small.muted", moment(decided.at)),
@@ -25,7 +23,7 @@ function closing(decided, won) {
     decided.arguments && section("Edited to", argumentList(decided.arguments)),
     decided.remember.map((rule) => h("p", "Remembered ", h("code", visible(`${rule.act}:${rule.pattern}`)))),
   );
-  return won ? note(tone, word, details) : note("warn", visible(`Already decided: ${what}.`), details);
+  return won ? note(tone, words(word), details) : note("warn", visible(`Already decided: ${what}.`), details);
 }
 
 /** `refresh` reads the request again, and `next` is a link to show once it has closed. */
@@ -81,7 +79,7 @@ export function decisionBar(request, { refresh, next }) {
   fill(controls, bar);
   setTimeout(enable, SETTLE_MS, true);
 
-  async function close(decided) {
+  async function close({ decided, decided_display: display }) {
     if (closed) return;
     closed = true;
     // The news of a decision can overtake the answer to it.
@@ -94,7 +92,7 @@ export function decisionBar(request, { refresh, next }) {
       if (controls.contains(document.activeElement)) status.focus();
       fill(controls);
     }
-    fill(status, h(".stack.tight", closing(decided, mine), next));
+    fill(status, h(".stack.tight", closing(decided, display, mine), next));
   }
 
   function press(key) {

@@ -1,14 +1,14 @@
 // The list of requests. A row only opens a request, so rows may come and go under a finger.
 import { h } from "../lib/dom.js";
+import { words } from "../lib/format.js";
 import { badge } from "../lib/parts.js";
 import { href } from "../lib/routes.js";
-import { DECIDED } from "../lib/states.js";
 import { oneLine } from "../lib/text.js";
 import { gist, kindBadge } from "./call.js";
 import { timeLeft } from "./request.js";
 
 export function queueRow(request, chosen) {
-  const { decided, request_id: id } = request;
+  const { decided_display: decided, request_id: id } = request;
   return h(
     decided ? "li.closed" : "li",
     h(
@@ -18,7 +18,7 @@ export function queueRow(request, chosen) {
       h("span.line.muted", oneLine(request.task)),
       h(
         "span.row.spread.small.muted",
-        h("span.row.line", decided ? badge(...DECIDED[decided.decision]) : kindBadge(request), h("span.line", oneLine(request.asking_agent))),
+        h("span.row.line", decided ? badge(words(decided.word), decided.tone) : kindBadge(request), h("span.line", oneLine(request.asking_agent))),
         !decided && h("span.left", timeLeft(request)),
       ),
     ),

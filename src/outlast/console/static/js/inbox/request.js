@@ -56,7 +56,7 @@ export function requestCard(first, options) {
   function update(request) {
     redraw(top, Boolean(request.decided), () => head(request));
     redraw(middle, { ...request, decided: null }, () => body(request));
-    if (request.decided) bar.close(request.decided);
+    if (request.decided) bar.close(request);
   }
   update(first);
   const node = h("article.card.request", { "aria-label": title(first), tabindex: -1 }, top, middle, bar.node);

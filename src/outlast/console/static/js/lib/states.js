@@ -1,20 +1,8 @@
-// One word and one tone for each state, ending and decision.
-
-export const DECIDED = {
-  approve: ["Approved", "good"],
-  deny: ["Denied", "bad"],
-  answer: ["Answered", "good"],
-  revise: ["Sent back", "warn"],
-  retry: ["Retried", "info"],
-  completed: ["Completed", "good"],
-  abort: ["Aborted", "bad"],
-  expired: ["Expired", "warn"],
-  withdrawn: ["Withdrawn", "plain"],
-};
+// One word and one tone for each state and outcome that lists filter by. The API words entries, endings and decisions.
 
 export const OUTCOMES = {
   done: ["Done", "good"],
-  budget_exhausted: ["Out of budget", "warn"],
+  budget_exhausted: ["Budget exhausted", "warn"],
   stuck: ["Stuck", "bad"],
   cancelled: ["Cancelled", "plain"],
   failed: ["Failed", "bad"],
@@ -29,7 +17,6 @@ export const STATES = {
   no_worker: ["No worker", "bad"],
 };
 
-const LIMITS = { max_turns: "turn", token_budget: "token", cost_budget: "cost" };
 const said = (word, tone, why) => ({ word, tone, why });
 
 export function stateOf(run) {
@@ -37,18 +24,4 @@ export function stateOf(run) {
   if (run.status === "working" && !run.seq) return said("Queued", "plain");
   const unserved = run.worker === false ? "No worker is up to go on with it." : null;
   return said(...(OUTCOMES[run.status] ?? STATES[run.status]), run.why ?? unserved);
-}
-
-/** `Done` says only that the model stopped, so it is verified only when a check agrees. */
-export function endingOf({ outcome, stats }) {
-  if (outcome.kind === "done") {
-    if (outcome.seal_breach) return said("Seal breached", "bad", outcome.seal_breach);
-    if (stats.stop_cause === "refused") return said("Refused", "bad", stats.refusal);
-    if (!outcome.verified) return said("Done, not checked", "plain", "Nothing has confirmed the work.");
-    const { passed, reason } = outcome.verified;
-    return passed ? said("Verified", "good", reason || "Every check passed.") : said("Check failed", "bad", reason);
-  }
-  const limit = LIMITS[stats.stop_cause];
-  const spent = limit ? `The ${limit} budget ran out.` : stats.stop_cause === "deadline" && "The deadline passed.";
-  return said(...OUTCOMES[outcome.kind], outcome.error ? `${outcome.error.kind}: ${outcome.error.message}` : outcome.reason || spent);
 }

@@ -1,18 +1,21 @@
 // What an approver can do to a run.
 import { h } from "../lib/dom.js";
+import { words } from "../lib/format.js";
 import { ask, field, textarea } from "../lib/forms.js";
 import { button, toast } from "../lib/parts.js";
 import { href } from "../lib/routes.js";
 import { budgetFields, readBudget } from "../runs/fields.js";
 
-/** `current` gives the run as it is now. */
+const NEWS = { pause: "The run holds after its current step.", unpause: "The run goes on.", wake: "The tool is called again now." };
+
+/** A button for each action that the API says the run offers. `current` gives the run as it is now. */
 export function actions(current, api, refresh) {
   async function send(what, body, news) {
     await api.post(`/${what}`, body);
     toast(news);
     refresh();
   }
-  const signal = (what, news) => () => send(what, {}, news).catch((error) => toast(error.message));
+  const signal = (what) => () => send(what, {}, NEWS[what] ?? "Sent.").catch((error) => toast(error.message));
   const message = () => field("Message", textarea("task"), "Optional. The model reads it next.");
 
   const steer = () =>
@@ -49,14 +52,6 @@ export function actions(current, api, refresh) {
     ask("Fork the run", { body: [field("After turn", turn, hint), message(), budgetFields()], action: "Fork", submit: forkWith });
   }
 
-  const { state, parent_id: parent, seq } = current();
-  const forking = !parent && seq > 0 && button("Fork", fork);
-  if (state === "ended") return [!parent && seq > 0 && button("Resume", resume), forking];
-  return [
-    button("Steer", steer),
-    state === "sleeping" && button("Wake", signal("wake", "The tool is called again now.")),
-    state === "paused" ? button("Unpause", signal("unpause", "The run goes on.")) : button("Pause", signal("pause", "The run holds after its current step.")),
-    forking,
-    button("Cancel", cancel, ".danger"),
-  ];
+  const dialogs = { steer, cancel, resume, fork };
+  return current().actions.map((name) => button(words(name), dialogs[name] ?? signal(name), name === "cancel" ? ".danger" : ""));
 }

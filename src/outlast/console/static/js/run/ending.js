@@ -1,8 +1,7 @@
 // How a run ended: its verdict, its answer and its receipt.
 import { fill, h } from "../lib/dom.js";
-import { count } from "../lib/format.js";
+import { count, words } from "../lib/format.js";
 import { button, facts, note, panel, section } from "../lib/parts.js";
-import { endingOf } from "../lib/states.js";
 import { block, folded, json, prose, visible } from "../lib/text.js";
 
 function receipt(result, api) {
@@ -32,13 +31,13 @@ function contract(hashes = {}) {
   return files.length > 0 && h("details", h("summary", count(files.length, "sealed file")), rows(), files.length > 200 && h("p.muted", "The receipt has the rest."));
 }
 
-export function ending(result, api) {
+export function ending({ result, result_display: display }, api) {
   const { outcome, stats } = result;
-  const { word, tone, why } = endingOf(result);
+  const why = display.text || display.headline;
   const text = outcome.text ?? outcome.last_text;
   return panel(
     "Outcome",
-    note(tone, word, why && folded(why)),
+    note(display.tone, words(display.word), why && folded(why)),
     stats.ended_on_failed_call && note("warn", null, "The model's last tool call had failed."),
     outcome.output != null ? section("Answer", folded(json(outcome.output), block)) : text && section(outcome.kind === "done" ? "Answer" : "Last said", folded(text)),
     contract(outcome.contract),

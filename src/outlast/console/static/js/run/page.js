@@ -60,9 +60,9 @@ export function runPage({ id }, signal) {
     if (!layout[0].isConnected) fill(node, layout);
     redraw(title, info.task, () => heading(run));
     redraw(state, [stateOf(info), info.labels], () => standing(run));
-    redraw(buttons, [info.state, info.seq > 0], () => canAct() && actions(() => run.info, api, refresh));
+    redraw(buttons, info.actions, () => canAct() && actions(() => run.info, api, refresh));
     redraw(needs, [stateOf(info), run.requests], () => attention(run));
-    redraw(outcome, [info.state, run.result], () => info.state === "ended" && run.result && ending(run.result, api));
+    redraw(outcome, [info.state, run.result], () => info.state === "ended" && run.result && ending(run, api));
     redraw(gauges, [run.budget, run.used, run.deadline_at, info.state], () => budget(run));
     redraw(family, run.tree.map((each) => [each.run_id, stateOf(each)]), () => tree(run));
     redraw(plots, series, () => byTurn(series));

@@ -1,27 +1,30 @@
 // A window on a run's entries, of bounded size however long the run is.
 import { fill, h } from "../lib/dom.js";
-import { clock, moment, number } from "../lib/format.js";
+import { clock, moment, number, words } from "../lib/format.js";
 import { badge, button, loading, toast } from "../lib/parts.js";
-import { visible } from "../lib/text.js";
-import { tell } from "./tell.js";
+import { href } from "../lib/routes.js";
+import { block, folded, visible } from "../lib/text.js";
 
 export const PAGE = 150;
 const MOST = 3 * PAGE;
 
+const body = ({ text, code }) => [text && folded(text), code && folded(code, block)];
+
+/** The API words each entry, in its `display`. */
 function entryRow(entry, api) {
-  const { word, tone, line, body, minor } = tell(entry);
+  const { word, tone, headline, minor, run_id: other } = entry.display;
   async function showWhole() {
     const whole = await api.get(`/entries/${entry.seq}`);
-    fill(details, tell(whole).body);
+    fill(details, body(whole.display));
     for (const more of details.querySelectorAll("button")) more.click();
   }
   const whole = entry.capped && h("div", button("Load the whole entry", () => showWhole().catch((error) => toast(error.message)), ".quiet.small"));
-  const details = h(".body.stack.tight", body, whole);
+  const details = h(".body.stack.tight", body(entry.display), whole);
   return h(
     minor ? "li.minor" : "li",
     h("time", { datetime: entry.at, title: moment(entry.at) }, clock(entry.at)),
-    badge(word, tone),
-    h("p.muted", typeof line === "string" ? visible(line) : line),
+    badge(words(word), tone),
+    h("p.muted", other ? h("a", { href: href("runs", other) }, visible(headline)) : visible(headline)),
     details.hasChildNodes() && details,
   );
 }

@@ -1,0 +1,280 @@
+"""The wording of entries, endings and decisions, for the command line and the console alike.
+
+All of it is plain text, and may hold what a model wrote. A new kind of entry needs one case in
+`describe_entry`. One that a person causes needs none if its class is named in the past tense, as `Paused` is.
+"""
+
+import json
+import re
+from datetime import datetime
+from typing import Literal
+
+from .base.records import Record
+from .core.context.todo import show_todo
+from .core.log import entries as e
+from .core.protocol.outcomes import Done, Failed, RunResult, Stuck, Verdict
+
+Tone = Literal["plain", "info", "good", "warn", "bad"]
+
+
+class Display(Record):
+    """Something as a word, a line about it, and the longer text that it carries.
+
+    Attributes:
+        text, code: The body: prose, then what needs a fixed-width font.
+        minor: It is bookkeeping, which a short view may leave out.
+        run_id: The other run that the headline is about.
+    """
+
+    word: str
+    tone: Tone
+    headline: str = ""
+    text: str = ""
+    code: str = ""
+    minor: bool = False
+    run_id: str | None = None
+
+    @property
+    def body(self) -> str:
+        return _lines(self.text, self.code)
+
+
+_DECISIONS: dict[str, tuple[str, Tone]] = {
+    "approve": ("approved", "good"),
+    "deny": ("denied", "bad"),
+    "answer": ("answered", "good"),
+    "revise": ("sent back", "warn"),
+    "retry": ("retried", "info"),
+    "completed": ("completed", "good"),
+    "abort": ("aborted", "bad"),
+    "expired": ("expired", "warn"),
+    "withdrawn": ("withdrawn", "plain"),
+}
+_PURPOSES = {
+    "forced_answer": "for a last answer with no tools",
+    "summary": "to summarise the earlier turns",
+    "review": "to review the work",
+    "step_judge": "to judge a step",
+}
+_SPEAKERS = {"summary": "summary", "review": "review", "step_judge": "judge"}
+_JUDGEMENTS = {True: "the judge says revise", False: "the judge accepts", None: "the judge gave no verdict"}
+_LIMITS = {"max_turns": "turn", "token_budget": "token", "cost_budget": "cost"}
+
+
+def display(word: str, tone: Tone, headline: str = "", text: str = "", **more: object) -> Display:
+    return Display(word=word, tone=tone, headline=headline, text=text).replace(**more)
+
+
+def describe_entry(entry: e.Entry) -> Display:
+    match entry:
+        case e.Started():
+            word, more = ("started", "") if entry.segment == 1 else ("resumed", f", segment {entry.segment}")
+            return display(word, "plain", f"{entry.agent} on {entry.model or 'no model'}{more}", entry.task)
+        case e.Prepared(contract=files) if entry.seals:
+            hashes = _lines(*(f"{path}  {digest[:12]}" for path, digest in files.items()))
+            return display("sealed", "info", f"{count(len(files), 'file')} in {entry.workspace}", code=hashes)
+        case e.Prepared():
+            return display("workspace", "plain", entry.workspace or "none", minor=True)
+        case e.ModelCalled():
+            most = entry.draw.reserved if entry.draw else None
+            draw = (
+                most is not None and f"draws up to {spend(most.tokens, most.usd if entry.priced else None)}"
+            )
+            headline = _list(entry.model, _PURPOSES.get(entry.purpose), _attempt(entry.attempt), draw)
+            return display("model", "plain", headline, minor=True)
+        case e.Replied():
+            used = spend(entry.usage.total, entry.cost_usd) if entry.usage else "usage unknown"
+            word, text = _SPEAKERS.get(entry.purpose, "reply"), _lines(entry.text, entry.refusal)
+            calls = _lines(*(f"{call.name} {call.arguments}" for call in entry.calls))
+            return display(word, "info", _list(used, fault_of(entry)), text, code=calls)
+        case e.ModelFailed(error=error, retry_at=datetime() as retry_at):
+            wait = duration((retry_at - entry.at).total_seconds())
+            return display("retry", "warn", f"in {wait}, after {error.kind}: {error.message}")
+        case e.ModelFailed(error=error):
+            who = entry.purpose in _SPEAKERS and f"the {_SPEAKERS[entry.purpose]} call"
+            return display("no reply", "bad", _list(who, f"{error.kind}: {error.message}"), entry.text)
+        case e.CallJudged(ruling=ruling):
+            word = {"allow": "allowed", "ask": "asks", "deny": "refused"}[ruling.effect]
+            minor = ruling.effect != "deny"
+            return display(word, "plain" if minor else "bad", f"{entry.tool}: {ruling.reason}", minor=minor)
+        case e.Dispatched():
+            return display("running", "plain", _list(entry.tool, _attempt(entry.attempt)), minor=True)
+        case e.Returned(status=status):
+            tool = entry.tool if status == "ok" else f"{entry.tool} ({status})"
+            media = bool(entry.media) and count(len(entry.media), "attachment")
+            headline = _list(tool, entry.untrusted and "untrusted", media)
+            return display("result", "good" if status == "ok" else "bad", headline, code=entry.text)
+        case e.LateResult(tool=tool):
+            return display("late", "warn", f"{tool} finished after all ({entry.status})", code=entry.text)
+        case e.Requested(request=request):
+            headline = f"{request.kind} of {request.tool}, {request.request_id}"
+            return display("request", "warn", headline, _lines(request.reason, request.text))
+        case e.Decided(arguments=arguments):
+            edit = arguments is not None and f"edited to {json.dumps(arguments, ensure_ascii=False)}"
+            code = _lines(edit, *(f"remember {rule}" for rule in entry.remember))
+            headline = f"{entry.request_id} {_signature(entry)}"
+            return display(*_DECISIONS[entry.decision], headline, entry.text or "", code=code)
+        case e.Stopping():
+            return display("stopping", "warn", f"{entry.cause} {_signature(entry)}")
+        case e.Heard():
+            return display("heard", "plain", "the model reads the steering", minor=True)
+        case e.Ignored():
+            return display("ignored", "warn", f"{entry.signal} signal: {entry.reason}", code=entry.payload)
+        case e.Noticed():
+            # Only a "notice" is something that the model was told.
+            word = "stuck" if entry.cause else "noted" if entry.quiet else "notice"
+            return display(word, "bad" if entry.cause else "warn", entry.guard.replace("_", " "), entry.text)
+        case e.Checked():
+            return _describe_check(entry)
+        case e.Breached():
+            return display("breach", "bad", text=entry.description)
+        case e.TodoUpdated(steps=steps):
+            headline = f"{sum(step.status == 'done' for step in steps)} of {count(len(steps), 'step')} done"
+            return display("todo", "info", headline, code=show_todo(steps))
+        case e.Escalated():
+            headline = _JUDGEMENTS[entry.revise] if entry.attempted else "not judged, for lack of budget"
+            return display("doubt", "warn", headline, f'Step "{entry.step}": {entry.why}')
+        case e.ConditionsMeasured(conditions=now):
+            load = "unknown" if now.load is None else f"{now.load:.2f}"
+            free = "unknown" if now.free_memory_bytes is None else f"{now.free_memory_bytes / 2**30:.1f} GiB"
+            headline = f"load {load}, free memory {free}, {count(now.waiting_requests, 'request')} waiting"
+            return display("machine", "plain", headline, minor=True)
+        case e.Sleeping(until=until):
+            # The zone is named because a browser may be in another.
+            wait = f"{duration((until - entry.at).total_seconds())}, until {until.astimezone():%F %R %Z}"
+            return display("sleeping", "warn", f"{entry.tool} for {wait}", entry.reason)
+        case e.Spawned(run_id=run_id):
+            return display("spawned", "info", f"{entry.agent} as {run_id}", entry.task, run_id=run_id)
+        case e.Joined():
+            used = spend(entry.usage.total, entry.cost_usd, complete=entry.usage_complete)
+            return display("joined", "info", f"{entry.run_id}, {used}", run_id=entry.run_id)
+        case e.Compacted(cut=cut):
+            sizes = f"{entry.tokens_before:,} to {count(entry.tokens_after, 'token')}"
+            thinned = bool(cut.thin) and f"{count(len(cut.thin), 'result')} shortened"
+            turns = f"earlier turns {'summarised' if entry.summarised else 'cut with no summary call'}"
+            return display(
+                "compacted", "info", _list(sizes, thinned, bool(cut.before) and turns), entry.summary
+            )
+        case e.Tainted():
+            read = " and ".join(name for name, flag in entry.taint if flag)
+            return display("tainted", "warn", f"the tree has read {read} data")
+        case e.Forked(source=source):
+            return display("forked", "plain", f"from {source}, after turn {entry.turn}", run_id=source)
+        case e.Ended(result=result):
+            headline = (
+                f"{outcome_of(result)} after {count(entry.summary.turns, 'turn')}, {standing_of(result)}"
+            )
+            return display("ended", describe_ending(result).tone, headline)
+        case e.Unknown():
+            stored = entry.model_dump_json(include={"stored"})
+            return display("unknown", "plain", "a later release wrote it", code=stored, minor=True)
+    word = re.sub(r"\B([A-Z])", r" \1", type(entry).__name__).lower()
+    return display(word, "info", _signature(entry), getattr(entry, "text", None) or "")
+
+
+def _describe_check(entry: e.Checked) -> Display:
+    # Failures come first, since a brief line shows only the start.
+    results = sorted(entry.results.items(), key=lambda result: result[1].passed)
+    lines = [f"{name}: {'passed' if v.passed else 'failed'}. {v.reason}".rstrip() for name, v in results]
+    if entry.verdict is None:
+        headline = "the answer fits its type"
+    elif entry.breach:
+        headline = "failed: a seal was breached"
+    elif entry.verdict.passed:
+        headline = f"{count(len(results), 'check')} passed"
+    else:
+        failed = sum(not verdict.passed for _, verdict in results)
+        headline = f"{failed} of {len(results)} failed{', sent back to the model' * entry.sent_back}"
+    tone: Tone = "bad" if entry.verdict and not entry.verdict.passed else "good"
+    return display("check", tone, headline, code=_lines(*lines))
+
+
+def describe_ending(result: RunResult) -> Display:
+    """`text` is the cause. `Done` says only that the model stopped, so "verified" needs a check."""
+    cause = result.stats.stop_cause
+    match result.outcome:
+        case Done(seal_breach=str(breach)) if breach:
+            return display("seal breach", "bad", text=breach)
+        case Done() if cause == "refused":
+            return display("refused", "bad", text=result.stats.refusal or "")
+        case Done(verified=Verdict(passed=passed, reason=reason)):
+            return display("verified" if passed else "check failed", "good" if passed else "bad", text=reason)
+        case Done():
+            return display("done, not checked", "plain", "Nothing has confirmed the work.")
+        case Failed(error=error):
+            return display(outcome_of(result), "bad", text=f"{error.kind}: {error.message}")
+        case Stuck(reason=reason):
+            return display("stuck", "bad", text=reason)
+    if result.outcome.kind == "cancelled":
+        return display("cancelled", "plain")
+    why = f"The {_LIMITS[cause]} budget ran out." if cause in _LIMITS else "The deadline passed."
+    return display("budget exhausted", "warn", text=why)
+
+
+def outcome_of(result: RunResult) -> str:
+    """The outcome's kind, but for a failure that someone chose in Temporal."""
+    terminated = isinstance(result.outcome, Failed) and result.outcome.error.kind == "terminated"
+    return "terminated" if terminated else result.outcome.kind
+
+
+def standing(verdict: Verdict | None, breach: str | None, *, done: bool = True) -> str:
+    """How far the work can be trusted."""
+    if breach:
+        return "seal breached"
+    if verdict is None:
+        return "not checked" if done else "no verdict"
+    return "verified" if verdict.passed else "check failed"
+
+
+def standing_of(result: RunResult) -> str:
+    done = result.outcome
+    return standing(done.verified, done.seal_breach) if isinstance(done, Done) else "no verdict"
+
+
+def fault_of(reply: e.Replied) -> str | None:
+    """Why the reply cannot be used, if it cannot."""
+    return (
+        None if reply.whole else "a tool call written as text" if reply.call_in_text else "cut off or empty"
+    )
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def money(usd: float | None, unknown: str = "cost unknown") -> str:
+    if usd is None:
+        return unknown
+    if 0 < usd < 0.0001:
+        return "<$0.0001"
+    return f"${usd:,.4f}" if 0 < usd < 1 else f"${usd:,.2f}"
+
+
+def spend(tokens: int, usd: float | None, *, complete: bool = True) -> str:
+    return f"{'' if complete else 'at least '}{count(tokens, 'token')}, {money(usd)}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{max(seconds, 0):.1f} s"
+
+
+def _attempt(number: int) -> str:
+    return f"attempt {number}" if number > 1 else ""
+
+
+def _signature(entry: e.BaseEntry) -> str:
+    forms = {"by": "by {}", "via": "via {}", "reason": "({})"}
+    return " ".join(
+        form.format(value) for name, form in forms.items() if (value := getattr(entry, name, None))
+    )
+
+
+def _list(*parts: str | Literal[False] | None) -> str:
+    return ", ".join(part for part in parts if part)
+
+
+def _lines(*parts: str | Literal[False] | None) -> str:
+    return "\n".join(part for part in parts if part)
