@@ -1,4 +1,4 @@
-"""The wording of entries, endings and decisions, for the command line and the console alike.
+"""The wording of entries, states and endings, for the command line and the console alike.
 
 All of it is plain text, and may hold what a model wrote. A new kind of entry needs one case in
 `describe_entry`. One that a person causes needs none if its class is named in the past tense, as `Paused` is.
@@ -13,6 +13,7 @@ from .base.records import Record
 from .core.context.todo import show_todo
 from .core.log import entries as e
 from .core.protocol.outcomes import Done, Failed, RunResult, Stuck, Verdict
+from .store import RunInfo
 
 Tone = Literal["plain", "info", "good", "warn", "bad"]
 
@@ -58,6 +59,8 @@ _PURPOSES = {
 }
 _SPEAKERS = {"summary": "summary", "review": "review", "step_judge": "judge"}
 _JUDGEMENTS = {True: "the judge says revise", False: "the judge accepts", None: "the judge gave no verdict"}
+_TONES: dict[str, Tone] = {"working": "info", "waiting": "warn", "budget_exhausted": "warn"}
+_TONES.update(stuck="bad", failed="bad")
 _LIMITS = {"max_turns": "turn", "token_budget": "token", "cost_budget": "cost"}
 
 
@@ -209,6 +212,18 @@ def describe_ending(result: RunResult) -> Display:
         return display("cancelled", "plain")
     why = f"The {_LIMITS[cause]} budget ran out." if cause in _LIMITS else "The deadline passed."
     return display("budget exhausted", "warn", text=why)
+
+
+def describe_state(info: RunInfo) -> Display:
+    """A run's state, or its outcome if it has one."""
+    if info.outcome == "done":
+        return display("done", "good") if info.ok else display("done, not ok", "bad")
+    if info.state == "working" and (info.retrying or not info.seq):
+        return (
+            display("retrying", "warn", text=info.retrying) if info.retrying else display("queued", "plain")
+        )
+    word = info.outcome or info.state
+    return display(word, _TONES.get(word, "plain"), "for a person" if word == "waiting" else "")
 
 
 def outcome_of(result: RunResult) -> str:

@@ -49,6 +49,7 @@ def quoted(text: str, style: str = "") -> list[Line]:
     return [[BAR, (line.expandtabs(4), style)] for line in text.removesuffix("\n").split("\n")]
 
 
+STYLES = {"plain": "bold", "info": "cyan", "good": "green", "warn": "yellow", "bad": "red"}
 BAR: Part = ("  │ ", "dim")
 
 
@@ -115,6 +116,10 @@ class Output:
 
     def json(self, value: object, *, indent: int | None = 2) -> None:
         self._write(json_text(value, indent=indent))
+
+    def report(self, value: object, *lines: Line, json: bool) -> None:
+        """A command's result: the value for `--json`, and otherwise the lines."""
+        return self.json(value) if json else self.lines(lines)
 
     def _write(self, text: str) -> None:
         self._console.file.write(text)

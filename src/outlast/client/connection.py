@@ -38,8 +38,20 @@ _TRANSIENT = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCSta
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
-def not_found(error: RPCError) -> bool:
+def _not_found(error: RPCError) -> bool:
     return error.status == RPCStatusCode.NOT_FOUND
+
+
+async def describe(
+    client: Client, run_id: str, timeout: timedelta | None = None
+) -> WorkflowExecutionDescription | None:
+    """The run's workflow, or None if Temporal has none."""
+    try:
+        return await client.get_workflow_handle(run_id).describe(rpc_timeout=timeout)
+    except RPCError as error:
+        if _not_found(error):
+            return None
+        raise
 
 
 def facts_of(info: RunInfo) -> RunFacts:
@@ -61,7 +73,7 @@ class Connection:
         try:
             await self.client.get_workflow_handle(run_id).signal(name, await self.store.pack(run_id, given))
         except RPCError as error:
-            if not_found(error):
+            if _not_found(error):
                 raise RunEnded(run_id) from None
             raise
 
@@ -84,7 +96,7 @@ class Connection:
             # An update that no worker takes is forgotten. A signal is kept, and only one of the two can win.
             await self.signal(run_id, "decide", decision)
         except (RPCError, RunEnded, WorkflowUpdateFailedError) as error:
-            if isinstance(error, RPCError) and not not_found(error):
+            if isinstance(error, RPCError) and not _not_found(error):
                 raise
             await self.reconcile(await self.store.info(run_id))
             found = await self.store.request(decision.request_id)
@@ -126,18 +138,8 @@ class Connection:
             await self.store.enqueue(run_id, given, task_queue)
         return None if steer else handle.first_execution_run_id
 
-    async def describe(
-        self, run_id: str, timeout: timedelta | None = None
-    ) -> WorkflowExecutionDescription | None:
-        try:
-            return await self.client.get_workflow_handle(run_id).describe(rpc_timeout=timeout)
-        except RPCError as error:
-            if not_found(error):
-                return None
-            raise
-
     async def is_open(self, run_id: str) -> bool:
-        described = await self.describe(run_id)
+        described = await describe(self.client, run_id)
         return described is not None and described.status in _OPEN
 
     async def closed(self, run_id: str) -> Error | None:
@@ -153,7 +155,7 @@ class Connection:
                 if error.status in _TRANSIENT:
                     await asyncio.sleep(1)
                     continue
-                if not not_found(error):
+                if not _not_found(error):
                     raise
             return None
 
@@ -165,7 +167,7 @@ class Connection:
         if info.state == "ended":
             return info
         try:
-            described = await self.describe(info.run_id, _QUICK_TIMEOUT)
+            described = await describe(self.client, info.run_id, _QUICK_TIMEOUT)
         except RPCError:
             return info
         if described is None or described.status in _OPEN or described.status is None:

@@ -24,7 +24,7 @@ from outlast.core.protocol.steps import WORKFLOW
 from outlast.core.spending.budget import Budget
 from outlast.store import RunFilter, RunInfo, Store
 
-from .connection import Connection, facts_of
+from .connection import Connection, describe, facts_of
 from .requests import OpenRequest
 from .run import Run
 
@@ -197,7 +197,7 @@ class Runs:
             await self.store.info(run_id)
         except RunNotFound:
             # A Temporal client may have started it, and no worker has written its first entry yet.
-            described = await self._connection.describe(run_id) if run_id.isprintable() and run_id else None
+            described = await describe(self.client, run_id) if run_id.isprintable() and run_id else None
             if described is None or described.workflow_type != WORKFLOW or described.close_time:
                 raise
             await self.store.enqueue(run_id, None, described.task_queue)

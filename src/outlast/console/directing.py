@@ -7,7 +7,6 @@ from typing import Literal
 from fastapi import APIRouter
 
 from outlast.base.errors import RunExists, RunNotFound
-from outlast.core.protocol.inputs import RunOptions
 from outlast.core.protocol.signal_methods import PLAIN_SIGNALS
 
 from .dependencies import Backend, TheRun, Who, visible
@@ -22,13 +21,10 @@ async def start(who: Who, temporal: Backend, body: Starting) -> Sent:
     labels, context = who.narrow(body.labels), who.context(body.context)
     async with _new_id(who, temporal, body.id):
         runs = await temporal.needed(temporal.task_queue)
-        options: RunOptions = {
-            "budget": body.budget,
-            "policy": body.policy,
-            "labels": labels,
-            "context": context,
-        }
-        run = await runs.start(body.agent, body.task, id=body.id, **options)
+        budget, policy = body.budget, body.policy
+        run = await runs.start(
+            body.agent, body.task, id=body.id, budget=budget, policy=policy, context=context, labels=labels
+        )
     return Sent(run_id=run.id)
 
 
@@ -39,14 +35,9 @@ async def fork(who: Who, temporal: Backend, info: TheRun, body: Forking | None =
     labels = who.narrow(body.labels)
     async with _new_id(who, temporal, body.id):
         runs = await temporal.needed()
+        budget, policy = body.budget, body.policy
         run = await runs.fork(
-            info.run_id,
-            body.task,
-            turn=body.turn,
-            id=body.id,
-            budget=body.budget,
-            policy=body.policy,
-            labels=labels,
+            info.run_id, body.task, turn=body.turn, id=body.id, budget=budget, policy=policy, labels=labels
         )
     return Sent(run_id=run.id)
 

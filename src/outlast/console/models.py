@@ -76,6 +76,7 @@ class ShownRun(RunInfo):
     status: Status
     why: str | None = Field(description="Why it is retrying, or has no worker.")
     worker: bool | None = Field(description="Whether a worker polls its task queue. Null: ended or unknown.")
+    display: Display = Field(description="`status` in words.")
     actions: list[str] = Field(
         description="The routes below the run's own that it offers now, such as `fork`."
     )

@@ -10,7 +10,7 @@ from outlast.client.connection import facts_of
 from outlast.core.log.entries import read_entry
 from outlast.core.protocol.continuing import why_not
 from outlast.core.protocol.signal_methods import PLAIN_SIGNALS
-from outlast.presentation import describe_entry
+from outlast.presentation import describe_entry, describe_state, display
 from outlast.store import RunInfo
 
 from .models import ShownEntry, ShownRun
@@ -20,13 +20,16 @@ MAX_SHOWN_ITEMS = 500
 
 
 def show_run(info: RunInfo, workers: Mapping[str, bool | None]) -> ShownRun:
-    status: str = info.outcome or info.state
+    status, shown = info.outcome or info.state, describe_state(info)
     why, worker = None, None if info.state == "ended" else workers.get(info.task_queue)
     if worker is False and status in ("working", "sleeping"):
         status, why = "no_worker", f'No worker polls task queue "{info.task_queue}".'
+        shown = display("no worker", "bad", text=why)
     elif status == "working" and info.retrying:
         status, why = "retrying", info.retrying
-    more = {"status": status, "why": why, "worker": worker, "actions": _actions(info)}
+    elif worker is False:
+        shown = shown.replace(text="No worker is up to go on with it.")
+    more = {"status": status, "why": why, "worker": worker, "display": shown, "actions": _actions(info)}
     return ShownRun.model_validate(vars(info) | more)
 
 

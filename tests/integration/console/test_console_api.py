@@ -73,6 +73,8 @@ async def test_an_edited_approval_is_signed_and_a_second_approver_hears_who_won(
         True,
     )
     assert (await ana.get(f"{path}/entries/{looked['seq']}")).json()["text"] == "x" * 200_000
+    assert (looked["display"]["word"], looked["display"]["code"]) == ("result", looked["text"])
+    assert (await ana.get(f"{path}/entries/{looked['seq']}")).json()["display"]["code"] == "x" * 200_000
     last = (await ana.get(f"{path}/entries?limit=3")).json()
     rest = (await ana.get(f"{path}/entries?before={last['entries'][0]['seq']}")).json()
     assert (last["more"], rest["more"]) == (True, False)
@@ -92,6 +94,8 @@ async def test_a_run_is_steered_paused_cancelled_resumed_and_forked(serve, conso
     runs, ana = await serve(CLERK), console.http(console.approver)
     await next_request(run := await runs.start("clerk", "Pay.", id="r"))
     assert (await ana.post("/api/runs/r/resume")).status_code == 409
+    assert (await ana.get("/api/runs/r")).json()["info"]["actions"] == ["steer", "pause", "cancel", "fork"]
+    assert (await ana.post("/api/runs/r/paws")).status_code == 422
     await ana.post("/api/runs/r/steer", json={"text": "Hurry."})
     for signal in ("pause", "unpause", "cancel"):
         assert (await ana.post(f"/api/runs/r/{signal}", json={"reason": "Why not."})).status_code == 200
@@ -106,6 +110,8 @@ async def test_a_run_is_steered_paused_cancelled_resumed_and_forked(serve, conso
     await ana.post("/api/runs/r/resume", json={"task": "Go on.", "budget": {"turns": 3}})
     resumed = await shows(ana, "/api/runs/r", "done")
     assert (resumed["info"]["turns"], resumed["used"]["turns"], resumed["budget"]["turns"]) == (2, 1, 3)
+    assert resumed["info"]["actions"] == ["resume", "fork"]
+    assert resumed["result_display"]["word"] == "done, not checked"
     assert (await ana.post("/api/runs/r/fork", json={"id": "..", "task": "Again."})).status_code == 201
     assert (await shows(ana, "/api/runs/-?id=..", "done"))["info"]["run_id"] == ".."
 
@@ -139,6 +145,7 @@ async def test_a_sub_agents_request_shows_under_its_root(serve, console, model_s
     )
     assert [each["run_id"] for each in root["tree"]] == [run.id, request.run_id]
     assert root["used"]["tokens"] > child["used"]["tokens"] > 0
+    assert child["info"]["actions"] == ["steer", "pause", "cancel"]
     assert (await console.http(console.globex).get(f"/api/runs/{request.run_id}")).status_code == 404
 
 

@@ -47,10 +47,7 @@ async def verify(target: str, *, json: bool) -> Exit:
             f'There is no file or run "{clip(target, 200)}". '
             "Give a receipt's path, or an id from `outlast runs`."
         ) from None
-    if json:
-        out.json(found)
-    else:
-        out.lines(verification_lines(found, receipt))
+    out.report(found, *verification_lines(found, receipt), json=json)
     return Exit.OK if found.ok else Exit.VERIFY_FAILED
 
 
@@ -102,13 +99,9 @@ async def report_health(wanted: HealthQuery, since: str | None, *, json: bool) -
     if since is not None:
         wanted = replace(wanted, since=read_since(since, datetime.now(UTC)))
     groups = await Store().health(wanted)
-    if json:
-        out.json(groups)
-    elif groups:
-        out.lines(health_lines(groups, wanted))
-    else:
-        narrowed = wanted.since or wanted.agent or wanted.model or wanted.labels
-        out.line("No ended runs match." if narrowed else "No run has ended yet.")
+    narrowed = wanted.since or wanted.agent or wanted.model or wanted.labels
+    nothing = ["No ended runs match." if narrowed else "No run has ended yet."]
+    out.report(groups, *(health_lines(groups, wanted) if groups else [nothing]), json=json)
 
 
 def read_since(text: str, now: datetime) -> datetime:

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from temporalio.service import RPCError
-
 from outlast.base.errors import InvalidInput, RunEnded
 from outlast.cli.agents.options import AgentOptions
 from outlast.cli.agents.saved_options import PrivateQueue
@@ -15,7 +13,7 @@ from outlast.cli.exits import Exit
 from outlast.cli.input_text import read_message
 from outlast.cli.terminal import err, out
 from outlast.client import Run, Runs
-from outlast.client.connection import facts_of, not_found
+from outlast.client.connection import describe, facts_of
 from outlast.core.protocol.continuing import why_not
 from outlast.core.protocol.inputs import RunInput, check_run_id
 from outlast.core.spending.budget import Budget
@@ -140,18 +138,13 @@ def _runs(
 
 async def _is_reopened(runs: Runs, ended: RunInfo) -> bool:
     """A message may have reopened the run while nothing served it. This waits for that to begin."""
-    while True:
-        try:
-            described = await runs.client.get_workflow_handle(ended.run_id).describe()
-        except RPCError as error:
-            if not_found(error):
-                return False
-            raise
+    while described := await describe(runs.client, ended.run_id):
         if (await runs.store.info(ended.run_id)).segment != ended.segment:
             return True
         if described.close_time or described.raw_info.first_run_id == ended.execution:
-            return False
+            break
         await asyncio.sleep(_POLL_SECONDS)
+    return False
 
 
 async def _continue_live(run: Run, message: str | None, by: str) -> None:
@@ -172,8 +165,5 @@ async def _copied(store: Store, run: Run) -> int:
 
 
 def _detach(run: Run, following: FollowOptions) -> Exit:
-    if following.json:
-        out.json({"run_id": run.id})
-    else:
-        out.line(run.id)
+    out.report({"run_id": run.id}, [run.id], json=following.json)
     return Exit.OK

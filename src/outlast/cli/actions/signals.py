@@ -19,8 +19,9 @@ from outlast.cli.exits import Exit
 from outlast.cli.input_text import read_message
 from outlast.cli.live.edits import read_edit, with_values
 from outlast.cli.render.results import result_lines
-from outlast.cli.terminal import err, out
+from outlast.cli.terminal import Line, err, out
 from outlast.client import Run, Runs
+from outlast.core.log.entries import Ended
 from outlast.core.protocol.inputs import RunInput, check_run_id
 from outlast.core.protocol.requests import CHOICES, Choice, Request
 from outlast.core.protocol.signal_methods import PLAIN_SIGNALS
@@ -44,21 +45,20 @@ async def connected(store: Store, task_queue: str | None = None) -> AsyncIterato
 
 async def warn_if_unpolled(runs: Runs, task_queue: str) -> None:
     if await runs.last_poll(task_queue) is None:
-        warning = (
-            f'No worker polls task queue "{task_queue}". The run waits until `outlast worker` serves it.'
-        )
-        err.line((warning, "yellow"))
+        unpolled = f'No worker polls task queue "{task_queue}".'
+        err.line((f"{unpolled} The run waits until `outlast worker` serves it.", "yellow"))
 
 
 async def decide(
     target: str,
     choice: Choice,
-    *,
-    json: bool,
     edit: str | None = None,
     values: Sequence[str] = (),
+    *,
+    json: bool,
     **details: Unpack[DecisionDetails],
 ) -> Exit:
+    """`edit` is JSON that replaces the call's arguments, and each of `values` changes one."""
     store = Store()
     request = await _find_request(store, target)
     if choice not in (choices := CHOICES[request.kind]):
@@ -90,15 +90,12 @@ async def decide(
 
 async def signal_run(run_id: str, name: str, *, json: bool, **details: str | None) -> None:
     store = Store()
-    with contextlib.suppress(RunNotFound):
-        if await store.ending(run_id):
-            raise RunEnded(run_id)
+    if await _ending(store, run_id):
+        raise RunEnded(run_id)
     async with connected(store) as runs:
         await getattr(await runs.get(run_id), name)(**details)
-    if json:
-        out.json({"run_id": run_id, "signal": name})
-    else:
-        out.line(("Sent: ", "green"), f"run {run_id} {_EFFECTS[name]}.")
+    sent: Line = [("Sent: ", "green"), f"run {run_id} {_EFFECTS[name]}."]
+    out.report({"run_id": run_id, "signal": name}, sent, json=json)
     tell_stranded([await store.info(run_id)])
 
 
@@ -117,10 +114,8 @@ async def send(
         task_queue = info.task_queue
     async with connected(store, task_queue) as runs:
         await runs.send(agent, text, id=run_id, message_id=message_id)
-        if json:
-            out.json({"run_id": run_id, "task_queue": runs.task_queue})
-        else:
-            out.line(("Sent: ", "green"), f"run {run_id} takes the message. `outlast watch` follows it.")
+        sent: Line = [("Sent: ", "green"), f"run {run_id} takes the message. `outlast watch` follows it."]
+        out.report({"run_id": run_id, "task_queue": runs.task_queue}, sent, json=json)
         if (queue := PrivateQueue.of(info) if info else None) is None or queue.name != runs.task_queue:
             await warn_if_unpolled(runs, runs.task_queue)
         elif queue.unserved:
@@ -140,10 +135,7 @@ def _agent_for(run_id: str, info: RunInfo | None, agent: str | None) -> str:
 
 async def cancel_run(run_id: str, *, by: str, reason: str | None, json: bool) -> None:
     store = Store()
-    earlier = None
-    with contextlib.suppress(RunNotFound):
-        earlier = await store.ending(run_id)
-    if earlier is None:
+    if (earlier := await _ending(store, run_id)) is None:
         async with connected(store) as runs:
             run = await runs.get(run_id)
             await run.cancel(by=by, reason=reason)
@@ -166,6 +158,13 @@ async def cancel_run(run_id: str, *, by: str, reason: str | None, json: bool) ->
             out.line(f"Run {run_id} had already ended.")
         out.lines(result_lines(ended.result, ended.summary))
     tell_stranded([await store.info(run_id)])
+
+
+async def _ending(store: Store, run_id: str) -> Ended | None:
+    """None too for a run that only Temporal knows of yet."""
+    with contextlib.suppress(RunNotFound):
+        return await store.ending(run_id)
+    return None
 
 
 async def _end_stranded(store: Store, run: Run, queue: PrivateQueue) -> None:

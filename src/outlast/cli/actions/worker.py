@@ -34,10 +34,8 @@ async def serve(file: Path, task_queue: str, rollover_events: int | None) -> Non
             # What is loaded by now stays. From here on there is garbage, so collecting it saves memory.
             gc.freeze()
             gc.set_threshold(2000)
-            names, address = (
-                ", ".join(agent.name for agent in agents),
-                client.service_client.config.target_host,
-            )
+            names = ", ".join(agent.name for agent in agents)
+            address = client.service_client.config.target_host
             out.line(f'Serving {names} on task queue "{task_queue}" at {address}')
             await stop.wait()
             err.line("Draining: steps in flight get time to finish. Interrupt again to stop at once.")
@@ -50,9 +48,7 @@ async def polling(worker: Worker) -> None:
 
 
 async def down() -> None:
-    stopped = await asyncio.to_thread(embedded.down)
-    out.line(
-        "Stopped the embedded server. Its runs are kept."
-        if stopped
-        else "The embedded server is not running."
-    )
+    if await asyncio.to_thread(embedded.down):
+        out.line("Stopped the embedded server. Its runs are kept.")
+    else:
+        out.line("The embedded server is not running.")

@@ -7,7 +7,7 @@ from typer import Argument, BadParameter, Option
 from outlast.cli import actions
 
 from ..exits import Work
-from .options import Json, Labels, RunId, read_labels
+from .options import Json, Labels, OnlyAgent, RunId, read_labels
 
 _GROUPS: tuple[Literal["agent", "model"], ...] = ("agent", "model")
 
@@ -40,7 +40,7 @@ def health(
     since: Annotated[
         str | None, Option(metavar="WHEN", help="Only runs that ended since: 7d, or YYYY-MM-DD.")
     ] = None,
-    agent: Annotated[str | None, Option(metavar="NAME", help="Only this agent's runs.")] = None,
+    agent: OnlyAgent = None,
     model: Annotated[str | None, Option(metavar="PROVIDER:NAME", help="Only this model's runs.")] = None,
     labels: Labels = None,
     json: Json = False,

@@ -35,14 +35,7 @@ def approve(
 ) -> Work:
     """Let a waiting call run, or approve a plan."""
     return actions.signals.decide(
-        target,
-        "approve",
-        json=json,
-        edit=arguments,
-        values=values or (),
-        remember=remember,
-        by=by,
-        reason=reason,
+        target, "approve", arguments, values or (), remember=remember, by=by, reason=reason, json=json
     )
 
 

@@ -35,14 +35,7 @@ Ask = Annotated[list[str] | None, Option(metavar="RULE", help="Ask about this. R
 Deny = Annotated[list[str] | None, Option(metavar="RULE", help="Never allow this. Repeatable.")]
 RulesFile = Annotated[Path | None, Option(metavar="FILE", help="Remembered rules, kept between runs.")]
 Unattended = Annotated[bool, Option("--unattended", help="Deny at once whatever would ask.")]
-Receipt = Annotated[Path | None, Option(metavar="FILE", help="Save the run's receipt here.")]
-NewId = Annotated[str | None, Option("--id", metavar="ID", help="The run's id. Default: a new one.")]
-Turns = Annotated[int | None, Option(metavar="N", help="The most turns. With no cap at all: 50.")]
-Tokens = Annotated[int | None, Option(metavar="N", help="The most tokens.")]
-Usd = Annotated[float | None, Option(metavar="DOLLARS", help="The most money.")]
-Deadline = Annotated[
-    str | None, Option(metavar="WHEN", help="A duration such as 15m, or an ISO time with a zone.")
-]
+OnlyAgent = Annotated[str | None, Option("--agent", metavar="NAME", help="Only this agent's runs.")]
 
 
 def agent_options(

@@ -7,13 +7,13 @@ from typer import Option
 from outlast.cli import actions
 
 from ..exits import Work
-from .options import Json, Labels, RunId, read_labels
+from .options import Json, Labels, OnlyAgent, RunId, read_labels
 
 
 def runs(
     *,
     labels: Labels = None,
-    agent: Annotated[str | None, Option(metavar="NAME", help="Only this agent's runs.")] = None,
+    agent: OnlyAgent = None,
     state: Annotated[Literal["working", "waiting", "sleeping", "paused", "ended"] | None, Option()] = None,
     outcome: Annotated[
         Literal["done", "budget_exhausted", "stuck", "cancelled", "failed"] | None, Option()

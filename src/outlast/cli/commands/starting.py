@@ -10,29 +10,17 @@ from outlast.cli import actions
 from outlast.cli import demo as demos
 
 from ..exits import Work
-from .options import (
-    AgentName,
-    Allow,
-    Ask,
-    By,
-    Deadline,
-    Deny,
-    Json,
-    Labels,
-    NewId,
-    Receipt,
-    RulesFile,
-    RunId,
-    Tokens,
-    Turns,
-    Unattended,
-    Usd,
-    Workspace,
-    agent_options,
-    login_name,
-    read_labels,
-)
+from . import options as shared
+from .options import By, Json, Labels, RunId, agent_options, login_name, read_labels
 
+Receipt = Annotated[Path | None, Option(metavar="FILE", help="Save the run's receipt here.")]
+NewId = Annotated[str | None, Option("--id", metavar="ID", help="The run's id. Default: a new one.")]
+Turns = Annotated[int | None, Option(metavar="N", help="The most turns. With no cap at all: 50.")]
+Tokens = Annotated[int | None, Option(metavar="N", help="The most tokens.")]
+Usd = Annotated[float | None, Option(metavar="DOLLARS", help="The most money.")]
+Deadline = Annotated[
+    str | None, Option(metavar="WHEN", help="A duration such as 15m, or an ISO time with a zone.")
+]
 Message = Annotated[
     str | None, Argument(metavar="[MESSAGE]", help="What the model is told. - reads it from standard input.")
 ]
@@ -48,7 +36,6 @@ def demo(
     ] = None,
 ) -> Work:
     """See a run outlast its worker. It needs no API key."""
-
     return demos.run_demo(model, login_name())
 
 
@@ -56,8 +43,8 @@ def run(
     task: Annotated[str, Argument(metavar="TASK", help="What to do. - reads it from standard input.")],
     *,
     model: Annotated[str | None, Option(metavar="PROVIDER:NAME", help="Default: OUTLAST_MODEL.")] = None,
-    agent: AgentName = None,
-    workspace: Workspace = None,
+    agent: shared.AgentName = None,
+    workspace: shared.Workspace = None,
     attach: Annotated[
         list[Path] | None,
         Option(metavar="FILE", help="An image, PDF or text file that goes with the task. Repeatable."),
@@ -75,11 +62,11 @@ def run(
         Option("--seal", metavar="PATH", help="A file, folder or glob that must not change. Repeatable."),
     ] = None,
     receipt: Receipt = None,
-    allow: Allow = None,
-    ask: Ask = None,
-    deny: Deny = None,
-    rules: RulesFile = None,
-    unattended: Unattended = False,
+    allow: shared.Allow = None,
+    ask: shared.Ask = None,
+    deny: shared.Deny = None,
+    rules: shared.RulesFile = None,
+    unattended: shared.Unattended = False,
     plan_first: Annotated[
         bool, Option("--plan-first", help="Only reads run until you approve a plan.")
     ] = False,

@@ -6,11 +6,10 @@ from outlast.base.text import clip
 from outlast.core.log.entries import Entry
 from outlast.presentation import Display, describe_entry
 
-from ..terminal import Line, quoted
+from ..terminal import STYLES, Line, quoted
 
 _WORD = 10
 _TIME = len("00:00:00  ")
-_STYLES = {"plain": "bold", "info": "cyan", "good": "green", "warn": "yellow", "bad": "red"}
 
 
 def entry_line(shown: Display, width: int | None) -> Line:
@@ -19,7 +18,7 @@ def entry_line(shown: Display, width: int | None) -> Line:
     start = " ".join(shown.body[: 4 * room].split())
     left = room - len(shown.headline) - 2
     rest = f"{'  ' if shown.headline else ''}{clip(start, left)}" if start and left > 8 else ""
-    style = "dim" if shown.minor else _STYLES[shown.tone]
+    style = "dim" if shown.minor else STYLES[shown.tone]
     return [(f"{shown.word:<{_WORD - 1}} ", style), shown.headline, (rest, "dim")]
 
 

@@ -3,10 +3,19 @@
 from outlast.base.text import clip
 from outlast.core.log.entries import Ended
 from outlast.core.protocol.outcomes import RunResult, Summary
-from outlast.presentation import count, describe_ending, duration, money, outcome_of, spend, standing_of
+from outlast.presentation import (
+    count,
+    describe_ending,
+    describe_state,
+    duration,
+    money,
+    outcome_of,
+    spend,
+    standing_of,
+)
 from outlast.store import RunInfo
 
-from ..terminal import Line, quoted
+from ..terminal import STYLES, Line, quoted
 from .figures import moment
 
 RUN_COLUMNS = ("RUN", "AGENT", "STATE", "TURNS", "COST", "STARTED", "TASK")
@@ -48,13 +57,8 @@ def figures_of(info: RunInfo) -> str:
 
 def state_of(info: RunInfo, ended: Ended | None = None) -> tuple[str, str]:
     """The run's outcome or state, and its style."""
-    if info.outcome:
-        kind = outcome_of(ended.result) if ended else info.outcome
-        word = "done, not ok" if kind == "done" and not info.ok else kind
-        return word, "green" if info.ok else "red"
-    if info.state == "working" and (info.retrying or not info.seq):
-        return "retrying" if info.retrying else "queued", "yellow"
-    return info.state, "cyan" if info.state == "working" else "yellow"
+    state = describe_state(info)
+    return outcome_of(ended.result) if ended and info.outcome == "failed" else state.word, STYLES[state.tone]
 
 
 def run_row(info: RunInfo, ended: Ended | None = None) -> Line:

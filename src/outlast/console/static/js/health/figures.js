@@ -3,8 +3,10 @@ import { h } from "../lib/dom.js";
 import { DASH, compact, count, duration, money, number, percent, words } from "../lib/format.js";
 import { table } from "../lib/parts.js";
 import { plot } from "../lib/plot.js";
-import { OUTCOMES } from "../lib/states.js";
 import { visible } from "../lib/text.js";
+
+// Each outcome needs a colour of its own in the plot.
+const OUTCOMES = { done: "good", budget_exhausted: "warn", stuck: "info", cancelled: "plain", failed: "bad" };
 
 const STEPS = { hour: 3600e3, day: 24 * 3600e3, week: 168 * 3600e3 };
 const MAX_PERIODS = 400;
@@ -36,7 +38,7 @@ export function plots(groups, period) {
   const labels = times.map((time) => new Date(time).toLocaleString([], { timeZone: "UTC", month: "short", day: "numeric", ...hours }));
   const series = (name, tone, pick) => ({ name, tone, values: times.map((time) => (found.has(time) ? pick(found.get(time)) : null)) });
   const card = (title, show, options, ...all) => h(".card.pad", plot({ title, labels, show, series: all, ...options }));
-  const outcomes = Object.entries(OUTCOMES).map(([kind, [name, tone]]) => series(name, kind === "stuck" ? "info" : tone, (g) => g.outcomes[kind]));
+  const outcomes = Object.entries(OUTCOMES).map(([kind, tone]) => series(words(kind), tone, (g) => g.outcomes[kind]));
   return h(
     ".plots",
     card("Outcomes", compact, { kind: "bar" }, ...outcomes),

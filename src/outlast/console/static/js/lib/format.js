@@ -11,6 +11,7 @@ export const percent = known((share) => `${+(share * 100).toFixed(1)}%`);
 export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 export const tokensOf = (usage) => usage.input_tokens + usage.output_tokens;
 export const words = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+export const label = ({ word, headline }) => `${words(word)} ${headline}`.trim();
 
 export const money = known((usd) => {
   if (usd > 0 && usd < 0.0001) return "<$0.0001";

@@ -1,8 +1,10 @@
 // Small pieces that every page uses.
 import { h } from "./dom.js";
+import { label } from "./format.js";
 import { spelled } from "./text.js";
 
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
+export const stateBadge = ({ display }) => badge(label(display), display.tone);
 export const note = (tone, title, ...body) => h(`.note.${tone}`, title && h("strong", title), body);
 export const section = (title, ...body) => h("section.stack.tight", h("h3", title), body);
 export const panel = (title, ...body) => h("section.card.pad.stack", { "aria-label": title }, h("h2", title), body);

@@ -2,11 +2,11 @@
 import { gist } from "../inbox/call.js";
 import { runApi } from "../lib/api.js";
 import { fill, h, redraw } from "../lib/dom.js";
+import { label } from "../lib/format.js";
 import { live } from "../lib/live.js";
-import { badge, failure, labels, loading, note } from "../lib/parts.js";
+import { failure, labels, loading, note, stateBadge } from "../lib/parts.js";
 import { href } from "../lib/routes.js";
 import { canAct } from "../lib/session.js";
-import { stateOf } from "../lib/states.js";
 import { oneLine, prose, visible } from "../lib/text.js";
 import { actions } from "./actions.js";
 import { ending } from "./ending.js";
@@ -23,16 +23,11 @@ function heading({ info }) {
   ];
 }
 
-function standing({ info }) {
-  const { word, tone } = stateOf(info);
-  return [badge(word, tone), h("span.muted", visible(info.agent)), labels(info.labels)];
-}
-
 function attention({ info, requests }) {
-  const { word, tone, why } = stateOf(info);
+  const { tone, text: why } = info.display;
   const row = (request) => h("p.line", h("a", { href: href("inbox", request.request_id) }, gist(request)));
   const rest = requests.length > MAX_REQUESTS && h("a", { href: href("inbox") }, "More in the inbox");
-  return [why && note(tone, word, prose(why)), requests.length > 0 && note("warn", "Needs a decision", requests.slice(0, MAX_REQUESTS).map(row), rest)];
+  return [why && note(tone, label(info.display), prose(why)), requests.length > 0 && note("warn", "Needs a decision", requests.slice(0, MAX_REQUESTS).map(row), rest)];
 }
 
 export function runPage({ id }, signal) {
@@ -59,12 +54,12 @@ export function runPage({ id }, signal) {
     const { info } = run;
     if (!layout[0].isConnected) fill(node, layout);
     redraw(title, info.task, () => heading(run));
-    redraw(state, [stateOf(info), info.labels], () => standing(run));
+    redraw(state, [info.display, info.labels], () => [stateBadge(info), h("span.muted", visible(info.agent)), labels(info.labels)]);
     redraw(buttons, info.actions, () => canAct() && actions(() => run.info, api, refresh));
-    redraw(needs, [stateOf(info), run.requests], () => attention(run));
+    redraw(needs, [info.display, run.requests], () => attention(run));
     redraw(outcome, [info.state, run.result], () => info.state === "ended" && run.result && ending(run, api));
     redraw(gauges, [run.budget, run.used, run.deadline_at, info.state], () => budget(run));
-    redraw(family, run.tree.map((each) => [each.run_id, stateOf(each)]), () => tree(run));
+    redraw(family, run.tree.map((each) => [each.run_id, each.display]), () => tree(run));
     redraw(plots, series, () => byTurn(series));
     redraw(about, [info.model, info.turns, info.usage, run.summary, run.temporal_url], () => details(run));
     follow(info);

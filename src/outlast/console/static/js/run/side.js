@@ -1,10 +1,9 @@
 // The figures beside a run's timeline.
 import { h, svg } from "../lib/dom.js";
 import { compact, duration, left, moment, money, number, tokensOf } from "../lib/format.js";
-import { badge, facts, panel } from "../lib/parts.js";
+import { facts, panel, stateBadge } from "../lib/parts.js";
 import { plot } from "../lib/plot.js";
 import { href } from "../lib/routes.js";
-import { stateOf } from "../lib/states.js";
 import { oneLine, visible } from "../lib/text.js";
 
 function gauge(name, used, cap, show) {
@@ -49,10 +48,9 @@ export function tree({ tree: runs, info }) {
   if (runs.length < 2) return null;
   const below = Map.groupBy(runs, (run) => run.parent_id);
   function branch(run) {
-    const { word, tone } = stateOf(run);
     const link = h("a.line", { href: href("runs", run.run_id), title: oneLine(run.task), "aria-current": run.run_id === info.run_id && "page" }, oneLine(run.agent));
     const children = below.get(run.run_id);
-    return h("li", h(".row.spread", link, badge(word, tone)), children && h("ul", children.map(branch)));
+    return h("li", h(".row.spread", link, stateBadge(run)), children && h("ul", children.map(branch)));
   }
   return panel("Sub-agents", h("ul.tree", branch(runs[0])));
 }

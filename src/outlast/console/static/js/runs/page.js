@@ -2,22 +2,21 @@
 import { get } from "../lib/api.js";
 import { h, redraw } from "../lib/dom.js";
 import { filters } from "../lib/filters.js";
-import { ago, money, number } from "../lib/format.js";
+import { ago, money, number, words } from "../lib/format.js";
 import { field, select } from "../lib/forms.js";
 import { live } from "../lib/live.js";
-import { badge, button, empty, failure, loading, table } from "../lib/parts.js";
+import { button, empty, failure, loading, stateBadge, table } from "../lib/parts.js";
 import { href } from "../lib/routes.js";
 import { canAct } from "../lib/session.js";
-import { OUTCOMES, STATES, stateOf } from "../lib/states.js";
 import { oneLine } from "../lib/text.js";
 import { labelPairs } from "./fields.js";
 import { startRun } from "./start.js";
 
+const OUTCOMES = ["done", "budget_exhausted", "stuck", "cancelled", "failed"];
 const SHOWN = [
   ["", "Any"],
-  ...["working", "waiting", "sleeping", "paused"].map((state) => [state, STATES[state][0]]),
-  ["ended", "Ended"],
-  ...Object.entries(OUTCOMES).map(([outcome, [word]]) => [outcome, `Ended: ${word.toLowerCase()}`]),
+  ...["working", "waiting", "sleeping", "paused", "ended"].map((state) => [state, words(state)]),
+  ...OUTCOMES.map((outcome) => [outcome, `Ended: ${words(outcome).toLowerCase()}`]),
 ];
 
 function about(run) {
@@ -26,8 +25,8 @@ function about(run) {
 }
 
 function state(run) {
-  const { word, tone, why } = stateOf(run);
-  return [badge(word, tone), why && h("p.why.small.muted", { title: why }, oneLine(why))];
+  const why = run.display.text;
+  return [stateBadge(run), why && h("p.why.small.muted", { title: why }, oneLine(why))];
 }
 
 const COLUMNS = [
@@ -64,7 +63,7 @@ export function runsPage({ query }, signal) {
   function load() {
     const { search, agent, state: wanted, labels } = bar.read();
     const label = labelPairs(labels).filter((pair) => pair.includes("="));
-    return get("runs", { search, agent, label, [wanted in OUTCOMES ? "outcome" : "state"]: wanted, cursor: cursors.at(-1) });
+    return get("runs", { search, agent, label, [OUTCOMES.includes(wanted) ? "outcome" : "state"]: wanted, cursor: cursors.at(-1) });
   }
 
   function draw(page) {
