@@ -12,7 +12,14 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Labels = Annotated[
     list[str] | None, Option("--label", metavar="KEY=VALUE", help="A label. Repeat it for more.")
 ]
-By = Annotated[str | None, Option(metavar="NAME", help="Who the audit names. Default: your login name.")]
+By = Annotated[
+    str,
+    Option(
+        metavar="NAME",
+        help="Who the audit names. Default: your login name.",
+        callback=lambda name: name or login_name(),
+    ),
+]
 Reason = Annotated[str | None, Option(metavar="TEXT", help="Why, for the audit.")]
 AgentName = Annotated[
     str | None,
@@ -28,14 +35,7 @@ Ask = Annotated[list[str] | None, Option(metavar="RULE", help="Ask about this. R
 Deny = Annotated[list[str] | None, Option(metavar="RULE", help="Never allow this. Repeatable.")]
 RulesFile = Annotated[Path | None, Option(metavar="FILE", help="Remembered rules, kept between runs.")]
 Unattended = Annotated[bool, Option("--unattended", help="Deny at once whatever would ask.")]
-Receipt = Annotated[Path | None, Option(metavar="FILE", help="Save the run's receipt here.")]
-NewId = Annotated[str | None, Option("--id", metavar="ID", help="The run's id. Default: a new one.")]
-Turns = Annotated[int | None, Option(metavar="N", help="The most turns. With no cap at all: 50.")]
-Tokens = Annotated[int | None, Option(metavar="N", help="The most tokens.")]
-Usd = Annotated[float | None, Option(metavar="DOLLARS", help="The most money.")]
-Deadline = Annotated[
-    str | None, Option(metavar="WHEN", help="A duration such as 15m, or an ISO time with a zone.")
-]
+OnlyAgent = Annotated[str | None, Option("--agent", metavar="NAME", help="Only this agent's runs.")]
 
 
 def agent_options(

@@ -1,4 +1,4 @@
-"""Commands that start a run and stay with it."""
+"""Commands that start a run and follow it."""
 
 import os
 from pathlib import Path
@@ -6,29 +6,21 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from .options import (
-    AgentName,
-    Allow,
-    Ask,
-    By,
-    Deadline,
-    Deny,
-    Json,
-    Labels,
-    NewId,
-    Receipt,
-    RulesFile,
-    RunId,
-    Tokens,
-    Turns,
-    Unattended,
-    Usd,
-    Workspace,
-    agent_options,
-    login_name,
-    read_labels,
-)
+from outlast.cli import actions
+from outlast.cli import demo as demos
 
+from ..exits import Work
+from . import options as shared
+from .options import By, Json, Labels, RunId, agent_options, login_name, read_labels
+
+Receipt = Annotated[Path | None, Option(metavar="FILE", help="Save the run's receipt here.")]
+NewId = Annotated[str | None, Option("--id", metavar="ID", help="The run's id. Default: a new one.")]
+Turns = Annotated[int | None, Option(metavar="N", help="The most turns. With no cap at all: 50.")]
+Tokens = Annotated[int | None, Option(metavar="N", help="The most tokens.")]
+Usd = Annotated[float | None, Option(metavar="DOLLARS", help="The most money.")]
+Deadline = Annotated[
+    str | None, Option(metavar="WHEN", help="A duration such as 15m, or an ISO time with a zone.")
+]
 Message = Annotated[
     str | None, Argument(metavar="[MESSAGE]", help="What the model is told. - reads it from standard input.")
 ]
@@ -42,21 +34,17 @@ def demo(
     model: Annotated[
         str | None, Option(metavar="PROVIDER:NAME", help="A real model. Default: a scripted one.")
     ] = None,
-) -> None:
+) -> Work:
     """See a run outlast its worker. It needs no API key."""
-    from outlast.cli.execute import execute
-
-    from ..demo.story import tell
-
-    execute(tell(model, login_name()))
+    return demos.run_demo(model, login_name())
 
 
 def run(
     task: Annotated[str, Argument(metavar="TASK", help="What to do. - reads it from standard input.")],
     *,
     model: Annotated[str | None, Option(metavar="PROVIDER:NAME", help="Default: OUTLAST_MODEL.")] = None,
-    agent: AgentName = None,
-    workspace: Workspace = None,
+    agent: shared.AgentName = None,
+    workspace: shared.Workspace = None,
     attach: Annotated[
         list[Path] | None,
         Option(metavar="FILE", help="An image, PDF or text file that goes with the task. Repeatable."),
@@ -74,11 +62,11 @@ def run(
         Option("--seal", metavar="PATH", help="A file, folder or glob that must not change. Repeatable."),
     ] = None,
     receipt: Receipt = None,
-    allow: Allow = None,
-    ask: Ask = None,
-    deny: Deny = None,
-    rules: RulesFile = None,
-    unattended: Unattended = False,
+    allow: shared.Allow = None,
+    ask: shared.Ask = None,
+    deny: shared.Deny = None,
+    rules: shared.RulesFile = None,
+    unattended: shared.Unattended = False,
     plan_first: Annotated[
         bool, Option("--plan-first", help="Only reads run until you approve a plan.")
     ] = False,
@@ -90,16 +78,13 @@ def run(
     labels: Labels = None,
     context_window: Annotated[int | None, Option(metavar="N", help="The model's window, in tokens.")] = None,
     max_output_tokens: Annotated[int | None, Option(metavar="N", help="The longest reply.")] = None,
-    by: By = None,
+    by: By = "",
     json: Json = False,
-) -> None:
+) -> Work:
     """Run a task here, and decide its requests as they come.
 
     Ctrl-C cancels the run. The exit code is 0 only when it is done with nothing wrong.
     """
-    from outlast.cli.actions.run import Launch, Viewing, launch
-    from outlast.cli.execute import execute
-
     options = {
         **agent_options(agent, workspace, rules, allow=allow, ask=ask, deny=deny, unattended=unattended),
         "model": model if agent else model or os.environ.get("OUTLAST_MODEL"),
@@ -112,15 +97,8 @@ def run(
         "max_output_tokens": max_output_tokens,
     }
     budget = {"turns": turns, "tokens": tokens, "usd": usd, "deadline": deadline}
-    wanted = Launch(
-        task=task,
-        attach=attach or (),
-        agent=options,
-        budget=budget,
-        run_id=run_id,
-        labels=read_labels(labels),
-    )
-    execute(launch(wanted, Viewing(by=by or login_name(), json=json, receipt=receipt)))
+    given = actions.run.RunArguments(task, attach or (), options, budget, run_id, read_labels(labels))
+    return actions.run.start_run(given, actions.run.FollowOptions(by, json, receipt))
 
 
 def resume(
@@ -134,20 +112,16 @@ def resume(
     deadline: Deadline = None,
     receipt: Receipt = None,
     detach: Detach = False,
-    by: By = None,
+    by: By = "",
     json: Json = False,
-) -> None:
+) -> Work:
     """Go on with a run that has ended, or whose `outlast run` was killed.
 
     An ended run gets a fresh allowance of budget. Ctrl-C and the exit codes are as for run.
     """
-    from outlast.cli.actions import resume as going_on
-    from outlast.cli.actions.run import Viewing
-    from outlast.cli.execute import execute
-
     budget = {"turns": turns, "tokens": tokens, "usd": usd, "deadline": deadline}
-    wanted = going_on.ResumeOptions(run_id=run, message=message, model=model, budget=budget, detach=detach)
-    execute(going_on.resume(wanted, Viewing(by=by or login_name(), json=json, receipt=receipt)))
+    given = actions.resume.ResumeOptions(run, message, model, budget, detach)
+    return actions.resume.resume(given, actions.run.FollowOptions(by, json, receipt))
 
 
 def fork(
@@ -166,18 +140,14 @@ def fork(
     deadline: Deadline = None,
     receipt: Receipt = None,
     detach: Detach = False,
-    by: By = None,
+    by: By = "",
     json: Json = False,
-) -> None:
+) -> Work:
     """Start a new run from one of a run's turns.
 
     It shares the workspace, whose files are not wound back. Ctrl-C and the exit codes are as for run.
     """
-    from outlast.cli.actions import resume as going_on
-    from outlast.cli.actions.run import Viewing
-    from outlast.cli.execute import execute
-
     budget = {"turns": turns, "tokens": tokens, "usd": usd, "deadline": deadline}
-    wanted = going_on.ResumeOptions(run_id=run, message=message, model=model, budget=budget, detach=detach)
-    viewing = Viewing(by=by or login_name(), json=json, receipt=receipt)
-    execute(going_on.fork(wanted, viewing, turn=turn, new_id=new_id, labels=read_labels(labels)))
+    given = actions.resume.ResumeOptions(run, message, model, budget, detach)
+    following = actions.run.FollowOptions(by, json, receipt)
+    return actions.resume.fork(given, following, turn=turn, new_id=new_id, labels=read_labels(labels))
