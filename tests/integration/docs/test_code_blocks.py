@@ -1,5 +1,6 @@
-"""Every code block of the README, the docs and the examples' page. A new block needs no edit here."""
+"""The code blocks and links of the README, the manual and the examples' page. A new one needs no edit here."""
 
+import itertools
 import json
 import os
 import re
@@ -18,8 +19,8 @@ from outlast.console import Access
 from outlast.toolkit import Sandbox
 
 ROOT = Path(__file__).parents[3]
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
-LANGUAGES = {"python", "toml", "json", "sh", "console", "text"}
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+LANGUAGES = {"python", "toml", "json", "sh", "console", "text", "mermaid"}
 PYTEST = ("-m", "pytest", "-q", "--asyncio-mode=auto")
 
 # What the commands in the docs take for granted.
@@ -101,18 +102,16 @@ def has_target(words):
 
 
 def files_exist(words):
-    return all((ROOT / word).exists() for word in words if re.fullmatch(r"\.|\w[\w/-]*\.(py|ya?ml)", word))
+    return all((ROOT / word).exists() for word in words if re.fullmatch(r"\w[\w/-]*\.(py|ya?ml)", word))
 
 
 # Commands that are not run here, by how they begin, and what is checked instead.
 NOT_RUN = {
     "make ": has_target,
-    "pip install ": files_exist,
+    "pip install ": lambda words: words[2:] == [".[all]"],
     "docker ": files_exist,
     "python examples/": files_exist,  # tests/examples runs them
     "python benchmarks/": files_exist,
-    "outlast console": parses,
-    "outlast demo": parses,  # tests/cli runs it
     "export ": lambda words: all(re.match(r"[A-Z_]+=", word) for word in words[1:]),
 }
 
@@ -196,3 +195,38 @@ def test_the_commands_of_a_transcript_parse(block):
     typed = re.findall(r"^\$ (outlast .*)", block.text, re.MULTILINE)
     assert typed
     assert all(parses(words) for _, words in commands("\n".join(typed)))
+
+
+def test_the_tutorials_agents_answer_and_refund_once_after_approval(reader):
+    for block in BLOCKS:
+        if block.page.name == "tutorial.md" and block.file_name:
+            reader.write(block.file_name, block.text)
+    reader.outlast("worker", "refunds.py").serving()
+    assert "kettle" in reader.outlast("run", "What is order 1042?", "--agent", "orders.py").succeed()
+    reader.outlast("send", "tutorial", "Refund order 1042", "--agent", "cashier").succeed()
+    reader.open_request("tutorial")
+    assert not (reader.folder / "ledger.txt").exists()
+    reader.outlast("approve", "tutorial").succeed()
+    reader.outlast("watch", "tutorial").succeed()
+    assert (reader.folder / "ledger.txt").read_text() == "1042 1999\n"
+
+
+def anchors(page):
+    tokens = MarkdownIt().parse(page.read_text())
+    titles = [title.content for tag, title in itertools.pairwise(tokens) if tag.type == "heading_open"]
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_every_link_into_the_manual_leads_to_a_page_and_a_heading():
+    headings = {page: anchors(page) for page in PAGES}
+    broken = []
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = (page.parent / path).resolve() if path else page
+            if not any(each.is_relative_to(ROOT / "docs") for each in (page, target)):
+                continue
+            # The API reference has its headings only once it is built, so `make docs` checks those.
+            has_heading = not anchor or target.name == "api.md" or anchor in headings.get(target, ())
+            if not (target.exists() and has_heading):
+                broken.append(f"{page.relative_to(ROOT)}: {path}#{anchor}")
+    assert broken == []
