@@ -33,9 +33,10 @@ plugins:
           options:
             # Docstrings name the options that a function takes as **keywords, which its signature does not.
             docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            docstring_section_style: list
             extensions: [unpack_typeddict]
             inherited_members: true
-            filters: ["!^_", "!^model_(config|post_init)$"]
+            filters: ["!^_", "!^(model_config|model_post_init|from_stored|parse)$"]
             merge_init_into_class: true
             separate_signature: true
             show_if_no_docstring: true

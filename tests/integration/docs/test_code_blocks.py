@@ -1,4 +1,4 @@
-"""The code blocks and links of the README, the manual and the examples' page. A new one needs no edit here."""
+"""The code blocks and links of the README, the manual and the examples. A new one needs no edit here."""
 
 import itertools
 import json
@@ -112,6 +112,8 @@ NOT_RUN = {
     "docker ": files_exist,
     "python examples/": files_exist,  # tests/examples runs them
     "python benchmarks/": files_exist,
+    "outlast console": parses,
+    "outlast demo": parses,  # tests/cli runs it
     "export ": lambda words: all(re.match(r"[A-Z_]+=", word) for word in words[1:]),
 }
 
