@@ -10,7 +10,7 @@ NEW_VENV = $(or $(PYTHON),$(error Outlast needs Python 3.11 or later with its ve
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test unit lint chaos bench install sandbox postgres browser compose constraints
+.PHONY: demo test unit docs lint chaos bench install sandbox postgres browser compose constraints
 
 demo: install
 	$(BIN)/outlast demo $(ARGS)
@@ -23,6 +23,11 @@ test: install sandbox
 # The tests that need no server.
 unit: install
 	$(BIN)/pytest tests/unit $(ARGS)
+
+# The manual with its API reference, in build/manual.
+docs: install
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[docs]'
+	$(BIN)/mkdocs build --strict
 
 # `make chaos ARGS="--seed 2 --runs 500 --faults 500"`
 chaos: install postgres
@@ -54,7 +59,7 @@ sandbox:
 	|| { conda=$$(command -v micromamba || command -v mamba || command -v conda) && "$$conda" create --yes --quiet \
 		--override-channels --channel conda-forge --prefix "$(CURDIR)/.tools/bubblewrap" bubblewrap \
 		&& mkdir -p .tools/bin && ln -sf ../bubblewrap/bin/bwrap .tools/bin/bwrap; } \
-	|| echo "bubblewrap could not be installed, so the shell has no sandbox. See docs/shell.md." >&2
+	|| echo "bubblewrap could not be installed, so the shell has no sandbox. See docs/reference/built-in-tools.md." >&2
 
 # PostgreSQL's programs, from which tests start servers of their own. They skip without them, except in CI.
 postgres:

@@ -18,7 +18,7 @@ def own_folder(ctx: ToolContext) -> Path:
 
 # With no sandbox, an approved command could reach Temporal and answer the run's later requests.
 if unconfined := Sandbox().shortfall():
-    print("The agent has no shell, since the sandbox fails here. See docs/deployment.md.", file=sys.stderr)
+    print("The agent has no shell, since the sandbox fails here. See docs/how-to/deploy.md.", file=sys.stderr)
 
 assistant = Agent(
     "assistant",

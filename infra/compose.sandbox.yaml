@@ -1,4 +1,4 @@
-# Lets bubblewrap work in the workers, which gives the agent its shell. docs/deployment.md says what it costs.
+# Lets bubblewrap work in the workers, which gives the agent its shell. docs/how-to/deploy.md says what it costs.
 services:
   worker:
     security_opt:

@@ -1,4 +1,4 @@
-# Outlast on one machine. See docs/deployment.md.
+# Outlast on one machine. See docs/how-to/deploy.md.
 name: outlast
 
 x-outlast: &outlast

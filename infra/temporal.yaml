@@ -1,4 +1,4 @@
-# Temporal's dynamic settings: those of the embedded server, which docs/embedded.md explains.
+# Temporal's dynamic settings: those of the embedded server, which docs/reference/settings.md explains.
 frontend.enableServerVersionCheck: [{value: false}]
 system.enableActivityEagerExecution: [{value: true}]
 history.transferProcessorMaxPollRPS: [{value: 2000}]

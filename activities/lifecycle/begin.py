@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 from temporalio import activity
 
@@ -11,6 +12,7 @@ from outlast.base.errors import InvalidInput, RunExists, RunNotFound
 from outlast.core.log import entries as e
 from outlast.core.log.ending import abandoned
 from outlast.core.log.state import RunState
+from outlast.core.protocol.continuing import RunFacts, why_not
 from outlast.core.protocol.inputs import RunInput, check_run_id
 from outlast.core.protocol.lineage import Bounds
 from outlast.core.protocol.outcomes import Error
@@ -59,7 +61,7 @@ async def _source(attempt: Attempt, given: RunInput) -> _Source | None:
         return None
 
     def look(tx: Transaction) -> tuple[int, Bounds, e.Prepared | None]:
-        _check_root(tx.state)
+        _require("fork", tx.state, fork.turn)
         return tx.state.turns if fork.turn is None else fork.turn, tx.state.bounds, tx.state.prepared
 
     try:
@@ -69,11 +71,11 @@ async def _source(attempt: Attempt, given: RunInput) -> _Source | None:
     return await attempt.worker.store.read_fork(attempt.run_id, fork.run_id, turn), bounds, prepared
 
 
-def _check_root(state: RunState) -> None:
-    if state.lineage:
-        raise InvalidInput(
-            f'Run "{state.run_id}" is a sub-agent. Resume or fork its root, "{state.root_id}".'
-        )
+def _require(action: Literal["resume", "fork"], state: RunState, turn: int | None = None) -> None:
+    # Temporal allows one workflow for an id, so a record that is still open has lost its own.
+    facts = RunFacts(state.run_id, state.lineage.root_id if state.lineage else None, True, True, state.turns)
+    if error := why_not(action, facts, turn):
+        raise error
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +110,7 @@ class _Opening:
             if not (given.resume or given.message_id or self.child):
                 raise RunExists(tx.run_id)
             if not self.child:
-                _check_root(tx.state)
+                _require("resume", tx.state)
             if not tx.state.segment.ended:
                 return tx.state.segment.started.segment
             if given.message_id not in tx.state.message_ids:

@@ -76,7 +76,7 @@ class Runs:
         self.client, self.store, self.task_queue = client, Store.of(store), task_queue or "outlast"
         self._given_queue = task_queue
         outputs = {agent.name: agent.output for agent in agents}
-        self._connection = self._link = Connection(client, self.store, via, outputs)
+        self._connection = Connection(client, self.store, via, outputs)
 
     async def start(
         self,

@@ -13,8 +13,7 @@ from outlast.core.protocol.outcomes import RunResult, Summary
 from outlast.core.protocol.requests import Choice, Request
 from outlast.core.spending.budget import Budget
 from outlast.presentation import Display, describe_ending, describe_entry
-from outlast.store import Health, RunInfo
-from outlast.store.views import Used
+from outlast.store import Health, RunInfo, Used
 
 from .access import Role
 

@@ -72,7 +72,7 @@ class Session(Runs):
         """Put each request to the decider once, until this is cancelled."""
         while True:
             if new := [each for each in await self.store.requests() if each.request_id not in self._asked]:
-                await self._put(OpenRequest.of(self._link, new[0]), decide)
+                await self._put(OpenRequest.of(self._connection, new[0]), decide)
                 continue
             if self._supervisor:
                 await self._watch_sleeps(self._supervisor)

@@ -1,4 +1,4 @@
-"""Prints the client's CPU time for one model call. docs/models.md has the command."""
+"""Prints the client's CPU time for one model call. The performance page has the command."""
 
 import asyncio
 import multiprocessing

@@ -8,13 +8,13 @@ from outlast.base.errors import RunNotFound
 from outlast.cli.agents.saved_options import tell_stranded
 from outlast.cli.live.feed import Feed
 from outlast.cli.render.entries import trail
-from outlast.cli.render.figures import count
 from outlast.cli.render.requests import how_to_decide, request_lines
 from outlast.cli.render.results import RUN_COLUMNS, figures_of, result_lines, run_row, state_of
 from outlast.cli.render.trees import segment_lines, tree_lines
 from outlast.cli.terminal import err, out
 from outlast.core.log import entries as e
 from outlast.core.protocol.requests import Request
+from outlast.presentation import count
 from outlast.store import RunFilter, RunInfo, Store
 
 if TYPE_CHECKING:

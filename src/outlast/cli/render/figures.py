@@ -2,10 +2,6 @@
 
 from datetime import datetime
 
-from outlast.presentation import count
-
-__all__ = ["count", "moment"]
-
 
 def moment(at: datetime) -> str:
     return f"{at.astimezone():%Y-%m-%d %H:%M}"
