@@ -20,4 +20,4 @@ __all__ = [
 if TYPE_CHECKING:
     from . import audits, console, explain, filters, prune, reports, resume, run, signals, worker
 else:
-    __getattr__ = lazy_names(globals(), {}, __all__)
+    __getattr__ = lazy_names(globals(), __all__)

@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING
 
 from outlast.base.lazy import lazy_names
 
+__all__ = ["run_demo"]
+
 if TYPE_CHECKING:
-    from .story import run_demo as run_demo
+    from .story import run_demo
 else:
-    __getattr__ = lazy_names(globals(), {"story": ["run_demo"]})
+    __getattr__ = lazy_names(globals())
