@@ -27,7 +27,7 @@ def remove(monkeypatch):
 def test_the_extras_are_those_of_the_project_and_all_has_every_one():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     declared = project["optional-dependencies"]
-    assert declared.keys() == {*EXTRAS, "all", "dev"}
+    assert declared.keys() == {*EXTRAS, "all", "dev", "docs"}
     assert declared["all"] == [f"outlast[{','.join(EXTRAS)}]"]
     assert all(map(installed, EXTRAS))
 
