@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from outlast.activities.runtime.run import RunContext
@@ -64,7 +65,10 @@ async def examine(
         toolbox = await run.worker.toolboxes.load(run.agent)
         if (tool := toolbox.get(name)) is None:
             return Invalid(f'There is no tool "{clip(name, 80)}". {suggest(name, toolbox)}')
-        values = await _call_user_code(run, lambda: tool.signature.validate(read_arguments(text)))
+        validate = partial(tool.signature.validate, read_arguments(text))
+        values = (
+            validate() if getattr(tool.signature, "plain", False) else await _call_user_code(run, validate)
+        )
         intent = (
             await _call_user_code(run, tool.inspect, run.tool_context(number, name), values)
             if tool.intent

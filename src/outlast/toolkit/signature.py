@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from types import SimpleNamespace, UnionType
-from typing import Annotated, Any, Protocol, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Protocol, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, create_model
+from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from outlast.base.errors import InvalidInput
@@ -40,7 +41,10 @@ class Signature(Protocol):
 
 
 class FunctionSignature:
-    """The signature of a Python function. What a `partial` has bound is hidden from the model."""
+    """The signature of a Python function. What a `partial` has bound is hidden from the model.
+
+    It is `plain` when its types are all built in, so that validating runs none of the user's code.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         source, hidden = _unwrap(function)
@@ -57,6 +61,7 @@ class FunctionSignature:
             else:
                 default = ... if parameter.default is parameter.empty else parameter.default
                 self._fields[parameter.name] = hint, default
+        self.plain = all(_is_plain(hint) for hint, _ in self._fields.values())
         try:
             self._model, schema = _build(self._fields)
         except Exception as error:
@@ -178,3 +183,13 @@ def _is_context(hint: Any) -> bool:
     if get_origin(hint) in (Annotated, Union, UnionType):
         return any(_is_context(part) for part in get_args(hint))
     return hint is ToolContext
+
+
+def _is_plain(hint: Any) -> bool:
+    if get_origin(hint) in (Annotated, Union, UnionType, list, dict):
+        return all(map(_is_plain, get_args(hint)))
+    return (
+        hint in (str, int, float, bool, type(None))
+        or isinstance(hint, FieldInfo)
+        or get_origin(hint) is Literal
+    )
