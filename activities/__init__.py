@@ -10,7 +10,7 @@ from .lifecycle.begin import begin
 from .lifecycle.finish import finish
 from .lifecycle.subagents import join_child
 from .lifecycle.workspace import prepare
-from .runtime.attempts import as_activity
+from .runtime.activity import as_activity
 from .runtime.worker import WorkerContext
 from .signals import record_signals
 from .tools.dry_run import dry_run

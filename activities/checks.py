@@ -24,7 +24,8 @@ from outlast.toolkit.threads import call_function
 from .model.auxiliary import AuxiliaryCall
 from .model.billing import Models
 from .model.call import ModelCall
-from .runtime.attempts import SUPERSEDED, Attempt, Retry
+from .runtime.attempts import Attempt
+from .runtime.errors import Retry, StepError
 from .runtime.run import RunContext
 from .seals import find_breach, hash_sealed
 
@@ -53,7 +54,7 @@ class _Work:
 
 
 async def check_work(attempt: Attempt, step: CheckWork) -> TurnResult:
-    key = attempt.key(f"k{step.n}")
+    key = attempt.key(step.name)
 
     def look(tx: Transaction) -> TurnResult | _Work:
         state = tx.state
@@ -169,7 +170,7 @@ class _Checker:
                 key, _Review(text=reply.message if isinstance(reply, Error) else reply.text, failed=failed)
             )
 
-        def claim(tx: Transaction) -> ModelCall | _Review | Retry | Interrupted:
+        def claim(tx: Transaction) -> ModelCall | _Review | StepError | Interrupted:
             if settled := tx.recorded(key, _Review) or (attempt.halted(tx.state) and INTERRUPTED):
                 return settled
             models.release_lost(tx, key.step)
@@ -184,7 +185,7 @@ class _Checker:
             if isinstance(call, ModelCall):
                 reply = await call.make()
                 review = await attempt.commit(
-                    lambda tx: wanted.settle(tx, call, reply) if call.held(tx) else SUPERSEDED
+                    lambda tx: wanted.settle(tx, call, reply) if call.held(tx) else Retry.superseded()
                 )
         except (ApplicationError, StoreUnavailable) as error:
             raise _Again from error

@@ -18,6 +18,7 @@ from outlast.store.journal import Transaction
 
 from .runtime.attempts import Attempt
 from .tools.decide import decide, examine_edit, expire
+from .tools.sleep import message_ends_wait
 
 
 async def record_signals(attempt: Attempt, step: RecordSignals) -> SignalResults:
@@ -59,7 +60,11 @@ async def _record(attempt: Attempt, step: str, signal: Signal, now: datetime) ->
             ack = Ack(accepted=False, reason=(reason := clip(str(refusal), 2000)))
             tx.append(e.Ignored(signal=signal.name, payload=clip(signal.payload or "", 2000), reason=reason))
         segment, taken = tx.state.segment, signal.name if ack.accepted else None
-        effects = {"paused": segment.paused, "busy": tx.state.busy, "wake": taken == "wake"}
+        effects = {
+            "paused": segment.paused,
+            "busy": tx.state.busy,
+            "wake": taken == "wake" or (taken == "steer" and message_ends_wait(tx.state)),
+        }
         return tx.record(
             key,
             SignalResult(
@@ -131,6 +136,7 @@ def _apply(tx: Transaction, name: str, given: Signed, *, live: bool) -> None:
         case "unpause":
             tx.append(e.Unpaused(**who))
         case "wake":
-            if not any(call.sleeping or call.running for call in tx.state.transcript.unfinished()):
-                raise InvalidInput("No tool is waiting.")
+            calls = tx.state.transcript.unfinished()
+            if not (segment.stall or any(call.sleeping or call.running for call in calls)):
+                raise InvalidInput("No tool is waiting, and the run is not stalled.")
             tx.append(e.Woken(**who))

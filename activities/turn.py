@@ -6,17 +6,14 @@ second records the reply. The model and all of the user's code run between the t
 
 import secrets
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import partial
 
 from outlast.agent import Agent
-from outlast.base.errors import ToolError
 from outlast.base.text import canonical
 from outlast.core.context.messages import Call, Reply, ToolSpec
 from outlast.core.log import entries as e
 from outlast.core.log.state import RunState
 from outlast.core.policy.gate import PLAN_TOOL
-from outlast.core.protocol.outcomes import Error
 from outlast.core.protocol.steps import CHECK_ANSWER, INTERRUPTED, Again, CallModel, End, RunCalls, TurnResult
 from outlast.store.journal import Transaction
 
@@ -28,10 +25,12 @@ from .model.escalation import judge_if_due
 from .model.forced_answer import force_answer
 from .model.prompt import Prompts
 from .model.step import ModelStep, hear_steering
-from .runtime.attempts import Attempt, Retry
+from .runtime.attempts import Attempt
+from .runtime.errors import Outage, StepError
 from .runtime.run import RunContext
 from .tools.gate import admit
 from .tools.judge import Invalid, Judged, judge_calls
+from .tools.recover import tell_late_results
 
 _TOO_LARGE = (
     "The prompt is too large for the model, even when shrunk. Shorten the task, instructions or tools, "
@@ -42,7 +41,7 @@ _TOO_LARGE = (
 async def take_turn(attempt: Attempt, given: CallModel) -> TurnResult:
     if given.forced:
         return await force_answer(attempt, given.n, given.forced)
-    step = ModelStep(attempt, attempt.key(f"m{given.n}"), await Models.of(attempt))
+    step = ModelStep(attempt, attempt.key(given.name), await Models.of(attempt))
     tools = await _list_tools(step)
 
     claimed = await step.claim(lambda tx: _claim(tx, step, tools))
@@ -72,24 +71,24 @@ class _Claimed:
     auxiliary: AuxiliaryCall[TurnResult] | None = None
 
 
-async def _list_tools(step: ModelStep) -> list[ToolSpec] | Error:
+async def _list_tools(step: ModelStep) -> list[ToolSpec] | Outage:
     """A toolset that is down matters only if the step comes to a model call."""
     try:
         return [tool.spec for tool in (await step.attempt.worker.toolboxes.load(step.models.agent)).values()]
-    except ToolError as error:
-        return Error(kind="toolset", message=str(error))
+    except Outage as outage:
+        return outage
 
 
-def _claim(tx: Transaction, step: ModelStep, tools: list[ToolSpec] | Error) -> _Claimed | TurnResult | Retry:
+def _claim(
+    tx: Transaction, step: ModelStep, tools: list[ToolSpec] | Outage
+) -> _Claimed | TurnResult | StepError:
     state, models, run = tx.state, step.models, step.attempt.run_context(tx.state)
     hear_steering(tx)
     if result := _instead_of_a_turn(tx, run.agent):
         return result
-    if isinstance(tools, Error):
-        # A run that has not got going fails at once. One that has is given as long as a model would be.
-        waited = tx.now - step.attempt.scheduled_at
-        patient = state.segment.turns > 0 and waited < run.agent.settings.retry_for
-        return Retry(tools, timedelta(seconds=5)) if patient else End(cause="failed", error=tools)
+    if isinstance(tools, Outage):
+        return tools
+    tell_late_results(tx)
 
     prompts = Prompts(tx, models, tools)
     auxiliary = judge_if_due(state, run.agent.guards, step.key.step) or compact_if_due(
@@ -113,7 +112,7 @@ def _instead_of_a_turn(tx: Transaction, agent: Agent) -> TurnResult | None:
     return End(cause="max_turns") if segment.out_of_turns else None
 
 
-def _after_failure(call: ModelCall, failure: ModelFailure, tx: Transaction) -> TurnResult | Retry:
+def _after_failure(call: ModelCall, failure: ModelFailure, tx: Transaction) -> TurnResult | StepError:
     if retry := call.bill_failure(tx, failure):
         return retry
     if failure.cause is None:

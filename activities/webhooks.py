@@ -18,7 +18,7 @@ from outlast.base.errors import RunNotFound
 from outlast.base.records import Record
 from outlast.base.text import digest
 from outlast.core.protocol.notifications import NOTIFY_ACTIVITY, NOTIFY_WORKFLOW, Notice, Notification
-from outlast.core.protocol.steps import CallResult, FinishResult, RunCalls, to_payload
+from outlast.core.protocol.steps import CallResult, FinishResult, RunCalls, Stall, to_payload
 from outlast.store import Store
 from outlast.webhook import Webhook
 
@@ -51,6 +51,11 @@ class Notifier:
                 event="request.opened", run_id=run_id, request_id=request.request_id, remind_at=remind_at
             )
             await self._start(notice, request.request_id)
+        stall = result if isinstance(result, Stall) else getattr(result, "stall", None)
+        if stall and "run.stalled" in webhook.events:
+            # Every try of one stall has the same key, so it is announced once.
+            notice = Notice(event="run.stalled", run_id=run_id, why=stall.why)
+            await self._start(notice, digest(run_id, str(stall.since))[:24])
         if isinstance(result, FinishResult) and result.result and "run.ended" in webhook.events:
             await self._announce_ending(run_id, segment)
 
@@ -115,6 +120,8 @@ class Notifier:
             if found is None or (found[1] and notice.event == "request.expiring"):
                 return None
             about = found[0].model_dump(include={"request_id", "kind", "tool", "expires_at"})
+        elif notice.why:
+            about = {"why": notice.why}
         else:
             ended = await self._store.endings(notice.run_id)
             about = {

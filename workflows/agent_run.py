@@ -59,10 +59,10 @@ class AgentRun(SignalHandlers):
 
     @workflow.query
     def status(self) -> dict[str, Any]:
-        pending = [] if self._ended else self.control.pending
-        return steps.Status(state=self._state(), pending=pending, **dict(self.control.totals)).model_dump(
-            mode="json"
-        )
+        pending, why = ([], None) if self._ended else (self.control.pending, self.control.why)
+        return steps.Status(
+            state=self._state(), pending=pending, why=why, **dict(self.control.totals)
+        ).model_dump(mode="json")
 
     def _state(self) -> State:
         return "ended" if self._ended else self._loop.state if self._loop else "working"

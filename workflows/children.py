@@ -43,6 +43,7 @@ class Children:
         finally:
             self._running.remove(run_id)
             self._control.below.pop(run_id, None)
+            self._control.stalls_below.pop(run_id, None)
 
     async def _start(
         self, run_id: str, call: int, tool: str
@@ -78,20 +79,21 @@ class Children:
 
 
 async def report_requests(control: Control, parent_id: str) -> None:
-    """Keep the parent's list of requests from below up to date, so that the root's `status` has them all."""
+    """Keep the parent's view of the requests and stalls below it up to date, for the root's `status`."""
     parent, run_id = workflow.get_external_workflow_handle(parent_id), workflow.info().workflow_id
     reported: list[Pending] | None = None if workflow.info().continued_run_id else []
+    why: str | None = None
 
     def changed() -> bool:
-        return control.pending != reported
+        return control.pending != reported or control.why != why
 
     while True:
         await workflow.wait_condition(changed)
-        reported, room = control.pending, _MAX_REPORTED
+        reported, why, room = control.pending, control.why, _MAX_REPORTED
         fitting = [
             each.model_dump(mode="json")
             for each in reported
             if (room := room - len(each.model_dump_json())) > 0
         ]
         with contextlib.suppress(FailureError):
-            await parent.signal(REQUESTS_BELOW, {"run_id": run_id, "pending": fitting})
+            await parent.signal(REQUESTS_BELOW, {"run_id": run_id, "pending": fitting, "why": why})

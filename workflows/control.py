@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal, TypeVar
 
 from temporalio import workflow
@@ -11,7 +12,7 @@ from temporalio import workflow
 from outlast.core.protocol.outcomes import Error, Halt
 from outlast.core.protocol.requests import Pending
 from outlast.core.protocol.signals import Ack
-from outlast.core.protocol.steps import REQUESTS_BELOW, PendingCall, Signal, SignalResult, Totals
+from outlast.core.protocol.steps import PendingCall, Signal, SignalResult, Stall, Totals
 
 T = TypeVar("T")
 
@@ -34,6 +35,8 @@ class Control:
         below: The open requests of each sub-agent's tree.
         wakes: How many `wake` signals there have been.
         reopen: A message has come that the run ended without hearing.
+        stall: Why the last step could not go on. It stays while the next try is made.
+        stalls_below: The same for each sub-agent's tree.
         crash: What a background task raised.
     """
 
@@ -46,6 +49,8 @@ class Control:
     paused: bool = False
     stop: Halt | Literal["failed"] | None = None
     error: Error | None = None
+    stall: Stall | None = None
+    stalls_below: dict[str, str | None] = field(default_factory=dict)
     crash: Exception | None = None
     _busy: bool = False
     _decided: dict[str, bool] = field(default_factory=dict)
@@ -60,6 +65,26 @@ class Control:
     def pending(self) -> list[Pending]:
         return [*self.requests, *(request for below in self.below.values() for request in below)]
 
+    @property
+    def why(self) -> str | None:
+        return self.stall.why if self.stall else next(filter(None, self.stalls_below.values()), None)
+
+    def stalled_until(self) -> datetime | None:
+        return self.stall.retry_at if self.stall and self.stall.retry_at > workflow.now() else None
+
+    def track_stall(self) -> Callable[[Stall | None], None]:
+        """Call this before a step, and what it returns with the step's stall, if it has one."""
+        before, wakes = self.stall, self.wakes
+
+        def after(stall: Stall | None) -> None:
+            # A wake that came during the try may be for something that was mended just after it.
+            if stall:
+                self.stall = stall if wakes == self.wakes else stall.replace(retry_at=workflow.now())
+            elif self.stall is before or not self.stalled_until():
+                self.stall = None
+
+        return after
+
     def post(self, signal: Signal) -> QueuedSignal:
         self.queue.append(queued := QueuedSignal(signal))
         return queued
@@ -70,6 +95,8 @@ class Control:
         if self.stop != "failed":
             self.stop = result.stop or self.stop
         self.wakes += result.wake
+        if result.wake and self.stall:
+            self.stall = self.stall.replace(retry_at=workflow.now())
         self.reopen |= result.reopen
         self._decided |= result.closed
         self.set_calls([call.replace(wake_at=None) if result.wake else call for call in self.calls.values()])
@@ -84,16 +111,11 @@ class Control:
             else:
                 self.calls.pop(call.call, None)
 
-    def show(self, name: str, payload: Any) -> None:
-        """Take one of Outlast's own signals, which only change what the `status` query shows."""
+    def show_below(self, report: Any) -> None:
+        """Take a sub-agent's report, which only changes what the `status` query shows."""
         with contextlib.suppress(KeyError, TypeError, ValueError):
-            if name == REQUESTS_BELOW:
-                self.below[payload["run_id"]] = [Pending.model_validate(each) for each in payload["pending"]]
-                return
-            for number, call in self.calls.items():
-                if call.request and call.request.request_id == payload["request_id"]:
-                    shown = Pending.model_validate({**dict(call.request), "text": payload["text"]})
-                    self.calls[number] = call.replace(request=shown)
+            self.below[report["run_id"]] = [Pending.model_validate(each) for each in report["pending"]]
+            self.stalls_below[report["run_id"]] = str(report["why"]) if report.get("why") else None
 
     def fail(self, error: Error) -> None:
         self.stop, self.error = "failed", self.error or error

@@ -4,11 +4,13 @@ Each pass waits until nothing holds the run, then takes one step. Between passes
 is a `Carryover`, so the workflow can continue as new at any of them.
 """
 
+from datetime import datetime
+
 from temporalio import workflow
 
 from outlast.core.protocol import steps
 from outlast.core.protocol.outcomes import Error, RunResult, State, StopCause
-from outlast.core.protocol.steps import CheckAnswer, End, RunCalls, TurnResult
+from outlast.core.protocol.steps import CheckAnswer, End, RunCalls, Stall, TurnResult
 
 from .control import Control
 from .dispatch import Dispatcher, StepFailed
@@ -22,7 +24,7 @@ class Loop:
     def __init__(self, dispatcher: Dispatcher, control: Control, carried: steps.Carryover) -> None:
         self._steps, self._control, self._count = dispatcher, control, carried.steps
         self._calls = ToolCalls(dispatcher, control)
-        control.totals, control.paused = carried.begun.tally, carried.paused
+        control.totals, control.paused, control.stall = carried.begun.tally, carried.paused, carried.stall
         control.set_calls(carried.begun.calls)
 
     async def run(self) -> RunResult | None:
@@ -47,22 +49,27 @@ class Loop:
     def state(self) -> State:
         if self._control.paused:
             return "paused"
-        return "waiting" if self._control.pending else "sleeping" if self._calls.asleep_until() else "working"
+        if self._control.pending:
+            return "waiting"
+        return "stalled" if self._control.why else "sleeping" if self._calls.asleep_until() else "working"
 
     def carryover(self) -> steps.Carryover:
         control = self._control
         begun = self._steps.begun.replace(tally=control.totals, calls=tuple(control.calls.values()))
-        return steps.Carryover(begun=begun, steps=self._count, paused=control.paused)
+        return steps.Carryover(begun=begun, steps=self._count, paused=control.paused, stall=control.stall)
 
     async def _wait_until_free(self) -> None:
         # The first wait lets the clock post a deadline that has already passed.
         await workflow.wait_condition(lambda: not self._control.queue)
         while not self._is_free():
-            await wait_until(self._calls.asleep_until, self._is_free)
+            await wait_until(self._alarm, self._is_free)
+
+    def _alarm(self) -> datetime | None:
+        return self._control.stalled_until() or self._calls.asleep_until()
 
     def _is_free(self) -> bool:
         control = self._control
-        held = control.paused or control.requests or self._calls.asleep_until()
+        held = control.paused or control.requests or self._alarm()
         return not control.queue and (not held or control.stop is not None or self._rollover_due())
 
     def _rollover_due(self) -> bool:
@@ -71,11 +78,12 @@ class Loop:
         return (long or info.is_continue_as_new_suggested()) and workflow.cancellation_reason() is None
 
     async def _take_turn(self) -> RunResult | None:
-        control = self._control
+        control, after = self._control, self._control.track_stall()
         result = await (self._prepare() if self._steps.begun.prepare else self._call_model())
         if isinstance(result, CheckAnswer):
             result = await control.unless_stopped(self._steps.take(steps.CheckWork(n=self._count)), busy=True)
         control.totals = (result and result.tally) or control.totals
+        after(result if isinstance(result, Stall) else None)
         match result:
             case RunCalls(calls=calls):
                 control.set_calls(calls)
@@ -87,7 +95,10 @@ class Loop:
         return None
 
     async def _prepare(self) -> TurnResult | None:
-        done = await self._control.unless_stopped(self._steps.take(steps.Prepare()), busy=True)
+        done = await self._control.unless_stopped(self._steps.take(steps.Prepare(n=self._count)), busy=True)
+        if done and done.stall:
+            self._count += 1
+            return done.stall
         self._steps.begun = self._steps.begun.replace(prepare=False, host=done and done.host)
         return End(cause="failed", error=done.error) if done and done.error else None
 

@@ -29,9 +29,9 @@ class SignalHandlers:
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, payloads: Sequence[RawValue]) -> None:
-        if name in (REQUESTS_BELOW, LATE_RESULT):
-            self.control.show(name, json.loads(_payload(payloads) or "null"))
-        else:
+        if name == REQUESTS_BELOW:
+            self.control.show_below(json.loads(_payload(payloads) or "null"))
+        elif name != LATE_RESULT:
             self._receive(name, payloads)
 
     @workflow.update(dynamic=True)

@@ -36,15 +36,17 @@ class ToolCalls:
 
     async def _run(self, call: PendingCall) -> None:
         control, wakes, step = self._control, self._control.wakes, RunCall(call=call.call, tries=call.tries)
+        after = control.track_stall()
         result = await self._steps.take(
             step, local=call.lane == "quick" and not call.tries, summary=call.tool
         )
+        after(result.stall)
         if result.child:
             await self.children.run(result.child, call.call, call.tool)
             totals = await self._steps.take(JoinChild(call=call.call, child=result.child), summary=call.tool)
             # Sub-agents finish in any order.
             control.totals = max(control.totals, totals, key=lambda each: each.usage.total)
-        if result.request or result.retry_in is not None:
+        if result.request or result.stall or result.retry_in is not None:
             # A wake that came while the tool was looking may be for a job that finished just after.
             sleeps = result.retry_in and wakes == control.wakes
             wake_at = workflow.now() + timedelta(seconds=result.retry_in or 0) if sleeps else None

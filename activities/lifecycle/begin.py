@@ -6,9 +6,11 @@ from typing import Literal
 
 from temporalio import activity
 
+from outlast.activities.model.billing import no_price
 from outlast.activities.runtime.agents import Agents
 from outlast.activities.runtime.attempts import Attempt
 from outlast.base.errors import InvalidInput, RunExists, RunNotFound
+from outlast.base.text import clip, describe
 from outlast.core.log import entries as e
 from outlast.core.log.ending import abandoned
 from outlast.core.log.state import RunState
@@ -26,7 +28,7 @@ from .homeostat import measure_conditions
 from .subagents import ChildInput, child_input
 from .workspace import prepare_at_once
 
-_Source = tuple[Fork, Bounds, e.Prepared | None]
+_Source = tuple[Fork, Bounds, e.Prepared | None, dict[str, datetime]]
 _GO_ON = "The run has been resumed, and you can call tools again. Carry on from where it stopped."
 
 
@@ -60,15 +62,16 @@ async def _source(attempt: Attempt, given: RunInput) -> _Source | None:
     if (fork := given.fork) is None:
         return None
 
-    def look(tx: Transaction) -> tuple[int, Bounds, e.Prepared | None]:
+    def look(tx: Transaction) -> tuple[int, Bounds, e.Prepared | None, dict[str, datetime]]:
         _require("fork", tx.state, fork.turn)
-        return tx.state.turns if fork.turn is None else fork.turn, tx.state.bounds, tx.state.prepared
+        turn = tx.state.turns if fork.turn is None else fork.turn
+        return turn, tx.state.bounds, tx.state.prepared, tx.state.effects.after(turn)
 
     try:
-        turn, bounds, prepared = await attempt.worker.store.journal.transact(fork.run_id, look)
+        turn, bounds, prepared, later = await attempt.worker.store.journal.transact(fork.run_id, look)
     except RunNotFound as error:
         raise InvalidInput(str(error)) from None
-    return await attempt.worker.store.read_fork(attempt.run_id, fork.run_id, turn), bounds, prepared
+    return await attempt.worker.store.read_fork(attempt.run_id, fork.run_id, turn), bounds, prepared, later
 
 
 def _require(action: Literal["resume", "fork"], state: RunState, turn: int | None = None) -> None:
@@ -184,9 +187,14 @@ def _why_it_cannot_run(agents: Agents, started: e.Started) -> Error | None:
     if (agent := agents.get(started.agent)) is None:
         return Error(kind="unknown_agent", message=agents.unknown(started.agent))
     models = (model for member in agents.family(agent) for model in member.models)
-    if started.budget.usd and (model := next((each for each in models if each.prices(0) is None), None)):
-        message = f'Agent "{agent.name}" has a usd budget, but "{model.name}" has no known price.'
-        return Error(kind="invalid_input", message=f"{message} Give it prices, or use a token budget.")
+    for model in models if started.budget.usd else ():
+        try:
+            if model.prices(0) is None:
+                return no_price(agent, model.name)
+        except Exception as error:
+            return Error(
+                kind="model", message=clip(f'The prices of "{model.name}" raised {describe(error)}', 4000)
+            )
     if agent.needs_workspace and not (agent.workspace or (started.lineage and started.lineage.workspace)):
         return Error(kind="invalid_input", message=agent.needs_workspace)
     return None

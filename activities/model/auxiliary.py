@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from outlast.activities.runtime.attempts import Retry
+from outlast.activities.runtime.errors import StepError
 from outlast.core.context.messages import Prompt, Reply, UserMessage
 from outlast.core.log import entries as e
 from outlast.core.log.transcript import BYTES_A_TOKEN
@@ -28,7 +28,7 @@ class AuxiliaryCall(Generic[T]):
     prompt: str
     apply: Callable[[Transaction, Reply | Error], T]
 
-    def claim(self, tx: Transaction, models: Models) -> ModelCall | Retry | T:
+    def claim(self, tx: Transaction, models: Models) -> ModelCall | StepError | T:
         """The claimed call, or what `apply` makes of a budget that cannot pay for it."""
         prompt = Prompt(instructions=self.instructions, messages=[UserMessage(text=self.prompt)])
         tokens = len((self.instructions + self.prompt).encode()) // BYTES_A_TOKEN + 16
@@ -41,7 +41,7 @@ class AuxiliaryCall(Generic[T]):
 
     def settle(
         self, tx: Transaction, call: ModelCall, reply: Reply | ModelFailure
-    ) -> T | Retry | Interrupted:
+    ) -> T | StepError | Interrupted:
         if isinstance(reply, Reply):
             call.bill(tx, reply)
             return self.apply(tx, reply)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import NamedTuple, Self
 
-from outlast.activities.runtime.attempts import Attempt, Retry
+from outlast.activities.runtime.attempts import Attempt
+from outlast.activities.runtime.errors import Fatal, Retry, StepError
 from outlast.agent import Agent
 from outlast.core.log import entries as e
 from outlast.core.log.ending import lost
@@ -79,11 +80,13 @@ class Models:
                 tx.append(lost(holder))
                 tx.drop_deltas()
 
-    def claim(self, tx: Transaction, step: str, request: ModelRequest) -> ModelCall | CapReached | Retry:
+    def claim(self, tx: Transaction, step: str, request: ModelRequest) -> ModelCall | CapReached | StepError:
         state, card, window = tx.state, self.card(tx.state), self.window(tx.state)
         chosen, cut_at = self.agent.settings.max_output_tokens, state.segment.cut_at.get(request.purpose)
         limit = chosen or reply_limit(card.longest_reply, window, request.prompt_tokens, cut_at)
         prices, reserved = card.prices if request.prompt_tokens <= card.priced_to else card.top_prices, None
+        if prices is None and (state.segment.started.budget.usd or state.tree_budget.usd):
+            return Fatal(no_price(self.agent, card.name))
         if state.segment.started.budget.caps_spend or state.tree_budget.caps_spend:
             wanted = limit or card.longest_reply or USUAL_REPLY
             usual = LONG_ENDING if request.purpose == "forced_answer" else USUAL_REPLY
@@ -113,7 +116,7 @@ class Models:
         return ModelCall(self.attempt, self.agent, card.model, request, tx.append(claim))
 
 
-def _reserve(tx: Transaction, quote: Quote, purpose: e.Purpose) -> Reservation | CapReached | Retry:
+def _reserve(tx: Transaction, quote: Quote, purpose: e.Purpose) -> Reservation | CapReached | StepError:
     state = tx.state
     used = state.spend.charged + (NOTHING if purpose in e.SPOKEN else state.segment.held)
     own = (state.segment.started.budget, used)
@@ -133,3 +136,8 @@ def _reserve(tx: Transaction, quote: Quote, purpose: e.Purpose) -> Reservation |
         kind="budget_busy", message="Other runs of the tree have reserved what is left of the budget."
     )
     return Retry(waiting, timedelta(seconds=0.2 + tx.now.microsecond / 2e6), benign=True)
+
+
+def no_price(agent: Agent, model: str) -> Error:
+    message = f'Agent "{agent.name}" has a usd budget, but "{model}" has no known price.'
+    return Error(kind="invalid_input", message=f"{message} Give it prices, or use a token budget.")

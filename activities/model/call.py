@@ -3,14 +3,16 @@
 import asyncio
 import contextlib
 from dataclasses import dataclass
+from functools import partial
 
-from outlast.activities.runtime.attempts import Attempt, Retry
+from outlast.activities.runtime.attempts import Attempt
+from outlast.activities.runtime.errors import Outage, Retry, StepError
 from outlast.activities.runtime.streaming import LiveReply
 from outlast.agent import Agent
 from outlast.base.text import clip, scrub
 from outlast.core.context.messages import AssistantMessage, Prompt, Reply, size_of
 from outlast.core.log import entries as e
-from outlast.core.log.retries import next_try
+from outlast.core.log.retries import NextTry, next_try
 from outlast.core.log.transcript import BYTES_A_TOKEN
 from outlast.core.protocol.outcomes import Error
 from outlast.core.replies.calls_in_text import has_call_in_text
@@ -70,7 +72,9 @@ class ModelCall:
             said = 0 if reply.usage else size_of([AssistantMessage(text=reply.text, calls=reply.calls)])
             estimate = Usage(input_tokens=self.request.prompt_tokens, output_tokens=said // BYTES_A_TOKEN)
             self._usage, prices = reply.usage or estimate, reply.prices
-        prices = prices or self._model.prices(self._usage.input_tokens)
+        # The reply is paid for, so it is kept. The next step meets the same error, and ends the run.
+        with contextlib.suppress(Exception):
+            prices = prices or self._model.prices(self._usage.input_tokens)
         self._cost = prices.cost(self._usage) if prices else None
         return reply
 
@@ -80,7 +84,14 @@ class ModelCall:
         task = asyncio.ensure_future(attempt.worker.call_model(invocation))
         try:
             if await attempt.inflight.wait(task, seconds):
-                return distinct(task.result())
+                if task.cancelled():
+                    raise RuntimeError("CancelledError, though nothing had cancelled it")
+                if not isinstance(reply := task.result(), Reply):
+                    raise ModelError(
+                        "bad_request",
+                        f'Model "{self._claim.model}" returned {clip(repr(reply), 200)}, not a Reply.',
+                    )
+                return distinct(reply)
         except ModelError as error:
             return ModelFailure(Error(kind=error.kind, message=clip(scrub(str(error)), 4000)), error)
         except Exception as error:
@@ -121,13 +132,13 @@ class ModelCall:
         )
         self._record(tx, entry)
 
-    def bill_failure(self, tx: Transaction, failure: ModelFailure) -> Retry | None:
+    def bill_failure(self, tx: Transaction, failure: ModelFailure) -> StepError | None:
         """Record the failure, and say whether to try again."""
-        cut, claim, segment, retry = self._stream.begun, self._claim, tx.state.segment, None
+        cut, claim, retry = self._stream.begun, self._claim, None
         retry_after = failure.cause.retry_after if failure.cause else None
-        if failure.cause and failure.cause.transient and claim.purpose != "forced_answer":
-            patience = None if segment.started.deadline_at else self._agent.settings.retry_for
-            retry = next_try(segment.failures, len(self._agent.models), retry_after, tx.now, patience)
+        outage = None
+        if failure.cause and claim.purpose != "forced_answer":
+            retry, outage = self._plan_retry(tx, failure.error, failure.cause)
         entry = e.ModelFailed(
             step=claim.step,
             purpose=claim.purpose,
@@ -145,7 +156,20 @@ class ModelCall:
             busy_until=tx.now + retry_after if retry_after else None,
         )
         self._record(tx, entry)
-        return Retry(failure.error, retry.delay) if retry else None
+        return outage or (Retry(failure.error, retry.delay) if retry else None)
+
+    def _plan_retry(
+        self, tx: Transaction, error: Error, cause: ModelError
+    ) -> tuple[NextTry | None, Outage | None]:
+        """A passing fault is retried for `retry_for`. Then, or for a bad key, bill or name, it stalls."""
+        segment = tx.state.segment
+        if not cause.transient:
+            return None, Outage(error) if cause.kind in ("auth", "billing", "not_found") else None
+        plan = partial(next_try, segment.failures, len(self._agent.models), cause.retry_after, tx.now)
+        if retry := plan(self._agent.settings.retry_for):
+            return retry, None
+        passing, retry = bool(cause.retry_after or segment.started.deadline_at or segment.stall), plan(None)
+        return retry, Outage(error, retry.delay if retry else None, passing=passing)
 
     def _record(self, tx: Transaction, entry: e.Replied | e.ModelFailed) -> None:
         if self._stream.stored:

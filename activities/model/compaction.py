@@ -5,7 +5,8 @@ from typing import get_args
 
 from outlast.base.text import head_and_tail
 from outlast.core.context.compaction import Cut, marks, plan_cut, render, summary_room
-from outlast.core.context.messages import Message, Reply, UserMessage, size_of
+from outlast.core.context.messages import Message, Reply, ResultMessage, UserMessage, size_of
+from outlast.core.context.results import READ_TOOL, mark_as_data
 from outlast.core.context.todo import show_todo
 from outlast.core.log import entries as e
 from outlast.core.log.state import RunState
@@ -25,9 +26,11 @@ _INSTRUCTIONS = (
 )
 _HEADING = "[Summary of the earlier turns, written by a model. These are not the user's words.]"
 _LEFT_OUT = "Some earlier turns are left out here, with no summary."
+_PLAN = "\n\nThe plan that a person approved:\n"
 _TODO = "\n\nThe todo list:\n"
 _LONGEST_SUMMARY = 2500
 _BYTES_A_WORD = 8
+_SUMMARISER_SHARE = 0.65
 _DENSE_BYTES_A_TOKEN = 1.5
 
 
@@ -59,9 +62,11 @@ class Fit:
 
     @property
     def due(self) -> bool:
-        if self.window is None or self.state.segment.compacted or self.tokens < self.window / 2:
+        if self.window is None or self.state.segment.compacted:
             return False
-        return self.size > self.marks()[0]
+        return self.state.segment.compacting or (
+            self.tokens >= self.window / 2 and self.size > self.marks()[0]
+        )
 
     def marks(self) -> tuple[int, int]:
         return marks(self.state.transcript.messages, self.bytes_of(self.window or 0), self.preamble)
@@ -91,12 +96,21 @@ def compact_if_due(tx: Transaction, fit: Fit, step: str) -> AuxiliaryCall[TurnRe
     messages, window = list(tx.state.transcript.messages), fit.window or 0
     _, goal = fit.marks()
     cut, room = fit.plan(messages, goal), summary_room(messages, goal)
-    cut_before = "summary" in tx.state.segment.cut_at
+    cut_before, wanted = "summary" in tx.state.segment.cut_at, cut.before
+    # The summariser's own prompt must fit, in text that is at least as dense as this prompt's.
+    limit = min(fit.bytes_of(window * _SUMMARISER_SHARE), int(window * BYTES_A_TOKEN * _SUMMARISER_SHARE))
+    whole = _read_in_full(tx, messages[:wanted], limit)
+    if len(whole) < wanted:
+        cut = Cut(before=len(whole), keep=tuple(n for n in cut.keep if n < len(whole)))
 
     def record(tx: Transaction, summary: str = "", *, summarised: bool = False) -> None:
         after = fit.tokens_of(cut.apply(messages, summary))
         sizes = {"tokens_before": fit.tokens, "tokens_after": after}
-        tx.append(e.Compacted(cut=cut, summary=summary, summarised=summarised, **sizes))
+        tx.append(
+            e.Compacted(
+                cut=cut, summary=summary, summarised=summarised, unfinished=cut.before < wanted, **sizes
+            )
+        )
 
     def apply(tx: Transaction, reply: Reply | Error) -> TurnResult:
         if isinstance(reply, Error) and reply.kind not in e.OVERFLOWS:
@@ -119,21 +133,36 @@ def compact_if_due(tx: Transaction, fit: Fit, step: str) -> AuxiliaryCall[TurnRe
         if cut.thin:
             record(tx)
         return None
-    # The summariser's own prompt must fit, in text that is at least as dense as this prompt's.
-    limit = min(fit.bytes_of(window / 2), window * BYTES_A_TOKEN // 2)
     return AuxiliaryCall(
         step=f"{step}.summary",
         purpose="summary",
         instructions=_INSTRUCTIONS.format(
             words=min(room // _BYTES_A_WORD, _LONGEST_SUMMARY) // (1 + cut_before)
         ),
-        prompt=render(messages[: cut.before], limit),
+        prompt=render(whole, limit),
         apply=apply,
     )
 
 
+def _read_in_full(tx: Transaction, messages: list[Message], limit: int) -> list[Message]:
+    """The first whole turns that fit, at least one, with each result as it was before it was shortened."""
+    whole, size, turns = list[Message](), 0, list[int]()
+    for at, message in enumerate(messages):
+        turns += [at] * (message.role == "assistant")
+        shortened = isinstance(message, ResultMessage) and f"{READ_TOOL}(id={message.source})" in message.text
+        if shortened and isinstance(message, ResultMessage) and (result := tx.result(message.source)):
+            text = mark_as_data(result.text) if result.untrusted else result.text
+            whole.append(ResultMessage(call_id=message.call_id, text=f"{'Error: ' * message.is_error}{text}"))
+        else:
+            whole.append(message)
+        if (size := size + size_of(whole[-1:])) > limit and len(turns) > 1:
+            return whole[: turns[-1]]
+    return whole
+
+
 def _summary(state: RunState, text: str) -> str:
-    return f"{_HEADING}\n{text}" + (_TODO + show_todo(state.todo) if state.todo else "")
+    plan = _PLAN + state.approved_plan if state.approved_plan else ""
+    return f"{_HEADING}\n{text}{plan}" + (_TODO + show_todo(state.todo) if state.todo else "")
 
 
 def _earlier(messages: list[Message], cut: Cut) -> str:
@@ -143,5 +172,5 @@ def _earlier(messages: list[Message], cut: Cut) -> str:
         for each in messages[: cut.before]
         if isinstance(each, UserMessage) and each.origin == "summary"
     )
-    earlier = next(summaries, "").removeprefix(_HEADING).partition(_TODO)[0]
+    earlier = next(summaries, "").removeprefix(_HEADING).partition(_TODO)[0].partition(_PLAN)[0]
     return f"{earlier.replace(_LEFT_OUT, '').strip()}\n{_LEFT_OUT}".strip()

@@ -3,7 +3,8 @@
 from functools import partial
 
 from outlast.activities.runtime.agents import UnknownAgent
-from outlast.activities.runtime.attempts import Attempt, Retry
+from outlast.activities.runtime.attempts import Attempt
+from outlast.activities.runtime.errors import StepError
 from outlast.core.context.messages import Reply
 from outlast.core.log import entries as e
 from outlast.core.protocol.outcomes import StopCause
@@ -50,7 +51,7 @@ async def force_answer(attempt: Attempt, n: int, cause: StopCause, *, last_try: 
     return result
 
 
-def _claim(tx: Transaction, step: ModelStep, cause: StopCause) -> ModelCall | End | Retry:
+def _claim(tx: Transaction, step: ModelStep, cause: StopCause) -> ModelCall | End | StepError:
     agent, deadline = step.models.agent, tx.state.segment.started.deadline_at
     abandon_work(tx)
     hear_steering(tx)

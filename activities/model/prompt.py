@@ -6,6 +6,7 @@ from datetime import date
 from outlast.core.context.messages import Prompt, ToolSpec
 from outlast.core.log import entries as e
 from outlast.core.log.state import RunState
+from outlast.core.policy.gate import PLAN_TOOL
 from outlast.store.journal import Transaction
 
 from .billing import Models
@@ -13,6 +14,10 @@ from .call import ModelRequest
 from .compaction import Fit
 
 _FORCED_FULL = 0.85
+_PLAN_FIRST = (
+    f"Read what you need, then put your plan to a person with {PLAN_TOOL}. "
+    "Nothing that changes anything will run until they approve it."
+)
 
 
 class Prompts:
@@ -25,7 +30,8 @@ class Prompts:
         # The date in the instructions never changes, so the cached prefix holds.
         began = tx.state.first.today
         dated = f"{_date_notice(began)} A notice will say when it changes." if began else ""
-        self._instructions = "\n\n".join(filter(None, [models.agent.system_prompt, dated]))
+        plan = _PLAN_FIRST if models.agent.plan_first and tx.state.plan != "approved" else ""
+        self._instructions = "\n\n".join(filter(None, [models.agent.system_prompt, plan, dated]))
 
     def fit(self) -> Fit:
         preamble = len(self._instructions.encode()) + sum(spec.size for spec in self._tools)

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from outlast.activities.runtime.attempts import SUPERSEDED, Attempt, Retry
+from outlast.activities.runtime.attempts import Attempt
+from outlast.activities.runtime.errors import Retry, StepError
 from outlast.core.log import entries as e
 from outlast.core.protocol.steps import INTERRUPTED, End, TurnResult
 from outlast.store.journal import StepKey, Transaction
@@ -21,10 +22,10 @@ class ModelStep:
     key: StepKey
     models: Models
 
-    async def claim(self, choose: Callable[[Transaction], T | TurnResult | Retry]) -> T | TurnResult:
+    async def claim(self, choose: Callable[[Transaction], T | TurnResult | StepError]) -> T | TurnResult:
         """Take the step and let `choose` claim a call, unless it is on record or the run is stopping."""
 
-        def unless_settled(tx: Transaction) -> T | TurnResult | Retry:
+        def unless_settled(tx: Transaction) -> T | TurnResult | StepError:
             if settled := self._settled(tx):
                 return settled
             self.models.release_lost(tx, self.key.step)
@@ -34,15 +35,15 @@ class ModelStep:
         return await self.attempt.transact(unless_settled)
 
     async def commit(
-        self, call: ModelCall, conclude: Callable[[Transaction], TurnResult | Retry]
+        self, call: ModelCall, conclude: Callable[[Transaction], TurnResult | StepError]
     ) -> TurnResult:
         """Record the call's outcome, unless another attempt has taken the step over."""
 
-        def unless_superseded(tx: Transaction) -> TurnResult | Retry:
+        def unless_superseded(tx: Transaction) -> TurnResult | StepError:
             if not call.held(tx):
-                return self._settled(tx) or SUPERSEDED
+                return self._settled(tx) or Retry.superseded()
             result = conclude(tx)
-            return result if isinstance(result, Retry) else self._record(tx, result)
+            return result if isinstance(result, StepError) else self._record(tx, result)
 
         return await self.attempt.commit(unless_superseded)
 

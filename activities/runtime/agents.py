@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable
 
-from temporalio.exceptions import ApplicationError
-
 from outlast.agent import Agent
 from outlast.base.errors import InvalidInput
 from outlast.base.text import clip, suggest
+from outlast.core.protocol.outcomes import Error
+
+from .errors import Outage
 
 
-class UnknownAgent(ApplicationError):
-    """Another worker may have the agent, so the attempt is retried."""
+class UnknownAgent(Outage):
+    """Another worker may have the agent, or the next deploy."""
 
 
 class Agents(dict[str, Agent]):
@@ -25,7 +26,7 @@ class Agents(dict[str, Agent]):
                 raise InvalidInput(agent.needs_workspace)
 
     def __missing__(self, name: str) -> Agent:
-        raise UnknownAgent(self.unknown(name), type="unknown_agent")
+        raise UnknownAgent(Error(kind="unknown_agent", message=self.unknown(name)), passing=True)
 
     def unknown(self, name: str) -> str:
         return f'This worker has no agent "{clip(name, 80)}". {suggest(name, self)}'

@@ -1,8 +1,9 @@
 """What a step needs to know about its run, copied out so that it can be used outside a transaction."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -36,6 +37,7 @@ class RunContext:
     context: JsonValue = None
     denials: Mapping[str, str] = field(default_factory=dict)
     doubts: frozenset[str] = frozenset()
+    done_at: Callable[[str], datetime | None] = lambda _: None
     taint: Taint = field(default_factory=Taint)
     window: int | None = None
     next_call: int = 1
@@ -55,6 +57,7 @@ class RunContext:
             context=state.first.context,
             denials=dict(state.denials),
             doubts=frozenset(state.doubts),
+            done_at=state.effects.done_at,
             taint=state.taint,
             window=state.segment.window,
             next_call=state.calls + 1,
@@ -69,7 +72,9 @@ class RunContext:
         def judge_more(subject: Subject) -> Ruling:
             if cleared and subject.act == "net":
                 ruling = judge(
-                    self.gate, replace(cleared, subjects=(subject,), doubt=None, ask_if=None), self.taint
+                    self.gate,
+                    replace(cleared, subjects=(subject,), doubt=None, ask_if=None, done_at=None),
+                    self.taint,
                 )
             else:
                 ruling = self.gate.judge_subject(subject, tool=tool)

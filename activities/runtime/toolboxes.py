@@ -8,9 +8,12 @@ from outlast.agent import Agent
 from outlast.base.errors import ToolError
 from outlast.base.redaction import Redactor
 from outlast.base.text import clip, describe
+from outlast.core.protocol.outcomes import Error
 from outlast.toolkit.logs import redacted_logs
 from outlast.toolkit.tool import Tool
 from outlast.toolkit.toolset import Toolset
+
+from .errors import Outage
 
 Toolbox = Mapping[str, Tool[..., Any]]
 
@@ -28,7 +31,7 @@ class Toolboxes:
         return self._listed.get(agent) if agent.toolsets else agent.toolbox
 
     async def load(self, agent: Agent) -> Toolbox:
-        """Raises `ToolError`, which names the toolset that failed."""
+        """Raises `Outage`, which names the toolset that failed."""
         if (toolbox := self.get(agent)) is not None:
             return toolbox
         if agent not in self._listing or self._listing[agent].done():
@@ -51,13 +54,17 @@ class Toolboxes:
                     tools = await toolset.tools()
             except Exception as error:
                 why = self._redactor.problem(str(error) if isinstance(error, ToolError) else describe(error))
-                raise ToolError(
+                raise _outage(
                     clip(f'The tools of "{toolset.name}" could not be listed: {why}', 4000)
                 ) from None
             for tool in tools:
                 if toolbox.setdefault(tool.name, tool) is not tool:
-                    raise ToolError(
+                    raise _outage(
                         f'"{toolset.name}" has a tool "{tool.name}", and so has agent "{agent.name}".'
                     )
         self._listed[agent] = toolbox
         return toolbox
+
+
+def _outage(message: str) -> Outage:
+    return Outage(Error(kind="toolset", message=message))

@@ -24,6 +24,7 @@ from outlast.webhook import Webhook
 
 from .agents import Agents
 from .inflight import StepsInFlight
+from .quarantine import Quarantine
 from .streaming import DeltaWriter
 from .toolboxes import Toolboxes
 
@@ -57,6 +58,7 @@ class WorkerContext:
         self.redactor = Redactor(filter(is_distinctive, [*secrets, *(webhook.secrets() if webhook else ())]))
         self.toolboxes = Toolboxes(self.redactor)
         self.steps = StepsInFlight(store)
+        self.quarantine = Quarantine()
         self.deltas = DeltaWriter(store)
         self.notifier = Notifier(store, webhook)
         self._telemetry = Telemetry(store)

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from outlast.activities.runtime.agents import UnknownAgent
 from outlast.activities.runtime.attempts import Attempt
+from outlast.activities.runtime.errors import Outage
 from outlast.activities.runtime.run import RunContext
 from outlast.base.errors import InvalidInput
 from outlast.base.text import canonical, clip
@@ -16,6 +17,7 @@ from outlast.core.replies.calls import read_arguments
 from outlast.store.journal import Transaction
 
 from .judge import Invalid, Judged, examine
+from .recover import LATE_RESULT_VIA
 
 Closed = dict[str, bool]
 
@@ -41,7 +43,10 @@ async def examine_edit(attempt: Attempt, given: Decision) -> Judged | Invalid | 
         return Invalid(
             f'no worker on "{run.prepared.host}", which has the workspace, answered to judge them.'
         )
-    edit = await examine(run, request.call, request.tool or "", text, gated)
+    try:
+        edit = await examine(run, request.call, request.tool or "", text, gated)
+    except Outage as outage:
+        return Invalid(outage.message)
     return edit if isinstance(edit, Invalid) else Judged.of(run, edit, request.taint)
 
 
@@ -127,14 +132,18 @@ def _close(tx: Transaction, request: Request, entry: e.Decided) -> Closed:
     return {request.request_id: result is None}
 
 
-def _result(request: Request, entry: e.Decided, late: str | None) -> tuple[e.CallStatus, str] | None:
+def _result(request: Request, entry: e.Decided, late: e.LateResult | None) -> tuple[e.CallStatus, str] | None:
     """What the model is told, or None when the call is to run."""
     because = f" Reason: {entry.reason}" if entry.reason else ""
     match request.kind, entry.decision:
         case ("approval", "approve") | ("recovery", "retry"):
             return None
+        case _, "completed" if late and entry.via == LATE_RESULT_VIA:
+            return late.status, late.text
         case _, "completed":
-            return "ok", entry.text or late or "A person confirmed that the call took effect."
+            return "ok", entry.text or (
+                late.text if late else ""
+            ) or "A person confirmed that the call took effect."
         case "recovery", _:
             return "interrupted", f"The call was interrupted and was not run again. {IN_DOUBT}{because}"
         case _, "expired":

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from outlast.activities.runtime.errors import Outage
 from outlast.activities.runtime.run import RunContext
 from outlast.activities.runtime.worker import WorkerContext
 from outlast.agent import Agent
@@ -17,7 +18,10 @@ async def dry_run(worker: WorkerContext, agent: Agent, tool: str, arguments: str
     gate = Gate(agent.policy, sealed=[Rule(act="write", pattern=seal) for seal in agent.seals])
     workspace = agent.workspace.resolve() if isinstance(agent.workspace, Path) else None
     run = RunContext(worker=worker, agent=agent, run_id="dry-run", gate=gate, workspace=workspace)
-    examined = await examine(run, 0, tool, arguments)
+    try:
+        examined = await examine(run, 0, tool, arguments)
+    except Outage as outage:
+        examined = Invalid(outage.message)
     if isinstance(examined, Invalid):
         raise InvalidInput(f"The call would be refused before any rule is read. {examined.problem}")
     return gate, examined.facts

@@ -12,6 +12,7 @@ from outlast.core.protocol.requests import MAX_PENDING, Pending, Request, Reques
 from outlast.core.protocol.steps import PendingCall
 from outlast.core.replies.calls import read_arguments
 from outlast.store.journal import Transaction
+from outlast.toolkit.waiting import WAIT_TOOL
 
 from .judge import Invalid, Judged
 
@@ -42,7 +43,13 @@ def admit(tx: Transaction, run: RunContext, call: OpenCall, judged: Judged | Inv
         request = ask(tx, run, call, tool.request, ruling.reason, text=judged.shown)
     else:
         request = ask_approval(tx, run, call, judged) if ruling.effect == "ask" else None
-    lane = "alone" if not tool.read_only else "quick" if tool.quick and not request else "together"
+    lane = (
+        "alone"
+        if not tool.read_only or tool.name == WAIT_TOOL
+        else "quick"
+        if tool.quick and not request
+        else "together"
+    )
     return PendingCall(call=call.number, tool=name, lane="agent" if tool.delegates else lane, request=request)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from outlast.activities.runtime.worker import WorkerContext
-from outlast.base.errors import InDoubt, NotReady, ToolError
+from outlast.base.errors import InDoubt, NotReady, ToolError, Unreachable
 from outlast.base.limits import MAX_TEXT
 from outlast.base.media import Media
 from outlast.base.redaction import Redactor
@@ -17,6 +17,7 @@ from outlast.middleware import ToolInvocation
 from outlast.toolkit.delegating import Delegation
 from outlast.toolkit.logs import redacted_logs
 from outlast.toolkit.results import render, split_media
+from outlast.toolkit.waiting import Wait
 
 logger = logging.getLogger("outlast")
 
@@ -29,7 +30,7 @@ class Result:
 
     status: e.CallStatus
     text: str
-    effect: e.TodoUpdated | Delegation | NotReady | InDoubt | None = None
+    effect: e.TodoUpdated | Delegation | NotReady | Wait | InDoubt | Unreachable | None = None
     media: tuple[Media, ...] = ()
 
 
@@ -43,18 +44,20 @@ async def invoke(worker: WorkerContext, call: ToolInvocation) -> Result:
         with redacted_logs(redactor):
             value = await worker.call_tool(call)
     except NotReady as waiting:
-        if call.tool.repeatable:
+        if call.tool.safe_to_rerun:
             return Result("ok", clip(await _shown(scrub(str(waiting)), redactor.error), 1000), waiting)
         return Result("error", "The tool raised NotReady, which only a read-only or idempotent tool may do.")
     except ToolError as error:
         text = await _shown(scrub(str(error)), redactor.error)
-        return Result("error", text, error if isinstance(error, InDoubt) else None)
+        return Result("error", text, error if isinstance(error, InDoubt | Unreachable) else None)
     except Exception as error:
         with redacted_logs(redactor):
             logger.info('Tool "%s" raised in run "%s".', call.tool.name, call.ctx.run_id, exc_info=True)
         return Result("error", await _shown(describe(error), redactor.problem))
     if isinstance(value, e.TodoUpdated):
         return Result("ok", show_todo(value.steps), value)
+    if isinstance(value, Wait):
+        return Result("ok", clip(scrub(value.reason), 1000), value)
     if isinstance(value, Delegation):
         return Result("ok", "", value)
     value, media = split_media(value)

@@ -41,6 +41,7 @@ class Valid:
     values: dict[str, Any]
     facts: Facts
     intent: Intent
+    key: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,8 @@ class Judged:
 
     @classmethod
     def of(cls, run: RunContext, valid: Valid, taint: Taint) -> "Judged":
+        if valid.tool.must_not_repeat:
+            valid = replace(valid, facts=replace(valid.facts, done_at=run.done_at(valid.key)))
         return cls(valid, taint, judge(run.gate, valid.facts, taint))
 
 
@@ -61,10 +64,10 @@ async def examine(
     run: RunContext, number: int, name: str, text: str, gated: e.CallJudged | None = None
 ) -> Valid | Invalid:
     """Validate a call and find out what it would touch. `ask_if` runs unless the call was `gated` before."""
+    toolbox = await run.worker.toolboxes.load(run.agent)
+    if (tool := toolbox.get(name)) is None:
+        return Invalid(f'There is no tool "{clip(name, 80)}". {suggest(name, toolbox)}')
     try:
-        toolbox = await run.worker.toolboxes.load(run.agent)
-        if (tool := toolbox.get(name)) is None:
-            return Invalid(f'There is no tool "{clip(name, 80)}". {suggest(name, toolbox)}')
         validate = partial(tool.signature.validate, read_arguments(text))
         values = (
             validate() if getattr(tool.signature, "plain", False) else await _call_user_code(run, validate)
@@ -76,7 +79,7 @@ async def examine(
         )
     except Exception as error:
         return _invalid(run, error)
-    key = call_key(name, text) if (run.denials or run.doubts) and not gated else ""
+    key = call_key(name, text) if run.denials or run.doubts or tool.must_not_repeat else ""
     facts = Facts(
         tool=name,
         subjects=intent.subjects or (Subject(act="tool", target=name),),
@@ -84,11 +87,13 @@ async def examine(
         sends=tool.sends,
         reads=Taint(private=tool.private, untrusted=tool.untrusted),
         for_person=tool.request,
-        doubt=_IN_DOUBT if key in run.doubts else intent.doubt and run.worker.redactor.error(intent.doubt),
+        doubt=_IN_DOUBT
+        if key in run.doubts and not gated
+        else intent.doubt and run.worker.redactor.error(intent.doubt),
         ask_if=gated.ask_if if gated else await _ask_if(run, number, tool, values),
-        denied=run.denials.get(key),
+        denied=None if gated else run.denials.get(key),
     )
-    return Valid(tool, values, facts, intent)
+    return Valid(tool, values, facts, intent, key)
 
 
 def _invalid(run: RunContext, error: Exception) -> Invalid:

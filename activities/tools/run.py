@@ -2,7 +2,6 @@
 
 import asyncio
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
@@ -10,28 +9,32 @@ from temporalio.exceptions import ApplicationError
 
 from outlast.activities.lifecycle.subagents import spawn
 from outlast.activities.runtime.attempts import Attempt
+from outlast.activities.runtime.errors import Fatal, Outage, StepError
 from outlast.activities.runtime.run import RunContext
-from outlast.base.errors import InDoubt, NotReady
-from outlast.base.records import LONGEST
+from outlast.activities.runtime.stalls import stall
+from outlast.base.errors import InDoubt, NotReady, Unreachable
 from outlast.base.text import clip
 from outlast.core.log import entries as e
-from outlast.core.log.state import RunState
+from outlast.core.log.state import MAX_DEATHS, RunState
 from outlast.core.log.transcript import OpenCall
 from outlast.core.policy.taint import Taint
-from outlast.core.protocol.steps import CallResult, RunCall
+from outlast.core.protocol.outcomes import Error
+from outlast.core.protocol.steps import CallResult, RunCall, Stall
 from outlast.middleware import ToolInvocation
 from outlast.store.journal import StepKey, Transaction
 from outlast.toolkit.delegating import Delegation
 from outlast.toolkit.threads import is_blocking
+from outlast.toolkit.waiting import Wait
 
 from .gate import ask_approval, refuse
 from .invoke import Result, invoke, result_of
 from .judge import Invalid, Judged, Valid, examine
 from .recover import record_late, recover
+from .sleep import end_wait, fall_asleep
 
 _STOPPED = "its run was stopped while it was running"
 _CRASHED = "it began, and its worker stopped or went silent before it finished"
-_SHORTEST_SLEEP = timedelta(milliseconds=50)
+_DEADLY = f"Its worker died {MAX_DEATHS} times while running it, so it is not run again. Try another way."
 
 
 class _Unexamined(NamedTuple):
@@ -41,6 +44,7 @@ class _Unexamined(NamedTuple):
     name: str
     arguments: str
     gated: e.CallJudged | None
+    deaths: int
 
 
 class _Claimed(NamedTuple):
@@ -50,13 +54,17 @@ class _Claimed(NamedTuple):
 
 
 async def run_call(attempt: Attempt, given: RunCall) -> CallResult:
-    step = _CallStep(attempt, given.call, attempt.key(f"c{given.call}.{given.tries}"))
+    step = _CallStep(attempt, given.call, attempt.key(given.name))
     # The call is examined outside any transaction, and once more if its record turns out to have changed.
-    seen: _Unexamined | _Claimed | CallResult | None = await attempt.peek(step.copy_call)
-    while not isinstance(seen, _Claimed | CallResult):
-        examined = seen and await examine(seen.run, given.call, seen.name, seen.arguments, seen.gated)
-        seen = await attempt.transact(partial(step.claim, seen and seen.arguments, examined))
-    return seen if isinstance(seen, CallResult) else await step.run(*seen)
+    seen: _Unexamined | CallResult | None = await attempt.peek(step.copy_call)
+    while not isinstance(seen, CallResult):
+        async with attempt.worker.quarantine.enter(
+            suspect=seen is not None and seen.deaths == MAX_DEATHS - 1
+        ):
+            examined = seen and await examine(seen.run, given.call, seen.name, seen.arguments, seen.gated)
+            claimed = await attempt.transact(partial(step.claim, seen, examined))
+            seen = await step.run(*claimed) if isinstance(claimed, _Claimed) else claimed
+    return seen
 
 
 @dataclass(slots=True)
@@ -68,10 +76,12 @@ class _CallStep:
     def copy_call(self, state: RunState) -> _Unexamined | None:
         if (call := state.transcript.calls.get(self.number)) is None:
             return None
-        return _Unexamined(self.attempt.run_context(state), call.call.name, call.arguments, call.gated)
+        return _Unexamined(
+            self.attempt.run_context(state), call.call.name, call.arguments, call.gated, _deaths(call)
+        )
 
     def claim(
-        self, arguments: str | None, examined: Valid | Invalid | None, tx: Transaction
+        self, seen: _Unexamined | None, examined: Valid | Invalid | None, tx: Transaction
     ) -> CallResult | _Claimed | _Unexamined | None:
         """Take the call, unless it is settled or is no longer what was examined."""
         call = tx.state.transcript.calls.get(self.number)
@@ -89,7 +99,12 @@ class _CallStep:
         run = self.attempt.run_context(tx.state)
         if call.in_doubt:
             return tx.record(self.key, recover(tx, run, call, _STOPPED if resumed else _CRASHED))
-        if examined is None or arguments != call.arguments:
+        if call.sleeping and call.sleeping.wait:
+            return tx.record(self.key, end_wait(tx, call, call.sleeping))
+        if _deaths(call) >= MAX_DEATHS:
+            tx.answer(call, "interrupted", _DEADLY)
+            return tx.record(self.key, CallResult())
+        if not (seen and examined) or (seen.arguments, seen.deaths) != (call.arguments, _deaths(call)):
             return self.copy_call(tx.state)
         result = self._dispatch(tx, run, call, examined)
         return tx.record(self.key, result) if isinstance(result, CallResult) else result
@@ -108,7 +123,11 @@ class _CallStep:
         if call.approved is not None and call.approved != facts.subjects:
             tx.answer(call, "denied", "Denied: what the call would touch has changed since it was approved.")
             return CallResult()
-        if ruling.effect == "ask" and (call.approved is None or (ruling.interlock and not call.may_send)):
+        # An approval does not cover what the person could not have known.
+        repeats = facts.done_at is not None and call.asked_at is not None and facts.done_at > call.asked_at
+        if ruling.effect == "ask" and (
+            call.approved is None or repeats or (ruling.interlock and not call.may_send)
+        ):
             return CallResult(request=ask_approval(tx, run, call, judged))
         if self.attempt.number == 0 and not tool.quick:
             raise ApplicationError(f'Tool "{tool.name}" is no longer quick.', type="not_quick")
@@ -117,7 +136,7 @@ class _CallStep:
             tool=tool.name,
             step=self.key.step,
             attempt=self.attempt.number,
-            repeatable=tool.repeatable,
+            repeatable=tool.safe_to_rerun,
             taint=facts.reads,
         )
         return _Claimed(run, judged.valid, tx.append(dispatch))
@@ -135,14 +154,16 @@ class _CallStep:
             return await attempt.transact(self._superseded)
 
         # A thread cannot be stopped, and a side effect that is torn in half is worse than a late one.
-        if (tool.repeatable or tool.interruptible) and not is_blocking(tool.function):
+        if (tool.safe_to_rerun or tool.interruptible) and not is_blocking(tool.function):
             task.cancel()
         try:
             if attempt.inflight.stopped.done():
                 return CallResult()
             doubt = InDoubt(f"it timed out after {seconds:g} s and may still be running")
             timed_out = Result(
-                "error", f"The call timed out after {seconds:g} s." if tool.repeatable else str(doubt), doubt
+                "error",
+                f"The call timed out after {seconds:g} s." if tool.safe_to_rerun else str(doubt),
+                doubt,
             )
             return await self._commit(claim, timed_out) or await attempt.transact(self._superseded)
         finally:
@@ -151,25 +172,26 @@ class _CallStep:
     async def _commit(self, claim: e.Dispatched, result: Result) -> CallResult | None:
         """None when the claim has passed to another attempt, or the run has ended."""
 
-        def record(tx: Transaction) -> CallResult | None:
+        def record(tx: Transaction) -> CallResult | StepError | None:
             call = tx.state.transcript.calls.get(self.number)
             held = call and call.running and call.running.seq == claim.seq and not call.request
             if call and held and self.attempt.current(tx.state):
-                return tx.record(self.key, self._apply(tx, call, result))
+                done = self._apply(tx, call, result)
+                return done if isinstance(done, Fatal) else tx.record(self.key, done)
             return None
 
         return await self.attempt.commit(record)
 
-    def _apply(self, tx: Transaction, call: OpenCall, result: Result) -> CallResult:
+    def _apply(self, tx: Transaction, call: OpenCall, result: Result) -> CallResult | Fatal:
         match result.effect:
-            case NotReady(retry_in=delay):
-                delay = min(max(delay, _SHORTEST_SLEEP), LONGEST)
-                tx.append(
-                    e.Sleeping(
-                        call=call.number, tool=call.call.name, until=tx.now + delay, reason=result.text
-                    )
-                )
-                return CallResult(retry_in=delay.total_seconds())
+            case NotReady(retry_in=delay) | Wait(duration=delay):
+                return fall_asleep(tx, call, delay, result.text, wait=isinstance(result.effect, Wait))
+            case Unreachable():
+                outage = Outage(Error(kind="toolset", message=clip(result.text, 4000)), passing=True)
+                if isinstance(stalled := stall(tx, self.attempt.worker.agents, outage, call.number), Stall):
+                    return CallResult(stall=stalled)
+                tx.answer(call, "error", result.text)
+                return stalled
             case Delegation() as wanted:
                 return spawn(tx, call, wanted)
             case InDoubt() if call.in_doubt:
@@ -184,3 +206,8 @@ class _CallStep:
 
     async def _await_late(self, claim: e.Dispatched, task: asyncio.Task[Result]) -> None:
         await record_late(self.attempt, claim, await task)
+
+
+def _deaths(call: OpenCall) -> int:
+    """A dispatch that is still open when another attempt comes has died too."""
+    return call.deaths + (call.running is not None)

@@ -23,11 +23,6 @@ from .toolkit.toolset import Toolset
 
 ToolItem: TypeAlias = Callable[..., Any] | Toolset | Iterable["ToolItem"]
 
-_PLAN_FIRST = (
-    f"Read what you need, then put your plan to a person with {people.PROPOSE_PLAN.name}. "
-    "Nothing that changes anything will run until they approve it."
-)
-
 
 @dataclass(frozen=True, eq=False)
 class Agent:
@@ -103,7 +98,7 @@ class Agent:
     def system_prompt(self) -> str:
         has_tools = bool(self.tools or self.subagents)
         typed = self.answer_type.instructions(has_tools=has_tools) if self.answer_type else ""
-        return "\n\n".join(filter(None, [self.instructions, _PLAN_FIRST * self.plan_first, typed]))
+        return "\n\n".join(filter(None, [self.instructions, typed]))
 
     @cached_property
     def answer_type(self) -> AnswerType | None:

@@ -60,7 +60,7 @@ _PURPOSES = {
 _SPEAKERS = {"summary": "summary", "review": "review", "step_judge": "judge"}
 _JUDGEMENTS = {True: "the judge says revise", False: "the judge accepts", None: "the judge gave no verdict"}
 _TONES: dict[str, Tone] = {"working": "info", "waiting": "warn", "budget_exhausted": "warn"}
-_TONES.update(stuck="bad", failed="bad")
+_TONES.update(stalled="bad", stuck="bad", failed="bad")
 _LIMITS = {"max_turns": "turn", "token_budget": "token", "cost_budget": "cost"}
 
 
@@ -146,6 +146,9 @@ def describe_entry(entry: e.Entry) -> Display:
             # The zone is named because a browser may be in another.
             wait = f"{duration((until - entry.at).total_seconds())}, until {until.astimezone():%F %R %Z}"
             return display("sleeping", "warn", f"{entry.tool} for {wait}", entry.reason)
+        case e.Stalled(error=error):
+            wait = duration((entry.retry_at - entry.at).total_seconds())
+            return display("stalled", "bad", f"next try in {wait}", f"{error.kind}: {error.message}")
         case e.Spawned(run_id=run_id):
             return display("spawned", "info", f"{entry.agent} as {run_id}", entry.task, run_id=run_id)
         case e.Joined():
@@ -223,7 +226,9 @@ def describe_state(info: RunInfo) -> Display:
             display("retrying", "warn", text=info.retrying) if info.retrying else display("queued", "plain")
         )
     word = info.outcome or info.state
-    return display(word, _TONES.get(word, "plain"), "for a person" if word == "waiting" else "")
+    return display(
+        word, _TONES.get(word, "plain"), "for a person" if word == "waiting" else "", info.why or ""
+    )
 
 
 def outcome_of(result: RunResult) -> str:

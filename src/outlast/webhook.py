@@ -7,7 +7,7 @@ import html
 import os
 from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 from urllib.parse import quote, urlsplit
 
 from pydantic import ConfigDict, Field, SecretStr, field_validator, model_validator
@@ -42,9 +42,7 @@ class Webhook(InputModel):
     secret: SecretStr | None = None
     format: Literal["json", "slack"] = "json"
     console_url: str = "http://127.0.0.1:8420"
-    events: tuple[Event, ...] = Field(
-        default=("request.opened", "request.expiring", "run.ended"), min_length=1
-    )
+    events: tuple[Event, ...] = Field(default=get_args(Event), min_length=1)
     remind_before: Duration = timedelta(hours=1)
 
     @field_validator("url", "console_url")

@@ -61,6 +61,10 @@ class InDoubt(ToolError):
     """Raised by a tool that cannot tell whether it took effect. It leads to a `recovery` request."""
 
 
+class Unreachable(ToolError):
+    """Raised by a toolset's tool whose server is down, before the call was sent. It stalls the run."""
+
+
 class NotReady(Exception):
     """Raised by a read-only or idempotent tool whose job is not done. It is called again after `retry_in`."""
 

@@ -118,12 +118,13 @@ def read_duration(value: object) -> object:
 
 LONGEST = timedelta(days=3650)
 
-Duration = Annotated[
+DurationOrZero = Annotated[
     timedelta,
-    Field(gt=timedelta(0), le=LONGEST),
+    Field(ge=timedelta(0), le=LONGEST),
     BeforeValidator(read_duration),
     PlainSerializer(timedelta.total_seconds, return_type=float, when_used="json"),
 ]
+Duration = Annotated[DurationOrZero, Field(gt=timedelta(0))]
 
 
 def as_duration(value: timedelta | float | str, what: str) -> timedelta:

@@ -59,7 +59,12 @@ class Run(SignalMethods):
         info, requests = await self.info(), await self._store.requests(self.id)
         pending = [request.pending() for request in requests]
         return Status(
-            state=info.state, turns=info.turns, usage=info.usage, cost_usd=info.cost_usd, pending=pending
+            state=info.state,
+            turns=info.turns,
+            usage=info.usage,
+            cost_usd=info.cost_usd,
+            pending=pending,
+            why=info.why,
         )
 
     async def result(self) -> RunResult:

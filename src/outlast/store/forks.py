@@ -4,6 +4,7 @@
 """
 
 from dataclasses import dataclass
+from datetime import datetime
 
 import sqlalchemy as sa
 
@@ -51,7 +52,9 @@ def read_fork(connection: sa.Connection, run_id: str, source: str, turn: int) ->
     return Fork(source, turn, source_head, folded, hashes)
 
 
-def copy_fork(tx: Transaction, fork: Fork, bounds: Bounds, prepared: e.Prepared | None) -> None:
+def copy_fork(
+    tx: Transaction, fork: Fork, bounds: Bounds, prepared: e.Prepared | None, done_later: dict[str, datetime]
+) -> None:
     """Give a run that has not begun the fork's entries. `bounds` and `prepared` are the source's latest."""
     source, count = fork.source, len(fork.hashes)
     if pin(tx.connection, source) is None or hash_at(tx.connection, source, count) != fork.source_head:
@@ -63,7 +66,7 @@ def copy_fork(tx: Transaction, fork: Fork, bounds: Bounds, prepared: e.Prepared 
     if (turns := tx.state.turns) != fork.turn:
         raise InvalidInput(f'Run "{source}" has {turns} turns, so it cannot be forked at turn {fork.turn}.')
     _copy_rows(tx, fork)
-    tx.append(e.Forked(source=source, source_seq=tx.seq, bounds=bounds))
+    tx.append(e.Forked(source=source, source_seq=tx.seq, bounds=bounds, done_later=done_later))
     if prepared and not tx.state.prepared:
         tx.append(prepared)
     for entry in loose_ends(tx.state):

@@ -158,6 +158,14 @@ class Transaction:
         self.flush()
         return queries.find_request(self.connection, request_id)
 
+    def result(self, seq: int) -> e.Returned | None:
+        self.flush()
+        return (
+            entry
+            if isinstance(entry := queries.entry_at(self.connection, self.run_id, seq), e.Returned)
+            else None
+        )
+
     def endings(self) -> list[e.Ended]:
         return queries.endings(self.connection, self.run_id)
 

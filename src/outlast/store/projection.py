@@ -49,7 +49,7 @@ def _unbegun(run_id: str) -> sa.Update:
 
 def run_row(state: RunState) -> dict[str, Any]:
     segment, started, ended = state.segment, state.segment.started, state.segment.ended
-    failure = segment.failures[-1] if segment.failures and not ended else None
+    failure = segment.stall or (segment.failures[-1] if segment.failures else None)
     return {
         "stop": None if ended else segment.stop,
         "segment": started.segment,
@@ -62,7 +62,7 @@ def run_row(state: RunState) -> dict[str, Any]:
         "task": preview(state.first.task),
         "labels": started.labels,
         "state": state.state,
-        "retrying": preview(failure.error.message) if failure and failure.retry_at else None,
+        "retrying": preview(failure.error.message) if failure and not ended else None,
         "outcome": ended and ended.summary.outcome,
         "ok": ended and ended.summary.ok,
         "turns": state.turns,

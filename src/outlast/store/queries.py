@@ -27,10 +27,21 @@ Row = sa.Row[*tuple[Any, ...]]
 _PAGE = 500
 LAST_SEQ = 2**31 - 1
 _OPEN = requests.c.closed_seq.is_(None)
-# A root is waiting when any run of its tree is.
+# A root is waiting, or stalled, when any run of its tree is.
 _ASKS = sa.exists().where(requests.c.root_id == runs.c.run_id, _OPEN)
-_STATE = sa.case((sa.and_(runs.c.state == "working", _ASKS), "waiting"), else_=runs.c.state)
-_INFO = sa.select(*(column for column in runs.c if column.name != "state"), _STATE.label("state"))
+_below = runs.alias("below")
+_STALL_BELOW = (
+    sa.select("Sub-agent " + _below.c.agent + ": " + _below.c.retrying)
+    .where(_below.c.root_id == runs.c.run_id, _below.c.state == "stalled")
+    .limit(1)
+    .scalar_subquery()
+)
+_WORKING = runs.c.state == "working"
+_WHY = sa.case((runs.c.state == "stalled", runs.c.retrying), (_WORKING, _STALL_BELOW))
+_STATE = sa.case((sa.and_(_WORKING, _ASKS), "waiting"), (_WHY.is_not(None), "stalled"), else_=runs.c.state)
+_INFO = sa.select(
+    *(column for column in runs.c if column.name != "state"), _STATE.label("state"), _WHY.label("why")
+)
 _ONE = _INFO.where(runs.c.run_id == sa.bindparam("run"))
 
 

@@ -23,6 +23,7 @@ class RunInfo(Record):
         seq: How many entries it has: 0 until a worker begins it.
         parent_id, root_id: None unless it is a sub-agent.
         retrying: Why its model call is being retried, if it is.
+        why: Why it is stalled, or a sub-agent in its tree is.
     """
 
     run_id: str
@@ -32,6 +33,7 @@ class RunInfo(Record):
     labels: dict[str, str]
     state: State
     retrying: str | None
+    why: str | None = None
     outcome: str | None
     ok: bool | None
     turns: int

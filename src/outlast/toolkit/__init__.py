@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ._shell import Sandbox, shell
     from .people import ask_user
     from .planning import todo
+    from .waiting import wait
 
 __all__ = [
     "Intent",
@@ -31,6 +32,7 @@ __all__ = [
     "shell",
     "todo",
     "tool",
+    "wait",
 ]
 
 if not TYPE_CHECKING:

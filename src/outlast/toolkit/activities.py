@@ -21,7 +21,7 @@ from .signature import Signature, refuse_unknown
 from .threads import is_blocking
 
 
-def adapt(function: Callable[..., Any], name: str, *, repeatable: bool) -> Callable[..., Any]:
+def adapt(function: Callable[..., Any], name: str, *, safe_to_rerun: bool) -> Callable[..., Any]:
     """The activity as a function that takes its arguments by name, and fails as a tool does."""
     signature = inspect.signature(function)
     if inspect.isclass(function) or next(iter(signature.parameters), None) == "self":
@@ -32,11 +32,11 @@ def adapt(function: Callable[..., Any], name: str, *, repeatable: bool) -> Calla
         return function(*bound.args, **bound.kwargs)
 
     def blocking(*args: Any, **kwargs: Any) -> Any:
-        with _failures(repeatable):
+        with _failures(safe_to_rerun):
             return invoke(args, kwargs)
 
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
-        with _failures(repeatable):
+        with _failures(safe_to_rerun):
             return await invoke(args, kwargs)
 
     # Temporal passes arguments by position, and a model by name.
@@ -52,11 +52,11 @@ def adapt(function: Callable[..., Any], name: str, *, repeatable: bool) -> Calla
 
 
 @contextlib.contextmanager
-def _failures(repeatable: bool) -> Iterator[None]:
+def _failures(safe_to_rerun: bool) -> Iterator[None]:
     try:
         yield
     except ApplicationError as error:
-        if repeatable and error.next_retry_delay and not error.non_retryable:
+        if safe_to_rerun and error.next_retry_delay and not error.non_retryable:
             raise NotReady(error.next_retry_delay, error.message) from error
         raise ToolError(str(error)) from error
 

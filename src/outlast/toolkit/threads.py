@@ -69,9 +69,12 @@ async def call_function(function: Callable[..., Any], /, *args: Any, **kwargs: A
         result = function(*args, **kwargs)
     try:
         return await result if inspect.isawaitable(result) else result
-    except (Exception, GeneratorExit, KeyboardInterrupt):
+    except (Exception, KeyboardInterrupt):
         raise
     except BaseException as error:
+        # One that comes from no deeper frame is Python closing this coroutine.
+        if isinstance(error, GeneratorExit) and not (error.__traceback__ and error.__traceback__.tb_next):
+            raise
         if (
             isinstance(error, asyncio.CancelledError)
             and (task := asyncio.current_task())

@@ -52,6 +52,7 @@ class Tool(Generic[P, R]):
     name: str
     read_only: bool = False
     idempotent: bool = False
+    repeatable: bool = False
     quick: bool = False
     private: bool = True
     untrusted: bool = False
@@ -81,9 +82,14 @@ class Tool(Generic[P, R]):
         return self.function(*args, **kwargs)
 
     @property
-    def repeatable(self) -> bool:
+    def safe_to_rerun(self) -> bool:
         """Whether it is safe to run again when nobody knows how far the last attempt got."""
         return self.read_only or self.idempotent
+
+    @property
+    def must_not_repeat(self) -> bool:
+        """Whether the same call twice is two side effects, of which the second is probably a mistake."""
+        return not (self.safe_to_rerun or self.repeatable)
 
     async def inspect(self, ctx: ToolContext, arguments: dict[str, Any]) -> Intent:
         intent: Intent = await call_function(self.intent, ctx, **arguments) if self.intent else Intent()
@@ -101,6 +107,7 @@ class Options(TypedDict, total=False):
     name: str
     read_only: bool
     idempotent: bool
+    repeatable: bool
     quick: bool
     private: bool
     untrusted: bool
@@ -123,6 +130,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
         name: The name that the model sees. Unset: the function's.
         read_only: It changes nothing, so it is allowed by default, runs beside others and may run again.
         idempotent: Running it twice is the same as running it once, so it may run again after a crash.
+        repeatable: Making the same call again is ordinary. Otherwise a repeat of a side effect asks a person.
         quick: A read-only tool of at most 5 s. It runs as a local activity, which saves a round trip.
         private: Its results are private data. Unset: true.
         untrusted: Its results may hold a stranger's words.
@@ -163,8 +171,8 @@ def activity_tool(function: Callable[P, R], /, **options: Unpack[Options]) -> To
     if not (name := getattr(_activity_definition(function), "name", None)):
         raise InvalidInput(f"activity_tool needs a named @activity.defn function, not {function!r}.")
     options.setdefault("name", valid_name(name))
-    repeatable = bool(options.get("read_only") or options.get("idempotent"))
-    made: Tool[P, R] = tool(adapt(function, name, repeatable=repeatable), **options)
+    safe = bool(options.get("read_only") or options.get("idempotent"))
+    made: Tool[P, R] = tool(adapt(function, name, safe_to_rerun=safe), **options)
     return made.replace(signature=RecordFields.of(made.signature))
 
 

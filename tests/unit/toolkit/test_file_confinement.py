@@ -19,7 +19,7 @@ every_tool = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 
 
 def test_the_tools_carry_their_labels():
-    assert [(t.name, t.read_only, t.repeatable) for t in files()] == [
+    assert [(t.name, t.read_only, t.safe_to_rerun) for t in files()] == [
         ("read_file", True, True),
         ("write_file", False, True),
         ("edit_file", False, False),

@@ -134,7 +134,7 @@ def test_with_no_sandbox_every_command_has_a_doubt_that_says_what_to_install(ctx
 def test_only_a_shell_that_reaches_out_sends_and_is_untrusted():
     tools = [shell(), shell(Sandbox(network=True)), shell(EXTERNAL)]
     assert [(tool.sends, tool.untrusted) for tool in tools] == [(False, False), (True, True), (True, True)]
-    assert all(tool.private and tool.interruptible and not tool.repeatable for tool in tools)
+    assert all(tool.private and tool.interruptible and not tool.safe_to_rerun for tool in tools)
 
 
 @pytest.mark.parametrize("data", [{"netwrk": True}, {"read": ["data"]}, {"env": ["A=1"]}, {"env": "A"}])

@@ -31,6 +31,7 @@ BUILT_IN: dict[str, Callable[["AgentFile"], ToolItem]] = {
     "fetch": lambda _: toolkit.fetch(),
     "ask_user": lambda _: toolkit.ask_user(),
     "todo": lambda _: toolkit.todo(),
+    "wait": lambda _: toolkit.wait(),
 }
 
 

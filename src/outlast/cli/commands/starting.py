@@ -51,7 +51,8 @@ def run(
     ] = None,
     instructions: Annotated[str | None, Option(metavar="TEXT", help="The system prompt.")] = None,
     tools: Annotated[
-        str | None, Option(metavar="NAMES", help="Of files,shell,fetch,ask_user,todo. Default: all but todo.")
+        str | None,
+        Option(metavar="NAMES", help="Of files,shell,fetch,ask_user,todo,wait. Default: the first four."),
     ] = None,
     checks: Annotated[
         list[str] | None,

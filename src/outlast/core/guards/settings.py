@@ -1,10 +1,11 @@
 """Every guard's thresholds."""
 
+from datetime import timedelta
 from typing import Self
 
 from pydantic import Field, model_validator
 
-from outlast.base.records import InputModel
+from outlast.base.records import DurationOrZero, InputModel
 
 LONGEST_CYCLE = 3
 
@@ -15,6 +16,7 @@ class Guards(InputModel):
     Attributes:
         check_retries: How often a failed check goes back to the model.
         silences: The unusable replies in a row that stop a run: cut off, empty, or a call written as text.
+        stall_for: How long a run may be stalled before it fails. 0 fails it at once.
         repeat: Watch for the same calls with the same results, in cycles of up to `repeat_cycle` rounds.
         monotony: Watch for one tool used alone, round after round.
         boredom: Watch for one target that keeps giving the same result. A notice comes every
@@ -26,6 +28,7 @@ class Guards(InputModel):
 
     check_retries: int = Field(default=2, ge=0)
     silences: int = Field(default=3, ge=1)
+    stall_for: DurationOrZero = timedelta(days=7)
     repeat: bool = True
     repeat_warn: int = Field(default=3, ge=2)
     repeat_stop: int = Field(default=6, ge=2)

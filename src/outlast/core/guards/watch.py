@@ -39,8 +39,8 @@ class GuardState:
     def noticed(self) -> None:
         self._news = False
 
-    def steered(self) -> None:
-        """A person has said something new, so the model starts with a clean slate."""
+    def start_afresh(self) -> None:
+        """A person has spoken or the run has slept, so doing the same again may now be progress."""
         self._repeat, self._monotony, self._boredom = Repeat(), Monotony(), Boredom()
 
     def notices(self, guards: Guards, boredom_notices: int) -> list[Finding]:

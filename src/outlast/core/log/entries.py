@@ -165,7 +165,7 @@ class CallJudged(CallEntry):
 
 
 class Dispatched(CallEntry):
-    """An attempt claims a call and is about to run it."""
+    """An attempt claims a call and is about to run it. `repeatable` says that a crash may run it again."""
 
     kind: Literal["dispatch"] = "dispatch"
     step: str
@@ -200,19 +200,32 @@ class Returned(CallEntry):
 
 
 class LateResult(CallEntry):
-    """What a tool returned after its run had stopped waiting. The model does not see it."""
+    """What a tool returned after its run had stopped waiting. `dispatch` is the entry that began it."""
 
     kind: Literal["late_result"] = "late_result"
     status: CallStatus
     text: str
+    dispatch: int | None = None
 
 
 class Sleeping(CallEntry):
-    """The tool waits for a slow job, and will be called again."""
+    """The tool waits for a slow job, and will be called again. A `wait` is over when it wakes."""
 
     kind: Literal["sleep"] = "sleep"
     until: datetime
     reason: str = ""
+    wait: bool = False
+
+
+class Stalled(BaseEntry):
+    """A try fails for a cause outside the run. `call` is the call that could not be sent, if it was one."""
+
+    kind: Literal["stalled"] = "stalled"
+    error: Error
+    since: datetime
+    tries: int
+    retry_at: datetime
+    call: int | None = None
 
 
 class Spawned(CallEntry):
@@ -353,7 +366,10 @@ class ConditionsMeasured(BaseEntry):
 
 
 class Compacted(BaseEntry):
-    """What the model sees is cut down. It was `summarised` if a model wrote the summary."""
+    """What the model sees is cut down. It was `summarised` if a model wrote the summary.
+
+    It is `unfinished` when the turns to summarise were too long for one call, so that another follows.
+    """
 
     kind: Literal["compaction"] = "compaction"
     cut: Cut
@@ -361,6 +377,7 @@ class Compacted(BaseEntry):
     summarised: bool
     tokens_before: int
     tokens_after: int
+    unfinished: bool = False
 
 
 class Tainted(BaseEntry):
@@ -371,12 +388,16 @@ class Tainted(BaseEntry):
 
 
 class Forked(BaseEntry):
-    """The entries before this one are copies of the source's first `source_seq`."""
+    """The entries before this one are copies of the source's first `source_seq`.
+
+    `done_later` says when each side effect that the copy leaves out succeeded.
+    """
 
     kind: Literal["forked"] = "forked"
     source: str
     source_seq: int
     bounds: Bounds
+    done_later: dict[str, datetime] = Field(default_factory=dict)
 
 
 class Ended(BaseEntry):
@@ -427,6 +448,7 @@ Entry = Annotated[
     | Breached
     | ConditionsMeasured
     | Sleeping
+    | Stalled
     | Spawned
     | Joined
     | Woken

@@ -23,6 +23,8 @@ class Segment:
         too_large: Whether the last of those was too many bytes, which says nothing about the window.
         cut_at: For each purpose whose last reply was cut off at the output limit, the tokens that it had.
         compacted: Whether the transcript has been compacted since the last model call.
+        compacting: Whether that compaction needs another summary to finish.
+        stall: The latest failed try, until the run gets any further.
         held: What is kept back for the forced answer.
         wound_up: Whether the model has been asked for its last answer.
     """
@@ -49,6 +51,8 @@ class Segment:
     too_large: bool = False
     cut_at: dict[e.Purpose, int] = field(default_factory=dict)
     compacted: bool = False
+    compacting: bool = False
+    stall: e.Stalled | None = None
     held: Amount = NOTHING
     wound_up: bool = False
     stuck: e.Noticed | None = None
@@ -57,6 +61,16 @@ class Segment:
     @property
     def out_of_turns(self) -> bool:
         return self.started.budget.turns is not None and self.turns >= self.started.budget.turns
+
+    def track_stall(self, entry: e.Entry) -> None:
+        if isinstance(entry, e.Stalled):
+            self.stall = entry
+        elif self.stall and self.stall.call:
+            # The call is dispatched again on each try, and its neighbours go on meanwhile.
+            over = isinstance(entry, e.Returned | e.Sleeping) and entry.call == self.stall.call
+            self.stall = None if over else self.stall
+        elif self.stall and isinstance(entry, e.Replied | e.Dispatched | e.Returned | e.Checked | e.Prepared):
+            self.stall = None
 
     def notice(self, entry: e.Noticed) -> None:
         self.watch.noticed()
@@ -87,6 +101,7 @@ class Segment:
             self.cut_at[entry.purpose] = entry.usage.output_tokens if entry.usage else 0
         if spoken:
             self.stop_reason, self.overflows, self.compacted = entry.stop_reason, 0, False
+            self.compacting = False
         if claim.window and entry.usage:
             self.peak_window_share = max(self.peak_window_share or 0, entry.usage.input_tokens / claim.window)
         if entry.purpose == "turn":

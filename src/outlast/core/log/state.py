@@ -24,11 +24,14 @@ from outlast.core.replies.calls import call_key, late_note
 from outlast.core.spending.budget import NOTHING, Budget
 
 from . import entries as e
+from .effects import Effects
 from .segment import Segment
 from .spend import Spend
 from .transcript import OpenCall, Transcript
 
 NOTICE = "[Notice from the runtime]"
+# A call that has taken its worker down this often is not run again.
+MAX_DEATHS = 3
 _MAX_ASKED = 48 * 1024
 
 
@@ -40,6 +43,9 @@ class RunState:
         born: When this run began, which for a fork is later than its first entry.
         asked: What people have said, cut to a size that a reviewer can read.
         windows: The context windows that overflows have shown, by model.
+        interrupted: The calls whose effect the model was told is unknown.
+        late: Those of them that have finished since, until the model is told.
+        approved_plan: The plan that a person approved, word for word.
         today: The date that the model was last told.
         root_id: Its tree's root, once it has a parent or has had a sub-agent.
     """
@@ -62,8 +68,12 @@ class RunState:
     remembered: list[Rule] = field(default_factory=list)
     denials: dict[str, str] = field(default_factory=dict)
     doubts: set[str] = field(default_factory=set)
+    effects: Effects = field(default_factory=Effects)
+    interrupted: dict[int, OpenCall] = field(default_factory=dict)
+    late: list[OpenCall] = field(default_factory=list)
     taint: Taint = field(default_factory=Taint)
     plan: Literal["approved", "refused"] | None = None
+    approved_plan: str | None = None
     steering: list[e.Steered] = field(default_factory=list)
     message_ids: set[str] = field(default_factory=set)
     requests: dict[str, Request] = field(default_factory=dict)
@@ -87,6 +97,8 @@ class RunState:
             return "paused"
         if self.requests:
             return "waiting"
+        if self.segment.stall:
+            return "stalled"
         calls = self.transcript.unfinished()
         return (
             "sleeping" if any(c.sleeping for c in calls) and not any(c.running for c in calls) else "working"
@@ -122,6 +134,7 @@ class RunState:
             limits=tuple(self.limits),
             denials=self.denials,
             doubts=tuple(sorted({*self.doubts, *cut_off})),
+            done=self.effects.latest(),
             taint=self.taint,
             breach=self.breach,
         )
@@ -132,14 +145,19 @@ class RunState:
         return self.turns + opens
 
     def apply(self, entry: e.Entry) -> None:
+        self.segment.track_stall(entry)
         match entry:
             case e.ModelCalled() | e.Replied() | e.ModelFailed():
                 self._apply_model(entry)
             case e.CallEntry() if entry.call in self.transcript.calls:
                 self._apply_call(entry, self.transcript.calls[entry.call])
+            case e.LateResult() if entry.call in self.interrupted:
+                self._learn_late(entry, self.interrupted.pop(entry.call))
+            case e.Stalled(call=int(number)):
+                self.transcript.calls[number].running = None
             case e.Requested() | e.Decided():
                 self._apply_request(entry)
-            case e.Steered() | e.Heard() | e.Paused() | e.Unpaused() | e.Stopping():
+            case e.Steered() | e.Heard() | e.Paused() | e.Unpaused() | e.Stopping() | e.Woken():
                 self._apply_signal(entry)
             case (
                 e.Noticed()
@@ -157,7 +175,7 @@ class RunState:
             case e.Compacted():
                 self.transcript.compact(entry.cut, entry.summary, entry.tokens_after)
                 self.counts["compactions"] += entry.summarised
-                self.segment.compacted = True
+                self.segment.compacted, self.segment.compacting = not entry.unfinished, entry.unfinished
                 if entry.cut.before:
                     # The notices of later dates may have gone with their turns.
                     self.today = self.first.today
@@ -165,6 +183,7 @@ class RunState:
                 self.taint |= entry.taint
             case e.Forked():
                 self._narrow(entry.bounds)
+                self.effects.unseen |= entry.done_later
                 self.born, self.root_id, self.spend.own_cost_usd = entry.at, None, 0
                 self.worked_seconds = self.waited_seconds = 0
                 self.message_ids, self.steering = set(), []
@@ -178,12 +197,13 @@ class RunState:
         if entry.lineage:
             self.root_id = entry.lineage.root_id
             self._narrow(entry.lineage.bounds)
+            self.effects.unseen = dict(entry.lineage.bounds.done)
             self._remember(entry.lineage.remembered)
         if entry.message_id:
             self.message_ids.add(entry.message_id)
         if entry.task:
-            self._hear_person(_task_message(entry))
-            self.plan = None
+            self._hear_person(_task_message(entry), entry.at)
+            self.plan = self.approved_plan = None
 
     def _narrow(self, bounds: Bounds) -> None:
         self.limits += [limit for limit in bounds.limits if limit not in self.limits]
@@ -195,7 +215,8 @@ class RunState:
     def _remember(self, rules: Iterable[Rule]) -> None:
         self.remembered += [rule for rule in dict.fromkeys(rules) if rule not in self.remembered]
 
-    def _hear_person(self, message: UserMessage) -> None:
+    def _hear_person(self, message: UserMessage, at: datetime) -> None:
+        self.effects.heard_at = at
         self.asked = head_and_tail(f"{self.asked}\n\n{message.text}".lstrip(), _MAX_ASKED)
         self._say(message)
 
@@ -206,7 +227,9 @@ class RunState:
         self.transcript.add(message)
         self.segment.answer = self.segment.checked = None
 
-    def _apply_signal(self, entry: e.Steered | e.Heard | e.Paused | e.Unpaused | e.Stopping) -> None:
+    def _apply_signal(
+        self, entry: e.Steered | e.Heard | e.Paused | e.Unpaused | e.Stopping | e.Woken
+    ) -> None:
         match entry:
             case e.Steered():
                 self.steering.append(entry)
@@ -214,11 +237,14 @@ class RunState:
                 self.message_ids.update(filter(None, [entry.message_id]))
             case e.Heard():
                 for steered in self.steering:
-                    self._hear_person(UserMessage(text=steered.text))
+                    self._hear_person(UserMessage(text=steered.text), steered.at)
                 self.steering = []
-                self.segment.watch.steered()
+                self.segment.watch.start_afresh()
             case e.Paused() | e.Unpaused():
                 self.segment.paused = isinstance(entry, e.Paused)
+            case e.Woken():
+                for call in self.transcript.unfinished():
+                    call.woken = entry if call.dispatched else None
             case e.Stopping():
                 self.segment.stop, self.segment.stop_seq = entry.cause, entry.seq
 
@@ -230,6 +256,7 @@ class RunState:
             case e.Noticed():
                 self.counts[entry.guard] += 1
                 segment.notice(entry)
+                self.late = self.late[entry.guard == "late_result" :]
                 self.today = entry.at.date() if entry.guard == "date" else self.today
                 if not entry.cause and not entry.quiet:
                     self._notify(entry.text)
@@ -296,12 +323,16 @@ class RunState:
                 self.counts["malformed_tool_args"] += entry.malformed
             case e.Dispatched():
                 self.counts["tools_called"] += not call.dispatched
+                call.deaths += call.running is not None
                 call.running, call.dispatched, call.sleeping = entry, True, None
                 call.untrusted = entry.taint.untrusted
                 self.taint |= entry.taint
             case e.Returned():
-                if call.in_doubt and entry.status == "interrupted":
+                if entry.status == "interrupted" and (call.in_doubt or call.deaths + 1 >= MAX_DEATHS):
                     self.doubts.add(call_key(call.call.name, call.arguments))
+                    self.interrupted[call.number] = call
+                elif entry.status == "ok" and call.in_doubt and not call.spawned:
+                    self._succeeded(call, entry.at)
                 call.running = call.sleeping = None
                 self.counts["tool_errors"] += entry.status == "error"
                 self.counts["blocked_sends"] += entry.blocked_send
@@ -309,9 +340,10 @@ class RunState:
                     self.plan = self.plan or "refused"
                 self._close_round(self.transcript.answer(entry))
             case e.Sleeping():
-                call.running, call.sleeping = None, entry
+                call.running, call.sleeping, call.deaths = None, entry, 0
+                self.segment.watch.start_afresh()
             case e.LateResult():
-                call.late_result = entry.text
+                call.late_result = entry
                 if call.request:
                     call.request = call.request.replace(text=late_note(entry.text))
             case e.Spawned():
@@ -319,8 +351,22 @@ class RunState:
             case e.Joined():
                 call.untrusted = entry.bounds.taint.untrusted
                 self.spend.join(entry)
+                for key, at in entry.bounds.done.items():
+                    if self.effects.done_at(key) != at:
+                        self.effects.add(key, self.turns, at)
                 self._narrow(entry.bounds)
                 self._remember(entry.remembered)
+
+    def _succeeded(self, call: OpenCall, at: datetime) -> None:
+        for key in call.keys:
+            self.effects.add(key, self.turns, at)
+
+    def _learn_late(self, entry: e.LateResult, call: OpenCall) -> None:
+        call.late_result = entry
+        self.late.append(call)
+        self.doubts -= call.keys
+        if entry.status == "ok":
+            self._succeeded(call, entry.at)
 
     def _close_round(self, finished: list[OpenCall]) -> None:
         if seen := tuple(call.seen() for call in finished):
@@ -332,7 +378,8 @@ class RunState:
         if isinstance(entry, e.Requested):
             self._waiting_since = self._waiting_since or entry.at
             self.requests[entry.request.request_id] = entry.request
-            self.transcript.calls[entry.request.call].request = entry.request
+            call = self.transcript.calls[entry.request.call]
+            call.request, call.asked_at = entry.request, entry.at
             return
         request, call = self.requests.pop(entry.request_id), self.transcript.calls[entry.call]
         call.request = None
@@ -341,6 +388,7 @@ class RunState:
             self._waiting_since = None
         if request.kind == "plan" and entry.decision in ("approve", "revise", "deny"):
             self.plan = "approved" if entry.decision == "approve" else None
+            self.approved_plan = request.text if self.plan else None
         if entry.decision == "retry":
             call.running = call.late_result = None
         elif entry.decision == "approve":

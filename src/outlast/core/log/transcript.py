@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from outlast.base.errors import InvalidInput
 from outlast.base.text import canonical, clip, digest, head_and_tail
@@ -11,9 +12,9 @@ from outlast.core.context.results import IN_DOUBT, MAX_RESULT, mark_as_data
 from outlast.core.guards.rounds import Seen
 from outlast.core.policy.rules import Subject
 from outlast.core.protocol.requests import Request
-from outlast.core.replies.calls import read_arguments
+from outlast.core.replies.calls import call_key, read_arguments
 
-from .entries import CallJudged, Dispatched, Returned, Sleeping, Spawned
+from .entries import CallJudged, Dispatched, LateResult, Returned, Sleeping, Spawned, Woken
 
 BYTES_A_TOKEN = 3
 
@@ -27,6 +28,8 @@ class OpenCall:
         approved: The subjects that a person approved.
         may_send: Whether that person knew that the run's data was at risk.
         running: The dispatch whose result has not come back.
+        deaths: How many dispatches before that one never reported.
+        asked_at: When a person was last asked about it.
     """
 
     number: int
@@ -41,13 +44,21 @@ class OpenCall:
     untrusted: bool = False
     sleeping: Sleeping | None = None
     spawned: Spawned | None = None
-    late_result: str | None = None
+    late_result: LateResult | None = None
+    woken: Woken | None = None
+    deaths: int = 0
+    asked_at: datetime | None = None
     result: Returned | None = None
 
     @property
     def in_doubt(self) -> bool:
         """It began, has no result, and is not safe to run again."""
         return self.running is not None and not self.running.repeatable
+
+    @property
+    def keys(self) -> set[str]:
+        """What it is known by: as it runs, and as the model wrote it if a person edited that."""
+        return {call_key(self.call.name, arguments) for arguments in {self.arguments, self.call.arguments}}
 
     def seen(self) -> Seen:
         """The call as the guards keep it."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from .policy import Gate, Ruling, strictest
 from .rules import Subject
@@ -20,6 +21,7 @@ class Facts:
         doubt: Why its subjects may not be all that it does.
         ask_if: What the tool's own `ask_if` said, if it has one.
         denied: Why a person denied the same call before, if one did.
+        done_at: When the same call succeeded, if a repeat of it would be a second side effect.
     """
 
     tool: str
@@ -31,6 +33,7 @@ class Facts:
     doubt: str | None = None
     ask_if: bool | None = None
     denied: str | None = None
+    done_at: datetime | None = None
 
 
 def judge(gate: Gate, facts: Facts, taint: Taint) -> Ruling:
@@ -42,6 +45,12 @@ def judge(gate: Gate, facts: Facts, taint: Taint) -> Ruling:
         if ruling.effect == "ask" and not refuses:
             reason = f"{reason}; also, {ruling.reason}"
         ruling = Ruling(effect="deny" if refuses else "ask", reason=reason, firm=True, interlock=True)
+    if ruling.effect != "deny" and facts.done_at:
+        done = f"the same call already succeeded at {facts.done_at:%Y-%m-%d %H:%M:%S} UTC"
+        if gate.unattended:
+            return Ruling(effect="deny", reason=f"it is done already: {done}. Do not make it again")
+        also = f"; also, {ruling.reason}" if ruling.effect == "ask" else ""
+        ruling = ruling.replace(effect="ask", reason=done + also, firm=True, rule=None)
     if ruling.effect == "ask" and gate.unattended:
         reason = f"{ruling.reason}, and this run is unattended, so there is nobody to ask"
         return ruling.replace(effect="deny", reason=reason)

@@ -1,5 +1,9 @@
 """What a sub-agent inherits, and what its parent hears back."""
 
+from datetime import datetime
+
+from pydantic import Field
+
 from outlast.base.records import Record
 from outlast.core.context.results import IN_DOUBT
 from outlast.core.policy.policy import Policy
@@ -17,12 +21,14 @@ AT_ONCE = 16
 class Bounds(Record):
     """What has narrowed a run so far. No resume, fork or sub-agent sheds any of it.
 
-    `doubts` are the calls that were interrupted and may have taken effect.
+    `doubts` are the calls that were interrupted and may have taken effect, and `done` says when
+    each of the latest side effects succeeded.
     """
 
     limits: tuple[Policy, ...] = ()
     denials: dict[str, str] = {}  # noqa: RUF012
     doubts: tuple[str, ...] = ()
+    done: dict[str, datetime] = Field(default_factory=dict, exclude_if=lambda done: not done)
     taint: Taint = Taint()
     breach: str | None = None
 

@@ -12,7 +12,7 @@ NOTIFY_WORKFLOW = "OutlastNotify"
 NOTIFY_ACTIVITY = "outlast.notify"
 
 
-Event = Literal["request.opened", "request.expiring", "run.ended"]
+Event = Literal["request.opened", "request.expiring", "run.stalled", "run.ended"]
 
 
 class Notice(Record):
@@ -23,6 +23,7 @@ class Notice(Record):
     segment: int = 0
     request_id: str | None = None
     remind_at: datetime | None = None
+    why: str | None = None
 
 
 class Notification(Record):
@@ -40,8 +41,11 @@ class Notification(Record):
     tool: str | None = None
     expires_at: datetime | None = None
     summary: Summary | None = None
+    why: str | None = None
 
     def sentence(self) -> str:
+        if self.why:
+            return f"{self.agent} has stalled, and keeps trying. {self.why}"
         if summary := self.summary:
             cost = "" if summary.cost_usd is None else f", ${summary.cost_usd:.2f}"
             how = "not ok" if summary.outcome == "done" and not summary.ok else summary.stop_cause

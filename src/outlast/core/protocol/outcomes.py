@@ -11,7 +11,7 @@ from outlast.core.policy.rules import Rule
 from outlast.core.policy.taint import Taint
 from outlast.core.spending.usage import Usage
 
-State = Literal["working", "waiting", "sleeping", "paused", "ended"]
+State = Literal["working", "waiting", "sleeping", "stalled", "paused", "ended"]
 Halt = Literal["cancelled", "deadline"]
 StopCause = Literal[
     "completed",

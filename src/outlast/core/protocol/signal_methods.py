@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 PLAIN_SIGNALS = {
     "pause": "holds once its current step is done",
     "unpause": "goes on",
-    "wake": "calls its sleeping tools again now",
+    "wake": "ends its sleep or stall, and tries again now",
     "cancel": "stops",
 }
 
@@ -32,7 +32,7 @@ class SignalMethods(ABC):
         await self._signal("unpause", by=by, reason=reason)
 
     async def wake(self, *, by: str | None = None, reason: str | None = None) -> None:
-        """Call a run's sleeping tools again now."""
+        """End a run's sleep, or make a stalled run try again now."""
         await self._signal("wake", by=by, reason=reason)
 
     async def cancel(self, *, by: str | None = None, reason: str | None = None) -> None:

@@ -20,6 +20,7 @@ WORKFLOW = "AgentRun"
 # Outlast's own input key and signals.
 CHILD_OF = "$call"
 REQUESTS_BELOW = "$requests"
+# Histories from 0.1.0 hold this one, which no longer does anything.
 LATE_RESULT = "$late"
 MAX_PAYLOAD = 1_500_000
 ROLLOVER_EVENTS = 1000
@@ -47,10 +48,11 @@ class Totals(Record):
 
 
 class Status(Totals):
-    """The answer to the `status` query."""
+    """The answer to the `status` query. `why` is the cause of a stall, in this run or one below it."""
 
     state: State
     pending: list[Pending]
+    why: str | None = None
 
 
 class PendingCall(Record):
@@ -88,7 +90,7 @@ class BeginResult(Record):
 
 
 class TurnResult(Record):
-    """What follows a model step or a check. Each is one of the five subclasses, told apart by its keys."""
+    """What follows a model step or a check. Each is one of the subclasses, told apart by its keys."""
 
     tally: Totals | None = None
 
@@ -102,6 +104,7 @@ class TurnResult(Record):
             "check": CheckAnswer,
             "cause": End,
             "interrupted": Interrupted,
+            "why": Stall,
         }
         return next((kinds[key] for key in kinds if key in data), Again).model_validate(data)
 
@@ -128,6 +131,14 @@ class Interrupted(TurnResult):
     interrupted: Literal[True]
 
 
+class Stall(TurnResult):
+    """Something outside the run must be mended. The step is tried again at `retry_at`, or on a `wake`."""
+
+    why: str
+    since: datetime
+    retry_at: datetime
+
+
 class End(TurnResult):
     cause: StopCause
     error: Error | None = None
@@ -142,6 +153,7 @@ class PrepareResult(Record):
     host: str | None = None
     cause: Literal["failed"] | None = None
     error: Error | None = None
+    stall: Stall | None = None
 
 
 class CallResult(Record):
@@ -150,6 +162,7 @@ class CallResult(Record):
     request: Pending | None = None
     retry_in: float | None = None
     child: str | None = None
+    stall: Stall | None = None
 
 
 class Signal(Record):
@@ -203,6 +216,11 @@ class Step(Record, Generic[R]):
     mark: str = ""
     store: str = ""
 
+    @property
+    def name(self) -> str | None:
+        """Its name in the journal, if it has one result there. Only such a step can stall."""
+        return None
+
 
 class Begin(Step[BeginResult]):
     activity = "outlast.begin"
@@ -218,6 +236,12 @@ class Prepare(Step[PrepareResult]):
     returns = PrepareResult
     uses_workspace = True
 
+    n: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"p{self.n}"
+
 
 class CallModel(Step[TurnResult]):
     """`forced` is the reason for a last answer without tools."""
@@ -228,12 +252,20 @@ class CallModel(Step[TurnResult]):
     n: int
     forced: StopCause | None = None
 
+    @property
+    def name(self) -> str:
+        return f"m{self.n}"
+
 
 class CheckWork(Step[TurnResult]):
     activity = "outlast.check"
     returns = TurnResult
     uses_workspace = True
     n: int
+
+    @property
+    def name(self) -> str:
+        return f"k{self.n}"
 
 
 class RunCall(Step[CallResult]):
@@ -242,6 +274,10 @@ class RunCall(Step[CallResult]):
     uses_workspace = True
     call: int
     tries: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"c{self.call}.{self.tries}"
 
 
 class JoinChild(Step[Totals]):
@@ -278,3 +314,4 @@ class Carryover(Record):
     begun: BeginResult
     steps: int = 0
     paused: bool = False
+    stall: Stall | None = None

@@ -125,7 +125,7 @@ def write_file(ctx: ToolContext, path: str, content: str) -> str:
     return f"Wrote {len(data):,} bytes to {target}.{note}"
 
 
-@tool(sends=False, needs_workspace=True, intent=_would_edit)
+@tool(repeatable=True, sends=False, needs_workspace=True, intent=_would_edit)
 def edit_file(
     ctx: ToolContext,
     path: str,

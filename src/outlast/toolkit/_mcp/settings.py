@@ -18,7 +18,7 @@ from outlast.toolkit.tool import TIMEOUT
 
 from .secrets import in_command, in_setting, in_url
 
-LABELS = ("read_only", "idempotent", "private", "untrusted", "sends")
+LABELS = ("read_only", "idempotent", "repeatable", "private", "untrusted", "sends")
 _LAUNCHER = re.compile(r"uvx?|npx|bunx?|pipx|pnpm|node|deno|python[\d.]*|run|dlx")
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
 
@@ -58,6 +58,7 @@ class Server(InputModel):
     tools: Names | None = None
     read_only: Label = False
     idempotent: Label = False
+    repeatable: Label = False
     private: Label = True
     untrusted: Label = True
     sends: Label = True

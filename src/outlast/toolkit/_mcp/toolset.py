@@ -114,6 +114,7 @@ class Options(TypedDict, total=False):
     tools: Sequence[str]
     read_only: bool | Sequence[str]
     idempotent: bool | Sequence[str]
+    repeatable: bool | Sequence[str]
     private: bool | Sequence[str]
     untrusted: bool | Sequence[str]
     sends: bool | Sequence[str]

@@ -55,6 +55,7 @@ def shell(sandbox: Sandbox | None = None, *, timeout: timedelta | float | str = 
     return tool(
         run,
         name="shell",
+        repeatable=True,
         intent=intent,
         timeout=limit + _GRACE,
         needs_workspace=True,

@@ -20,7 +20,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
-from outlast.base.errors import InDoubt, ToolError
+from outlast.base.errors import InDoubt, ToolError, Unreachable
 from outlast.base.records import explain
 from outlast.base.text import clip, describe
 from outlast.toolkit._mcp.settings import Server, Target
@@ -55,9 +55,9 @@ class Connection:
                 await self._ready.wait()
         except TimeoutError:
             self.close()
-            raise ToolError(self._tell(f"did not answer within {seconds:g} s (connect_timeout)")) from None
+            raise Unreachable(self._tell(f"did not answer within {seconds:g} s (connect_timeout)")) from None
         if self._client is None:
-            raise ToolError(self._tell(f"could not be reached: {self._failure}"))
+            raise Unreachable(self._tell(f"could not be reached: {self._failure}"))
 
     def close(self) -> None:
         """Begin to close. It is over when `task` is done."""
@@ -82,7 +82,7 @@ class Connection:
 
     async def call(self, name: str, arguments: dict[str, Any], seconds: float) -> types.CallToolResult:
         if self._client is None:
-            raise ToolError(self._tell("closed the connection before the call was sent"))
+            raise Unreachable(self._tell("closed the connection before the call was sent"))
         self.calls += 1
         with self._sending() as seen:
             try:
@@ -100,10 +100,10 @@ class Connection:
         return result
 
     def _blame(self, error: Exception, seen: list[int]) -> ToolError:
-        """A plain `ToolError` only when the call surely did not arrive, or the server itself answered."""
+        """`InDoubt`, unless the call surely did not arrive, or the server itself answered."""
         why, status = _why(error, seen), seen[-1] if seen else 200
         if not seen and isinstance(error.__cause__, httpx2.ConnectError):
-            return ToolError(self._tell(f"could not be reached, so the call was not sent: {why}"))
+            return Unreachable(self._tell(f"could not be reached, so the call was not sent: {why}"))
         answered = (
             isinstance(error, MCPError)
             and not isinstance(error, ConnectionClosedError)
