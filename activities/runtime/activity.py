@@ -62,9 +62,8 @@ def as_activity(
         async def take(inflight: StepInFlight) -> Record:
             if step.store and step.store != mark_of(await worker.store.id()):
                 raise RunNotFound(run_id)
-            result = await work(
-                Attempt(worker, run_id, step.segment, number, asked, inflight, reset),
-                step,
+            result = await _guarded(
+                Attempt(worker, run_id, step.segment, number, asked, inflight, reset), step, work
             )
             await worker.notifier.announce(run_id, step.segment, result)
             return result
