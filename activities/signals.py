@@ -1,5 +1,6 @@
 """Reading signals and putting them on record. One that changes nothing is recorded with the reason."""
 
+import contextlib
 from datetime import datetime
 from typing import Any
 
@@ -17,7 +18,8 @@ from outlast.store.errors import StepConflict
 from outlast.store.journal import Transaction
 
 from .runtime.attempts import Attempt
-from .tools.decide import decide, examine_edit, expire
+from .tools.decide import Closed, decide, examine_edit, expire
+from .tools.in_time import decisions_in_time
 from .tools.sleep import message_ends_wait
 
 
@@ -43,18 +45,25 @@ async def _record(attempt: Attempt, step: str, signal: Signal, now: datetime) ->
         given = error
     forwarded = await _forward(attempt, step, given) if isinstance(given, Decision) else None
     edit = await examine_edit(attempt, given) if isinstance(given, Decision) and not forwarded else None
+    in_time = [(each, await examine_edit(attempt, each)) for each in await decisions_in_time(attempt, now)]
 
     def record(tx: Transaction) -> SignalResult:
         if recorded := tx.recorded(key, SignalResult):
             return recorded
         live, ack = attempt.current(tx.state), forwarded or Ack(accepted=True)
-        closed = expire(tx, now) if live else {}
+        closed: Closed = {}
+        won: list[Decision] = []
+        for decision, its_edit in in_time if live else ():
+            with contextlib.suppress(InvalidInput):
+                closed |= decide(tx, attempt, decision, its_edit)
+                won.append(decision)
+        closed |= expire(tx, now) if live else {}
         try:
             if isinstance(given, InvalidInput):
                 raise given
             if not isinstance(given, Decision):
                 _apply(tx, signal.name, given, live=live)
-            elif not forwarded:
+            elif not forwarded and given not in won:
                 closed |= decide(tx, attempt, given, edit)
         except InvalidInput as refusal:
             ack = Ack(accepted=False, reason=(reason := clip(str(refusal), 2000)))

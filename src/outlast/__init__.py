@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         RunLive,
         RunNotFound,
         ToolError,
+        Unconfirmed,
     )
     from .base.media import Image, Media
     from .child import ChildRun, run_agent, start_agent
@@ -68,6 +69,7 @@ __all__ = [
     "Tool",
     "ToolContext",
     "ToolError",
+    "Unconfirmed",
     "Usage",
     "Verdict",
     "Webhook",

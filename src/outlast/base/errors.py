@@ -43,6 +43,18 @@ class RunLive(_AboutRun):
     _message = 'Run "{}" has not ended. Steer it, or cancel it first.'
 
 
+class Unconfirmed(OutlastError):
+    """A request about `run_id` was sent and not answered. Every other error means that nothing happened."""
+
+    def __init__(self, run_id: str, cause: Exception, message_id: str | None = None) -> None:
+        again = f'Send it again with message_id "{message_id}"' if message_id else "Check that run first"
+        super().__init__(
+            f'The request for run "{run_id}" may have taken effect, but was not confirmed ({cause}). '
+            f"{again}, so that nothing is done twice."
+        )
+        self.run_id, self.message_id = run_id, message_id
+
+
 class UnreadableRecord(OutlastError):
     """The store holds a value that this release has no meaning for."""
 

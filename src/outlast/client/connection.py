@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import Collection, Mapping
+import math
+import random
+import secrets
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from temporalio.client import (
@@ -12,13 +15,14 @@ from temporalio.client import (
     WorkflowExecutionDescription,
     WorkflowExecutionStatus,
     WorkflowFailureError,
+    WorkflowHandle,
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
 from temporalio.exceptions import ApplicationError, TerminatedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from outlast.base.errors import RunEnded, RunNotFound
+from outlast.base.errors import RunEnded, RunNotFound, Unconfirmed
 from outlast.base.records import InputModel
 from outlast.core.log.ending import abandoned
 from outlast.core.log.entries import Started
@@ -30,16 +34,51 @@ from outlast.core.protocol.signals import Ack, Decision, DecisionDetails, Signed
 from outlast.core.protocol.steps import WORKFLOW
 from outlast.store import RunInfo, Store
 from outlast.store.endings import end_abandoned
+from outlast.store.errors import StoreError
 
 _ANSWER_SECONDS = 8
 _DESCRIBE_UP_TO = 25
 _QUICK_TIMEOUT = timedelta(seconds=2)
 _TRANSIENT = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.UNKNOWN)
+_REFUSED = (
+    RPCStatusCode.NOT_FOUND,
+    RPCStatusCode.INVALID_ARGUMENT,
+    RPCStatusCode.PERMISSION_DENIED,
+    RPCStatusCode.UNAUTHENTICATED,
+)
+_QUEUED = (
+    "No worker answered. The decision is queued, and counts even if one starts after the request expires."
+)
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
 def _not_found(error: RPCError) -> bool:
     return error.status == RPCStatusCode.NOT_FOUND
+
+
+@contextlib.contextmanager
+def _sending(run_id: str, message_id: str | None = None) -> Iterator[None]:
+    """An error that leaves open whether Temporal took the request becomes one that names the run."""
+    try:
+        yield
+    except (RPCError, StoreError) as error:
+        if isinstance(error, RPCError) and error.status in _REFUSED:
+            raise
+        raise Unconfirmed(run_id, error, message_id) from error
+
+
+async def _decide_by_update(handle: WorkflowHandle[Any, Any], payload: object) -> Ack | None:
+    """Temporal admits ten updates at once on a workflow, so the rest keep asking."""
+    update_id = secrets.token_hex(12)
+    while True:
+        try:
+            return Ack.model_validate(await handle.execute_update("decide", payload, id=update_id))
+        except WorkflowUpdateRPCTimeoutOrCancelledError:
+            return None
+        except RPCError as error:
+            if error.status in _REFUSED:
+                raise
+        await asyncio.sleep(random.uniform(0.05, 0.5))
 
 
 async def describe(
@@ -69,9 +108,22 @@ class Connection:
     via: str
     outputs: Mapping[str, Any]
 
-    async def signal(self, run_id: str, name: str, given: InputModel) -> None:
+    async def info(self, run_id: str) -> RunInfo:
+        """The run as the store lists it. One that only Temporal knows so far is listed first."""
         try:
-            await self.client.get_workflow_handle(run_id).signal(name, await self.store.pack(run_id, given))
+            return await self.store.info(run_id)
+        except RunNotFound:
+            described = await describe(self.client, run_id) if run_id.isprintable() and run_id else None
+            if described is None or described.workflow_type != WORKFLOW or described.close_time:
+                raise
+        await self.store.enqueue(run_id, None, described.task_queue)
+        return await self.store.info(run_id)
+
+    async def signal(self, run_id: str, name: str, given: InputModel) -> None:
+        payload = await self.store.pack(run_id, given)
+        try:
+            with _sending(run_id):
+                await self.client.get_workflow_handle(run_id).signal(name, payload)
         except RPCError as error:
             if _not_found(error):
                 raise RunEnded(run_id) from None
@@ -81,29 +133,44 @@ class Connection:
         """Send a decision and say whether it won."""
         fields = {"request_id": request_id, "decision": choice, "via": self.via, **details}
         decision = parse_keywords(Decision, fields, "The decision")
-        found = await self.store.request(decision.request_id)
-        handle = self.client.get_workflow_handle(run_id)
+        request, decided = await self.store.request(decision.request_id) or (None, None)
+        left = (request.expires_at - datetime.now(UTC)).total_seconds() if request else math.inf
+        payload, handle = await self.store.pack(run_id, decision), self.client.get_workflow_handle(run_id)
         try:
-            try:
-                async with asyncio.timeout(_ANSWER_SECONDS):
-                    payload = await self.store.pack(run_id, decision)
-                    return Ack.model_validate(await handle.execute_update("decide", payload))
-            except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
-                if (task := asyncio.current_task()) and task.cancelling():
-                    raise asyncio.CancelledError from None
-            if found and found[1]:
-                return Ack(accepted=False, reason=found[1].lost_to())
-            # An update that no worker takes is forgotten. A signal is kept, and only one of the two can win.
-            await self.signal(run_id, "decide", decision)
-        except (RPCError, RunEnded, WorkflowUpdateFailedError) as error:
+            with _sending(run_id):
+                # An update that no worker takes is forgotten. A signal is kept, if it is sent before expiry.
+                patience = min(_ANSWER_SECONDS, left / 2) if left > 0 else _ANSWER_SECONDS
+                if ack := await self._answer(
+                    handle, payload, request.run_id if request else run_id, patience
+                ):
+                    return ack
+                if decided or left <= 0:
+                    return Ack(
+                        accepted=False, reason=decided.lost_to() if decided else "The request expired."
+                    )
+                await handle.signal("decide", payload)
+        except (RPCError, WorkflowUpdateFailedError) as error:
             if isinstance(error, RPCError) and not _not_found(error):
                 raise
             await self.reconcile(await self.store.info(run_id))
-            found = await self.store.request(decision.request_id)
-            reason = found[1].lost_to() if found and found[1] else str(RunEnded(run_id))
-            return Ack(accepted=False, reason=reason)
-        reason = "No worker answered. The decision is queued for one that starts before the request expires."
-        return Ack(accepted=False, queued=True, reason=reason)
+            _, decided = await self.store.request(decision.request_id) or (None, None)
+            return Ack(accepted=False, reason=decided.lost_to() if decided else str(RunEnded(run_id)))
+        return Ack(accepted=False, queued=True, reason=_QUEUED)
+
+    async def _answer(
+        self, handle: WorkflowHandle[Any, Any], payload: object, owner: str, patience: float
+    ) -> Ack | None:
+        """A worker's answer, or None once the record of the request's `owner` has stood still for so long."""
+        update = asyncio.create_task(_decide_by_update(handle, payload))
+        try:
+            seq = None
+            # The first look is put off, since nearly every answer comes before it.
+            await asyncio.wait([update], timeout=patience / 8)
+            while not update.done() and seq != (seq := (await self.info(owner)).seq):
+                await asyncio.wait([update], timeout=patience * 7 / 8)
+            return update.result() if update.done() else None
+        finally:
+            update.cancel()
 
     async def start_workflow(
         self, run_id: str, task_queue: str, fields: Mapping[str, Any], *, steer: Signed | None = None
@@ -126,16 +193,19 @@ class Connection:
             }
         payload = await self.store.pack(run_id, given)
         await self.store.hold(run_id, given)
-        handle = await self.client.start_workflow(
-            WORKFLOW,
-            payload,
-            id=run_id,
-            task_queue=task_queue,
-            static_summary=given.agent or None,
-            **with_signal,
-        )
+        with _sending(run_id, given.message_id):
+            handle = await self.client.start_workflow(
+                WORKFLOW,
+                payload,
+                id=run_id,
+                task_queue=task_queue,
+                static_summary=given.agent or None,
+                **with_signal,
+            )
         if not given.resume:
-            await self.store.enqueue(run_id, given, task_queue)
+            # The run has started whatever becomes of this, and its worker lists it too.
+            with contextlib.suppress(StoreError):
+                await self.store.enqueue(run_id, given, task_queue)
         return None if steer else handle.first_execution_run_id
 
     async def is_open(self, run_id: str) -> bool:

@@ -125,7 +125,7 @@ class Run(SignalMethods):
                 raise
 
     async def _read_info(self, *, reconcile: bool) -> RunInfo:
-        info = await self._store.info(self.id)
+        info = await self._connection.info(self.id)
         if info.state == "ended" and self._reopened and self._execution != info.execution:
             # The ending is an earlier segment's, until a worker begins the one that this handle started.
             if await self._connection.is_open(self.id):

@@ -20,11 +20,10 @@ from outlast.core.policy.policy import Policy
 from outlast.core.protocol.continuing import why_not
 from outlast.core.protocol.inputs import RunOptions
 from outlast.core.protocol.signals import Signed
-from outlast.core.protocol.steps import WORKFLOW
 from outlast.core.spending.budget import Budget
 from outlast.store import RunFilter, RunInfo, Store
 
-from .connection import Connection, describe, facts_of
+from .connection import Connection, facts_of
 from .requests import OpenRequest
 from .run import Run
 
@@ -193,14 +192,7 @@ class Runs:
 
     async def get(self, run_id: str) -> Run:
         """The run, or `RunNotFound`."""
-        try:
-            await self.store.info(run_id)
-        except RunNotFound:
-            # A Temporal client may have started it, and no worker has written its first entry yet.
-            described = await describe(self.client, run_id) if run_id.isprintable() and run_id else None
-            if described is None or described.workflow_type != WORKFLOW or described.close_time:
-                raise
-            await self.store.enqueue(run_id, None, described.task_queue)
+        await self._connection.info(run_id)
         return Run(self._connection, run_id)
 
     async def reconcile(self, run_ids: Collection[str]) -> bool:

@@ -18,7 +18,7 @@ from outlast.store import Health, RunInfo, Used
 from .access import Role
 
 Ending = Literal["done", "budget_exhausted", "stuck", "cancelled", "failed"]
-Status = Literal["working", "waiting", "retrying", "sleeping", "paused", "no_worker", Ending]
+Status = Literal["working", "waiting", "retrying", "sleeping", "stalled", "paused", "no_worker", Ending]
 
 
 class Problem(Record):
@@ -73,7 +73,7 @@ class ShownRun(RunInfo):
     """A line in the list of runs. `task` is its first 300 characters."""
 
     status: Status
-    why: str | None = Field(description="Why it is retrying, or has no worker.")
+    why: str | None = Field(description="Why it is retrying or stalled, or has no worker.")
     worker: bool | None = Field(description="Whether a worker polls its task queue. Null: ended or unknown.")
     display: Display = Field(description="`status` in words.")
     actions: list[str] = Field(

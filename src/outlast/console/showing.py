@@ -21,8 +21,8 @@ MAX_SHOWN_ITEMS = 500
 
 def show_run(info: RunInfo, workers: Mapping[str, bool | None]) -> ShownRun:
     status, shown = info.outcome or info.state, describe_state(info)
-    why, worker = None, None if info.state == "ended" else workers.get(info.task_queue)
-    if worker is False and status in ("working", "sleeping"):
+    why, worker = info.why, None if info.state == "ended" else workers.get(info.task_queue)
+    if worker is False and status in ("working", "sleeping", "stalled"):
         status, why = "no_worker", f'No worker polls task queue "{info.task_queue}".'
         shown = display("no worker", "bad", text=why)
     elif status == "working" and info.retrying:
@@ -35,7 +35,7 @@ def show_run(info: RunInfo, workers: Mapping[str, bool | None]) -> ShownRun:
 
 def _actions(info: RunInfo) -> list[str]:
     paused = info.state == "paused"
-    fits = {"pause": not paused, "unpause": paused, "wake": info.state == "sleeping"}
+    fits = {"pause": not paused, "unpause": paused, "wake": info.state in ("sleeping", "stalled")}
     signals = [name for name in ("steer", *PLAIN_SIGNALS) if info.state != "ended" and fits.get(name, True)]
     return signals + [name for name in ("resume", "fork") if not why_not(name, facts_of(info))]
 

@@ -15,7 +15,7 @@ from outlast.core.protocol.outcomes import Done
 
 from .database import storable
 from .queries import labelled
-from .schema import COUNTED, GUARDS, OUTCOMES, health
+from .schema import COUNTED, GUARDS, OUTCOMES, health, runs
 
 Period = Literal["hour", "day", "week"]
 _HOURS: dict[Period, int] = {"hour": 1, "day": 24, "week": 168}
@@ -43,6 +43,7 @@ class Health(Record):
         completed: The runs in which the model finished by itself.
         guards: How often each guard fired.
         cost_usd: Of the priced runs, or None when there are none. A sub-agent's spend counts as its own.
+        stalled: How many runs are stalled now, by cause. They have not ended, so no other figure counts them.
     """
 
     agent: str | None = None
@@ -60,6 +61,7 @@ class Health(Record):
     cost_usd: float | None
     unpriced: int
     waited_seconds: float
+    stalled: dict[str, int]
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -120,14 +122,30 @@ def read_health(connection: sa.Connection, wanted: HealthQuery) -> list[Health]:
     summed = (*OUTCOMES, *COUNTED, *GUARDS, "cost_usd", "waited_seconds")
     sums = (sa.func.sum(health.c[name]).label(name) for name in summed)
     query = sa.select(*groups, sa.func.count().label("runs"), *sums)
-    query = query.where(*labelled(health.c.run_id, wanted.labels))
-    for name in ("agent", "model"):
-        if value := getattr(wanted, name):
-            query = query.where(health.c[name] == storable(value))
+    query = query.where(*_matching(health, wanted))
     if wanted.since:
         query = query.where(health.c.ended_at >= wanted.since)
     rows = connection.execute(query.group_by(*groups).order_by(*map(sa.nulls_first, groups)))
-    return [_health(row._asdict(), hours) for row in rows if row.runs]
+    found = {tuple(row[: len(groups)]): {**row._asdict(), "stalled": {}} for row in rows if row.runs}
+    nothing = {**dict.fromkeys((*summed, "runs"), 0), "cost_usd": None}
+    bucket = [hour_of(datetime.now(UTC)) // hours] if wanted.period else []
+    for *names, why, count in connection.execute(_stalls(wanted)):
+        key = (*bucket, *names)
+        blank = {**nothing, **{group.name: value for group, value in zip(groups, key, strict=True)}}
+        found.setdefault(key, {**blank, "stalled": {}})["stalled"][why] = count
+    return [_health(row, hours) for row in found.values()]
+
+
+def _stalls(wanted: HealthQuery) -> sa.Select[*tuple[Any, ...]]:
+    groups = [*(runs.c[name] for name in wanted.by), runs.c.retrying]
+    query = sa.select(*groups, sa.func.count()).where(runs.c.state == "stalled", *_matching(runs, wanted))
+    return query.group_by(*groups).order_by(sa.func.count().desc())
+
+
+def _matching(table: sa.Table, wanted: HealthQuery) -> list[sa.ColumnElement[bool]]:
+    named = {"agent": wanted.agent, "model": wanted.model}
+    same = [table.c[name] == storable(value) for name, value in named.items() if value]
+    return [*same, *labelled(table.c.run_id, wanted.labels)]
 
 
 def _health(row: dict[str, Any], hours: int) -> Health:

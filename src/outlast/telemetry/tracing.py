@@ -57,6 +57,8 @@ class Tracing(BaseModel):
                 return self._end(entry)
             case e.Noticed():
                 _note(self.open[_AGENT], entry, {"outlast.guard": entry.guard})
+            case e.Stalled():
+                _note(self.open[_AGENT], entry, {"error.type": entry.error.kind})
             case e.Steered() | e.Paused() | e.Unpaused() | e.Stopping() | e.Compacted() | e.Breached():
                 _note(self.open[_AGENT], entry, {})
         return []

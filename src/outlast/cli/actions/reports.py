@@ -9,7 +9,7 @@ from outlast.cli.agents.saved_options import tell_stranded
 from outlast.cli.live.feed import Feed
 from outlast.cli.render.entries import trail
 from outlast.cli.render.requests import how_to_decide, request_lines
-from outlast.cli.render.results import RUN_COLUMNS, figures_of, result_lines, run_row, state_of
+from outlast.cli.render.results import RUN_COLUMNS, figures_of, result_lines, run_row, stall_lines, state_of
 from outlast.cli.render.trees import segment_lines, tree_lines
 from outlast.cli.terminal import err, out
 from outlast.core.log import entries as e
@@ -35,6 +35,7 @@ async def list_runs(wanted: RunFilter, *, limit: int, json: bool) -> None:
     elif found:
         failures = await _failures(store, found)
         out.table(RUN_COLUMNS, [run_row(info, failures.get(info.run_id)) for info in found])
+        out.lines(stall_lines(found))
     else:
         out.line("No runs yet. Start one with `outlast run`." if wanted == RunFilter() else "No runs match.")
     tell_stranded(found)
@@ -136,6 +137,7 @@ def _print_standing(info: RunInfo, ended: e.Ended | None) -> None:
     else:
         word, style = state_of(info)
         out.line((word.capitalize(), f"bold {style}"), f": {figures_of(info)}")
+        out.lines(stall_lines([info]))
 
 
 async def is_open(store: Store, request: Request) -> bool:

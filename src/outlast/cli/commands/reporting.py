@@ -14,7 +14,9 @@ def runs(
     *,
     labels: Labels = None,
     agent: OnlyAgent = None,
-    state: Annotated[Literal["working", "waiting", "sleeping", "paused", "ended"] | None, Option()] = None,
+    state: Annotated[
+        Literal["working", "waiting", "sleeping", "stalled", "paused", "ended"] | None, Option()
+    ] = None,
     outcome: Annotated[
         Literal["done", "budget_exhausted", "stuck", "cancelled", "failed"] | None, Option()
     ] = None,

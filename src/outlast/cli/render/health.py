@@ -1,6 +1,7 @@
 """A fleet's health: one block for each group, in 80 columns."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from textwrap import wrap
 
 from rich.cells import cell_len, chop_cells
 
@@ -19,7 +20,10 @@ def health_lines(groups: Iterable[Health], wanted: HealthQuery) -> Iterator[Line
             yield []
         for piece in chop_cells(visible(_title(group, wanted)), _WIDTH):
             yield [(piece, "bold")]
-        for label, items in _figures(group).items():
+        for why, runs in group.stalled.items():
+            for piece in wrap(f"Stalled now, {count(runs, 'run')}: {visible(why)}", _WIDTH - 2):
+                yield [(f"  {piece}", "yellow")]
+        for label, items in _figures(group).items() if group.runs else ():
             for row, text in enumerate(_fill(items)):
                 yield [(f"  {'' if row else label}".ljust(_LABEL), "dim"), text]
 

@@ -1,5 +1,7 @@
 """Outcomes, and the list of runs."""
 
+from collections.abc import Iterable
+
 from outlast.base.text import clip
 from outlast.core.log.entries import Ended
 from outlast.core.protocol.outcomes import RunResult, Summary
@@ -64,3 +66,7 @@ def state_of(info: RunInfo, ended: Ended | None = None) -> tuple[str, str]:
 def run_row(info: RunInfo, ended: Ended | None = None) -> Line:
     figures = f"{info.turns:,}", money(info.cost_usd, "-"), moment(info.started_at)
     return [info.run_id, info.agent, state_of(info, ended), *figures, clip(" ".join(info.task.split()), 80)]
+
+
+def stall_lines(infos: Iterable[RunInfo]) -> list[Line]:
+    return [[(f"{info.run_id} is stalled: ", "yellow"), info.why] for info in infos if info.why]

@@ -4,7 +4,7 @@ import { h, redraw } from "../lib/dom.js";
 import { filters } from "../lib/filters.js";
 import { field, select } from "../lib/forms.js";
 import { live } from "../lib/live.js";
-import { empty, failure, loading } from "../lib/parts.js";
+import { empty, failure, loading, note } from "../lib/parts.js";
 import { labelPairs } from "../runs/fields.js";
 import { byAgent, plots, tiles } from "./figures.js";
 
@@ -32,12 +32,14 @@ export function healthPage({ query }, signal) {
     const label = labelPairs(labels).filter((pair) => pair.includes("="));
     const groups = async (more) => (await get("health", { since, agent, model, label, ...more })).groups;
     const [[all], periods, agents] = await Promise.all([groups({ by: "none" }), groups({ by: "none", period }), groups()]);
-    return { all, periods, agents, period };
+    const ended = (group) => group.runs;
+    return { all, periods: periods.filter(ended), agents: agents.filter(ended), period };
   }
 
   function view({ all, periods, agents, period }) {
-    if (!all || !periods.length) return h(".card", empty("No ended runs", "Health counts runs once they end. Try a longer period, or clear a filter."));
-    return [tiles(all), plots(periods, period), byAgent(agents)];
+    const stalls = Object.entries(all?.stalled ?? {}).map(([why, runs]) => note("warn", `${runs} stalled now`, why));
+    if (!all?.runs || !periods.length) return [...stalls, h(".card", empty("No ended runs", "Health counts runs once they end. Try a longer period, or clear a filter."))];
+    return [...stalls, tiles(all), plots(periods, period), byAgent(agents)];
   }
 
   const draw = (data) => redraw(content, data, () => view(data));

@@ -39,7 +39,7 @@ export function decisionBar(request, { refresh, next }) {
     sending = post(`${requestPath(request.request_id)}/decision`, { decision: choice.decision, ...details });
     const ack = await sending;
     const won = ack.accepted || Boolean(ack.queued);
-    if (ack.queued) fill(status, note("warn", "Queued", "No worker answered. The first valid decision that one reads before the request expires counts."));
+    if (ack.queued) fill(status, note("warn", "Queued", "No worker answered. The first valid decision sent before the request expires counts."));
     else if (ack.accepted && !closed) fill(status, note("good", "Sent"));
     await refresh();
     if (!won && !closed) throw new Error(ack.reason);

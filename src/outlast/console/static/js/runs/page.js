@@ -15,7 +15,7 @@ import { startRun } from "./start.js";
 const OUTCOMES = ["done", "budget_exhausted", "stuck", "cancelled", "failed"];
 const SHOWN = [
   ["", "Any"],
-  ...["working", "waiting", "sleeping", "paused", "ended"].map((state) => [state, words(state)]),
+  ...["working", "waiting", "sleeping", "stalled", "paused", "ended"].map((state) => [state, words(state)]),
   ...OUTCOMES.map((outcome) => [outcome, `Ended: ${words(outcome).toLowerCase()}`]),
 ];
 

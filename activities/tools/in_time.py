@@ -1,0 +1,49 @@
+"""Decisions that Temporal took before their request expired, while no worker was up to read them."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+
+from temporalio import activity
+
+from outlast.activities.runtime.attempts import Attempt
+from outlast.base.errors import InvalidInput
+from outlast.core.log import entries as e
+from outlast.core.protocol.signals import Decision
+from outlast.store import Store
+
+
+async def decisions_in_time(attempt: Attempt, now: datetime) -> list[Decision]:
+    """Those for the requests that are overdue, oldest first. Only history says when a signal was sent."""
+    store = attempt.worker.store
+    overdue = await attempt.peek(
+        lambda state: {id: each.expires_at for id, each in state.requests.items() if each.expires_at <= now}
+    )
+    if not overdue:
+        return []
+    refusals = [
+        each for each in await store.entries(attempt.run_id, kinds=["ignored"]) if isinstance(each, e.Ignored)
+    ]
+
+    def counts(at: datetime, request_id: str) -> bool:
+        refused = any(each.at > at and request_id in each.payload for each in refusals)
+        return request_id in overdue and at < overdue[request_id] and not refused
+
+    found: list[tuple[datetime, Decision]] = []
+    run_id: str | None = attempt.run_id
+    # A sub-agent's request can be decided through any run above it.
+    while run_id:
+        found += [(at, each) async for at, each in _sent_to(store, run_id) if counts(at, each.request_id)]
+        run_id = (await store.info(run_id)).parent_id
+    return [each for _, each in sorted(found, key=lambda pair: pair[0])]
+
+
+async def _sent_to(store: Store, run_id: str) -> AsyncIterator[tuple[datetime, Decision]]:
+    client = activity.client()
+    async for event in client.get_workflow_handle(run_id).fetch_history_events():
+        if (signal := event.workflow_execution_signaled_event_attributes).signal_name == "decide":
+            # A malformed signal is refused, with its reason, when the workflow hands it over.
+            with contextlib.suppress(InvalidInput, ValueError, RuntimeError, KeyError):
+                (payload,) = await client.data_converter.decode(signal.input.payloads)
+                given = Decision.parse(await store.unpack(run_id, payload), "The decision")
+                yield event.event_time.ToDatetime(UTC), given
