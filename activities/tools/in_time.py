@@ -22,7 +22,9 @@ async def decisions_in_time(attempt: Attempt, now: datetime) -> list[Decision]:
     if not overdue:
         return []
     refusals = [
-        each for each in await store.entries(attempt.run_id, kinds=["ignored"]) if isinstance(each, e.Ignored)
+        each
+        for each in await store.entries(attempt.run_id, kinds=["ignored_signal"])
+        if isinstance(each, e.Ignored)
     ]
 
     def counts(at: datetime, request_id: str) -> bool:

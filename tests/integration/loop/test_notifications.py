@@ -8,7 +8,7 @@ import standardwebhooks
 from aiohttp import web
 
 from outlast import Agent, InvalidInput, OutlastPlugin, Policy, Webhook, tool
-from support import MODEL, call, eventually, histories, next_request, say, turns
+from support import MODEL, call, error, eventually, histories, next_request, reaches, say, turns
 from support.deadlines import longer_and_longer
 
 
@@ -70,6 +70,22 @@ async def test_a_request_its_coming_expiry_and_the_ending_are_each_sent_once_sig
     for headers, body in receiver.got:
         assert standardwebhooks.Webhook("key").verify(body, headers)["run_id"] == run.id
         assert b"PRIVATE" not in body
+
+
+async def test_a_stall_is_announced_once_with_its_cause(serve, receiver, model_server):
+    model_server.respond = turns(call("pay", memo="x"), error(401, "Key revoked"))
+    agent = Agent("a", model=MODEL, tools=[pay], policy=Policy(allow=["tool:pay"]))
+    runs = await serve(agent, webhook=Webhook(url=receiver.url, secret="key"))
+    run = await runs.start("a", "Go.")
+    for tries in (1, 2, 3):
+        await reaches(runs, run, "stalled", tries)
+        await run.wake()
+    await eventually(receiver.events)
+    await run.cancel()
+    await eventually(lambda: "run.ended" in receiver.events())
+
+    assert receiver.events() == ["run.stalled", "run.ended"]
+    assert "Key revoked" in json.loads(receiver.got[0][1])["why"]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from outlast.base.errors import InDoubt, InvalidInput, ToolError
 from outlast.cli.actions.explain import explain_call
 from outlast.cli.agents.agent_file import AgentFile
 from outlast.toolkit import mcp
-from support import MODEL, call, calls, eventually, histories, next_request, say, turns
+from support import MODEL, call, calls, eventually, histories, next_request, reaches, say, turns
 
 SCRIPT = Path(__file__).with_name("test_mcp_server.py")
 SECRETS = ["env/s3cret+value", "flag-s3cret", "header-s3cret", "query-s3cret", "path0s3cret0123456789"]
@@ -129,6 +129,21 @@ async def test_a_server_that_restarts_during_an_approval_is_reconnected_before_t
 
     assert [(each.status, each.result) for each in await finished(run)] == [("ok", "hello")]
     assert (small.read("calls"), len(small.read("pids"))) == (["echo"], 2)
+
+
+@pytest.mark.parametrize("small", ["http"], indirect=True)
+async def test_a_server_that_is_down_stalls_the_run_and_a_repeatable_call_runs_twice(start, small):
+    twice = [call("echo", text="hello")] * 2
+    run = await start(small.tools(repeatable=["echo"]), *twice)
+    request = await next_request(run)
+
+    small.kill()
+    await request.approve(remember=["tool:*"])
+    await reaches(start.runs, run, "stalled")
+    assert "small" in (await run.status()).why
+    small.start()
+
+    assert [(each.status, each.result) for each in await finished(run)] == [("ok", "hello")] * 2
 
 
 @both
