@@ -18,8 +18,9 @@ from outlast.store.errors import StepConflict
 from outlast.store.journal import Transaction
 
 from .runtime.attempts import Attempt
-from .tools.decide import Closed, decide, examine_edit, expire
+from .tools.decide import Deciding
 from .tools.in_time import decisions_in_time
+from .tools.recheck import Rechecked, recheck
 from .tools.sleep import message_ends_wait
 
 
@@ -44,27 +45,29 @@ async def _record(attempt: Attempt, step: str, signal: Signal, now: datetime) ->
     except InvalidInput as error:
         given = error
     forwarded = await _forward(attempt, step, given) if isinstance(given, Decision) else None
-    edit = await examine_edit(attempt, given) if isinstance(given, Decision) and not forwarded else None
-    in_time = [(each, await examine_edit(attempt, each)) for each in await decisions_in_time(attempt, now)]
+    rechecked = (
+        await recheck(attempt, given) if isinstance(given, Decision) and not forwarded else Rechecked()
+    )
+    in_time = [(each, await recheck(attempt, each)) for each in await decisions_in_time(attempt, now)]
 
     def record(tx: Transaction) -> SignalResult:
         if recorded := tx.recorded(key, SignalResult):
             return recorded
         live, ack = attempt.current(tx.state), forwarded or Ack(accepted=True)
-        closed: Closed = {}
-        won: list[Decision] = []
-        for decision, its_edit in in_time if live else ():
-            with contextlib.suppress(InvalidInput):
-                closed |= decide(tx, attempt, decision, its_edit)
-                won.append(decision)
-        closed |= expire(tx, now) if live else {}
+        deciding, answered = Deciding(tx, attempt), list[tuple[Decision, Ack]]()
+        if live:
+            for decision, its_check in in_time:
+                with contextlib.suppress(InvalidInput):
+                    answered.append((decision, deciding.decide(decision, its_check)))
+            deciding.expire(now)
         try:
             if isinstance(given, InvalidInput):
                 raise given
             if not isinstance(given, Decision):
                 _apply(tx, signal.name, given, live=live)
-            elif not forwarded and given not in won:
-                closed |= decide(tx, attempt, given, edit)
+            elif not forwarded:
+                earlier = (its_ack for decision, its_ack in answered if decision == given)
+                ack = next(earlier, None) or deciding.decide(given, rechecked)
         except InvalidInput as refusal:
             ack = Ack(accepted=False, reason=(reason := clip(str(refusal), 2000)))
             tx.append(e.Ignored(signal=signal.name, payload=clip(signal.payload or "", 2000), reason=reason))
@@ -77,7 +80,12 @@ async def _record(attempt: Attempt, step: str, signal: Signal, now: datetime) ->
         return tx.record(
             key,
             SignalResult(
-                ack=ack, closed=closed, stop=segment.stop, reopen=taken == "steer" and not live, **effects
+                ack=ack,
+                closed=deciding.closed,
+                changed=deciding.changed,
+                stop=segment.stop,
+                reopen=taken == "steer" and not live,
+                **effects,
             ),
         )
 

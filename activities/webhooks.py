@@ -18,7 +18,7 @@ from outlast.base.errors import RunNotFound
 from outlast.base.records import Record
 from outlast.base.text import digest
 from outlast.core.protocol.notifications import NOTIFY_ACTIVITY, NOTIFY_WORKFLOW, Notice, Notification
-from outlast.core.protocol.steps import CallResult, FinishResult, RunCalls, Stall, to_payload
+from outlast.core.protocol.steps import CallResult, FinishResult, RunCalls, SignalResults, Stall, to_payload
 from outlast.store import Store
 from outlast.webhook import Webhook
 
@@ -44,7 +44,10 @@ class Notifier:
             if isinstance(result, CallResult)
             else []
         )
-        for request in filter(None, (call.request for call in calls)):
+        notes = result.notes if isinstance(result, SignalResults) else ()
+        # An edit can open a new request.
+        new = [now for note in notes for was, now in note.changed.items() if now.request_id != was]
+        for request in filter(None, (*(call.request for call in calls), *new)):
             lead = min(webhook.remind_before, (request.expires_at - datetime.now(UTC)) / 2)
             remind_at = request.expires_at - lead if "request.expiring" in webhook.events else None
             notice = Notice(

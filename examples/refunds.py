@@ -13,7 +13,18 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, Field, TypeAdapter
 
 import outlast
-from outlast import Agent, Budget, OpenRequest, RunNotFound, Runs, ToolContext, ToolError, tool
+from outlast import (
+    Agent,
+    Approval,
+    Budget,
+    InvalidInput,
+    OpenRequest,
+    RunNotFound,
+    Runs,
+    ToolContext,
+    ToolError,
+    tool,
+)
 
 LIMIT_CENTS = 5000
 SAMPLE_DATA = """
@@ -55,10 +66,11 @@ async def order_cents(ctx: ToolContext, order_id: str) -> int:
     return cents
 
 
-async def over_limit(ctx: ToolContext, order_id: str) -> bool:
+async def over_limit(ctx: ToolContext, order_id: str) -> Approval | None:
     # The amount comes from the database, so the model cannot split a refund to get under the limit.
     shop: Shop = ctx.deps
-    return (shop.price(ctx.context["tenant"], order_id) or 0) > LIMIT_CENTS
+    large = (shop.price(ctx.context["tenant"], order_id) or 0) > LIMIT_CENTS
+    return Approval(role="finance", count=2, exclude=[ctx.context["opened_by"]]) if large else None
 
 
 @tool(idempotent=True, ask_if=over_limit)
@@ -83,6 +95,7 @@ support = Agent(
 class Caller(BaseModel):
     tenant: str = Field(pattern=r"^[a-z0-9-]{1,64}$")
     user: str
+    roles: list[str] = []
 
     @property
     def labels(self) -> dict[str, str]:
@@ -133,15 +146,19 @@ Name = Annotated[str, Path(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 
 @app.post("/tickets/{ticket}/messages", status_code=202)
 async def send(ticket: Name, message: Message, caller: Who, runs: Served) -> None:
-    await runs.send(
-        support,
-        message.text,
-        id=caller.run_id(ticket),
-        message_id=message.id,
-        by=caller.user,
-        context={"tenant": caller.tenant},
-        labels=caller.labels,
-    )
+    try:
+        await runs.send(
+            support,
+            message.text,
+            id=caller.run_id(ticket),
+            message_id=message.id,
+            by=caller.user,
+            context={"tenant": caller.tenant, "opened_by": caller.user},
+            labels=caller.labels,
+        )
+    except InvalidInput:
+        # A run keeps its context, so only the person who opened a ticket can write to it.
+        raise HTTPException(409, "This ticket is someone else's.") from None
 
 
 @app.get("/tickets")
@@ -169,7 +186,7 @@ async def inbox(caller: Who, runs: Served) -> list[OpenRequest]:
 async def decide(request_id: str, choice: Literal["approve", "deny"], caller: Who, runs: Served) -> None:
     for request in await runs.inbox(labels=caller.labels):
         if request.id == request_id:
-            ack = await request.decide(choice, by=caller.user)
+            ack = await request.decide(choice, by=caller.user, roles=caller.roles)
             if not (ack.accepted or ack.queued):
                 raise HTTPException(409, ack.reason)
             return

@@ -121,6 +121,12 @@ async def serve(client, task_queue, store_url, model_server):
 
 
 @pytest.fixture
+def patient_deciders(monkeypatch):
+    """Temporal may hand a task to a worker that has just stopped, and takes 10 s to offer it again."""
+    monkeypatch.setattr("outlast.client.connection._ANSWER_SECONDS", 60)
+
+
+@pytest.fixture
 def deployment(client, temporal_server, task_queue, store_url, model_server, tmp_path):
     """Workers in processes of their own, serving `support/shop.py`."""
     runs = Runs(client, store=store_url, task_queue=task_queue)

@@ -54,6 +54,7 @@ class Control:
     crash: Exception | None = None
     _busy: bool = False
     _decided: dict[str, bool] = field(default_factory=dict)
+    _changed: dict[str, Pending] = field(default_factory=dict)
     _tasks: set[asyncio.Task[None]] = field(default_factory=set)
 
     @property
@@ -99,17 +100,23 @@ class Control:
             self.stall = self.stall.replace(retry_at=workflow.now())
         self.reopen |= result.reopen
         self._decided |= result.closed
+        self._changed |= result.changed
         self.set_calls([call.replace(wake_at=None) if result.wake else call for call in self.calls.values()])
 
     def set_calls(self, calls: Iterable[PendingCall]) -> None:
         """People read requests in the store, so a decision can arrive before the call that it is about."""
-        for call in calls:
+        for call in map(self._up_to_date, calls):
             if not call.request or call.request.request_id not in self._decided:
                 self.calls[call.call] = call
             elif self._decided.pop(call.request.request_id):
                 self.calls[call.call] = call.replace(request=None)
             else:
                 self.calls.pop(call.call, None)
+
+    def _up_to_date(self, call: PendingCall) -> PendingCall:
+        while call.request and call.request.request_id in self._changed:
+            call = call.replace(request=self._changed.pop(call.request.request_id))
+        return call
 
     def show_below(self, report: Any) -> None:
         """Take a sub-agent's report, which only changes what the `status` query shows."""

@@ -10,8 +10,10 @@ from pydantic import JsonValue
 
 from outlast.agent import Agent
 from outlast.base.text import digest
+from outlast.core.context.file_versions import FileVersions
 from outlast.core.log.entries import Prepared
 from outlast.core.log.state import RunState
+from outlast.core.log.transcript import OpenCall
 from outlast.core.policy.gate import Facts, judge
 from outlast.core.policy.policy import Gate, Ruling
 from outlast.core.policy.rules import Rule, Subject
@@ -36,6 +38,7 @@ class RunContext:
     workspace: Path | None = None
     context: JsonValue = None
     denials: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, str] = field(default_factory=dict)
     doubts: frozenset[str] = frozenset()
     done_at: Callable[[str], datetime | None] = lambda _: None
     taint: Taint = field(default_factory=Taint)
@@ -56,6 +59,7 @@ class RunContext:
             workspace=Path(place.workspace) if place and place.workspace else None,
             context=state.first.context,
             denials=dict(state.denials),
+            files=state.files,
             doubts=frozenset(state.doubts),
             done_at=state.effects.done_at,
             taint=state.taint,
@@ -65,7 +69,11 @@ class RunContext:
         )
 
     def tool_context(
-        self, call: int = 0, tool: str | None = None, cleared: Facts | None = None
+        self,
+        call: int = 0,
+        tool: str | None = None,
+        cleared: Facts | None = None,
+        approved: OpenCall | None = None,
     ) -> ToolContext:
         """`cleared` is the call that is about to run. What else it comes across is judged as it goes."""
 
@@ -90,6 +98,8 @@ class RunContext:
             workspace=self.workspace,
             idempotency_key=digest(self.run_id, self.origin, str(call))[:32],
             context=deepcopy(self.context),
+            approved_by=approved.approved_by if approved else (),
+            files=FileVersions(self.files, dict(approved.versions) if approved else {}),
             deps=self.worker.deps,
             judge=judge_more,
             denied=self.gate.denied,

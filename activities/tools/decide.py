@@ -1,85 +1,143 @@
-"""Closing requests. Each function returns the requests that it closed, and whether their calls are to run."""
+"""Deciding requests: who may, whether that is enough, and what becomes of the call."""
 
+import contextlib
+from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 from outlast.activities.runtime.agents import UnknownAgent
 from outlast.activities.runtime.attempts import Attempt
-from outlast.activities.runtime.errors import Outage
-from outlast.activities.runtime.run import RunContext
 from outlast.base.errors import InvalidInput
 from outlast.base.text import canonical, clip
 from outlast.core.context.results import IN_DOUBT
 from outlast.core.log import entries as e
+from outlast.core.policy.approvers import Approver, in_words, still_needed, why_not_counted, why_not_eligible
 from outlast.core.policy.rules import Subject
-from outlast.core.protocol.requests import CHOICES, Request
-from outlast.core.protocol.signals import Decision
+from outlast.core.protocol.requests import CHOICES, Pending, Request
+from outlast.core.protocol.signals import Ack, Decision
 from outlast.core.replies.calls import read_arguments
 from outlast.store.journal import Transaction
 
-from .judge import Invalid, Judged, examine
+from .gate import ask_approval, for_history
+from .judge import Invalid, Judged
+from .recheck import Rechecked
 from .recover import LATE_RESULT_VIA
 
-Closed = dict[str, bool]
+Told = tuple[e.CallStatus, str]
+_COVERED = "A remembered rule covers it."
 
 
-async def examine_edit(attempt: Attempt, given: Decision) -> Judged | Invalid | None:
-    """Validate and judge edited arguments as if the model had written them. None when there is no edit."""
+@dataclass(slots=True)
+class Deciding:
+    """The decisions of one transaction. `closed` and `changed` gather what the workflow must hear of them."""
 
-    def look(tx: Transaction) -> tuple[RunContext, Request, e.CallJudged | None] | None:
-        request = tx.state.requests.get(given.request_id)
-        if request is None or request.kind != "approval" or canonical(request.arguments) == text:
-            return None
-        return RunContext.of(attempt.worker, tx.state), request, tx.state.transcript.calls[request.call].gated
+    tx: Transaction
+    attempt: Attempt
+    closed: dict[str, bool] = field(default_factory=dict)
+    changed: dict[str, Pending] = field(default_factory=dict)
 
-    text = canonical(given.arguments)
-    try:
-        if given.arguments is None or (found := await attempt.transact(look)) is None:
-            return None
-    except UnknownAgent as error:
-        # A retry would hold up every signal behind this one.
-        return Invalid(error.message)
-    run, request, gated = found
-    if run.prepared and run.prepared.host not in (None, attempt.worker.host):
-        return Invalid(
-            f'no worker on "{run.prepared.host}", which has the workspace, answered to judge them.'
-        )
-    try:
-        edit = await examine(run, request.call, request.tool or "", text, gated)
-    except Outage as outage:
-        return Invalid(outage.message)
-    return edit if isinstance(edit, Invalid) else Judged.of(run, edit, request.taint)
+    def expire(self, now: datetime) -> None:
+        for request in list(self.tx.state.requests.values()):
+            if request.expires_at <= now:
+                self._close(request, decision="expired")
+
+    def decide(self, given: Decision, rechecked: Rechecked) -> Ack:
+        """Raises `InvalidInput`, and leaves the request open, when the decision does not fit it."""
+        request = _open_request(self.tx, given.request_id)
+        _check_form(request, given)
+        late = given.via == LATE_RESULT_VIA and self.tx.state.transcript.calls[request.call].late_result
+        if not (late and given.decision == "completed"):
+            _refuse_if(why_not_eligible(request.required, given.by, given.roles))
+        found, edited = rechecked
+        if found and (isinstance(found, Invalid) or found.ruling.effect == "deny"):
+            return self._cannot_run(request, found, edited=edited)
+        if isinstance(found, Judged) and edited:
+            return self._edit(request, given, found)
+        if request.required and given.decision in ("approve", "retry"):
+            _refuse_if(why_not_counted(request.needs, request.approved_by, given.by or "", given.roles))
+            if still_needed(request.needs, [_approver(given)]):
+                return self._count(request.request_id, request, given)
+        return self._settle(request, given, request.subjects)
+
+    def _cannot_run(self, request: Request, found: Judged | Invalid, *, edited: bool) -> Ack:
+        invalid = isinstance(found, Invalid)
+        why = found.problem if isinstance(found, Invalid) else f"{found.ruling.reason}."
+        if edited:
+            raise InvalidInput(
+                f"The edited {'arguments are not valid' if invalid else 'call is denied'}: {why}"
+            )
+        text = f"The call can no longer run, so it was withdrawn. The model was told: {clip(why, 1000)}"
+        told: Told = ("invalid", why) if invalid else ("denied", f"Denied: {why}")
+        self._close(request, told, decision="withdrawn", text=text)
+        return Ack(accepted=False, reason=text)
+
+    def _edit(self, request: Request, given: Decision, edit: Judged) -> Ack:
+        """The edited call gets a request of its own, unless the editor has seen all and is enough."""
+        facts, required = edit.valid.facts, edit.ruling.required
+        changes = {"arguments": read_arguments(canonical(given.arguments)), "ask_if": facts.ask_if}
+        unseen = facts.done_at or (edit.valid.intent.preview and facts.subjects != request.subjects)
+        if not unseen and not still_needed(required, [_approver(given)]):
+            return self._settle(request, given, facts.subjects, subjects=facts.subjects, **changes)
+        if given.remember:
+            raise InvalidInput('This edit needs another look, so it cannot go with "remember".')
+        call = self.tx.state.transcript.calls[request.call]
+        self.tx.append(e.Decided(**{**dict(given), **changes, "decision": "edited"}, call=call.number))
+        opened = ask_approval(self.tx, self.attempt.run_context(self.tx.state), call, edit)
+        if not unseen and not why_not_eligible(required, given.by, given.roles):
+            return self._count(request.request_id, self.tx.state.requests[opened.request_id], given)
+        self.changed[request.request_id] = opened
+        wanted = f"It needs {in_words(required)}" if required else "Look at what it would do, and decide"
+        reason = f"The edited call has a new request, {opened.request_id}. {wanted}."
+        return Ack(accepted=True, reason=reason, open_request=opened.request_id)
+
+    def _count(self, was: str, request: Request, given: Decision) -> Ack:
+        who = given.model_dump(include={"by", "via", "reason", "roles"})
+        self.tx.append(e.Approved(request_id=request.request_id, call=request.call, **who))
+        now = self.changed[was] = for_history(self.tx, self.tx.state.requests[request.request_id])
+        reason = f"The approval counts, and request {now.request_id} still needs {in_words(now.needs)}."
+        return Ack(accepted=True, reason=reason, open_request=now.request_id)
+
+    def _settle(self, request: Request, given: Decision, touched: tuple[Subject, ...], **edit: object) -> Ack:
+        covered = (*touched, Subject(act="tool", target=request.tool or ""))
+        for rule in given.remember:
+            if rule.effect != "allow" or not any(map(rule.matches, covered)):
+                asked = ", ".join(map(str, touched[:5]))
+                raise InvalidInput(
+                    f'A remembered rule must allow the request ({asked}), and "{rule}" does not.'
+                )
+        self._close(request, None, **{**dict(given), "arguments": None, **edit})
+        if given.remember:
+            with contextlib.suppress(UnknownAgent):
+                self._close_covered(given)
+        return Ack(accepted=True)
+
+    def _close_covered(self, given: Decision) -> None:
+        """Approve the turn's other requests that the rules just remembered would have let through."""
+        gate = self.attempt.run_context(self.tx.state).gate
+        for other in list(self.tx.state.requests.values()):
+            rulings = (gate.judge_subject(subject, tool=other.tool) for subject in other.subjects)
+            if (
+                other.kind == "approval"
+                and not other.firm
+                and all(each.effect == "allow" for each in rulings)
+            ):
+                self._close(other, decision="approve", by=given.by, via=given.via, reason=_COVERED)
+
+    def _close(self, request: Request, told: Told | None = None, **fields: Any) -> None:
+        call = self.tx.state.transcript.calls[request.call]
+        entry = self.tx.append(e.Decided(**{**fields, "request_id": request.request_id}, call=request.call))
+        if told := told or _result(request, entry, call.late_result):
+            self.tx.answer(call, *told, blocked_send=request.interlock)
+        self.closed[request.request_id] = told is None
 
 
-def expire(tx: Transaction, now: datetime) -> Closed:
-    closed: Closed = {}
-    for request in list(tx.state.requests.values()):
-        if request.expires_at <= now:
-            entry = e.Decided(request_id=request.request_id, call=request.call, decision="expired")
-            closed |= _close(tx, request, entry)
-    return closed
+def _approver(given: Decision) -> Approver:
+    return Approver(by=given.by or "", roles=given.roles)
 
 
-def decide(tx: Transaction, attempt: Attempt, given: Decision, edit: Judged | Invalid | None) -> Closed:
-    """Raises `InvalidInput`, and leaves the request open, when the decision does not fit it."""
-    request = _open_request(tx, given.request_id)
-    _check_form(request, given)
-    if isinstance(edit, Invalid):
-        raise InvalidInput(f"The edited arguments are not valid: {edit.problem}")
-    if edit and edit.ruling.effect == "deny":
-        raise InvalidInput(f"The edited call is denied: {edit.ruling.reason}.")
-    subjects = edit.valid.facts.subjects if edit else request.subjects
-    covered = (*subjects, Subject(act="tool", target=request.tool or ""))
-    for rule in given.remember:
-        if rule.effect != "allow" or not any(map(rule.matches, covered)):
-            asked = ", ".join(map(str, subjects[:5]))
-            raise InvalidInput(f'A remembered rule must allow the request ({asked}), and "{rule}" does not.')
-    entry = e.Decided(
-        **{**dict(given), "arguments": edit and read_arguments(canonical(given.arguments))},
-        call=request.call,
-        subjects=subjects if edit else None,
-    )
-    closed = _close(tx, request, entry)
-    return closed | _close_covered(tx, attempt, given) if given.remember else closed
+def _refuse_if(reason: str | None) -> None:
+    if reason:
+        raise InvalidInput(reason)
 
 
 def _open_request(tx: Transaction, request_id: str) -> Request:
@@ -100,39 +158,13 @@ def _check_form(request: Request, given: Decision) -> None:
     approves_a_call = request.kind == "approval" and given.decision == "approve"
     if (given.arguments is not None or given.remember) and not approves_a_call:
         raise InvalidInput('"arguments" and "remember" go only with approving a call.')
+    if given.remember and request.required:
+        raise InvalidInput('This request needs named approvers, and "remember" cannot stand in for them.')
     if given.decision in ("answer", "revise") and not (given.text or "").strip():
         raise InvalidInput(f'"{given.decision}" needs a "text".')
 
 
-def _close_covered(tx: Transaction, attempt: Attempt, given: Decision) -> Closed:
-    """Approve the turn's other requests that would not have been raised under the rules just remembered."""
-    try:
-        gate = RunContext.of(attempt.worker, tx.state).gate
-    except UnknownAgent:
-        return {}
-    closed: Closed = {}
-    for other in list(tx.state.requests.values()):
-        rulings = (gate.judge_subject(subject, tool=other.tool) for subject in other.subjects)
-        if (
-            other.kind == "approval"
-            and not other.firm
-            and all(ruling.effect == "allow" for ruling in rulings)
-        ):
-            who = {"by": given.by, "via": given.via, "reason": "A remembered rule covers it."}
-            entry = e.Decided(request_id=other.request_id, call=other.call, decision="approve", **who)
-            closed |= _close(tx, other, entry)
-    return closed
-
-
-def _close(tx: Transaction, request: Request, entry: e.Decided) -> Closed:
-    call = tx.state.transcript.calls[request.call]
-    tx.append(entry)
-    if result := _result(request, entry, call.late_result):
-        tx.answer(call, *result, blocked_send=request.interlock)
-    return {request.request_id: result is None}
-
-
-def _result(request: Request, entry: e.Decided, late: e.LateResult | None) -> tuple[e.CallStatus, str] | None:
+def _result(request: Request, entry: e.Decided, late: e.LateResult | None) -> Told | None:
     """What the model is told, or None when the call is to run."""
     because = f" Reason: {entry.reason}" if entry.reason else ""
     match request.kind, entry.decision:

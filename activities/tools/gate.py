@@ -7,6 +7,7 @@ from outlast.activities.runtime.run import RunContext
 from outlast.base.text import clip
 from outlast.core.log import entries as e
 from outlast.core.log.transcript import OpenCall
+from outlast.core.policy.approvers import Approval
 from outlast.core.policy.policy import Ruling
 from outlast.core.protocol.requests import MAX_PENDING, Pending, Request, RequestKind
 from outlast.core.protocol.steps import PendingCall
@@ -40,7 +41,8 @@ def admit(tx: Transaction, run: RunContext, call: OpenCall, judged: Judged | Inv
     request: Pending | None
     if tool.request:
         tx.append(e.Dispatched(call=call.number, tool=name, step="", attempt=0, repeatable=True))
-        request = ask(tx, run, call, tool.request, ruling.reason, text=judged.shown)
+        required = ruling.required if tool.request == "plan" else ()
+        request = ask(tx, run, call, tool.request, ruling.reason, required, text=judged.shown)
     else:
         request = ask_approval(tx, run, call, judged) if ruling.effect == "ask" else None
     lane = (
@@ -63,12 +65,19 @@ def refuse(tx: Transaction, call: OpenCall, judged: Judged | Invalid) -> None:
 def ask_approval(tx: Transaction, run: RunContext, call: OpenCall, judged: Judged) -> Pending:
     ruling = judged.ruling
     details = {"rule": ruling.rule, "firm": ruling.firm, "interlock": ruling.interlock, "taint": judged.taint}
-    subjects = judged.valid.facts.subjects
-    return ask(tx, run, call, "approval", ruling.reason, subjects=subjects, preview=judged.shown, **details)
+    versions = {path: use.before for path, use in judged.valid.files.items()}
+    shown = {"subjects": judged.valid.facts.subjects, "preview": judged.shown, "versions": versions}
+    return ask(tx, run, call, "approval", ruling.reason, ruling.required, **shown, **details)
 
 
 def ask(
-    tx: Transaction, run: RunContext, call: OpenCall, kind: RequestKind, reason: str, **details: Any
+    tx: Transaction,
+    run: RunContext,
+    call: OpenCall,
+    kind: RequestKind,
+    reason: str,
+    required: tuple[Approval, ...],
+    **details: Any,
 ) -> Pending:
     request = Request(
         request_id=f"req_{secrets.token_hex(8)}",
@@ -77,10 +86,16 @@ def ask(
         tool=call.call.name,
         arguments=read_arguments(call.arguments),
         reason=reason,
+        required=required,
+        needs=required,
         call=call.number,
         opened_at=tx.now,
         expires_at=tx.now + run.gate.request_timeout,
         **{"taint": tx.state.taint, **details},
     )
     tx.append(e.Requested(request=request))
+    return for_history(tx, request)
+
+
+def for_history(tx: Transaction, request: Request) -> Pending:
     return request.pending(min(MAX_PENDING, _PENDING_A_TURN // len(tx.state.transcript.calls)))

@@ -1,7 +1,7 @@
 """Finding out what a call would do, and judging it. Nothing here touches the store."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,8 +9,10 @@ from typing import Any
 from outlast.activities.runtime.run import RunContext
 from outlast.base.errors import InvalidInput, ToolError
 from outlast.base.text import clip, head_and_tail, scrub, suggest
+from outlast.core.context.file_versions import FileUse
 from outlast.core.context.messages import Call
 from outlast.core.log import entries as e
+from outlast.core.policy.approvers import Approval
 from outlast.core.policy.gate import Facts, judge, taints_in_turn
 from outlast.core.policy.policy import Ruling
 from outlast.core.policy.rules import Subject
@@ -35,13 +37,14 @@ class Invalid:
 
 @dataclass(frozen=True, slots=True)
 class Valid:
-    """`values` are the arguments as the function takes them."""
+    """`values` are the arguments as the function takes them, and `files` those that its preview has read."""
 
     tool: Tool[..., Any]
     values: dict[str, Any]
     facts: Facts
     intent: Intent
     key: str
+    files: Mapping[str, FileUse]
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,25 +63,51 @@ class Judged:
         return cls(valid, taint, judge(run.gate, valid.facts, taint))
 
 
-async def examine(
-    run: RunContext, number: int, name: str, text: str, gated: e.CallJudged | None = None
-) -> Valid | Invalid:
-    """Validate a call and find out what it would touch. `ask_if` runs unless the call was `gated` before."""
+async def read_call(run: RunContext, name: str, text: str) -> tuple[Tool[..., Any], dict[str, Any]] | Invalid:
+    """The tool, and the arguments as its function takes them."""
     toolbox = await run.worker.toolboxes.load(run.agent)
     if (tool := toolbox.get(name)) is None:
         return Invalid(f'There is no tool "{clip(name, 80)}". {suggest(name, toolbox)}')
     try:
         validate = partial(tool.signature.validate, read_arguments(text))
-        values = (
-            validate() if getattr(tool.signature, "plain", False) else await _call_user_code(run, validate)
-        )
-        intent = (
-            await _call_user_code(run, tool.inspect, run.tool_context(number, name), values)
-            if tool.intent
-            else Intent()
+        return tool, validate() if getattr(tool.signature, "plain", False) else await _call_user_code(
+            run, validate
         )
     except Exception as error:
         return _invalid(run, error)
+
+
+async def examine(
+    run: RunContext,
+    number: int,
+    name: str,
+    text: str,
+    gated: e.CallJudged | None = None,
+    *,
+    edited: bool = False,
+) -> Valid | Invalid:
+    """Validate a call and find out what it would touch. `ask_if` runs unless the call was `gated` before.
+
+    When `ask_if` raises, a person is asked. But a person's own `edited` call is then invalid, since it
+    might have needed other approvers.
+    """
+    if isinstance(read := await read_call(run, name, text), Invalid):
+        return read
+    tool, values = read
+    try:
+        ctx = run.tool_context(number, name) if tool.intent or tool.ask_if else None
+        intent = await _call_user_code(run, tool.inspect, ctx, values) if tool.intent else Intent()
+    except Exception as error:
+        return _invalid(run, error)
+    asks, doubt = gated.ask_if if gated else None, intent.doubt and run.worker.redactor.error(intent.doubt)
+    if tool.ask_if and not gated:
+        try:
+            said = await _call_user_code(run, tool.ask_if, ctx, **values)
+            asks = said if isinstance(said, Approval) else bool(said)
+        except Exception as error:
+            asks, doubt = True, f'the ask_if of "{name}" raised {run.worker.redactor.describe(error)}'
+            if edited:
+                return Invalid(doubt)
     key = call_key(name, text) if run.denials or run.doubts or tool.must_not_repeat else ""
     facts = Facts(
         tool=name,
@@ -87,13 +116,11 @@ async def examine(
         sends=tool.sends,
         reads=Taint(private=tool.private, untrusted=tool.untrusted),
         for_person=tool.request,
-        doubt=_IN_DOUBT
-        if key in run.doubts and not gated
-        else intent.doubt and run.worker.redactor.error(intent.doubt),
-        ask_if=gated.ask_if if gated else await _ask_if(run, number, tool, values),
+        doubt=_IN_DOUBT if key in run.doubts and not gated else doubt,
+        ask_if=asks,
         denied=None if gated else run.denials.get(key),
     )
-    return Valid(tool, values, facts, intent, key)
+    return Valid(tool, values, facts, intent, key, ctx.files.used if ctx else {})
 
 
 def _invalid(run: RunContext, error: Exception) -> Invalid:
@@ -113,14 +140,14 @@ async def judge_calls(run: RunContext, calls: Sequence[Call]) -> list[Judged | I
     facts = [each.facts for each in examined if isinstance(each, Valid)]
     taints = iter(taints_in_turn(run.gate, facts, run.taint))
     judged = [
-        await _show(run, Judged.of(run, each, next(taints))) if isinstance(each, Valid) else each
+        await with_preview(run, Judged.of(run, each, next(taints))) if isinstance(each, Valid) else each
         for each in examined
     ]
     too_many = Invalid(f"Not run: a reply may make at most {MAX_CALLS_A_TURN} calls.")
     return judged + [too_many] * (len(calls) - len(judged))
 
 
-async def _show(run: RunContext, judged: Judged) -> Judged:
+async def with_preview(run: RunContext, judged: Judged) -> Judged:
     valid = judged.valid
     if judged.ruling.effect != "ask":
         return judged
@@ -133,15 +160,6 @@ async def _show(run: RunContext, judged: Judged) -> Judged:
     except Exception as error:
         preview = f"There is no preview: {run.worker.redactor.describe(error)}"
     return replace(judged, shown=preview)
-
-
-async def _ask_if(run: RunContext, number: int, tool: Tool[..., Any], values: dict[str, Any]) -> bool | None:
-    try:
-        return tool.ask_if and bool(
-            await _call_user_code(run, tool.ask_if, run.tool_context(number, tool.name), **values)
-        )
-    except Exception:
-        return True
 
 
 async def _call_user_code(run: RunContext, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -31,9 +31,8 @@ def recover(tx: Transaction, run: RunContext, call: OpenCall, why: str) -> CallR
     if run.gate.unattended:
         tx.answer(call, "interrupted", f"{reason}. {IN_DOUBT}")
         return CallResult()
-    return CallResult(
-        request=ask(tx, run, call, "recovery", reason, text=late_note(late.text) if late else None)
-    )
+    text = late_note(late.text) if late else None
+    return CallResult(request=ask(tx, run, call, "recovery", reason, call.required, text=text))
 
 
 async def record_late(attempt: Attempt, claim: e.Dispatched, result: Result) -> None:

@@ -1,6 +1,7 @@
 """Running one call. It is on record as dispatched before it starts, so a crash cannot hide it."""
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -14,14 +15,17 @@ from outlast.activities.runtime.run import RunContext
 from outlast.activities.runtime.stalls import stall
 from outlast.base.errors import InDoubt, NotReady, Unreachable
 from outlast.base.text import clip
+from outlast.core.context.file_versions import FileUse
 from outlast.core.log import entries as e
 from outlast.core.log.state import MAX_DEATHS, RunState
 from outlast.core.log.transcript import OpenCall
+from outlast.core.policy.approvers import still_needed
 from outlast.core.policy.taint import Taint
 from outlast.core.protocol.outcomes import Error
 from outlast.core.protocol.steps import CallResult, RunCall, Stall
 from outlast.middleware import ToolInvocation
 from outlast.store.journal import StepKey, Transaction
+from outlast.toolkit.context import ToolContext
 from outlast.toolkit.delegating import Delegation
 from outlast.toolkit.threads import is_blocking
 from outlast.toolkit.waiting import Wait
@@ -48,9 +52,9 @@ class _Unexamined(NamedTuple):
 
 
 class _Claimed(NamedTuple):
-    run: RunContext
     valid: Valid
     claim: e.Dispatched
+    ctx: ToolContext
 
 
 async def run_call(attempt: Attempt, given: RunCall) -> CallResult:
@@ -72,6 +76,7 @@ class _CallStep:
     attempt: Attempt
     number: int
     key: StepKey
+    files: Mapping[str, FileUse] | None = None
 
     def copy_call(self, state: RunState) -> _Unexamined | None:
         if (call := state.transcript.calls.get(self.number)) is None:
@@ -87,8 +92,13 @@ class _CallStep:
         call = tx.state.transcript.calls.get(self.number)
         if recorded := tx.recorded(self.key, CallResult):
             # The workflow may have rolled over since the decision, and would wait for a second one.
-            decided = recorded.request and not (call and call.request)
-            return CallResult(retry_in=0) if decided else recorded
+            if recorded.request:
+                return (
+                    CallResult(request=call.request.pending())
+                    if call and call.request
+                    else CallResult(retry_in=0)
+                )
+            return recorded
         if call is None or call.result or not self.attempt.current(tx.state) or tx.state.segment.stop:
             return CallResult()
         if call.spawned:
@@ -125,9 +135,9 @@ class _CallStep:
             return CallResult()
         # An approval does not cover what the person could not have known.
         repeats = facts.done_at is not None and call.asked_at is not None and facts.done_at > call.asked_at
-        if ruling.effect == "ask" and (
-            call.approved is None or repeats or (ruling.interlock and not call.may_send)
-        ):
+        unknown = repeats or (ruling.interlock and not call.may_send)
+        lacking = call.approved is None or still_needed(ruling.required, call.approvers)
+        if ruling.effect == "ask" and (unknown or lacking):
             return CallResult(request=ask_approval(tx, run, call, judged))
         if self.attempt.number == 0 and not tool.quick:
             raise ApplicationError(f'Tool "{tool.name}" is no longer quick.', type="not_quick")
@@ -139,11 +149,12 @@ class _CallStep:
             repeatable=tool.safe_to_rerun,
             taint=facts.reads,
         )
-        return _Claimed(run, judged.valid, tx.append(dispatch))
+        ctx = run.tool_context(self.number, tool.name, facts, call)
+        self.files = ctx.files.used
+        return _Claimed(judged.valid, tx.append(dispatch), ctx)
 
-    async def run(self, run: RunContext, valid: Valid, claim: e.Dispatched) -> CallResult:
+    async def run(self, valid: Valid, claim: e.Dispatched, ctx: ToolContext) -> CallResult:
         attempt, tool, seconds = self.attempt, valid.tool, valid.tool.timeout.total_seconds()
-        ctx = run.tool_context(self.number, tool.name, valid.facts)
         task = asyncio.create_task(
             invoke(attempt.worker, ToolInvocation(ctx, self.number, tool, valid.values))
         )
@@ -198,7 +209,7 @@ class _CallStep:
                 return recover(tx, self.attempt.run_context(tx.state), call, clip(result.text, 2000))
             case e.TodoUpdated() as todo:
                 tx.append(todo)
-        tx.answer(call, result.status, result.text, media=result.media)
+        tx.answer(call, result.status, result.text, media=result.media, files=self.files)
         return CallResult()
 
     def _superseded(self, tx: Transaction) -> CallResult:

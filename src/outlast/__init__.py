@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .child import ChildRun, run_agent, start_agent
     from .client import OpenRequest, Run, Runs
     from .core.guards.settings import Guards
+    from .core.policy.approvers import Approval
     from .core.policy.policy import Policy
     from .core.policy.rules import Rule
     from .core.protocol.outcomes import BudgetExhausted, Cancelled, Done, Failed, RunResult, Stuck, Verdict
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "Approval",
     "Budget",
     "BudgetExhausted",
     "Cancelled",

@@ -49,6 +49,7 @@ _DECISIONS: dict[str, tuple[str, Tone]] = {
     "completed": ("completed", "good"),
     "abort": ("aborted", "bad"),
     "expired": ("expired", "warn"),
+    "edited": ("edited", "warn"),
     "withdrawn": ("withdrawn", "plain"),
 }
 _PURPOSES = {
@@ -112,6 +113,10 @@ def describe_entry(entry: e.Entry) -> Display:
         case e.Requested(request=request):
             headline = f"{request.kind} of {request.tool}, {request.request_id}"
             return display("request", "warn", headline, _lines(request.reason, request.text))
+        case e.Approved():
+            return display(
+                "approved", "info", f"{entry.request_id} {_signature(entry)}", "It needs more approvals."
+            )
         case e.Decided(arguments=arguments):
             edit = arguments is not None and f"edited to {json.dumps(arguments, ensure_ascii=False)}"
             code = _lines(edit, *(f"remember {rule}" for rule in entry.remember))

@@ -63,7 +63,7 @@ class InputModel(Record):
 
     if not TYPE_CHECKING:
 
-        def __new__(cls, /, **fields):
+        def __new__(cls, /, *positional, **fields):
             return object.__new__(cls)
 
     @model_validator(mode="before")
@@ -86,6 +86,16 @@ class InputModel(Record):
             raise InvalidInput(f"{what} is not valid: {explain(error)}") from None
         except RecursionError:
             raise InvalidInput(f"{what} is nested too deeply.") from None
+
+
+def listed(value: Any) -> Any:
+    """One string stands for a list of one."""
+    return [value] if isinstance(value, str) else value
+
+
+def empty(value: object) -> bool:
+    """For `exclude_if`, on a field that most records have no use for."""
+    return not value
 
 
 def explain(error: ValidationError) -> str:

@@ -1,7 +1,7 @@
 """Writing to a run: one transaction at a time, on the state that its entries add up to."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Protocol, TypeVar
@@ -13,6 +13,7 @@ from outlast.base.errors import RunNotFound
 from outlast.base.media import Media, positions_shown
 from outlast.base.records import Record
 from outlast.base.text import clip
+from outlast.core.context.file_versions import FileUse
 from outlast.core.context.results import MAX_RESULT, excerpt
 from outlast.core.log import entries as e
 from outlast.core.log.state import RunState
@@ -117,6 +118,7 @@ class Transaction:
         *,
         blocked_send: bool = False,
         media: tuple[Media, ...] = (),
+        files: Mapping[str, FileUse] | None = None,
     ) -> None:
         """Give a call its result. A long one is stored whole, and the model sees its two ends."""
         blob = None
@@ -132,6 +134,7 @@ class Transaction:
             shown=positions_shown(media) if media else None,
             untrusted=call.untrusted,
             blocked_send=blocked_send,
+            files=dict(files or {}),
         )
         self.append(result)
 

@@ -98,6 +98,8 @@ def note(connection: sa.Connection, state: RunState, entry: e.Entry) -> None:
         case e.Decided():
             closed = requests.update().filter_by(request_id=entry.request_id, run_id=state.run_id)
             connection.execute(closed.values(closed_seq=entry.seq))
-        case e.LateResult() if (call := state.transcript.calls.get(entry.call)) and call.request:
+        case e.LateResult() | e.Approved() if (
+            call := state.transcript.calls.get(entry.call)
+        ) and call.request:
             shown = requests.update().where(requests.c.request_id == call.request.request_id)
             connection.execute(shown.values(body=codec.encode(call.request)))

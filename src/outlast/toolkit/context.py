@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from outlast.base.redaction import Redactor
+from outlast.core.context.file_versions import FileVersions
 from outlast.core.context.results import mark_as_data
 from outlast.core.policy.policy import Gate, Ruling
 from outlast.core.policy.rules import Rule, Subject
@@ -32,6 +33,7 @@ class ToolContext:
         workspace: The run's folder, resolved, or None when the agent has none.
         idempotency_key: The same for every attempt at this call, and different for every other call.
         context: The JSON that the caller started the run with.
+        approved_by: The names of those who approved this call, in order.
         deps: The worker's live objects.
         judge: What the run's policy says about something that this call comes across as it works,
             such as a file in a folder that it lists. What a person approved for this call is allowed.
@@ -39,6 +41,7 @@ class ToolContext:
         reserved: Outlast's own data, which no tool may touch.
         temporal_address: The `host:port` through which requests are answered, which no tool may reach.
         recall: Fetches an earlier result of this run by its id.
+        files: The versions of files that the model and an approver have seen.
         redactor: Hides secrets. Every result goes through it, so only a tool that cuts text needs it.
     """
 
@@ -46,10 +49,12 @@ class ToolContext:
     workspace: Path | None = None
     idempotency_key: str = ""
     context: Any = None
+    approved_by: tuple[str, ...] = ()
     deps: Any = None
     judge: Callable[[Subject], Ruling] = Gate().judge_subject
     denied: tuple[Rule, ...] = ()
     reserved: tuple[Path, ...] = ()
     temporal_address: str | None = None
     recall: Callable[[int], Awaitable[Recalled | None]] | None = None
+    files: FileVersions = field(default_factory=FileVersions)
     redactor: Redactor = field(default_factory=Redactor)

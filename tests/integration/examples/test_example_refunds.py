@@ -7,7 +7,13 @@ import httpx
 
 from support import call, eventually, say
 
-KEYS = {"a-key": {"tenant": "acme", "user": "desk"}, "g-key": {"tenant": "globex", "user": "desk"}}
+KEYS = {
+    "a-key": {"tenant": "acme", "user": "desk", "roles": ["finance"]},
+    "g-key": {"tenant": "globex", "user": "desk"},
+    "clerk": {"tenant": "acme", "user": "clerk"},
+    "payables": {"tenant": "acme", "user": "payables", "roles": ["finance"]},
+    "controller": {"tenant": "acme", "user": "controller", "roles": ["finance"]},
+}
 
 
 def refund_what_is_asked(request):
@@ -50,6 +56,10 @@ async def test_a_tenant_is_paid_once_for_its_own_orders_and_large_ones_wait(exam
         headers = {"Authorization": f"Bearer {key}"}
         return httpx.AsyncClient(base_url=url, headers=headers, timeout=30, trust_env=False)
 
+    async def decide(key, request, choice):
+        async with holder(key) as person:
+            return (await person.post(f"/inbox/{request}/{choice}")).status_code
+
     async with holder("a-key") as acme, holder("g-key") as globex, holder("other") as stranger:
         assert (await stranger.get("/inbox")).status_code == 401
         assert (await acme.get("/openapi.json")).status_code == 200
@@ -70,12 +80,13 @@ async def test_a_tenant_is_paid_once_for_its_own_orders_and_large_ones_wait(exam
         assert (await globex.get("/tickets")).json() == {"small": "ended"}
         assert (await globex.get("/tickets/large")).status_code == 404
         assert (await globex.post(f"/inbox/{request}/approve")).status_code == 404
-        assert (await acme.post(f"/inbox/{request}/deny")).status_code == 204
+        assert await decide("payables", request, "deny") == 204
         await answer(acme, "large")
         assert paid() == [("acme", "1042", 1999)]
 
         await send(acme, "appeal", "Refund 1043")
-        assert (await acme.post(f"/inbox/{await waiting(acme)}/approve")).status_code == 204
+        request, keys = await waiting(acme), ["a-key", "clerk", "payables", "payables", "controller"]
+        assert [await decide(key, request, "approve") for key in keys] == [409, 409, 204, 409, 204]
         assert await answer(acme, "appeal") == "Refunded 25000 cents."
     assert paid() == [("acme", "1042", 1999), ("acme", "1043", 25000)]
     assert not any(b"acme" in request.raw for request in model_server.requests)

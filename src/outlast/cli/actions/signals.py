@@ -77,7 +77,7 @@ async def decide(
     if json:
         out.json({"request_id": request.request_id, "run_id": request.run_id, **ack.model_dump()})
     elif ack.accepted:
-        out.line(("Accepted: ", "green"), what)
+        out.line(("Accepted: ", "green"), f"{what} {ack.reason}" if ack.reason else what)
     elif ack.queued:
         out.line(("Queued: ", "yellow"), f"{what} {ack.reason}")
     else:

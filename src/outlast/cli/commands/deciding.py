@@ -9,7 +9,7 @@ from outlast.cli import actions
 from outlast.core.protocol.signal_methods import SignalMethods
 
 from ..exits import Work
-from .options import By, Json, Reason, RunId
+from .options import By, Json, Reason, Roles, RunId
 
 Target = Annotated[
     str, Argument(metavar="ID", help="A request's id, or that of a run with one open request.")
@@ -30,18 +30,29 @@ def approve(
         list[str] | None, Option(metavar="RULE", help="Allow this for the rest of the run. Repeatable.")
     ] = None,
     by: By = "",
+    roles: Roles = None,
     reason: Reason = None,
     json: Json = False,
 ) -> Work:
     """Let a waiting call run, or approve a plan."""
     return actions.signals.decide(
-        target, "approve", arguments, values or (), remember=remember, by=by, reason=reason, json=json
+        target,
+        "approve",
+        arguments,
+        values or (),
+        remember=remember,
+        by=by,
+        roles=roles,
+        reason=reason,
+        json=json,
     )
 
 
-def deny(target: Target, *, by: By = "", reason: Reason = None, json: Json = False) -> Work:
+def deny(
+    target: Target, *, by: By = "", roles: Roles = None, reason: Reason = None, json: Json = False
+) -> Work:
     """Refuse a waiting call or a plan. The model is told the reason."""
-    return actions.signals.decide(target, "deny", by=by, reason=reason, json=json)
+    return actions.signals.decide(target, "deny", by=by, roles=roles, reason=reason, json=json)
 
 
 def answer(target: Target, text: Text, *, by: By = "", json: Json = False) -> Work:
@@ -49,9 +60,9 @@ def answer(target: Target, text: Text, *, by: By = "", json: Json = False) -> Wo
     return actions.signals.decide(target, "answer", text=text, by=by, json=json)
 
 
-def revise(target: Target, text: Text, *, by: By = "", json: Json = False) -> Work:
+def revise(target: Target, text: Text, *, by: By = "", roles: Roles = None, json: Json = False) -> Work:
     """Send a plan back with what should change."""
-    return actions.signals.decide(target, "revise", text=text, by=by, json=json)
+    return actions.signals.decide(target, "revise", text=text, by=by, roles=roles, json=json)
 
 
 def resolve(
@@ -62,6 +73,7 @@ def resolve(
         str | None, Option("--text", metavar="TEXT", help="With completed: the call's result.")
     ] = None,
     by: By = "",
+    roles: Roles = None,
     reason: Reason = None,
     json: Json = False,
 ) -> Work:
@@ -71,7 +83,7 @@ def resolve(
     """
     if text is not None and choice != "completed":
         raise BadParameter("It goes with completed. Did you mean --reason?", param_hint="--text")
-    return actions.signals.decide(target, choice, by=by, reason=reason, text=text, json=json)
+    return actions.signals.decide(target, choice, by=by, roles=roles, reason=reason, text=text, json=json)
 
 
 def steer(run: RunId, text: Text, *, by: By = "", json: Json = False) -> Work:

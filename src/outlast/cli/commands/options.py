@@ -20,6 +20,9 @@ By = Annotated[
         callback=lambda name: name or login_name(),
     ),
 ]
+Roles = Annotated[
+    list[str] | None, Option("--role", metavar="ROLE", help="What you are, such as finance. Repeatable.")
+]
 Reason = Annotated[str | None, Option(metavar="TEXT", help="Why, for the audit.")]
 AgentName = Annotated[
     str | None,

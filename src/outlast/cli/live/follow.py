@@ -147,9 +147,9 @@ class Follower:
             ack = await decide(answer.choice, **details)
         except InvalidInput as error:
             return str(error)
-        if ack.accepted:
+        if ack.accepted and not ack.open_request:
             return None
-        if not ack.queued and any(
+        if not (ack.accepted or ack.queued) and any(
             r.request_id == request.request_id for r in (await self.run.status()).pending
         ):
             return ack.reason

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
+from outlast.core.policy.approvers import in_words
 from outlast.core.protocol.requests import CHOICES, Request
 from outlast.presentation import duration
 
@@ -26,6 +27,10 @@ def request_lines(request: Request) -> list[Line]:
         [(f"  run {request.run_id}, expires {moment(request.expires_at)} ({left})", "dim")],
         [(f"  The run has read {read} data.", "yellow" if request.taint.untrusted else "dim")],
     ]
+    if request.needs:
+        lines += [heading("Needs"), [BAR, in_words(request.needs)]]
+    if request.approved_by:
+        lines += [heading("Approved by"), *([BAR, name] for name in request.approved_by)]
     if request.kind in ("question", "plan"):
         return [*lines, heading(request.kind.capitalize()), *quoted(request.text or "")]
     lines += [heading("Why"), [BAR, request.reason]]
@@ -64,7 +69,8 @@ def how_to_decide(request: Request) -> list[Line]:
             f"{choice} {request.request_id}{' TEXT' * (choice in ('answer', 'revise'))}"
             for choice in CHOICES[request.kind]
         ]
-    return [heading("Decide with"), *([f"    outlast {command}"] for command in commands)]
+    role = " --role ROLE" * any(need.role for need in request.needs)
+    return [heading("Decide with"), *([f"    outlast {command}{role}"] for command in commands)]
 
 
 def heading(text: str) -> Line:

@@ -12,11 +12,13 @@ from typing import Annotated, Literal, get_args
 from pydantic import Field, JsonValue, TypeAdapter, ValidationError
 
 from outlast.base.media import Media
-from outlast.base.records import STORED, Record
+from outlast.base.records import STORED, Record, empty
 from outlast.base.text import digest
 from outlast.core.context.compaction import Cut
+from outlast.core.context.file_versions import FileUse
 from outlast.core.context.messages import Reply
 from outlast.core.context.todo import TodoStep
+from outlast.core.policy.approvers import Approval
 from outlast.core.policy.policy import Policy, Ruling
 from outlast.core.policy.rules import Rule, Subject
 from outlast.core.policy.taint import Taint
@@ -160,7 +162,7 @@ class CallJudged(CallEntry):
     ruling: Ruling
     subjects: tuple[Subject, ...] = ()
     read_only: bool = False
-    ask_if: bool | None = None
+    ask_if: bool | Approval | None = None
     malformed: bool = False
 
 
@@ -178,6 +180,7 @@ class Returned(CallEntry):
     """A call's result. When `text` is only its two ends, `parcel` is the digest of the whole.
 
     `shown` has the positions in `media` of what the model gets. Without it, that is the small images.
+    `files` has the versions of the files that the call read or wrote.
     """
 
     kind: Literal["result"] = "result"
@@ -188,6 +191,7 @@ class Returned(CallEntry):
     shown: tuple[int, ...] | None = Field(default=None, exclude_if=lambda shown: shown is None)
     untrusted: bool = False
     blocked_send: bool = False
+    files: dict[str, FileUse] = Field(default_factory=dict, exclude_if=empty)
 
     @property
     def shown_media(self) -> list[Media]:
@@ -254,24 +258,41 @@ class Requested(BaseEntry):
     request: Request
 
 
+class Approved(_ByPerson):
+    """An approval that counts, on a request that needs more."""
+
+    kind: Literal["approved"] = "approved"
+    request_id: str
+    call: int
+    roles: tuple[str, ...] = ()
+
+
 class Decided(_ByPerson):
-    """A request closes. It is `withdrawn` when its run stops first."""
+    """A request closes.
+
+    It is `withdrawn` when its run stops first or its call can no longer run, and `edited` when a new request
+    for the edited call takes its place. `subjects` and `ask_if` are those of edited `arguments`.
+    """
 
     kind: Literal["decision"] = "decision"
     request_id: str
     call: int
-    decision: Choice | Literal["expired", "withdrawn"]
+    decision: Choice | Literal["expired", "withdrawn", "edited"]
     text: str | None = None
     arguments: dict[str, JsonValue] | None = None
     subjects: tuple[Subject, ...] | None = None
+    ask_if: bool | Approval | None = Field(default=None, exclude_if=lambda said: said is None)
     remember: tuple[Rule, ...] = ()
+    roles: tuple[str, ...] = Field(default=(), exclude_if=empty)
 
     def lost_to(self) -> str:
         """What to tell a person whose decision came after this one."""
         if self.decision == "expired":
             return "The request expired before anyone decided it."
         if self.decision == "withdrawn":
-            return "The request was withdrawn when its run stopped."
+            return self.text or "The request was withdrawn when its run stopped."
+        if self.decision == "edited":
+            return f"{self.by or 'Someone'} edited the call, so a new request has taken this one's place."
         return f"The request was already decided: {self.decision}{f' by {self.by}' if self.by else ''}."
 
 
@@ -434,6 +455,7 @@ Entry = Annotated[
     | Returned
     | LateResult
     | Requested
+    | Approved
     | Decided
     | Steered
     | Heard

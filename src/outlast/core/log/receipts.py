@@ -6,21 +6,24 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Literal
 
-from pydantic import ConfigDict, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from outlast.base.errors import InvalidInput
-from outlast.base.records import Record, explain
+from outlast.base.records import Record, empty, explain
 from outlast.base.text import canonical, clip, digest
 from outlast.core.protocol.outcomes import Done, StopCause, Verdict
 from outlast.core.spending.usage import Usage
 
 from . import entries as e
 
-KINDS = ("started", "prepared", "request", "decision", "ended")
+KINDS = ("started", "prepared", "request", "approved", "decision", "ended")
 
 
 class Approval(Record):
-    """One closed request. `arguments_sha256` is of the arguments that were decided on, as canonical JSON."""
+    """One closed request. `arguments_sha256` is of the arguments that were decided on, as canonical JSON.
+
+    `by` closed it. Where it needed named approvers, `approved_by` has all who approved.
+    """
 
     model_config = ConfigDict(extra="forbid")
 
@@ -33,6 +36,7 @@ class Approval(Record):
     by: str | None
     via: str | None
     at: datetime
+    approved_by: list[str] = Field(default_factory=list, exclude_if=empty)
 
 
 class Receipt(Record):
@@ -73,10 +77,15 @@ def receipt_of(entries: Iterable[e.Entry], ended: e.Ended, head: str) -> Receipt
                 contract = entry.contract
             case e.Requested():
                 asked[entry.request.request_id] = entry.request
+            case e.Approved(by=str(by)):
+                request = asked[entry.request_id]
+                asked[entry.request_id] = request.replace(approved_by=(*request.approved_by, by))
             case e.Decided():
                 request = asked.pop(entry.request_id)
+                last = [entry.by] if request.required and entry.decision in ("approve", "retry") else []
                 decided = request.arguments if entry.arguments is None else entry.arguments
                 facts = entry.model_dump(include={"request_id", "decision", "by", "via", "at"})
+                facts["approved_by"] = [*(request.approved_by if entry.arguments is None else ()), *last]
                 about = {"kind": request.kind, "tool": request.tool, "edited": entry.arguments is not None}
                 approvals.append(Approval(arguments_sha256=digest(canonical(decided)), **about, **facts))
     outcome = ended.result.outcome

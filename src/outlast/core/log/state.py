@@ -4,12 +4,13 @@ Nothing else changes it, so every worker and every reader that has the same entr
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Literal
 
-from outlast.base.text import canonical, head_and_tail
+from outlast.base.text import head_and_tail
+from outlast.core.context.file_versions import FileUse, follow
 from outlast.core.context.messages import AssistantMessage, UserMessage
 from outlast.core.context.todo import TodoStep
 from outlast.core.policy.gate import PLAN_TOOL
@@ -43,6 +44,8 @@ class RunState:
         born: When this run began, which for a fork is later than its first entry.
         asked: What people have said, cut to a size that a reviewer can read.
         windows: The context windows that overflows have shown, by model.
+        denials: Why a person denied each call, until the next user message.
+        files: The digest of each file as the model last saw it.
         interrupted: The calls whose effect the model was told is unknown.
         late: Those of them that have finished since, until the model is told.
         approved_plan: The plan that a person approved, word for word.
@@ -67,6 +70,7 @@ class RunState:
     limits: list[Policy] = field(default_factory=list)
     remembered: list[Rule] = field(default_factory=list)
     denials: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
     doubts: set[str] = field(default_factory=set)
     effects: Effects = field(default_factory=Effects)
     interrupted: dict[int, OpenCall] = field(default_factory=dict)
@@ -155,6 +159,8 @@ class RunState:
                 self._learn_late(entry, self.interrupted.pop(entry.call))
             case e.Stalled(call=int(number)):
                 self.transcript.calls[number].running = None
+            case e.Approved(request_id=key):
+                self.requests[key] = self.transcript.calls[entry.call].count(self.requests[key], entry)
             case e.Requested() | e.Decided():
                 self._apply_request(entry)
             case e.Steered() | e.Heard() | e.Paused() | e.Unpaused() | e.Stopping() | e.Woken():
@@ -204,6 +210,8 @@ class RunState:
         if entry.task:
             self._hear_person(_task_message(entry), entry.at)
             self.plan = self.approved_plan = None
+            # A sub-agent's task comes from a model, so it lifts no person's denial.
+            self.denials = self.denials if entry.lineage else {}
 
     def _narrow(self, bounds: Bounds) -> None:
         self.limits += [limit for limit in bounds.limits if limit not in self.limits]
@@ -233,6 +241,7 @@ class RunState:
         match entry:
             case e.Steered():
                 self.steering.append(entry)
+                self.denials = {}
                 self._narrow(Bounds(limits=(entry.policy,) if entry.policy else ()))
                 self.message_ids.update(filter(None, [entry.message_id]))
             case e.Heard():
@@ -338,6 +347,8 @@ class RunState:
                 self.counts["blocked_sends"] += entry.blocked_send
                 if entry.tool == PLAN_TOOL and entry.status == "denied":
                     self.plan = self.plan or "refused"
+                if entry.files:
+                    self._note_files(entry.files)
                 self._close_round(self.transcript.answer(entry))
             case e.Sleeping():
                 call.running, call.sleeping, call.deaths = None, entry, 0
@@ -356,6 +367,11 @@ class RunState:
                         self.effects.add(key, self.turns, at)
                 self._narrow(entry.bounds)
                 self._remember(entry.remembered)
+
+    def _note_files(self, used: Mapping[str, FileUse]) -> None:
+        for versions in (self.files, *(call.versions for call in self.transcript.calls.values())):
+            follow(versions, used)
+        self.files |= {path: use.after for path, use in used.items() if use.whole}
 
     def _succeeded(self, call: OpenCall, at: datetime) -> None:
         for key in call.keys:
@@ -378,26 +394,19 @@ class RunState:
         if isinstance(entry, e.Requested):
             self._waiting_since = self._waiting_since or entry.at
             self.requests[entry.request.request_id] = entry.request
-            call = self.transcript.calls[entry.request.call]
-            call.request, call.asked_at = entry.request, entry.at
+            self.transcript.calls[entry.request.call].ask(entry.request, entry.at)
             return
         request, call = self.requests.pop(entry.request_id), self.transcript.calls[entry.call]
-        call.request = None
+        call.decide(request, entry)
         if not self.requests and self._waiting_since:
             self.waited_seconds += (entry.at - self._waiting_since).total_seconds()
             self._waiting_since = None
         if request.kind == "plan" and entry.decision in ("approve", "revise", "deny"):
             self.plan = "approved" if entry.decision == "approve" else None
             self.approved_plan = request.text if self.plan else None
-        if entry.decision == "retry":
-            call.running = call.late_result = None
-        elif entry.decision == "approve":
-            call.approved = request.subjects if entry.subjects is None else entry.subjects
-            call.arguments = call.arguments if entry.arguments is None else canonical(entry.arguments)
-            call.may_send = request.interlock
-            self._remember(entry.remember)
-        elif entry.decision == "deny":
-            self.denials[call_key(call.call.name, call.arguments)] = entry.reason or ""
+        self._remember(entry.remember)
+        if entry.decision == "deny":
+            self.denials |= dict.fromkeys(call.keys, entry.reason or "")
 
 
 def _task_message(started: e.Started) -> UserMessage:

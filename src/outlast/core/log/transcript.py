@@ -10,11 +10,12 @@ from outlast.core.context.compaction import Cut
 from outlast.core.context.messages import AssistantMessage, Call, Message, ResultMessage, size_of
 from outlast.core.context.results import IN_DOUBT, MAX_RESULT, mark_as_data
 from outlast.core.guards.rounds import Seen
+from outlast.core.policy.approvers import Approval, Approver, still_needed
 from outlast.core.policy.rules import Subject
 from outlast.core.protocol.requests import Request
 from outlast.core.replies.calls import call_key, read_arguments
 
-from .entries import CallJudged, Dispatched, LateResult, Returned, Sleeping, Spawned, Woken
+from .entries import Approved, CallJudged, Decided, Dispatched, LateResult, Returned, Sleeping, Spawned, Woken
 
 BYTES_A_TOKEN = 3
 
@@ -29,6 +30,10 @@ class OpenCall:
         may_send: Whether that person knew that the run's data was at risk.
         running: The dispatch whose result has not come back.
         deaths: How many dispatches before that one never reported.
+        required: Who had to approve it.
+        approvers: Who has approved its latest request.
+        approved_by: The names of all who let it run.
+        versions: The files that its approved diff was made from.
         asked_at: When a person was last asked about it.
     """
 
@@ -38,6 +43,10 @@ class OpenCall:
     gated: CallJudged | None = None
     request: Request | None = None
     approved: tuple[Subject, ...] | None = None
+    required: tuple[Approval, ...] = ()
+    approvers: list[Approver] = field(default_factory=list)
+    approved_by: tuple[str, ...] = ()
+    versions: dict[str, str] = field(default_factory=dict)
     may_send: bool = False
     running: Dispatched | None = None
     dispatched: bool = False
@@ -59,6 +68,37 @@ class OpenCall:
     def keys(self) -> set[str]:
         """What it is known by: as it runs, and as the model wrote it if a person edited that."""
         return {call_key(self.call.name, arguments) for arguments in {self.arguments, self.call.arguments}}
+
+    def ask(self, request: Request, at: datetime) -> None:
+        self.request, self.asked_at, self.approvers = request, at, []
+        if request.kind != "recovery":
+            self.required, self.versions = request.required, dict(request.versions)
+
+    def count(self, request: Request, entry: Approved) -> Request:
+        """The request, with one more approval."""
+        self.approvers.append(Approver(by=entry.by or "", roles=entry.roles))
+        names = tuple(each.by for each in self.approvers)
+        self.request = request.replace(
+            needs=still_needed(request.required, self.approvers), approved_by=names
+        )
+        return self.request
+
+    def decide(self, request: Request, entry: Decided) -> None:
+        self.request = None
+        if entry.arguments is not None:
+            self.arguments, self.approvers = canonical(entry.arguments), []
+            self.required += (entry.ask_if,) if isinstance(entry.ask_if, Approval) else ()
+            self.gated = self.gated and self.gated.replace(ask_if=entry.ask_if)
+        if entry.decision in ("approve", "retry") and entry.by:
+            self.approvers.append(Approver(by=entry.by, roles=entry.roles))
+            self.approved_by = tuple(
+                dict.fromkeys([*self.approved_by, *(each.by for each in self.approvers)])
+            )
+        if entry.decision == "retry":
+            self.running = self.late_result = None
+        elif entry.decision == "approve":
+            self.approved = request.subjects if entry.subjects is None else entry.subjects
+            self.may_send = request.interlock
 
     def seen(self) -> Seen:
         """The call as the guards keep it."""

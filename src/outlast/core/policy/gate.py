@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from .approvers import Approval
 from .policy import Gate, Ruling, strictest
 from .rules import Subject
 from .taint import Taint
@@ -31,14 +32,14 @@ class Facts:
     reads: Taint = field(default_factory=Taint)
     for_person: str | None = None
     doubt: str | None = None
-    ask_if: bool | None = None
+    ask_if: bool | Approval | None = None
     denied: str | None = None
     done_at: datetime | None = None
 
 
 def judge(gate: Gate, facts: Facts, taint: Taint) -> Ruling:
     """The strictest of the rulings on the call's subjects and on the call itself."""
-    ruling = strictest(_rulings(gate, facts))
+    ruling = strictest(rulings := _rulings(gate, facts))
     if ruling.effect != "deny" and facts.sends and taint.armed and not _trusted(gate, facts):
         reason = "the run has read both private and untrusted data, and this call could send it out"
         refuses = any(policy.on_tainted_send == "deny" for policy in (gate.policy, *gate.limits))
@@ -54,6 +55,8 @@ def judge(gate: Gate, facts: Facts, taint: Taint) -> Ruling:
     if ruling.effect == "ask" and gate.unattended:
         reason = f"{ruling.reason}, and this run is unattended, so there is nobody to ask"
         return ruling.replace(effect="deny", reason=reason)
+    if required := [need for each in rulings for need in each.required]:
+        return ruling.replace(required=tuple(dict.fromkeys(required)))
     return ruling
 
 
@@ -83,7 +86,9 @@ def _rulings(gate: Gate, facts: Facts) -> list[Ruling]:
     if facts.doubt:
         rulings.append(Ruling(effect="ask", reason=facts.doubt, firm=True))
     if facts.ask_if:
-        rulings.append(Ruling(effect="ask", reason=f'the ask_if of "{facts.tool}" asks about it', firm=True))
+        required = (facts.ask_if,) if isinstance(facts.ask_if, Approval) else ()
+        reason = f'the ask_if of "{facts.tool}" asks about it'
+        rulings.append(Ruling(effect="ask", reason=reason, firm=True, required=required))
     return rulings
 
 

@@ -3,27 +3,33 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from functools import lru_cache
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, PlainSerializer, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
-from outlast.base.records import Duration, InputModel, Record
+from outlast.base.records import Duration, InputModel, Record, empty, listed
 
+from .approvers import Approval
 from .guarded import lifts, why_guarded
 from .rules import Effect, Rule, Subject
 
 REQUEST_TIMEOUT = timedelta(days=7)
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 Rules = Annotated[
     tuple[Rule, ...],
-    BeforeValidator(_listed),
+    BeforeValidator(listed),
     PlainSerializer(lambda rules: [str(rule) for rule in rules], return_type=list[str]),
 ]
+
+
+@lru_cache(maxsize=1024)
+def _rule(text: str) -> Rule:
+    return Rule.parse(text, "A rule in approvers")
+
+
+RuleText = Annotated[str, AfterValidator(lambda text: str(_rule(text)))]
 
 
 class Policy(InputModel):
@@ -31,6 +37,7 @@ class Policy(InputModel):
 
     Attributes:
         allow, ask, deny: Rules written `act:pattern`.
+        approvers: Who must approve the calls that each rule matches. Such a call always asks.
         remembered: Allow rules kept from an earlier run's result. Unlike `allow`, they beat `ask`.
         trusted: Destinations that may receive data whatever the run has read.
         on_tainted_send: What happens to a send once the run has read private and untrusted data.
@@ -41,6 +48,7 @@ class Policy(InputModel):
     allow: Rules = ()
     ask: Rules = ()
     deny: Rules = ()
+    approvers: dict[RuleText, Approval] = Field(default_factory=dict, exclude_if=empty)
     remembered: Rules = ()
     trusted: Rules = ()
     on_tainted_send: Literal["ask", "deny"] = "ask"
@@ -63,6 +71,7 @@ class Ruling(Record):
         rule: The rule that decided, if one did.
         firm: No remembered rule can silence this ask.
         interlock: It holds or blocks a send because of what the run has read.
+        required: Who must approve. With none, one decision from anyone will do.
     """
 
     effect: Effect
@@ -70,6 +79,7 @@ class Ruling(Record):
     rule: str | None = None
     firm: bool = False
     interlock: bool = False
+    required: tuple[Approval, ...] = Field(default=(), exclude_if=empty)
 
 
 def strictest(rulings: Iterable[Ruling]) -> Ruling:
@@ -127,6 +137,16 @@ class Gate:
         why = why_guarded(subject)
         if why and not any(lifts(own, subject) for own in (*policy.allow, *policy.ask, *policy.remembered)):
             return Ruling(effect="deny", reason=f"{subject} is denied unless a rule names it: {why}")
+        named = [
+            (text, need)
+            for source in (policy, *self.limits)
+            for text, need in source.approvers.items()
+            if find([_rule(text)], widely=True)
+        ]
+        if named:
+            rule, required = named[0][0], tuple(need for _, need in named)
+            reason = f'the rule "{rule}" names who must approve {subject}'
+            return Ruling(effect="ask", reason=reason, rule=rule, firm=True, required=required)
         for source in self.limits:
             if rule := find(source.ask, widely=True):
                 reason = f'the rule "{rule}" of the caller or a parent run asks about {subject}'

@@ -1,12 +1,14 @@
 """What a run asks of people, and what they answer."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
-from outlast.base.records import Record
+from outlast.base.records import Record, empty
 from outlast.base.text import canonical, clip
+from outlast.core.policy.approvers import Approval, why_not_counted, why_not_eligible
 from outlast.core.policy.rules import Subject
 from outlast.core.policy.taint import Taint
 
@@ -23,7 +25,12 @@ MAX_PENDING = 8 * 1024
 
 
 class Pending(Record):
-    """An open request as Temporal's history and the `status` query have it, capped in size."""
+    """An open request as Temporal's history and the `status` query have it, capped in size.
+
+    Attributes:
+        needs: The approvals that are still wanted. With none, one decision from anyone will do.
+        approved_by: Who has approved so far.
+    """
 
     request_id: str
     run_id: str
@@ -34,6 +41,8 @@ class Pending(Record):
     text: str | None = None
     reason: str
     expires_at: datetime
+    needs: tuple[Approval, ...] = Field(default=(), exclude_if=empty)
+    approved_by: tuple[str, ...] = Field(default=(), exclude_if=empty)
 
 
 class Request(Pending):
@@ -42,8 +51,9 @@ class Request(Pending):
     Attributes:
         call: The number of the call that waits.
         subjects: What the call would touch.
-        rule, firm, interlock: As in the `Ruling` that asked.
+        rule, firm, interlock, required: As in the `Ruling` that asked.
         preview: What would change, such as a diff.
+        versions: The digest of each file that the preview was made from.
     """
 
     call: int
@@ -54,6 +64,15 @@ class Request(Pending):
     interlock: bool = False
     preview: str | None = None
     taint: Taint = Taint()
+    required: tuple[Approval, ...] = Field(default=(), exclude_if=empty)
+    versions: dict[str, str] = Field(default_factory=dict, exclude_if=empty)
+
+    def waits_for(self, by: str | None, roles: Sequence[str] = ()) -> bool:
+        """Whether this person's approval would count."""
+        return not self.required or not (
+            why_not_eligible(self.required, by, roles)
+            or why_not_counted(self.needs, self.approved_by, by or "", roles)
+        )
 
     def pending(self, limit: int = MAX_PENDING) -> Pending:
         arguments, text = self.arguments and _cap(self.arguments, limit), self.text and clip(self.text, limit)
@@ -67,6 +86,8 @@ class Request(Pending):
             text=text,
             reason=clip(self.reason, max(limit // 8, 120)),
             expires_at=self.expires_at,
+            needs=self.needs,
+            approved_by=self.approved_by,
         )
 
 

@@ -6,7 +6,8 @@ from typing import Any, TypedDict
 from pydantic import Field, JsonValue
 
 from outlast.base.limits import MAX_TEXT
-from outlast.base.records import InputModel, Record
+from outlast.base.records import InputModel, Record, empty
+from outlast.core.policy.approvers import Names
 from outlast.core.policy.policy import Rules
 from outlast.core.policy.rules import Rule
 
@@ -37,15 +38,20 @@ class Steer(Signed):
 class Decision(Signed):
     request_id: str = Field(max_length=200)
     decision: Choice
+    roles: Names = ()
     arguments: dict[str, JsonValue] | None = None
     remember: Rules = Field(default=(), max_length=100)
     text: str | None = None
 
 
 class DecisionDetails(TypedDict, total=False):
-    """The keywords of `decide`. `arguments` replaces the model's, and `remember` has rules to allow."""
+    """The keywords of `decide`.
+
+    `roles` says what the decider is, `arguments` replaces the model's, and `remember` has rules to allow.
+    """
 
     by: str | None
+    roles: Iterable[str] | None
     reason: str | None
     arguments: Mapping[str, Any] | None
     remember: Iterable[str | Rule] | None
@@ -56,11 +62,13 @@ class Ack(Record):
     """Whether a decision won, and why not.
 
     `queued` means that no worker answered in time. Temporal keeps the decision for the next one.
+    `open_request` is set when the decision counted and the call still waits. It is a new id after an edit.
     """
 
     accepted: bool
     reason: str | None = None
-    queued: bool = Field(default=False, exclude_if=lambda queued: not queued)
+    queued: bool = Field(default=False, exclude_if=empty)
+    open_request: str | None = Field(default=None, exclude_if=empty)
 
 
 SIGNALS: dict[str, type[Signed]] = dict.fromkeys(PLAIN_SIGNALS, Signed)

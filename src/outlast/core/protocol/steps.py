@@ -177,10 +177,16 @@ class Signal(Record):
 
 
 class SignalResult(Record):
-    """What a signal changed. `closed` has each request that it closed, and whether its call is to run."""
+    """What a signal changed.
+
+    Attributes:
+        closed: Each request that it closed, and whether its call is to run.
+        changed: Each request whose call still waits, and the request that it now waits on.
+    """
 
     ack: Ack
     closed: dict[str, bool] = {}  # noqa: RUF012
+    changed: dict[str, Pending] = {}  # noqa: RUF012
     paused: bool = False
     stop: Halt | None = None
     busy: bool = False

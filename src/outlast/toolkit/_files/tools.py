@@ -16,6 +16,7 @@ from .access import explained, open_file, replace_file
 from .editing import MAX_BYTES, diff, edited, keep_credentials, overwritten
 from .reading import is_binary, not_text, read_page
 from .searching import listing, search
+from .versions import check_unchanged, note
 from .walking import Walk
 
 Count = Annotated[int, Field(ge=1)]
@@ -30,12 +31,12 @@ def _would_read(ctx: ToolContext, *, path: str = ".", **_: Any) -> Intent:
 
 
 def _would_write(ctx: ToolContext, *, path: str, content: str) -> Intent:
-    def change(root: str, target: str) -> tuple[bytes, bytes]:
-        return (old := _existing(root, target)), overwritten(old, content)
+    def change(target: str, old: bytes) -> bytes:
+        check_unchanged(ctx, target, old, replacing=True)
+        return overwritten(old, content)
 
-    return Intent(
-        subjects=(path_subject(ctx, "write", path),), preview=lambda: _preview(ctx, path, change, content)
-    )
+    subjects = (path_subject(ctx, "write", path),)
+    return Intent(subjects=subjects, preview=lambda: _preview(ctx, path, _existing, change, content))
 
 
 def _would_edit(
@@ -43,24 +44,29 @@ def _would_edit(
 ) -> Intent:
     """An edit is also a read, because its replies tell what the file holds."""
 
-    def change(root: str, target: str) -> tuple[bytes, bytes]:
-        return (old := _editable(root, target)), edited(old, old_text, new_text, replace_all=replace_all)[0]
+    def change(_: str, old: bytes) -> bytes:
+        return edited(old, old_text, new_text, replace_all=replace_all)[0]
 
     subjects = path_subject(ctx, "write", path), path_subject(ctx, "read", path)
-    return Intent(subjects=subjects, preview=lambda: _preview(ctx, path, change, new_text))
+    return Intent(subjects=subjects, preview=lambda: _preview(ctx, path, _editable, change, new_text))
 
 
 def _preview(
-    ctx: ToolContext, path: str, change: Callable[[str, str], tuple[bytes, bytes]], written: str
+    ctx: ToolContext,
+    path: str,
+    load: Callable[[str, str], bytes],
+    change: Callable[[str, bytes], bytes],
+    written: str,
 ) -> str:
     try:
         subject = path_subject(ctx, "read", path)
         if subject.barred or ctx.judge(subject).effect == "deny":
             return f"No diff, because {subject} is denied."
-        with explained("write", subject.target):
-            old, new = change(Workspace(ctx).root, subject.target)
-        keep_credentials(old, new, written, ctx.redactor)
-        return diff(subject.target, old, new)
+        with explained("write", target := subject.target):
+            old = load(Workspace(ctx).root, target)
+        note(ctx, target, old, old, whole=False)
+        keep_credentials(old, new := change(target, old), written, ctx.redactor)
+        return diff(target, old, new)
     except ToolError as error:
         return f"As things stand, this call will fail. {error}"
 
@@ -103,6 +109,8 @@ def read_file(
     """
     target = permitted(ctx, "read", path=path)
     with explained("read", target), open_file(Workspace(ctx).root, target) as file:
+        note(ctx, target, data := file.read(MAX_BYTES), data, whole=True)
+        file.seek(0)
         return read_page(file, target, offset=offset, limit=limit, column=column, redactor=ctx.redactor)
 
 
@@ -120,9 +128,13 @@ def write_file(ctx: ToolContext, path: str, content: str) -> str:
     with explained("write", target), _lock(root, target):
         old = _existing(root, target)
         keep_credentials(old, data := overwritten(old, content), content, ctx.redactor)
+        # After a crash, the file may have changed because this very call wrote it.
+        if data != old:
+            check_unchanged(ctx, target, old, replacing=True)
         replace_file(root, target, data)
-    note = " It was binary or in another encoding, and is UTF-8 now." * is_binary(old)
-    return f"Wrote {len(data):,} bytes to {target}.{note}"
+    note(ctx, target, old, data, whole=True)
+    recoded = " It was binary or in another encoding, and is UTF-8 now." * is_binary(old)
+    return f"Wrote {len(data):,} bytes to {target}.{recoded}"
 
 
 @tool(repeatable=True, sends=False, needs_workspace=True, intent=_would_edit)
@@ -143,9 +155,11 @@ def edit_file(
     """
     root, target = Workspace(ctx).root, permitted(ctx, "write", "read", path=path)
     with explained("edit", target), _lock(root, target):
-        data, count = edited(old := _editable(root, target), old_text, new_text, replace_all=replace_all)
+        check_unchanged(ctx, target, old := _editable(root, target), replacing=False)
+        data, count = edited(old, old_text, new_text, replace_all=replace_all)
         keep_credentials(old, data, new_text, ctx.redactor)
         replace_file(root, target, data)
+    note(ctx, target, old, data, whole=False)
     return f"Replaced {count:,} {'match' if count == 1 else 'matches'} in {target}."
 
 
