@@ -122,8 +122,8 @@ services:
     <<: *outlast
     command: [outlast, worker, /opt/agents.py]
     deploy: {replicas: 2}
-    # A worker drains for 25 s, and then sends its last telemetry.
-    stop_grace_period: 60s
+    # A worker drains for up to 125 s, and then sends its last telemetry. Raise this with --drain.
+    stop_grace_period: 160s
     environment:
       <<: *connections
       # They share the volume, so any of them can take any run.

@@ -23,7 +23,6 @@ from outlast.toolkit.logs import redacted_logs
 from .agents import UnknownAgent
 from .attempts import RESET, Attempt
 from .errors import Fatal, Outage, Retry, StepError
-from .heartbeats import heartbeats
 from .inflight import StepInFlight
 from .stalls import stall
 from .worker import WorkerContext
@@ -68,8 +67,9 @@ def as_activity(
             await worker.notifier.announce(run_id, step.segment, result)
             return result
 
+        worker.drain.watch(info.task_queue)
         try:
-            with contextlib.nullcontext() if info.is_local else heartbeats():
+            async with contextlib.nullcontext() if info.is_local else worker.steps.heartbeats.sending(info):
                 return to_payload(
                     await worker.steps.take(run_id, step.segment, kind.activity + step.mark + asked, take)
                 )

@@ -12,13 +12,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from outlast.core.protocol.outcomes import Halt
+from outlast.core.protocol.outcomes import Error, Halt
 from outlast.store import Store
 from outlast.store.errors import StoreUnavailable
+
+from .calls import RunningCall, RunningCalls
+from .errors import Retry
+from .heartbeats import Heartbeats
 
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.05
+_RELEASED = Error(kind="worker_stopping", message="The worker is stopping, so another takes this step.")
 logger = logging.getLogger("outlast")
 
 
@@ -28,6 +33,7 @@ class StepInFlight:
 
     run_id: str
     segment: int
+    heartbeats: Heartbeats
     halts: tuple[Halt, ...] = ("cancelled", "deadline")
     stopped: asyncio.Future[None] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
 
@@ -35,10 +41,28 @@ class StepInFlight:
         if not self.stopped.done():
             self.stopped.set_result(None)
 
-    async def wait(self, task: asyncio.Future[Any], seconds: float | None) -> bool:
-        """Whether the task finishes before the run stops and the time runs out. It is left running if not."""
+    async def wait(
+        self, task: asyncio.Future[Any], seconds: float | None, call: RunningCall | None = None
+    ) -> bool:
+        """Whether the task finishes before the run stops and the time runs out. It is left running if not.
+
+        Time for which the event loop is blocked does not count, unless the task's own `call` blocks it.
+        """
+        loop = asyncio.get_running_loop()
+
+        def clock() -> float:
+            return loop.time() - self.heartbeats.blocked + (call.blocked if call else 0)
+
+        left, end = seconds, clock() + (seconds or 0)
         try:
-            await asyncio.wait((task, self.stopped), timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            while True:
+                done, _ = await asyncio.wait(
+                    (task, self.stopped), timeout=left, return_when=asyncio.FIRST_COMPLETED
+                )
+                if done or (left := end - clock()) <= 0:
+                    break
+                if call:
+                    call.due = loop.time() + left
         except asyncio.CancelledError:
             task.cancel()
             raise
@@ -48,6 +72,8 @@ class StepInFlight:
 class StepsInFlight:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self.calls = RunningCalls()
+        self.heartbeats = Heartbeats(self.calls)
         self._running: dict[tuple[str, str], tuple[StepInFlight, asyncio.Task[Any]]] = {}
         self._background: set[asyncio.Task[Any]] = set()
         self._watcher: asyncio.Task[None] | None = None
@@ -57,7 +83,7 @@ class StepsInFlight:
     ) -> T:
         """Take the step, or join it if it is already in flight."""
         if (run_id, key) not in self._running:
-            step = StepInFlight(run_id, segment)
+            step = StepInFlight(run_id, segment, self.heartbeats)
             task = self.detach(work(step), logging.DEBUG)
             self._running[run_id, key] = (step, task)
             task.add_done_callback(lambda _: self._running.pop((run_id, key)))
@@ -67,6 +93,8 @@ class StepsInFlight:
         try:
             result: T = await asyncio.shield(task)
         except asyncio.CancelledError:
+            if task.cancelled() and (attempt := asyncio.current_task()) and not attempt.cancelling():
+                raise Retry(_RELEASED, benign=True) from None
             self.detach(self._stop_if_ended(step))
             raise
         return result
@@ -77,6 +105,12 @@ class StepsInFlight:
         self._background.add(task)
         task.add_done_callback(partial(self._forget, level))
         return task
+
+    def release_safe(self) -> None:
+        """Give up every step that another worker can take again."""
+        for _, task in self._running.values():
+            if (call := self.calls.by_task.get(task)) is None or call.tool.safe_to_rerun:
+                task.cancel()
 
     async def cancel_all(self) -> None:
         for task in self._background:

@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import os
 import socket
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from temporalio.client import Client
+from temporalio.worker import Worker
 
 from outlast import settings
 from outlast.activities.webhooks import Notifier
@@ -23,6 +23,7 @@ from outlast.telemetry import Telemetry
 from outlast.webhook import Webhook
 
 from .agents import Agents
+from .drain import Drain
 from .inflight import StepsInFlight
 from .quarantine import Quarantine
 from .streaming import DeltaWriter
@@ -58,6 +59,7 @@ class WorkerContext:
         self.redactor = Redactor(filter(is_distinctive, [*secrets, *(webhook.secrets() if webhook else ())]))
         self.toolboxes = Toolboxes(self.redactor)
         self.steps = StepsInFlight(store)
+        self.drain = Drain(self.steps)
         self.quarantine = Quarantine()
         self.deltas = DeltaWriter(store)
         self.notifier = Notifier(store, webhook)
@@ -71,9 +73,10 @@ class WorkerContext:
         )
 
     @contextlib.asynccontextmanager
-    async def running(self, client: Client, task_queue: str) -> AsyncIterator[None]:
-        self.temporal_address = client.service_client.config.target_host
-        self.notifier.task_queue = task_queue
+    async def running(self, workers: Sequence[Worker]) -> AsyncIterator[None]:
+        """The workers run inside this block. The first is the user's, and any other serves this machine."""
+        self.temporal_address = workers[0].client.service_client.config.target_host
+        self.notifier.task_queue = workers[0].task_queue
         # The SDK waits for ever for a worker whose plugin raised. A run on the model reports the fault.
         with contextlib.suppress(Exception):
             await asyncio.to_thread(
@@ -81,7 +84,9 @@ class WorkerContext:
             )
         async with connections(), self._telemetry.running():
             try:
-                yield
+                with self.steps.heartbeats.watching(workers):
+                    async with self.drain.serving(workers):
+                        yield
             finally:
                 await self.steps.cancel_all()
                 await self.toolboxes.aclose()

@@ -9,6 +9,7 @@ from temporalio.exceptions import ApplicationError
 
 from outlast.activities.lifecycle.subagents import spawn
 from outlast.activities.runtime.attempts import Attempt
+from outlast.activities.runtime.calls import RunningCall
 from outlast.activities.runtime.errors import Fatal, Outage, StepError
 from outlast.activities.runtime.run import RunContext
 from outlast.activities.runtime.stalls import stall
@@ -144,10 +145,12 @@ class _CallStep:
     async def run(self, run: RunContext, valid: Valid, claim: e.Dispatched) -> CallResult:
         attempt, tool, seconds = self.attempt, valid.tool, valid.tool.timeout.total_seconds()
         ctx = run.tool_context(self.number, tool.name, valid.facts)
-        task = asyncio.create_task(
-            invoke(attempt.worker, ToolInvocation(ctx, self.number, tool, valid.values))
+        steps = attempt.worker.steps
+        call = RunningCall(attempt.run_id, tool, asyncio.get_running_loop().time() + seconds)
+        task = steps.calls.start(
+            call, invoke(attempt.worker, ToolInvocation(ctx, self.number, tool, valid.values))
         )
-        if await attempt.inflight.wait(task, seconds):
+        if await attempt.inflight.wait(task, seconds, call):
             if done := await self._commit(claim, result_of(task)):
                 return done
             await record_late(attempt, claim, result_of(task))
@@ -167,7 +170,7 @@ class _CallStep:
             )
             return await self._commit(claim, timed_out) or await attempt.transact(self._superseded)
         finally:
-            attempt.worker.steps.detach(self._await_late(claim, task))
+            steps.calls.add(call, steps.detach(self._await_late(claim, task)))
 
     async def _commit(self, claim: e.Dispatched, result: Result) -> CallResult | None:
         """None when the claim has passed to another attempt, or the run has ended."""

@@ -14,6 +14,7 @@ from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from .activities import WorkerContext, activities_of, dry_run
+from .activities.runtime.drain import DRAIN
 from .agent import Agent
 from .base.errors import InvalidInput
 from .core.policy.gate import Facts
@@ -44,7 +45,7 @@ _TUNING = {
     "sticky_queue_schedule_to_start_timeout": timedelta(seconds=4),
     # The SDK would hold heartbeats back until 2 s before they are due, which a busy worker misses.
     "max_heartbeat_throttle_interval": timedelta(seconds=4),
-    "graceful_shutdown_timeout": timedelta(seconds=25),
+    "graceful_shutdown_timeout": DRAIN,
 }
 
 
@@ -93,6 +94,10 @@ class OutlastPlugin(SimplePlugin):
         """Wait up to 5 s for notifications of endings to go out, before a short-lived worker stops."""
         await self._worker.notifier.settle(5)
 
+    def cut_calls(self) -> list[str]:
+        """A line for each call whose effect is unknown if the process exits now."""
+        return self._worker.drain.cut()
+
     async def dry_run(self, agent: Agent, tool: str, arguments: str) -> tuple[Gate, Facts]:
         """Examine a call as a run would, and run nothing. `core.gate.judge` gives the ruling on the pair."""
         self._worker.temporal_address = self._worker.temporal_address or os.environ.get("TEMPORAL_ADDRESS")
@@ -104,6 +109,9 @@ class OutlastPlugin(SimplePlugin):
             # By identity, so that a user who gives the same value as the SDK's default keeps it.
             if tuned[name] is _WORKER_OPTIONS[name].default:
                 tuned[name] = ours
+        # The plugin waits for calls that have outlived their activities after the SDK has shut down.
+        if tuned.get("plugin_shutdown_timeout"):
+            tuned["plugin_shutdown_timeout"] += tuned["graceful_shutdown_timeout"]
         if tuned.get("tuner") is None:
             # An activity mostly waits for a model, so the SDK's 100 slots would leave runs queueing.
             for name in ("max_concurrent_activities", "max_concurrent_local_activities"):
@@ -112,12 +120,12 @@ class OutlastPlugin(SimplePlugin):
         return result
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        async with (
-            self._worker.running(worker.client, worker.task_queue),
-            contextlib.AsyncExitStack() as stack,
-        ):
-            if self._worker.host and any(agent.workspace for agent in self._worker.agents.values()):
-                await stack.enter_async_context(self._workspace_worker(worker, self._worker.host))
+        workers = [worker]
+        if self._worker.host and any(agent.workspace for agent in self._worker.agents.values()):
+            workers.append(self._workspace_worker(worker, self._worker.host))
+        async with self._worker.running(workers), contextlib.AsyncExitStack() as stack:
+            for other in workers[1:]:
+                await stack.enter_async_context(other)
             await next(worker)
 
     def _workspace_worker(self, worker: Worker, host: str) -> Worker:

@@ -102,7 +102,7 @@ def test_a_secret_goes_only_to_the_services_that_need_it(services, secret, holde
 def test_a_worker_has_time_to_drain(services):
     parts = re.findall(r"(\d+)([ms])", services["worker"]["stop_grace_period"])
     grace = sum(int(count) * {"m": 60, "s": 1}[unit] for count, unit in parts)
-    assert grace > WORKER_TUNING["graceful_shutdown_timeout"][1].total_seconds()
+    assert grace > WORKER_TUNING["graceful_shutdown_timeout"].total_seconds()
 
 
 def test_only_the_sandbox_file_loosens_a_container_and_only_the_worker(config, services):

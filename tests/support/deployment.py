@@ -13,10 +13,10 @@ class Deployment:
         self.runs, self.address, self.folder = runs, address, folder
         (folder / "ledger").touch()
 
-    async def worker(self, file=SHOP, **env):
+    async def worker(self, file=SHOP, *options, **env):
         env = {"TEMPORAL_ADDRESS": self.address, "SHOP_FOLDER": self.folder, **env}
         log = self.folder / f"{uuid.uuid4().hex}.log"
-        worker = WorkerProcess(file, self.runs.task_queue, env=env, log=log)
+        worker = WorkerProcess(file, self.runs.task_queue, *options, env=env, log=log)
         await eventually(lambda: "Serving" in worker.output or not worker.alive, timeout=60)
         assert worker.alive, worker.output
         return worker

@@ -27,14 +27,14 @@ class WorkerProcess:
 
     _started: ClassVar[list["WorkerProcess"]] = []
 
-    def __init__(self, file, task_queue, *, env=None, log=None, cwd=None):
+    def __init__(self, file, task_queue, *options, env=None, log=None, cwd=None):
         if log is None:
             descriptor, log = tempfile.mkstemp(".log", "worker-", Path(file).parent)
             os.close(descriptor)
         self.log = Path(log)
         with self.log.open("ab") as output:
             self.process = subprocess.Popen(
-                [*COMMAND, "worker", str(file), "--task-queue", task_queue],
+                [*COMMAND, "worker", str(file), "--task-queue", task_queue, *options],
                 env=environment({"PYTHONUNBUFFERED": "1", **(env or {})}),
                 cwd=cwd,
                 stdin=subprocess.DEVNULL,

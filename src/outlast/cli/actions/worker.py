@@ -7,7 +7,9 @@ from pathlib import Path
 from temporalio.worker import Worker
 
 from outlast import embedded
+from outlast.activities.runtime.drain import DRAIN
 from outlast.base.errors import InvalidInput
+from outlast.base.records import as_duration
 from outlast.cli.agents.options import AgentOptions
 from outlast.cli.execute import exit_at_once, on_interrupt
 from outlast.cli.terminal import err, out
@@ -15,20 +17,20 @@ from outlast.core.protocol.steps import ROLLOVER_EVENTS
 from outlast.plugin import OutlastPlugin
 
 
-async def serve(file: Path, task_queue: str, rollover_events: int | None) -> None:
+async def serve(file: Path, task_queue: str, drain: str | None, rollover_events: int | None) -> None:
     if not task_queue.strip():
         raise InvalidInput("The task queue's name is empty. Give one, or leave out --task-queue.")
+    limit = DRAIN if drain is None else as_duration(drain, "--drain")
     agents = AgentOptions(file=file.absolute()).build_all()
     plugin = OutlastPlugin(
         *agents, rollover_events=ROLLOVER_EVENTS if rollover_events is None else rollover_events
     )
     await plugin.store.ready()
     stop = asyncio.Event()
-    on_interrupt(
-        stop.set, lambda: exit_at_once("Stopped without draining. Another worker can take the runs.")
-    )
+    parting = "Stopped without draining. Another worker can take the runs."
+    on_interrupt(stop.set, lambda: exit_at_once("\n".join([*plugin.cut_calls(), parting])))
     async with embedded.temporal_client(keep=True) as client:
-        worker = Worker(client, task_queue=task_queue, plugins=[plugin])
+        worker = Worker(client, task_queue=task_queue, plugins=[plugin], graceful_shutdown_timeout=limit)
         async with worker:
             await polling(worker)
             # What is loaded by now stays. From here on there is garbage, so collecting it saves memory.

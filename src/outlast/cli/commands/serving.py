@@ -14,13 +14,17 @@ from .options import Json, login_name
 def worker(
     file: Annotated[Path, Argument(metavar="FILE", help="A TOML agent file, or a Python file of agents.")],
     task_queue: Annotated[str, Option(metavar="QUEUE", help="The task queue to serve.")] = "outlast",
+    drain: Annotated[
+        str | None,
+        Option(metavar="DURATION", help="How long to wait for calls when stopping. Default: 125s."),
+    ] = None,
     rollover_events: Annotated[int | None, Option(hidden=True, envvar="OUTLAST_ROLLOVER_EVENTS")] = None,
 ) -> Work:
     """Serve every Agent in a file.
 
     SIGTERM or Ctrl-C drains the worker.
     """
-    return actions.worker.serve(file, task_queue, rollover_events)
+    return actions.worker.serve(file, task_queue, drain, rollover_events)
 
 
 def console(
