@@ -62,7 +62,7 @@ class StepInFlight:
                 if done or (left := end - clock()) <= 0:
                     break
                 if call:
-                    call.due = loop.time() + left
+                    call.due = loop.time() + end - clock()
         except asyncio.CancelledError:
             task.cancel()
             raise
