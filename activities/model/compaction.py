@@ -155,7 +155,9 @@ def _read_in_full(tx: Transaction, messages: list[Message], limit: int) -> list[
             whole.append(ResultMessage(call_id=message.call_id, text=f"{'Error: ' * message.is_error}{text}"))
         else:
             whole.append(message)
-        if (size := size + size_of(whole[-1:])) > limit and len(turns) > 1:
+        # A person's long message stays in the prompt, so the summariser can do with its two ends.
+        size += min(size_of(whole[-1:]), limit // 4 if message.role == "user" else limit + 1)
+        if size > limit and len(turns) > 1:
             return whole[: turns[-1]]
     return whole
 

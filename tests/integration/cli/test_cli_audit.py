@@ -113,6 +113,7 @@ def test_since_is_a_duration_or_a_time_in_utc(text):
 def test_health_fits_80_columns_with_every_figure_large(capsys):
     figures = {name: 10**7 for name, field in Health.model_fields.items() if field.is_required()}
     counts = {"outcomes": dict.fromkeys(OUTCOMES, 10**6), "guards": dict.fromkeys(GUARDS, 10**6)}
+    counts["stalled"] = {"Key revoked. " * 20: 10**6}
     group = Health(**figures | counts, agent="a" * 64, model="m\x1b" * 60)
     Output("stdout").lines(health_lines([group], HealthQuery()))
     text = capsys.readouterr().out

@@ -100,7 +100,7 @@ async def test_the_stock_temporal_command_drives_runs_with_json_alone(
             "start", run, "--type", "AgentRun", "-t", task_queue, "-i", '{"agent": "a", "task": "Pay."}'
         )
     status = await eventually(waiting)
-    assert set(status) == {"state", "turns", "usage", "cost_usd", "pending"}
+    assert set(status) == {"state", "turns", "usage", "cost_usd", "pending", "why"}
     (request,) = status["pending"]
     assert (request["kind"], request["tool"], request["arguments"]) == ("approval", "pay", {"memo": "rent"})
     decision = json.dumps({"request_id": request["request_id"], "decision": "approve", "by": "ada"})

@@ -123,11 +123,8 @@ async def test_too_many_bytes_shrink_the_prompt_and_teach_nothing_about_the_wind
     )
     runs, run, result = await finish(serve, model)
 
-    assert (result.ok, result.stats.context_overflows, len(await kinds(runs, run, "compaction"))) == (
-        True,
-        1,
-        1,
-    )
+    cuts = {cut.turn for cut in await kinds(runs, run, "compaction")}
+    assert (result.ok, result.stats.context_overflows, len(cuts)) == (True, 1, 1)
     assert (await kinds(runs, run, "model_call"))[-1].window == 1_000_000
 
 

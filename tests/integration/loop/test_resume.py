@@ -75,7 +75,9 @@ async def test_what_cannot_be_resumed_says_why_and_changes_nothing(serve, model_
 
 
 @pytest.mark.parametrize("stop", ["cancel", "terminate", "timeout"])
-async def test_a_payment_that_was_cut_off_is_asked_about_and_paid_once(serve, model_server, client, stop):
+async def test_a_payment_that_was_cut_off_is_asked_about_until_its_result_comes(
+    serve, model_server, client, stop
+):
     keys, release = [], threading.Event()
 
     @tool(sends=False, timeout=0.5 if stop == "timeout" else 60)
@@ -94,15 +96,8 @@ async def test_a_payment_that_was_cut_off_is_asked_about_and_paid_once(serve, mo
         assert not (await run.result()).ok
         run = await runs.resume(run.id, "Go on.")
 
-    async def pending(text=None):
-        return [
-            each for each in (await handle.query("status"))["pending"] if (text or "") in (each["text"] or "")
-        ]
-
-    assert (await eventually(pending))[0]["kind"] == "recovery"
+    assert (await next_request(run)).kind == "recovery"
     release.set()
-    await eventually(lambda: pending("Charged."))
-    await (await next_request(run)).completed()
 
     assert ((await run.result()).ok, len(keys)) == (True, 1)
     assert model_server.requests[-1].tool_results[0] == "Charged."

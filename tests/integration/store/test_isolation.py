@@ -77,7 +77,7 @@ async def test_writes_go_on_while_a_fork_is_read_and_its_transaction_parses_noth
     reading = asyncio.create_task(store.read_fork("fork", "long", 1))
     await decoding.lets_through(start(store, "short"))
     fork = await reading
-    await store.journal.transact("fork", lambda tx: copy_fork(tx, fork, Bounds(), None), create=True)
+    await store.journal.transact("fork", lambda tx: copy_fork(tx, fork, Bounds(), None, {}), create=True)
 
     assert decoding.count == LONG
     verified = await store.verify("fork")
@@ -92,7 +92,7 @@ async def test_a_fork_is_refused_if_its_source_was_replaced_after_it_was_read(op
     await long_run(store, 5)
 
     with pytest.raises(OutlastError, match='no run "long"'):
-        await store.journal.transact("fork", lambda tx: copy_fork(tx, fork, Bounds(), None), create=True)
+        await store.journal.transact("fork", lambda tx: copy_fork(tx, fork, Bounds(), None, {}), create=True)
 
 
 async def test_a_cold_fold_finds_a_missing_entry(open_store):

@@ -71,7 +71,7 @@ async def test_a_fork_keeps_what_this_release_cannot_read(open_store):
         await write_as_a_later_release(store, kind="reply", text="Hi.", cost_usd=None, **billed),
     ]
     fork = await store.read_fork("fork", "r", 1)
-    await store.journal.transact("fork", lambda tx: copy_fork(tx, fork, Bounds(), None), create=True)
+    await store.journal.transact("fork", lambda tx: copy_fork(tx, fork, Bounds(), None, {}), create=True)
 
     bodies = sa.select(entries.c.body).filter_by(run_id="fork").order_by(entries.c.seq)
     assert (await store.database.read(lambda connection: connection.scalars(bodies).all()))[1:4] == written

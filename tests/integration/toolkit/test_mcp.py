@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from outlast import Agent, Policy
-from outlast.base.errors import InDoubt, InvalidInput, ToolError
+from outlast.base.errors import InDoubt, InvalidInput, ToolError, Unreachable
 from outlast.cli.actions.explain import explain_call
 from outlast.cli.agents.agent_file import AgentFile
 from outlast.toolkit import mcp
@@ -263,7 +263,7 @@ async def test_only_a_call_that_may_have_arrived_is_in_doubt(small):
         await status(code=200)
     await toolset.aclose()
 
-    assert (refused.type, unreached.type) == (ToolError, ToolError)
+    assert (refused.type, unreached.type) == (ToolError, Unreachable)
 
 
 async def test_a_server_that_cannot_be_used_says_why(small):
