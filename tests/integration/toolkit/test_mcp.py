@@ -134,7 +134,7 @@ async def test_a_server_that_restarts_during_an_approval_is_reconnected_before_t
 @pytest.mark.parametrize("small", ["http"], indirect=True)
 async def test_a_server_that_is_down_stalls_the_run_and_a_repeatable_call_runs_twice(start, small):
     twice = [call("echo", text="hello")] * 2
-    run = await start(small.tools(repeatable=["echo"]), *twice)
+    run = await start(small.tools(repeatable=["echo"], sends=False), *twice)
     request = await next_request(run)
 
     small.kill()
