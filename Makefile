@@ -71,6 +71,13 @@ postgres:
 		&& mkdir -p .tools/bin && ln -sf ../postgresql/bin/initdb .tools/bin/initdb; } \
 	|| { echo "PostgreSQL could not be installed. Put its initdb on PATH." >&2; exit 1; }
 
+# PgBouncer, which the store's tests put before PostgreSQL. They skip without it, except in CI.
+pgbouncer:
+	@command -v pgbouncer >/dev/null || test -x /usr/sbin/pgbouncer \
+	|| { test "$$(id -u)" = 0 && command -v apt-get >/dev/null && apt-get update -qq \
+		&& DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends pgbouncer; } \
+	|| { echo "PgBouncer could not be installed. Put it on PATH." >&2; exit 1; }
+
 # Chromium, for the console's tests. They skip without it, except in CI.
 browser:
 	@command -v chromium >/dev/null \

@@ -15,7 +15,7 @@ from outlast import OutlastPlugin, Runs
 from outlast.embedded import DevServer
 from support import ModelServer
 from support.deployment import Deployment
-from support.postgres import Cluster, scratch_schema
+from support.postgres import Cluster, pgbouncer, scratch_schema
 from support.processes import WorkerProcess
 
 settings.register_profile(
@@ -86,7 +86,8 @@ def store_url(request, database, outlast_home, monkeypatch):
     if database == "sqlite":
         yield f"sqlite:///{outlast_home / 'store.db'}"
         return
-    with scratch_schema(request.getfixturevalue("postgres_server")) as url:
+    empty_store = pgbouncer if database == "pgbouncer" else scratch_schema
+    with empty_store(request.getfixturevalue("postgres_server")) as url:
         monkeypatch.setenv("OUTLAST_STORE", url)
         yield url
         WorkerProcess.kill_all()

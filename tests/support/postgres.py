@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -48,6 +49,59 @@ def scratch_schema(server):
         connection.execute(f"DROP SCHEMA {name} CASCADE")
 
 
+@contextlib.contextmanager
+def pgbouncer(server):
+    """The URL of a PgBouncer in transaction mode, before an empty schema.
+
+    Its few sessions take turns and forget prepared statements after each transaction.
+    """
+    if not (program := shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("No PgBouncer here. Run `make pgbouncer`.")
+    version = re.search(r"(\d+)\.(\d+)", subprocess.check_output([program, "--version"], text=True))
+    with scratch_schema(server) as direct, tempfile.TemporaryDirectory(prefix="outlast-pgbouncer-") as name:
+        url, folder, port = sa.make_url(direct), Path(name), _free_port()
+        lines = [
+            "[databases]",
+            f"store = host={url.host} port={url.port or 5432} dbname={url.database} "
+            f"connect_query='SET search_path = {url.query['application_name']}'",
+            "[pgbouncer]",
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =",
+            "auth_type = scram-sha-256\nauth_file = users",
+            "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1",
+            "server_reset_query = DEALLOCATE ALL\nserver_reset_query_always = 1",
+            # Before 1.21 there is no such setting, and no support for them.
+            "max_prepared_statements = 0" * (tuple(map(int, version.groups())) >= (1, 21)),
+        ]
+        (folder / "settings.ini").write_text("\n".join(lines))
+        (folder / "users").write_text(f'"{url.username}" "{url.password}"\n')
+        if USER:
+            os.chown(folder, USER["user"], USER["group"])
+        pooled = url.set(host="127.0.0.1", port=port, database="store", query={}).render_as_string(False)
+        with (folder / "log").open("wb") as log:
+            process = subprocess.Popen([program, "settings.ini"], cwd=folder, stderr=log, **USER)
+        try:
+            _wait_for(pooled, process, folder / "log")
+            yield pooled
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def _wait_for(url, process, log):
+    import psycopg
+
+    while True:
+        assert process.poll() is None, log.read_text(errors="replace")
+        with contextlib.suppress(psycopg.OperationalError), connect(url):
+            return
+        time.sleep(0.05)
+
+
 class Cluster:
     """Use it in a `with` block. It keeps its port and its data over a restart."""
 
@@ -59,8 +113,7 @@ class Cluster:
         (self._folder / "password").write_text(self.password)
         for path in (self._folder, self._folder / "password") if USER else ():
             os.chown(path, USER["user"], USER["group"])
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
+        self._port = _free_port()
         self.url = f"postgresql://outlast:{self.password}@127.0.0.1:{self._port}/postgres"
         options = ("-U", "outlast", "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8", "--no-locale")
         assert self._run("initdb", "--no-sync", *options).wait() == 0, self.log
@@ -76,15 +129,9 @@ class Cluster:
         return (self._folder / "log").read_text(errors="replace")
 
     def start(self):
-        import psycopg
-
         # No test cuts the power, and the kernel keeps what a crashed server wrote.
         self._process = self._run("postgres", "-F", "-h", "127.0.0.1", "-p", str(self._port), "-k", "")
-        while True:
-            assert self._process.poll() is None, self.log
-            with contextlib.suppress(psycopg.OperationalError), connect(self.url):
-                return
-            time.sleep(0.05)
+        _wait_for(self.url, self._process, self._folder / "log")
 
     def stop(self, *, crash=False):
         """After a crash there is no checkpoint, and the next start replays the log."""

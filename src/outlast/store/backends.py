@@ -86,6 +86,9 @@ class Postgres:
                 query={**_CONNECTING, **url.query, "client_encoding": "utf8"},
             ),
             isolation_level="AUTOCOMMIT",
+            # Behind a pooler such as PgBouncer, each transaction may get another session. So nothing here
+            # outlives one: no prepared statement, and no setting or lock of the session's.
+            connect_args={"prepare_threshold": None},
             pool_size=12,
             pool_pre_ping=True,
             pool_use_lifo=True,
@@ -134,6 +137,11 @@ def _sync_fully(connection: Any, _: object) -> None:
 def _name_outage(context: sa.engine.ExceptionContext) -> Exception | None:
     """The driver calls a killed transaction, and a primary that has become a standby, internal errors."""
     error = context.original_exception
+    if "unsupported startup parameter" in str(error):
+        return InvalidInput(
+            'The store is behind a pooler that refuses "options" in its address. Leave that out, and give '
+            "the setting to the database's user instead, as in ALTER ROLE outlast SET search_path = agents."
+        )
     if getattr(error, "sqlstate", None) in (_READ_ONLY, _SILENT):
         context.is_disconnect = True
     if context.is_disconnect and not context.is_pre_ping and isinstance(error, Exception):
