@@ -10,7 +10,7 @@ NEW_VENV = $(or $(PYTHON),$(error Outlast needs Python 3.11 or later with its ve
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test unit docs lint chaos bench install sandbox postgres browser compose constraints
+.PHONY: demo test unit docs lint chaos bench scale install sandbox postgres pgbouncer browser compose constraints
 
 demo: install
 	$(BIN)/outlast demo $(ARGS)
@@ -37,6 +37,10 @@ chaos: install postgres
 bench: install
 	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 	$(BIN)/python -m benchmarks.peers $(ARGS)
+
+# Outlast under load. `make scale ARGS=pacing` runs one case.
+scale: install
+	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Claiming a model call: choosing the model, giving the reply its room, and reserving what it may cost."""
 
+import asyncio
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import NamedTuple, Self
@@ -16,6 +17,7 @@ from outlast.core.protocol.outcomes import Error
 from outlast.core.spending.budget import LONG_ENDING, NOTHING, CapReached, Quote, Reservation, draw
 from outlast.core.spending.reply_limit import USUAL_REPLY, reply_limit
 from outlast.core.spending.usage import Prices
+from outlast.models.pacer import Ticket
 from outlast.models.protocol import Model
 from outlast.store.journal import Transaction
 
@@ -54,12 +56,24 @@ class Models:
     attempt: Attempt
     agent: Agent
     cards: list[ModelCard]
+    ticket: Ticket
 
     @classmethod
     async def of(cls, attempt: Attempt) -> Self:
-        name, tokens = await attempt.peek(lambda state: (state.first.agent, state.transcript.tokens(0)))
-        agent = attempt.worker.agents[name]
-        return cls(attempt, agent, [ModelCard.of(model, tokens + USUAL_REPLY) for model in agent.models])
+        """Under a rate limit, this waits for the call's turn.
+
+        Nothing is claimed or reserved yet, so a crash or a cancel in the queue costs nothing.
+        """
+        name, tokens, failures = await attempt.peek(
+            lambda state: (state.first.agent, state.transcript.tokens(0), state.segment.failures)
+        )
+        agent, pacer, ticket = attempt.worker.agents[name], attempt.worker.pacer, Ticket()
+        if pacer.paces(model := agent.models[model_in_turn(failures, len(agent.models))]):
+            turn = asyncio.ensure_future(pacer.admit(model, ticket))
+            await attempt.inflight.wait(turn, None)
+            turn.cancel()
+        cards = [ModelCard.of(model, tokens + USUAL_REPLY) for model in agent.models]
+        return cls(attempt, agent, cards, ticket)
 
     def card(self, state: RunState) -> ModelCard:
         """Of the model whose turn it is."""
@@ -113,7 +127,7 @@ class Models:
             draw=reserved,
         )
         request = replace(request, prompt=replace(request.prompt, max_output_tokens=limit))
-        return ModelCall(self.attempt, self.agent, card.model, request, tx.append(claim))
+        return ModelCall(self.attempt, self.agent, card.model, request, tx.append(claim), self.ticket)
 
 
 def _reserve(tx: Transaction, quote: Quote, purpose: e.Purpose) -> Reservation | CapReached | StepError:

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
+from itertools import pairwise
 
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.errors import Outage, Retry, StepError
@@ -20,8 +22,12 @@ from outlast.core.replies.distinct import distinct
 from outlast.core.spending.budget import NOTHING, Amount
 from outlast.core.spending.usage import Usage
 from outlast.middleware import ModelInvocation
+from outlast.models.pacer import TICKET, Ticket
 from outlast.models.protocol import Model, ModelError
 from outlast.store.journal import Transaction
+
+# How long a cancelled call has to close its connection. One that will not stop is left behind.
+_CLOSING_SECONDS = 1.0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,8 +53,15 @@ class ModelCall:
     """A call that an attempt has claimed."""
 
     def __init__(
-        self, attempt: Attempt, agent: Agent, model: Model, request: ModelRequest, claim: e.ModelCalled
+        self,
+        attempt: Attempt,
+        agent: Agent,
+        model: Model,
+        request: ModelRequest,
+        claim: e.ModelCalled,
+        ticket: Ticket,
     ) -> None:
+        self._ticket = ticket
         self.request, self._attempt, self._agent, self._model, self._claim = (
             request,
             attempt,
@@ -79,11 +92,13 @@ class ModelCall:
         return reply
 
     async def _complete(self) -> Reply | ModelFailure:
-        attempt, seconds = self._attempt, self.request.seconds
+        attempt, timeout = self._attempt, self._agent.settings.timeout.total_seconds()
+        seconds = min(self.request.seconds or timeout, timeout)
+        TICKET.set(self._ticket)
         invocation = ModelInvocation(attempt.run_id, self._model, self.request.prompt, self._stream)
         task = asyncio.ensure_future(attempt.worker.call_model(invocation))
         try:
-            if await attempt.inflight.wait(task, seconds):
+            if await self._finishes(task, seconds):
                 if task.cancelled():
                     raise RuntimeError("CancelledError, though nothing had cancelled it")
                 if not isinstance(reply := task.result(), Reply):
@@ -99,14 +114,27 @@ class ModelCall:
                 f'Model "{self._claim.model}" raised {attempt.worker.redactor.describe(error)}', 4000
             )
             return ModelFailure(Error(kind="model", message=message), ModelError("bad_request", message))
+        if self._ticket.waiting_since is None:
+            # The provider may bill for a request that it has received and not begun to answer.
+            self._stream.begin()
         task.cancel()
-        with contextlib.suppress(asyncio.CancelledError, Exception):
-            await task
-        # The provider may bill for a request that it has received and not begun to answer.
-        self._stream.begin()
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        await asyncio.wait([task], timeout=_CLOSING_SECONDS)
         if attempt.inflight.stopped.done():
             return ModelFailure(Error(kind="stopped", message="The run was stopped."))
-        return ModelFailure(Error(kind="timeout", message=f"The model took more than {seconds:g} s."))
+        message = f'Model "{self._claim.model}" took more than {seconds:g} s.'
+        if seconds == timeout:
+            message += " If it needs longer, raise timeout in its settings."
+        return ModelFailure(Error(kind="timeout", message=message), ModelError("connection", message))
+
+    async def _finishes(self, task: asyncio.Future[Reply], seconds: float) -> bool:
+        """Whether the call ends before the run stops or its time is up. Time in a queue does not count."""
+        inflight, clock = self._attempt.inflight, self._ticket.clock
+        end = clock() + seconds
+        while not await inflight.wait(task, end - clock()):
+            if inflight.stopped.done() or clock() >= end:
+                return False
+        return True
 
     def held(self, tx: Transaction) -> bool:
         """False once another attempt has taken the call over, or the run has ended."""
@@ -166,10 +194,22 @@ class ModelCall:
         if not cause.transient:
             return None, Outage(error) if cause.kind in ("auth", "billing", "not_found") else None
         plan = partial(next_try, segment.failures, len(self._agent.models), cause.retry_after, tx.now)
-        if retry := plan(self._agent.settings.retry_for):
+        if retry := plan(self._agent.settings.retry_for + self._queued(segment.failures)):
             return retry, None
         passing, retry = bool(cause.retry_after or segment.started.deadline_at or segment.stall), plan(None)
         return retry, Outage(error, retry.delay if retry else None, passing=passing)
+
+    def _queued(self, failures: list[e.ModelFailed]) -> timedelta:
+        """How long the retries have waited for their turns, from when each was due until it was made."""
+        if not failures:
+            return timedelta(0)
+        # A try that was turned away took no time, so its entry is as old as its claim.
+        made = [
+            (a.retry_at, b.at) for a, b in pairwise(failures) if b.error.kind in ("rate_limit", "overloaded")
+        ]
+        made.append((failures[-1].retry_at, self._claim.at))
+        waits = (at - due for due, at in made if due and at > due)
+        return sum(waits, timedelta(seconds=self._ticket.waited))
 
     def _record(self, tx: Transaction, entry: e.Replied | e.ModelFailed) -> None:
         if self._stream.stored:

@@ -18,6 +18,7 @@ from outlast.base.redaction import Redactor, in_environment, is_distinctive
 from outlast.core.context.messages import Reply
 from outlast.middleware import Middleware, ModelInvocation, Next, ToolInvocation, chain
 from outlast.models import connections, warm_up
+from outlast.models.pacer import Pacer
 from outlast.store import Store
 from outlast.telemetry import Telemetry
 from outlast.webhook import Webhook
@@ -60,11 +61,13 @@ class WorkerContext:
         self.steps = StepsInFlight(store)
         self.quarantine = Quarantine()
         self.deltas = DeltaWriter(store)
+        self.pacer = Pacer()
         self.notifier = Notifier(store, webhook)
         self._telemetry = Telemetry(store)
         wrappers = [_Tracing(self._telemetry), *middleware]
         self.call_model: Next[ModelInvocation, Reply] = chain(
-            (each.call_model for each in wrappers), lambda call: call.model.complete(call.prompt, call.stream)
+            (each.call_model for each in wrappers),
+            lambda call: self.pacer.complete(call.model, call.prompt, call.stream),
         )
         self.call_tool: Next[ToolInvocation, object] = chain(
             (each.call_tool for each in wrappers), lambda call: call.tool.run(call.ctx, call.arguments)

@@ -8,7 +8,7 @@ import traceback
 
 from benchmarks.harness.machine import describe_machine
 
-from . import actions, features, latency, recovery, startup, streams, waiting
+from . import actions, features, latency, pacing, recovery, startup, streams, waiting
 from .figures import HEADER, rows
 from .rig import Sizes
 
@@ -17,6 +17,7 @@ _CASES = {
     "waiting": waiting.measure,
     "latency": latency.measure,
     "recovery": recovery.measure,
+    "pacing": pacing.measure,
     "actions": actions.measure,
     "startup": startup.measure,
     "features": features.measure,

@@ -5,6 +5,7 @@ import json
 import re
 import socket
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -40,6 +41,12 @@ class Model:
     def __init__(self, address: str) -> None:
         self.address = address
         self._scripts: list[Script] = []
+        self.refusals = 0
+        self._taken: deque[float] | None = None
+
+    def limit(self, a_second: int) -> None:
+        """Refuse a request when so many were taken in the last second."""
+        self._taken = deque([0.0] * a_second, maxlen=a_second)
 
     def script(self, *replies: Reply) -> Script:
         self._scripts.append(Script(f"Play script {len(self._scripts)}.", replies))
@@ -47,6 +54,11 @@ class Model:
 
     async def complete(self, request: web.Request) -> web.StreamResponse:
         body = await request.read()
+        if self._taken:
+            if time.time() - self._taken[0] < 1:
+                self.refusals += 1
+                return web.json_response({"error": "Slow down."}, status=429, headers={"retry-after": "1"})
+            self._taken.append(time.time())
         turn, reply = 0, Reply()
         if task := _TASK.search(body):
             script = self._scripts[int(task[1])]

@@ -23,7 +23,7 @@ from .pool import connections
 from .protocol import ModelError
 
 CONNECT_SECONDS = 10.0
-SILENCE_SECONDS = 600.0
+_ERROR_SECONDS = 10.0
 _DRAIN_SECONDS = 0.25
 _IDLE_SECONDS = 4.0
 """Under the 5 seconds after which llama.cpp and uvicorn close a connection, so that no request races that."""
@@ -39,7 +39,7 @@ def _new_client() -> httpx.AsyncClient:
     try:
         return HttpxAiohttpClient(
             verify=trust(),
-            timeout=httpx.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS),
+            timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
             limits=httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS),
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
         )
@@ -48,8 +48,11 @@ def _new_client() -> httpx.AsyncClient:
         raise ModelError("connection", f"{describe(error)}. {advice}", transient=False) from None
 
 
-async def exchange(endpoint: Endpoint, body: list[bytes], reader: Reader, draft: Draft) -> None:
-    """Send the request and fill the draft, or raise a `ModelError` that is not yet redacted."""
+async def exchange(endpoint: Endpoint, body: list[bytes], reader: Reader, draft: Draft, idle: float) -> None:
+    """Send the request and fill the draft, or raise a `ModelError` that is not yet redacted.
+
+    It gives up when the reply has not grown for `idle` seconds, whatever else the server sends.
+    """
     headers = {**_HEADERS, **endpoint.headers, "content-length": str(sum(map(len, body)))}
     try:
         request = httpx.Request("POST", endpoint.url, headers=headers, content=_upload(body))
@@ -57,12 +60,13 @@ async def exchange(endpoint: Endpoint, body: list[bytes], reader: Reader, draft:
         raise ModelError("bad_request", f"The address or a header is not valid: {error}") from None
     async with connections() as pool:
         pool.client = pool.client or _new_client()
+        timer = asyncio.timeout(idle)
         try:
-            async with aclosing(await pool.client.send(request, stream=True)) as response:
-                await _Download(response, reader, draft).read()
+            async with timer, aclosing(await pool.client.send(request, stream=True)) as response:
+                await _Download(response, reader, draft, timer, idle).read()
         except _BROKEN as error:
             if not draft.complete:
-                raise _broken(error) from None
+                raise (_stuck(idle) if timer.expired() else _broken(error)) from None
     if not draft.complete:
         raise ModelError("connection", "The stream ended before the reply did.")
 
@@ -73,9 +77,12 @@ async def _upload(pieces: list[bytes]) -> AsyncIterator[bytes]:
         yield b"".join(pieces[start : start + _PIECES_A_WRITE])
 
 
+def _stuck(idle: float) -> ModelError:
+    advice = "If the model thinks in silence for longer, raise idle_timeout."
+    return ModelError("connection", f"The server sent nothing of its reply for {idle:g} seconds. {advice}")
+
+
 def _broken(error: Exception) -> ModelError:
-    if isinstance(error, httpx.ReadTimeout):
-        return ModelError("connection", f"The server sent nothing for {SILENCE_SECONDS:g} seconds.")
     if isinstance(error.__cause__, ssl.SSLCertVerificationError):
         advice = "If the server has a private certificate authority, set SSL_CERT_FILE."
         return ModelError("connection", f"{error}. {advice}", transient=False)
@@ -85,7 +92,10 @@ def _broken(error: Exception) -> ModelError:
 class _Download:
     """Reads a response as events, or as one JSON reply. Some servers send no content type to go by."""
 
-    def __init__(self, response: httpx.Response, reader: Reader, draft: Draft) -> None:
+    def __init__(
+        self, response: httpx.Response, reader: Reader, draft: Draft, timer: asyncio.Timeout, idle: float
+    ) -> None:
+        self._timer, self._idle = timer, idle
         self._response = response
         self._reader = reader
         self._draft = draft
@@ -95,9 +105,11 @@ class _Download:
     async def read(self) -> None:
         response, start = self._response, bytearray()
         if not response.is_success:
-            # The status says enough when the body is cut.
+            # The status says enough when the body is cut or slow.
+            self._timer.reschedule(None)
             with suppress(*_BROKEN):
-                await self._fill(start, until=lambda _: len(start) > _ERROR_BYTES)
+                async with asyncio.timeout(min(self._idle, _ERROR_SECONDS)):
+                    await self._fill(start, until=lambda _: len(start) > _ERROR_BYTES)
             raise failure(response.status_code, response.headers, start.decode(errors="replace"))
         await self._fill(start, until=lambda chunk: not chunk.isspace())
         match bytes(start.lstrip()[:1]):
@@ -141,6 +153,9 @@ class _Download:
                     self._take(data, self._reader.event)
                 if self._draft.closed:
                     break
+                if self._draft.grew:
+                    self._draft.grew = False
+                    self._timer.reschedule(asyncio.get_running_loop().time() + self._idle)
             # Only a response that is read to its end gives its connection back to the pool.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_DRAIN_SECONDS):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from outlast.base.text import clip, scrub
+from outlast.base.text import canonical, clip, digest, scrub
 from outlast.core.context.messages import Prompt, Reply
 from outlast.core.spending.usage import Prices
 
@@ -55,6 +55,15 @@ class HostedModel:
         """The longest reply that can be asked for, or None when unknown."""
         return min(filter(None, (self._facts().max_output, self.settings.max_output_tokens)), default=None)
 
+    @property
+    def account(self) -> str:
+        """Equal for calls that share a rate limit. Any header may hold the key."""
+        try:
+            endpoint = locate(self.vendor, self.settings)
+        except ModelError:
+            return self.name  # The call itself reports what is wrong.
+        return digest(self.model, scrub(endpoint.url), canonical(dict(endpoint.headers)))
+
     def prices(self, input_tokens: int) -> Prices | None:
         return self._prices(input_tokens, self._asked_tier or self._facts().tier)
 
@@ -78,8 +87,9 @@ class HostedModel:
                 draft = Draft(stream, request.target.limit)
                 reader = vendor.wire.reader(draft)
                 try:
+                    to = _with_beta(endpoint, vendor.wire.beta(request.target))
                     await exchange(
-                        _with_beta(endpoint, vendor.wire.beta(request.target)), request.body, reader, draft
+                        to, request.body, reader, draft, self.settings.idle_timeout.total_seconds()
                     )
                 except ModelError as error:
                     left -= 1

@@ -44,7 +44,9 @@ def with_fallbacks(model: str | Model, settings: ModelSettings) -> tuple[Model, 
             inherited = settings.replace(prices=None, fallbacks=())
         else:
             inherited = ModelSettings(
-                max_output_tokens=settings.max_output_tokens, reasoning_effort=settings.reasoning_effort
+                max_output_tokens=settings.max_output_tokens,
+                reasoning_effort=settings.reasoning_effort,
+                idle_timeout=settings.idle_timeout,
             )
         models += with_fallbacks(fallback, inherited)
     return tuple(models)

@@ -49,6 +49,8 @@ class ModelSettings(InputModel):
         headers: Added to each request.
         body: Fields merged into each request. `None` removes one.
         fallbacks: The models that take over, in order, after transient errors.
+        idle_timeout: How long a provider may go without adding to its reply. Keep-alives add nothing.
+        timeout: How long any one of the agent's model calls may take, even on a `Model` of your own.
     """
 
     model_config = ConfigDict(hide_input_in_errors=True)
@@ -63,6 +65,8 @@ class ModelSettings(InputModel):
     body: dict[str, JsonValue] = Field(default_factory=dict, repr=False)
     fallbacks: tuple[Annotated[str | Model, PlainValidator(_fallback)], ...] = Field(default=(), repr=False)
     retry_for: Duration = timedelta(minutes=15)
+    idle_timeout: Duration = timedelta(minutes=15)
+    timeout: Duration = timedelta(hours=2)
 
     @field_validator("fallbacks", mode="before")
     @classmethod

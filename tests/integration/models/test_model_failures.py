@@ -6,7 +6,7 @@ from email.utils import format_datetime
 import pytest
 
 from integration.models.loopback import Loopback, chunk, ending, opening, sse
-from outlast.models import ModelError, exchange
+from outlast.models import ModelError
 from outlast.models._wire import draft
 
 KEY = "sk-test/0123456789abcdef"
@@ -123,10 +123,9 @@ async def test_a_failure_midway_is_an_error(server, wire, rest, kind):
     assert (error.kind, error.transient) == (kind, True)
 
 
-async def test_silence_is_a_transient_error(server, monkeypatch):
-    monkeypatch.setattr(exchange, "SILENCE_SECONDS", 0.05)
+async def test_silence_is_a_transient_error(server):
     server.answer(then="hang")
-    error = await fail(server)
+    error = await fail(server, idle_timeout=0.05)
     assert error.transient
     assert "sent nothing" in str(error)
 

@@ -95,6 +95,7 @@ class _Reader:
                     if part.get("type") == "thinking" and isinstance(part.get("thinking"), list):
                         self._reasoning["thinking"].append(draft.keep(_text_of(part["thinking"])))
                 content = _text_of(content)
+            draft.grew |= bool(content)  # Thinking in tags is progress too.
             draft.add_text(self._think.feed(content))
         if refusal := delta.get("refusal"):
             draft.refusal.append(draft.keep(refusal))
@@ -152,6 +153,7 @@ class _Reader:
         """Merge the streamed pieces of one thought. Encrypted entries stay whole."""
         self._draft.keep(detail)
         field = _TEXT_FIELD.get(detail.get("type", ""))
+        self._draft.grew |= bool(detail.get(field or "data"))
         last = self._details[-1][0] if self._details else {}
         if not field or any(last.get(key) != detail.get(key) for key in ("type", "index")):
             self._details.append((detail, []))

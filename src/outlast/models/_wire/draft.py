@@ -42,7 +42,8 @@ class Draft:
     """Collects a reply, reports it to the `Stream`, and bounds its size.
 
     `stop` is set once the provider has said why it stopped, and `closed` once it has ended the stream.
-    `tier` is the service tier that it says it used.
+    `tier` is the service tier that it says it used. `grew` is set by each piece of text, reasoning
+    or arguments, and by each new call or block.
     """
 
     def __init__(self, stream: Stream, limit: int | None) -> None:
@@ -54,6 +55,7 @@ class Draft:
         self.closed = False
         self.text_length = 0
         self.begun = False
+        self.grew = False
         self.tier: str | None = None
         self._stream = stream
         self._finished: dict[int, Call] = {}
@@ -74,11 +76,13 @@ class Draft:
     def keep(self, piece: object) -> str:
         """Count a piece towards the size limit. A value sent in place of its JSON text becomes that text."""
         text = piece if isinstance(piece, str) else json.dumps(piece, ensure_ascii=False)
+        self.grew |= isinstance(piece, str) and bool(piece)
         self._size += len(text)
         check_size(self._size)
         return text
 
     def keep_part(self) -> None:
+        self.grew = True
         self._size += _PART_SIZE
         check_size(self._size)
 

@@ -132,6 +132,8 @@ class _Reader:
                 self._item(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed" as kind:
                 self._end({"status": kind.removeprefix("response."), **event["response"]})
+            case _ if event.get("delta"):
+                self._draft.grew = True  # Arguments and reasoning, which are read from the finished item.
 
     def whole(self, body: Json) -> None:
         self._end({**body, "output": body["output"]})
