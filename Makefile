@@ -10,7 +10,7 @@ NEW_VENV = $(or $(PYTHON),$(error Outlast needs Python 3.11 or later with its ve
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test unit docs lint chaos bench install sandbox postgres browser compose constraints
+.PHONY: demo test unit docs lint chaos bench scale install sandbox postgres pgbouncer browser compose constraints
 
 demo: install
 	$(BIN)/outlast demo $(ARGS)
@@ -37,6 +37,10 @@ chaos: install postgres
 bench: install
 	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 	$(BIN)/python -m benchmarks.peers $(ARGS)
+
+# Outlast under load. `make scale ARGS=pacing` runs one case.
+scale: install
+	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -70,6 +74,13 @@ postgres:
 		--override-channels --channel conda-forge --prefix "$(CURDIR)/.tools/postgresql" postgresql \
 		&& mkdir -p .tools/bin && ln -sf ../postgresql/bin/initdb .tools/bin/initdb; } \
 	|| { echo "PostgreSQL could not be installed. Put its initdb on PATH." >&2; exit 1; }
+
+# PgBouncer, which the store's tests put before PostgreSQL. They skip without it, except in CI.
+pgbouncer:
+	@command -v pgbouncer >/dev/null || test -x /usr/sbin/pgbouncer \
+	|| { test "$$(id -u)" = 0 && command -v apt-get >/dev/null && apt-get update -qq \
+		&& DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends pgbouncer; } \
+	|| { echo "PgBouncer could not be installed. Put it on PATH." >&2; exit 1; }
 
 # Chromium, for the console's tests. They skip without it, except in CI.
 browser:
