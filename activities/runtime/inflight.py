@@ -106,6 +106,13 @@ class StepsInFlight:
         task.add_done_callback(partial(self._forget, level))
         return task
 
+    async def within(self, task: asyncio.Future[T], seconds: float) -> T:
+        """The task's result, or `TimeoutError`. Time for which the event loop is blocked does not count."""
+        if await StepInFlight("", 0, self.heartbeats).wait(task, seconds):
+            return task.result()
+        task.cancel()
+        raise TimeoutError
+
     def release_safe(self) -> None:
         """Give up every step that another worker can take again."""
         for _, task in self._running.values():

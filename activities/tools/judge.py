@@ -146,6 +146,6 @@ async def _ask_if(run: RunContext, number: int, tool: Tool[..., Any], values: di
 
 async def _call_user_code(run: RunContext, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """A sync function, such as a validator, runs in a thread, so that a slow one holds up no other run."""
-    async with asyncio.timeout(_USER_CODE_SECONDS):
-        with redacted_logs(run.worker.redactor):
-            return await call_function(function, *args, **kwargs)
+    with redacted_logs(run.worker.redactor):
+        task = asyncio.ensure_future(call_function(function, *args, **kwargs))
+    return await run.worker.steps.within(task, _USER_CODE_SECONDS)
