@@ -10,7 +10,7 @@ NEW_VENV = $(or $(PYTHON),$(error Outlast needs Python 3.11 or later with its ve
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test unit docs lint chaos bench install sandbox postgres browser compose constraints
+.PHONY: demo test unit docs lint chaos long-tree bench install sandbox postgres browser compose constraints
 
 demo: install
 	$(BIN)/outlast demo $(ARGS)
@@ -32,6 +32,11 @@ docs: install
 # `make chaos ARGS="--seed 2 --runs 500 --faults 500"`
 chaos: install postgres
 	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
+
+# One sub-agent that asks for many approvals. `make long-tree APPROVALS=1000`
+APPROVALS ?= 20000
+long-tree: install
+	OUTLAST_TEST_APPROVALS=$(APPROVALS) $(BIN)/pytest --timeout 0 -s tests/integration/loop/test_long_trees.py -k any_number
 
 # Outlast beside its peers. `make bench ARGS=--help` lists the options.
 bench: install

@@ -7,6 +7,7 @@ from outlast.core.protocol import steps
 
 from .checks import check_work
 from .lifecycle.begin import begin
+from .lifecycle.clean_up import CleanUp
 from .lifecycle.finish import finish
 from .lifecycle.subagents import join_child
 from .lifecycle.workspace import prepare
@@ -31,4 +32,5 @@ def activities_of(worker: WorkerContext) -> list[Callable[..., Any]]:
         as_activity(worker, steps.RecordSignals, record_signals),
         as_activity(worker, steps.Finish, finish),
         worker.notifier.deliver,
+        CleanUp(worker).run,
     ]

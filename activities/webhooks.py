@@ -56,12 +56,16 @@ class Notifier:
             # Every try of one stall has the same key, so it is announced once.
             notice = Notice(event="run.stalled", run_id=run_id, why=stall.why)
             await self._start(notice, digest(run_id, str(stall.since))[:24])
-        if isinstance(result, FinishResult) and result.result and "run.ended" in webhook.events:
-            await self._announce_ending(run_id, segment)
+        if isinstance(result, FinishResult) and result.result:
+            await self.announce_ending(run_id, segment)
 
-    async def _announce_ending(self, run_id: str, segment: int) -> None:
-        info = await self._store.info(run_id)
-        if info.root_id:
+    @property
+    def sends_endings(self) -> bool:
+        return self._webhook is not None and "run.ended" in self._webhook.events
+
+    async def announce_ending(self, run_id: str, segment: int) -> None:
+        """Each segment of a root run is announced once, however often this is called."""
+        if not self.sends_endings or (info := await self._store.info(run_id)).root_id:
             return
         notice = Notice(event="run.ended", run_id=run_id, segment=segment)
         if handle := await self._start(notice, digest(run_id, str(info.started_at), str(segment))[:24]):

@@ -2,5 +2,6 @@
 
 from .agent_run import AgentRun
 from .notify import Notify
+from .watch import Watch
 
-__all__ = ["AgentRun", "Notify"]
+__all__ = ["AgentRun", "Notify", "Watch"]

@@ -12,10 +12,10 @@ from temporalio.exceptions import ApplicationError
 from outlast.core.protocol import steps
 from outlast.core.protocol.outcomes import Cancelled, Failed, RunResult, State
 
-from .children import report_requests
 from .details import show_details
 from .dispatch import Dispatcher, StepFailed
 from .loop import Loop
+from .reports import report_end, report_requests
 from .signals import SignalHandlers, as_json
 from .timers import keep_time
 
@@ -83,16 +83,25 @@ class AgentRun(SignalHandlers):
         loop = self._loop = Loop(dispatcher, control, carried)
         control.in_background(self.record_signals(dispatcher))
         control.in_background(keep_time(control, begun.deadline_at))
-        if info.parent and begun.in_tree:
-            control.in_background(report_requests(control, info.parent.workflow_id))
+        parent_id = info.parent.workflow_id if info.parent and begun.in_tree else None
+        if parent_id:
+            control.in_background(report_requests(control, parent_id))
         control.in_background(show_details(lambda: (self._state(), control.pending)))
 
         refused = begun.error and not begun.segment and RunResult.unstarted(info.workflow_id, begun.error)
+
+        def quiet() -> bool:
+            return not control.queue and workflow.all_handlers_finished() and loop.children.up_to_date()
+
         while True:
             result = refused or await loop.run()
             self._ended = result is not None
-            await workflow.wait_condition(lambda: not control.queue and workflow.all_handlers_finished())
-            if result or not control.stop:
+            if result and parent_id:
+                await report_end(parent_id)
+            elif not result:
+                await self.hear_cancel()
+            await workflow.wait_condition(quiet)
+            if result or (not control.stop and workflow.cancellation_reason() is None):
                 return result or loop.carryover()
 
 
@@ -108,4 +117,4 @@ async def _begin(inputs: Sequence[Any]) -> steps.Carryover:
         begun = await Dispatcher(steps.BeginResult()).take(step, local=True)
     except StepFailed as failure:
         begun = steps.BeginResult(error=failure.error)
-    return steps.Carryover(begun=begun)
+    return steps.Carryover(begun=begun.replace(in_tree=True) if step.parent else begun)

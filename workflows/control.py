@@ -12,7 +12,7 @@ from temporalio import workflow
 from outlast.core.protocol.outcomes import Error, Halt
 from outlast.core.protocol.requests import Pending
 from outlast.core.protocol.signals import Ack
-from outlast.core.protocol.steps import PendingCall, Signal, SignalResult, Stall, Totals
+from outlast.core.protocol.steps import PendingCall, Report, Signal, SignalResult, Stall, Totals
 
 T = TypeVar("T")
 
@@ -32,17 +32,20 @@ class Control:
     Attributes:
         queue: The signals that are not yet on record. The loop starts nothing while there are any.
         calls: The calls that have no result yet, in the order that the model made them.
-        below: The open requests of each sub-agent's tree.
+        running: The sub-agents that are starting or at work.
+        below: The latest report of each sub-agent.
+        ended_below: The first Temporal runs of those that have reported their end.
         wakes: How many `wake` signals there have been.
         reopen: A message has come that the run ended without hearing.
         stall: Why the last step could not go on. It stays while the next try is made.
-        stalls_below: The same for each sub-agent's tree.
         crash: What a background task raised.
     """
 
     queue: list[QueuedSignal] = field(default_factory=list)
     calls: dict[int, PendingCall] = field(default_factory=dict)
-    below: dict[str, list[Pending]] = field(default_factory=dict)
+    running: set[str] = field(default_factory=set)
+    below: dict[str, Report] = field(default_factory=dict)
+    ended_below: set[str] = field(default_factory=set)
     totals: Totals = field(default_factory=Totals)
     wakes: int = 0
     reopen: bool = False
@@ -50,7 +53,6 @@ class Control:
     stop: Halt | Literal["failed"] | None = None
     error: Error | None = None
     stall: Stall | None = None
-    stalls_below: dict[str, str | None] = field(default_factory=dict)
     crash: Exception | None = None
     _busy: bool = False
     _decided: dict[str, bool] = field(default_factory=dict)
@@ -63,11 +65,15 @@ class Control:
 
     @property
     def pending(self) -> list[Pending]:
-        return [*self.requests, *(request for below in self.below.values() for request in below)]
+        return [*self.requests, *(request for report in self._reports for request in report.pending)]
 
     @property
     def why(self) -> str | None:
-        return self.stall.why if self.stall else next(filter(None, self.stalls_below.values()), None)
+        return self.stall.why if self.stall else next((each.why for each in self._reports if each.why), None)
+
+    @property
+    def _reports(self) -> list[Report]:
+        return [report for report in self.below.values() if report.run_id in self.running]
 
     def stalled_until(self) -> datetime | None:
         return self.stall.retry_at if self.stall and self.stall.retry_at > workflow.now() else None
@@ -111,11 +117,12 @@ class Control:
             else:
                 self.calls.pop(call.call, None)
 
-    def show_below(self, report: Any) -> None:
-        """Take a sub-agent's report, which only changes what the `status` query shows."""
-        with contextlib.suppress(KeyError, TypeError, ValueError):
-            self.below[report["run_id"]] = [Pending.model_validate(each) for each in report["pending"]]
-            self.stalls_below[report["run_id"]] = str(report["why"]) if report.get("why") else None
+    def take_report(self, given: Any) -> None:
+        with contextlib.suppress(ValueError):
+            report = Report.model_validate(given)
+            self.below[report.run_id] = report
+            if report.ended:
+                self.ended_below.add(report.ended)
 
     def fail(self, error: Error) -> None:
         self.stop, self.error = "failed", self.error or error

@@ -12,20 +12,29 @@ from outlast.core.protocol import steps
 from outlast.core.protocol.outcomes import Error, RunResult, State, StopCause
 from outlast.core.protocol.steps import CheckAnswer, End, RunCalls, Stall, TurnResult
 
+from .children import Children
 from .control import Control
 from .dispatch import Dispatcher, StepFailed
 from .timers import wait_until
 from .tool_calls import ToolCalls
+from .watch import Watcher
 
 _FORCED_ANSWER = ("max_turns", "token_budget", "cost_budget", "deadline", "monotony")
+# Enough to start a watch and the timers, and to report to a parent.
+_SPARE_EVENTS = 20
 
 
 class Loop:
     def __init__(self, dispatcher: Dispatcher, control: Control, carried: steps.Carryover) -> None:
         self._steps, self._control, self._count = dispatcher, control, carried.steps
-        self._calls = ToolCalls(dispatcher, control)
         control.totals, control.paused, control.stall = carried.begun.tally, carried.paused, carried.stall
         control.set_calls(carried.begun.calls)
+        self._longest = carried.begun.rollover_events + carried.spare_events
+        self._watcher = Watcher(control, carried.begun.segment)
+        if carried.begun.watched:
+            self._watcher.start()
+        self.children = Children(control, self._watcher, self._rollover_due, carried.children)
+        self._calls = ToolCalls(dispatcher, control, self.children)
 
     async def run(self) -> RunResult | None:
         """Go on until the run ends, or return None when it is time to continue as new."""
@@ -55,8 +64,17 @@ class Loop:
 
     def carryover(self) -> steps.Carryover:
         control = self._control
-        begun = self._steps.begun.replace(tally=control.totals, calls=tuple(control.calls.values()))
-        return steps.Carryover(begun=begun, steps=self._count, paused=control.paused, stall=control.stall)
+        begun = self._steps.begun.replace(
+            tally=control.totals, calls=tuple(control.calls.values()), watched=self._watcher.needed
+        )
+        return steps.Carryover(
+            begun=begun,
+            steps=self._count,
+            paused=control.paused,
+            stall=control.stall,
+            children=self.children.carryover(),
+            spare_events=_SPARE_EVENTS if begun.watched or begun.in_tree else 0,
+        )
 
     async def _wait_until_free(self) -> None:
         # The first wait lets the clock post a deadline that has already passed.
@@ -74,7 +92,7 @@ class Loop:
 
     def _rollover_due(self) -> bool:
         info = workflow.info()
-        long = info.get_current_history_length() > self._steps.begun.rollover_events
+        long = info.get_current_history_length() > self._longest
         return (long or info.is_continue_as_new_suggested()) and workflow.cancellation_reason() is None
 
     async def _take_turn(self) -> RunResult | None:
@@ -113,7 +131,7 @@ class Loop:
     async def _end(self, cause: StopCause, error: Error | None) -> RunResult | None:
         """The one way out. It returns None only when steering gives the model another turn."""
         control = self._control
-        await self._calls.children.settle()
+        await self.children.settle()
         if cause in _FORCED_ANSWER:
             if control.stop in (None, "deadline"):
                 await self._call_model(forced=cause)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
@@ -10,7 +11,7 @@ from temporalio.common import RawValue
 
 from outlast.base.text import clip
 from outlast.core.protocol.signals import SIGNALS, Ack
-from outlast.core.protocol.steps import LATE_RESULT, MAX_PAYLOAD, REQUESTS_BELOW, RecordSignals, Signal
+from outlast.core.protocol.steps import LATE_RESULT, MAX_PAYLOAD, PROBE, REQUESTS_BELOW, RecordSignals, Signal
 
 from .control import Control, QueuedSignal
 from .dispatch import Dispatcher, StepFailed
@@ -25,13 +26,14 @@ class SignalHandlers:
 
     def __init__(self) -> None:
         self.control = Control()
-        self._recorded = 0
+        self._recorded = self._signalled_at = 0
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, payloads: Sequence[RawValue]) -> None:
+        self._signalled_at = workflow.info().get_current_history_length()
         if name == REQUESTS_BELOW:
-            self.control.show_below(json.loads(_payload(payloads) or "null"))
-        elif name != LATE_RESULT:
+            self.control.take_report(json.loads(_payload(payloads) or "null"))
+        elif name not in (PROBE, LATE_RESULT):
             self._receive(name, payloads)
 
     @workflow.update(dynamic=True)
@@ -40,6 +42,15 @@ class SignalHandlers:
         queued = self._receive(name, payloads)
         await workflow.wait_condition(lambda: queued.ack is not None)
         return queued.ack.model_dump(mode="json") if queued.ack else {}
+
+    async def hear_cancel(self) -> None:
+        """Call this before a rollover, which would lose a Temporal cancel that the workflow has not seen.
+
+        The SDK runs what a signal unblocks before it delivers a cancel from the same workflow task.
+        """
+        signalled = self._signalled_at == workflow.info().get_current_history_length()
+        if signalled and workflow.patched("hear-cancel"):
+            await workflow.sleep(timedelta(milliseconds=1))
 
     def _receive(self, name: str, payloads: Sequence[RawValue]) -> QueuedSignal:
         return self.control.post(

@@ -16,9 +16,8 @@ _AT_ONCE = 64
 
 
 class ToolCalls:
-    def __init__(self, steps: Dispatcher, control: Control) -> None:
-        self.children = Children(control)
-        self._steps, self._control = steps, control
+    def __init__(self, steps: Dispatcher, control: Control, children: Children) -> None:
+        self._steps, self._control, self._children = steps, control, children
 
     def asleep_until(self) -> datetime | None:
         """When the next call is due, if all that could run are waiting for a slow job."""
@@ -35,6 +34,9 @@ class ToolCalls:
         return list(takewhile(lambda call: call.lane != "alone", left)) or list(islice(left, 1))
 
     async def _run(self, call: PendingCall) -> None:
+        if call.child:
+            await self._delegate(call, call.child)
+            return
         control, wakes, step = self._control, self._control.wakes, RunCall(call=call.call, tries=call.tries)
         after = control.track_stall()
         result = await self._steps.take(
@@ -42,14 +44,21 @@ class ToolCalls:
         )
         after(result.stall)
         if result.child:
-            await self.children.run(result.child, call.call, call.tool)
-            totals = await self._steps.take(JoinChild(call=call.call, child=result.child), summary=call.tool)
-            # Sub-agents finish in any order.
-            control.totals = max(control.totals, totals, key=lambda each: each.usage.total)
-        if result.request or result.stall or result.retry_in is not None:
+            await self._delegate(call, result.child)
+        elif result.request or result.stall or result.retry_in is not None:
             # A wake that came while the tool was looking may be for a job that finished just after.
             sleeps = result.retry_in and wakes == control.wakes
             wake_at = workflow.now() + timedelta(seconds=result.retry_in or 0) if sleeps else None
             control.set_calls([call.replace(request=result.request, wake_at=wake_at, tries=call.tries + 1)])
         else:
+            del control.calls[call.call]
+
+    async def _delegate(self, call: PendingCall, child: str) -> None:
+        """The call stays, with its sub-agent, if the run is to roll over before that has ended."""
+        control = self._control
+        control.calls[call.call] = call.replace(child=child)
+        if await self._children.run(child, call.call, call.tool):
+            totals = await self._steps.take(JoinChild(call=call.call, child=child), summary=call.tool)
+            # Sub-agents finish in any order.
+            control.totals = max(control.totals, totals, key=lambda each: each.usage.total)
             del control.calls[call.call]

@@ -177,6 +177,7 @@ class _Opening:
             prepare=not state.prepared,
             host=place.host if (place := state.prepared or state.lineage) else None,
             in_tree=state.lineage is not None,
+            watched=worker.notifier.sends_endings and state.lineage is None,
             over=state.segment.ended is not None,
             calls=tuple(calls),
             tally=state.totals,

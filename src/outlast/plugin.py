@@ -23,7 +23,7 @@ from .middleware import Middleware
 from .store import Store
 from .toolkit.activities import ToolHeartbeats
 from .webhook import Webhook
-from .workflows import AgentRun, Notify
+from .workflows import AgentRun, Notify, Watch
 
 # A workflow's first task sees 3 events, and must take a step before it rolls over again.
 SHORTEST_HISTORY = 5
@@ -83,7 +83,7 @@ class OutlastPlugin(SimplePlugin):
         self._activities = activities_of(self._worker)
         super().__init__(
             "outlast",
-            workflows=[AgentRun, Notify],
+            workflows=[AgentRun, Notify, Watch],
             activities=self._activities,
             interceptors=[ToolHeartbeats()],
             workflow_runner=_pass_through,

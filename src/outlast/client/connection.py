@@ -9,13 +9,9 @@ from typing import Any
 
 from temporalio.client import (
     Client,
-    WorkflowExecutionDescription,
-    WorkflowExecutionStatus,
-    WorkflowFailureError,
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
-from temporalio.exceptions import ApplicationError, TerminatedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from outlast.base.errors import RunEnded, RunNotFound
@@ -28,30 +24,17 @@ from outlast.core.protocol.outcomes import Error
 from outlast.core.protocol.requests import Choice
 from outlast.core.protocol.signals import Ack, Decision, DecisionDetails, Signed, Steer
 from outlast.core.protocol.steps import WORKFLOW
+from outlast.executions import OPEN, closed, describe
 from outlast.store import RunInfo, Store
 from outlast.store.endings import end_abandoned
 
 _ANSWER_SECONDS = 8
 _DESCRIBE_UP_TO = 25
 _QUICK_TIMEOUT = timedelta(seconds=2)
-_TRANSIENT = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.UNKNOWN)
-_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
 def _not_found(error: RPCError) -> bool:
     return error.status == RPCStatusCode.NOT_FOUND
-
-
-async def describe(
-    client: Client, run_id: str, timeout: timedelta | None = None
-) -> WorkflowExecutionDescription | None:
-    """The run's workflow, or None if Temporal has none."""
-    try:
-        return await client.get_workflow_handle(run_id).describe(rpc_timeout=timeout)
-    except RPCError as error:
-        if _not_found(error):
-            return None
-        raise
 
 
 def facts_of(info: RunInfo) -> RunFacts:
@@ -140,24 +123,11 @@ class Connection:
 
     async def is_open(self, run_id: str) -> bool:
         described = await describe(self.client, run_id)
-        return described is not None and described.status in _OPEN
+        return described is not None and described.status in OPEN
 
     async def closed(self, run_id: str) -> Error | None:
         """Wait until Temporal has no open workflow for the run, and return why that failed if it did."""
-        while True:
-            try:
-                await self.client.get_workflow_handle(run_id).result()
-            except WorkflowFailureError as error:
-                if isinstance(cause := error.cause, ApplicationError):
-                    return Error(kind=cause.type or "internal", message=cause.message)
-                return abandoned(str(cause), "terminated" if isinstance(cause, TerminatedError) else "closed")
-            except RPCError as error:
-                if error.status in _TRANSIENT:
-                    await asyncio.sleep(1)
-                    continue
-                if not _not_found(error):
-                    raise
-            return None
+        return await closed(self.client, run_id)
 
     async def reconcile(self, info: RunInfo) -> RunInfo:
         """Record the ending of a run whose workflow Temporal has closed without one.
@@ -170,7 +140,7 @@ class Connection:
             described = await describe(self.client, info.run_id, _QUICK_TIMEOUT)
         except RPCError:
             return info
-        if described is None or described.status in _OPEN or described.status is None:
+        if described is None or described.status in OPEN or described.status is None:
             return info
         if info.execution not in (None, described.raw_info.first_run_id):
             return info
@@ -183,15 +153,15 @@ class Connection:
         candidates = set(run_ids)
         if len(candidates) > _DESCRIBE_UP_TO:
             query = f"WorkflowType = '{WORKFLOW}' AND ExecutionStatus IN ('Terminated', 'TimedOut')"
-            closed: set[str] = set()
+            gone: set[str] = set()
             with contextlib.suppress(RPCError):
-                closed = {
+                gone = {
                     found.id
                     async for found in self.client.list_workflows(
                         query, limit=1000, rpc_timeout=_QUICK_TIMEOUT
                     )
                 }
-            candidates &= closed
+            candidates &= gone
 
         async def ended(run_id: str) -> bool:
             return (await self.reconcile(await self.store.info(run_id))).state == "ended"

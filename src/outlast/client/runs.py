@@ -22,9 +22,10 @@ from outlast.core.protocol.inputs import RunOptions
 from outlast.core.protocol.signals import Signed
 from outlast.core.protocol.steps import WORKFLOW
 from outlast.core.spending.budget import Budget
+from outlast.executions import describe
 from outlast.store import RunFilter, RunInfo, Store
 
-from .connection import Connection, describe, facts_of
+from .connection import Connection, facts_of
 from .requests import OpenRequest
 from .run import Run
 

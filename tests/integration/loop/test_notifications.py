@@ -2,10 +2,12 @@
 
 import json
 import logging
+from datetime import timedelta
 
 import pytest
 import standardwebhooks
 from aiohttp import web
+from temporalio.client import WorkflowFailureError
 
 from outlast import Agent, InvalidInput, OutlastPlugin, Policy, Webhook, tool
 from support import MODEL, call, eventually, histories, next_request, say, turns
@@ -119,6 +121,56 @@ async def test_a_receiver_that_is_down_holds_no_run_and_gets_all_later(serve, re
     assert sorted(receiver.events()) == ["request.opened", "run.ended"]
     (history,) = await histories(client, f"outlast-notify-{request.id}")
     assert "hunter2" not in history.to_json() + caplog.text
+
+
+@pytest.mark.parametrize("how", ["terminated", "rolled over", "resumed", "timed out"])
+async def test_a_run_that_temporal_closes_is_announced_once_with_nobody_looking(serve, receiver, client, how):
+    webhook = Webhook(url=receiver.url, secret="key", events=["run.ended"])
+    agent = Agent("a", model=MODEL, tools=[pay])
+    runs = await serve(agent, webhook=webhook, rollover_events=5 if how == "rolled over" else 1000)
+    for seconds in longer_and_longer(2):
+        handle = await client.start_workflow(
+            "AgentRun",
+            {"agent": "a", "task": "Pay."},
+            id=f"{runs.task_queue}{seconds}",
+            task_queue=runs.task_queue,
+            execution_timeout=timedelta(seconds=seconds) if how == "timed out" else None,
+        )
+        if how != "timed out":
+            await eventually(runs.store.requests)
+            break
+        with pytest.raises(WorkflowFailureError):
+            await handle.result()
+        if len((await handle.fetch_history()).events) > 10:
+            break
+    if how == "resumed":
+        await serve.stop()
+    if how != "timed out":
+        await client.get_workflow_handle(handle.id).terminate()
+    if how == "resumed":
+        await client.start_workflow("AgentRun", {"resume": True}, id=handle.id, task_queue=runs.task_queue)
+        runs = await serve(agent, webhook=webhook)
+
+    def endings():
+        found = (json.loads(body) for _, body in receiver.got)
+        return sorted(each["summary"]["outcome"] for each in found if each["run_id"] == handle.id)
+
+    expected = ["done", "failed"] if how == "resumed" else ["failed"]
+    await eventually(lambda: len(endings()) >= len(expected))
+    execution = (await client.get_workflow_handle(handle.id).describe()).run_id
+    if how != "rolled over":
+        await client.get_workflow_handle(f"outlast-watch-{execution}").result()
+    assert endings() == expected
+    assert await runs.store.requests() == []
+
+
+async def test_a_run_with_no_webhook_or_sub_agent_has_no_watch(serve, model_server, client):
+    model_server.respond = turns(say("Done."))
+    run = await (await serve(Agent("a", model=MODEL))).start("a", "Go.")
+    await run.result()
+
+    (history,) = await histories(client, run.id)
+    assert "OutlastWatch" not in history.to_json()
 
 
 async def test_slack_gets_plain_text_and_a_link(serve, receiver, monkeypatch):

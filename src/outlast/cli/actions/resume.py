@@ -13,10 +13,11 @@ from outlast.cli.exits import Exit
 from outlast.cli.input_text import read_message
 from outlast.cli.terminal import err, out
 from outlast.client import Run, Runs
-from outlast.client.connection import describe, facts_of
+from outlast.client.connection import facts_of
 from outlast.core.protocol.continuing import why_not
 from outlast.core.protocol.inputs import RunInput, check_run_id
 from outlast.core.spending.budget import Budget
+from outlast.executions import describe
 from outlast.store import RunInfo, Store
 
 from .reports import find_run

@@ -17,9 +17,13 @@ from .requests import Pending
 from .signals import Ack
 
 WORKFLOW = "AgentRun"
+WATCH_WORKFLOW = "OutlastWatch"
+CLEAN_UP_ACTIVITY = "outlast.clean_up"
 # Outlast's own input key and signals.
 CHILD_OF = "$call"
 REQUESTS_BELOW = "$requests"
+# It does nothing. Its sender learns whether the workflow is open.
+PROBE = "$probe"
 # Histories from 0.1.0 hold this one, which no longer does anything.
 LATE_RESULT = "$late"
 MAX_PAYLOAD = 1_500_000
@@ -56,7 +60,7 @@ class Status(Totals):
 
 
 class PendingCall(Record):
-    """A call that has yet to finish. `tries` counts its steps so far."""
+    """A call that has yet to finish. `tries` counts its steps so far, and `child` is its sub-agent."""
 
     call: int
     tool: str
@@ -64,6 +68,7 @@ class PendingCall(Record):
     request: Pending | None = None
     tries: int = 0
     wake_at: datetime | None = None
+    child: str | None = None
 
 
 class BeginResult(Record):
@@ -72,6 +77,7 @@ class BeginResult(Record):
     Attributes:
         host: The machine whose workers must take the steps that use the workspace.
         in_tree: It is a sub-agent.
+        watched: Something must be done even if its workflow is terminated.
         over: The segment has ended already, and the workflow has only its result to give.
         calls: Those left to finish.
     """
@@ -83,6 +89,7 @@ class BeginResult(Record):
     prepare: bool = False
     host: str | None = None
     in_tree: bool = False
+    watched: bool = False
     over: bool = False
     calls: tuple[PendingCall, ...] = ()
     tally: Totals = Totals()
@@ -308,10 +315,44 @@ class Finish(Step[FinishResult]):
     error: Error | None = None
 
 
+class Watched(Record):
+    """A segment, and the first Temporal run of its workflow."""
+
+    run_id: str
+    segment: int
+    execution: str
+
+
+class Report(Record):
+    """A sub-agent's signal to its parent. The last has its first Temporal run as `ended`."""
+
+    run_id: str
+    pending: tuple[Pending, ...] = ()
+    why: str | None = None
+    ended: str | None = None
+
+
+class Child(Record):
+    """A sub-agent that has started, and whose ending its parent has yet to take."""
+
+    report: Report
+    execution: str
+    ended: bool = False
+
+    @property
+    def run_id(self) -> str:
+        return self.report.run_id
+
+
 class Carryover(Record):
-    """All that the workflow carries over a rollover. The rest is in the store."""
+    """All that the workflow carries over a rollover. The rest is in the store.
+
+    `spare_events` are for what an execution does as it starts, which must not bring on the next rollover.
+    """
 
     begun: BeginResult
     steps: int = 0
     paused: bool = False
     stall: Stall | None = None
+    children: tuple[Child, ...] = ()
+    spare_events: int = 0

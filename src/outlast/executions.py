@@ -1,0 +1,49 @@
+"""What Temporal says of a run's workflow, for clients and activities alike."""
+
+import asyncio
+from datetime import timedelta
+
+from temporalio.client import (
+    Client,
+    WorkflowExecutionDescription,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+)
+from temporalio.exceptions import ApplicationError, TerminatedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from .core.log.ending import abandoned
+from .core.protocol.outcomes import Error
+
+OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+_TRANSIENT = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.UNKNOWN)
+
+
+async def describe(
+    client: Client, run_id: str, timeout: timedelta | None = None, *, execution: str | None = None
+) -> WorkflowExecutionDescription | None:
+    """The run's latest execution or the one named, or None if Temporal has none."""
+    try:
+        return await client.get_workflow_handle(run_id, run_id=execution).describe(rpc_timeout=timeout)
+    except RPCError as error:
+        if error.status == RPCStatusCode.NOT_FOUND:
+            return None
+        raise
+
+
+async def closed(client: Client, run_id: str, execution: str | None = None) -> Error | None:
+    """Wait until the workflow has closed, through any rollovers, and return why it failed if it did."""
+    while True:
+        try:
+            await client.get_workflow_handle(run_id, run_id=execution).result()
+        except WorkflowFailureError as error:
+            if isinstance(cause := error.cause, ApplicationError):
+                return Error(kind=cause.type or "internal", message=cause.message)
+            return abandoned(str(cause), "terminated" if isinstance(cause, TerminatedError) else "closed")
+        except RPCError as error:
+            if error.status in _TRANSIENT:
+                await asyncio.sleep(1)
+                continue
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+        return None
