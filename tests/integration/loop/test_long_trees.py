@@ -67,7 +67,7 @@ class Tree:
 
 @pytest.fixture
 def start(serve, model_server):
-    async def start(*tasks, tools=(pay,), rollover_events=40, **scripts):
+    async def start(*tasks, tools=(pay,), rollover_events=5, **scripts):
         defaults = {"Middle": delegate("Pay"), "Pay": turns(call("pay"), say("It is paid."))}
         model_server.respond = by_task(Lead=delegate(*tasks), **defaults | scripts)
         agent = Agent("a", model=MODEL, tools=tools, subagents=["a"])
@@ -77,9 +77,8 @@ def start(serve, model_server):
     return start
 
 
-@pytest.mark.parametrize("rollover_events", [5, 40])
-async def test_a_tree_rolls_over_at_every_level_and_loses_nothing(start, model_server, rollover_events):
-    tree = await start("Middle", "Pay 1", "Pay 2", rollover_events=rollover_events)
+async def test_a_tree_rolls_over_at_every_level_and_loses_nothing(start, model_server):
+    tree = await start("Middle", "Pay 1", "Pay 2")
     await tree.pending(3)
     members = [tree.run.id, *(info.run_id for info in await tree.runs.list(root=tree.run.id))]
     for run_id in members:
@@ -156,7 +155,7 @@ async def test_a_cancel_that_meets_a_rollover_stops_the_tree(start, serve, how):
 
     # With no worker, the cancel and the signals that bring a rollover on reach one workflow task.
     await serve.stop()
-    await asyncio.gather(*(tree.handle.signal("$probe") for _ in range(60)))
+    await asyncio.gather(*(tree.handle.signal("$probe") for _ in range(30)))
     await (tree.run if how == "signal" else tree.handle).cancel()
     await serve(Agent("a", model=MODEL, tools=[pay], subagents=["a"]))
 

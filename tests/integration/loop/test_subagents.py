@@ -211,12 +211,12 @@ async def test_stopping_the_root_stops_the_tree_and_a_resume_pays_once(serve, mo
         await (run.cancel() if stop == "cancel" else client.get_workflow_handle(run.id).terminate())
     assert (await run.result()).outcome.usage.total == sum(model_server.billed)
     assert [info.state for info in await runs.list(root=run.id)] == ["ended"]
-    release.set()
 
     run = await runs.resume(run.id, budget=Budget(deadline=600))
     request = await next_request(run)
     assert (request.kind, request.tool) == ("recovery", "charge")
     await request.completed("Charged.")
+    release.set()
     result = await run.result()
 
     assert (result.ok, len(paid), result.outcome.usage.total) == (True, 1, sum(model_server.billed))
