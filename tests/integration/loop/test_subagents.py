@@ -216,6 +216,7 @@ async def test_stopping_the_root_stops_the_tree_and_a_resume_pays_once(serve, mo
     request = await next_request(run)
     assert (request.kind, request.tool) == ("recovery", "charge")
     await request.completed("Charged.")
+    release.set()
     result = await run.result()
     release.set()
 
