@@ -17,7 +17,14 @@ from temporalio.service import RPCError, RPCStatusCode
 from outlast.base.errors import RunNotFound
 from outlast.base.records import Record
 from outlast.base.text import digest
-from outlast.core.protocol.notifications import NOTIFY_ACTIVITY, NOTIFY_WORKFLOW, Notice, Notification
+from outlast.core.protocol.notifications import (
+    NOTIFY_ACTIVITY,
+    NOTIFY_WORKFLOW,
+    Notice,
+    Notification,
+    notice_id,
+    request_notice_id,
+)
 from outlast.core.protocol.steps import CallResult, FinishResult, RunCalls, SignalResults, Stall, to_payload
 from outlast.store import Store
 from outlast.webhook import Webhook
@@ -53,12 +60,12 @@ class Notifier:
             notice = Notice(
                 event="request.opened", run_id=run_id, request_id=request.request_id, remind_at=remind_at
             )
-            await self._start(notice, request.request_id)
+            await self._start(notice, request_notice_id(request.request_id))
         stall = result if isinstance(result, Stall) else getattr(result, "stall", None)
         if stall and "run.stalled" in webhook.events:
             # Every try of one stall has the same key, so it is announced once.
             notice = Notice(event="run.stalled", run_id=run_id, why=stall.why)
-            await self._start(notice, digest(run_id, str(stall.since))[:24])
+            await self._start(notice, notice_id(run_id, stall.since))
         if isinstance(result, FinishResult) and result.result:
             await self.announce_ending(run_id, segment)
 
@@ -71,7 +78,7 @@ class Notifier:
         if not self.sends_endings or (info := await self._store.info(run_id)).root_id:
             return
         notice = Notice(event="run.ended", run_id=run_id, segment=segment)
-        if handle := await self._start(notice, digest(run_id, str(info.started_at), str(segment))[:24]):
+        if handle := await self._start(notice, notice_id(run_id, info.started_at, segment)):
             self._endings.append(handle)
 
     async def settle(self, seconds: float) -> None:
@@ -145,12 +152,12 @@ class Notifier:
             **about,
         )
 
-    async def _start(self, notice: Notice, key: str) -> WorkflowHandle[Any, Any] | None:
+    async def _start(self, notice: Notice, workflow_id: str) -> WorkflowHandle[Any, Any] | None:
         try:
             return await activity.client().start_workflow(
                 NOTIFY_WORKFLOW,
                 to_payload(notice),
-                id=f"outlast-notify-{key}",
+                id=workflow_id,
                 task_queue=self.task_queue,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             )

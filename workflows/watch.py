@@ -12,7 +12,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from outlast.core.protocol.steps import CLEAN_UP_ACTIVITY, WATCH_WORKFLOW, Watched, to_payload
+from outlast.core.protocol.steps import CLEAN_UP_ACTIVITY, WATCH_WORKFLOW, Watched, to_payload, watch_id
 
 from .control import Control
 
@@ -56,7 +56,7 @@ class Watcher:
             await workflow.start_child_workflow(
                 WATCH_WORKFLOW,
                 to_payload(watched),
-                id=f"outlast-watch-{info.original_execution_run_id}",
+                id=watch_id(info.original_execution_run_id),
                 parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
             )
         self._started = True

@@ -16,7 +16,7 @@ from outlast.base.records import Record
 from outlast.base.text import canonical, clip
 from outlast.core.protocol.outcomes import Error
 from outlast.core.protocol.steps import Finish, Step, TurnResult, mark_of, to_payload
-from outlast.store.errors import DamagedRecord, StepConflict, StoreUnavailable
+from outlast.store.errors import DamagedRecord, StepConflict, StoreKeyError, StoreUnavailable
 from outlast.store.journal import StepKey, Transaction
 from outlast.toolkit.logs import redacted_logs
 
@@ -34,6 +34,7 @@ _TRIES = 3
 _PASSING = (
     ApplicationError,
     RPCError,
+    StoreKeyError,
     StoreUnavailable,
     UnreadableRecord,
     RunNotFound,

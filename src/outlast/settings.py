@@ -22,6 +22,12 @@ def home() -> Path:
     return folder
 
 
+def store_keys() -> list[str]:
+    """The keys in `OUTLAST_STORE_KEY`, which has commas between them."""
+    given = os.environ.get("OUTLAST_STORE_KEY")
+    return given.split(",") if given else []
+
+
 def store_url() -> str:
     """The store's database URL: `OUTLAST_STORE`, else a SQLite file in the data folder."""
     return os.environ.get("OUTLAST_STORE") or f"sqlite:///{home() / 'store.db'}"

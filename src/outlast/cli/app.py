@@ -22,7 +22,7 @@ app = typer.Typer(
 for command in (
     *(starting.demo, starting.run, starting.resume, starting.fork),
     *(reporting.runs, reporting.show, reporting.watch, reporting.inbox),
-    *(auditing.receipt, auditing.verify, auditing.health),
+    *(auditing.receipt, auditing.verify, auditing.health, auditing.erase),
     *(deciding.approve, deciding.deny, deciding.answer, deciding.revise, deciding.resolve),
     *(deciding.send, deciding.steer),
     *(deciding.cancel if name == "cancel" else deciding.signal_command(name) for name in PLAIN_SIGNALS),

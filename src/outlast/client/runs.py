@@ -24,6 +24,7 @@ from outlast.core.spending.budget import Budget
 from outlast.store import RunFilter, RunInfo, Store
 
 from .connection import Connection, facts_of
+from .erasing import Erased, erase
 from .requests import OpenRequest
 from .run import Run
 
@@ -194,6 +195,15 @@ class Runs:
         """The run, or `RunNotFound`."""
         await self._connection.info(run_id)
         return Run(self._connection, run_id)
+
+    async def erase(
+        self, ids: Iterable[str] | str | None = None, *, labels: Mapping[str, str] | None = None
+    ) -> Erased:
+        """Remove runs and their sub-agents from the store and from Temporal, for good. Live ones are stopped.
+
+        Give ids, or labels that a run must all have, or both. What they spent still counts against caps.
+        """
+        return await erase(self._connection, ids, labels)
 
     async def reconcile(self, run_ids: Collection[str]) -> bool:
         """Record the endings of those live runs that Temporal has closed, and say whether there were any."""

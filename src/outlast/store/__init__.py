@@ -3,7 +3,7 @@
 from outlast.core.log.receipts import read_receipt
 
 from .audit import Verification
-from .errors import StoreError, StoreUnavailable
+from .errors import StoreError, StoreKeyError, StoreUnavailable
 from .health import Health, HealthQuery
 from .prune import Pruned
 from .queries import LAST_SEQ, RunFilter
@@ -21,6 +21,7 @@ __all__ = [
     "Series",
     "Store",
     "StoreError",
+    "StoreKeyError",
     "StoreUnavailable",
     "ToolCall",
     "Used",

@@ -1,6 +1,7 @@
 """The stored form of a run's content: entries, requests, step results, blobs and deltas.
 
-All of it is written and read through this module. Hashes cover the stored form, which a fork copies as it is.
+All of it is written and read through this module. Hashes cover this form, which a fork copies as it is.
+Encryption is a layer below, in the types of the columns.
 """
 
 from typing import TypeVar

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -12,7 +12,9 @@ from outlast.base.text import scrub
 
 from .backends import backend_of
 from .errors import StoreError, StoreUnavailable
+from .keys import Keyring
 from .migrate import migrate
+from .sealed import attach
 from .writer import GroupWriter
 
 T = TypeVar("T")
@@ -36,12 +38,14 @@ class Database:
         files: Where it is on this machine.
     """
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, keys: Sequence[str | bytes] = ()) -> None:
         self._backend = backend = backend_of(url)
         self.url, self.shared, self.files = backend.url, backend.shared, backend.files
         self._writers = ThreadPoolExecutor(backend.writers, "outlast-store-write")
         self._group = GroupWriter(self.connect, backend.begin) if backend.writers == 1 else None
         self._readers = ThreadPoolExecutor(_READERS, "outlast-store-read")
+        self._keyring = Keyring(backend, keys)
+        attach(backend.engine, self._keyring)
         self._opening = threading.Lock()
         self._open = False
 
@@ -78,6 +82,7 @@ class Database:
             with self._opening:
                 if not self._open:
                     migrate(self._backend)
+                    self._keyring.open()
                     self._open = True
         return self._backend.engine.connect()
 

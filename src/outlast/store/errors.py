@@ -21,6 +21,14 @@ class StoreUnavailable(StoreError, sa.exc.OperationalError):
     """The database is down, out of reach, full or busy. The same call may work later."""
 
 
+class StoreKeyError(OutlastError):
+    """The store is encrypted, and this process has no key that opens it."""
+
+    def __init__(self, *, given: bool) -> None:
+        problem = "the key is wrong or has been retired" if given else "no key was given"
+        super().__init__(f"The store is encrypted, and {problem}. Set OUTLAST_STORE_KEY to its current key.")
+
+
 class DamagedRecord(OutlastError):
     def __init__(self, run_id: str) -> None:
         super().__init__(f'The record of run "{run_id}" was changed. `outlast verify` says where.')

@@ -3,6 +3,7 @@
 `read_fork` parses, folds and hashes on a reader. In the transaction, the database copies the rows by itself.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -50,6 +51,13 @@ def read_fork(connection: sa.Connection, run_id: str, source: str, turn: int) ->
         source_head = link(source_head, source, row.body)
         hashes.append(folded.head)
     return Fork(source, turn, source_head, folded, hashes)
+
+
+def forks_of(connection: sa.Connection, sources: Collection[str]) -> dict[str, str]:
+    """Each run that holds a copy of part of one of these, and which. A fork's fork has its entry too."""
+    rows = connection.execute(sa.select(entries.c.run_id, entries.c.body).filter_by(kind="forked"))
+    found = ((row.run_id, codec.decode(e.Forked, row.body).source) for row in rows)
+    return {run_id: source for run_id, source in found if source in sources and run_id not in sources}
 
 
 def copy_fork(

@@ -1,5 +1,6 @@
 """How a fleet of runs is doing."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -129,7 +130,7 @@ def read_health(connection: sa.Connection, wanted: HealthQuery) -> list[Health]:
     found = {tuple(row[: len(groups)]): {**row._asdict(), "stalled": {}} for row in rows if row.runs}
     nothing = {**dict.fromkeys((*summed, "runs"), 0), "cost_usd": None}
     bucket = [hour_of(datetime.now(UTC)) // hours] if wanted.period else []
-    for *names, why, count in connection.execute(_stalls(wanted)):
+    for (*names, why), count in Counter(map(tuple, connection.execute(_stalls(wanted)))).most_common():
         key = (*bucket, *names)
         blank = {**nothing, **{group.name: value for group, value in zip(groups, key, strict=True)}}
         found.setdefault(key, {**blank, "stalled": {}})["stalled"][why] = count
@@ -137,9 +138,8 @@ def read_health(connection: sa.Connection, wanted: HealthQuery) -> list[Health]:
 
 
 def _stalls(wanted: HealthQuery) -> sa.Select[*tuple[Any, ...]]:
-    groups = [*(runs.c[name] for name in wanted.by), runs.c.retrying]
-    query = sa.select(*groups, sa.func.count()).where(runs.c.state == "stalled", *_matching(runs, wanted))
-    return query.group_by(*groups).order_by(sa.func.count().desc())
+    query = sa.select(*(runs.c[name] for name in wanted.by), runs.c.retrying)
+    return query.where(runs.c.state == "stalled", *_matching(runs, wanted))
 
 
 def _matching(table: sa.Table, wanted: HealthQuery) -> list[sa.ColumnElement[bool]]:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 import sqlalchemy as sa
@@ -17,6 +18,7 @@ from .blobs import get_blob
 from .database import storable
 from .records import RunInfo
 from .schema import entries, identity, labels, requests, runs
+from .sealed import is_encrypted
 
 Kinds = Collection[str] | None
 Labels = Mapping[str, str] | None
@@ -30,17 +32,24 @@ _OPEN = requests.c.closed_seq.is_(None)
 # A root is waiting, or stalled, when any run of its tree is.
 _ASKS = sa.exists().where(requests.c.root_id == runs.c.run_id, _OPEN)
 _below = runs.alias("below")
-_STALL_BELOW = (
-    sa.select("Sub-agent " + _below.c.agent + ": " + _below.c.retrying)
+_STALLED_BELOW = (
+    sa.select(_below.c.run_id)
     .where(_below.c.root_id == runs.c.run_id, _below.c.state == "stalled")
+    .order_by(_below.c.run_id)
     .limit(1)
-    .scalar_subquery()
 )
 _WORKING = runs.c.state == "working"
-_WHY = sa.case((runs.c.state == "stalled", runs.c.retrying), (_WORKING, _STALL_BELOW))
+_WHY = sa.case(
+    (runs.c.state == "stalled", runs.c.retrying),
+    (_WORKING, _STALLED_BELOW.with_only_columns(_below.c.retrying).scalar_subquery()),
+)
+_WHOSE = sa.case((_WORKING, _STALLED_BELOW.with_only_columns(_below.c.agent).scalar_subquery()))
 _STATE = sa.case((sa.and_(_WORKING, _ASKS), "waiting"), (_WHY.is_not(None), "stalled"), else_=runs.c.state)
 _INFO = sa.select(
-    *(column for column in runs.c if column.name != "state"), _STATE.label("state"), _WHY.label("why")
+    *(column for column in runs.c if column.name != "state"),
+    _STATE.label("state"),
+    _WHY.label("why"),
+    _WHOSE.label("whose"),
 )
 _ONE = _INFO.where(runs.c.run_id == sa.bindparam("run"))
 
@@ -92,13 +101,20 @@ def list_runs(connection: sa.Connection, wanted: RunFilter, limit: int | None) -
     for name in ("agent", "outcome"):
         if value := getattr(wanted, name):
             query = query.where(runs.c[name] == storable(value))
-    if wanted.search:
-        columns, text = (runs.c.task, runs.c.run_id, runs.c.agent), storable(wanted.search)
-        query = query.where(sa.or_(*(column.icontains(text, autoescape=True) for column in columns)))
     if wanted.before:
         place = (wanted.before, storable(wanted.before_id))
         query = query.where(sa.tuple_(runs.c.started_at, runs.c.run_id) < place)
     query = query.order_by(runs.c.started_at.desc(), runs.c.run_id.desc())
+    if text := wanted.search and storable(wanted.search):
+        columns = (runs.c.run_id, runs.c.agent, runs.c.task)
+        if is_encrypted(connection):
+            # The database cannot read the tasks, so they are searched here.
+            rows = connection.execute(query.with_only_columns(*columns)).all()
+            ids = list(islice((row[0] for row in rows if any(text.lower() in v.lower() for v in row)), limit))
+            found = run_infos(connection, ids)
+            return [found[run_id] for run_id in ids if run_id in found]
+        plain = (sa.type_coerce(column, sa.Text) for column in columns)
+        query = query.where(sa.or_(*(column.icontains(text, autoescape=True) for column in plain)))
     return [_info(row) for row in connection.execute(query.limit(limit))]
 
 
@@ -111,6 +127,8 @@ def run_infos(connection: sa.Connection, run_ids: Collection[str]) -> dict[str, 
 
 def _info(row: Row) -> RunInfo:
     values = row._asdict()
+    if row.whose:
+        values["why"] = f"Sub-agent {row.whose}: {row.why}"
     return RunInfo.model_validate({**values, "usage": values})
 
 

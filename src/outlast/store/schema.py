@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
+from .sealed import SealedBytes, SealedText
+
 
 class Time(sa.TypeDecorator[datetime]):
     """A time in UTC, stored as seconds so that both databases order and subtract it alike."""
@@ -22,6 +24,17 @@ metadata = sa.MetaData()
 
 identity = sa.Table("outlast_identity", metadata, sa.Column("id", sa.Text, primary_key=True))
 
+# Each data key, wrapped by each of the user's keys. `wrapper` is a fingerprint of that.
+data_keys = sa.Table(
+    "outlast_data_keys",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("wrapper", sa.Text, primary_key=True),
+    sa.Column("wrapped", sa.Text, nullable=False),
+    sa.Column("created_at", Time, nullable=False),
+    sa.Column("wrapper_since", Time, nullable=False),
+)
+
 runs = sa.Table(
     "outlast_runs",
     metadata,
@@ -36,10 +49,10 @@ runs = sa.Table(
     sa.Column("task_queue", sa.Text, nullable=False),
     sa.Column("agent", sa.Text, nullable=False),
     sa.Column("model", sa.Text),
-    sa.Column("task", sa.Text, nullable=False),
+    sa.Column("task", SealedText, nullable=False),
     sa.Column("labels", sa.JSON, nullable=False),
     sa.Column("state", sa.Text, nullable=False),
-    sa.Column("retrying", sa.Text),
+    sa.Column("retrying", SealedText),
     sa.Column("outcome", sa.Text),
     sa.Column("ok", sa.Boolean),
     sa.Column("turns", sa.Integer, nullable=False, server_default="0"),
@@ -76,7 +89,7 @@ entries = sa.Table(
     sa.Column("kind", sa.Text, nullable=False),
     sa.Column("turn", sa.Integer, nullable=False),
     sa.Column("hash", sa.Text, nullable=False),
-    sa.Column("body", sa.Text, nullable=False),
+    sa.Column("body", SealedText, nullable=False),
     sa.Index("outlast_entries_by_kind", "run_id", "kind", "turn"),
 )
 
@@ -87,7 +100,7 @@ steps = sa.Table(
     sa.Column("segment", sa.Integer, primary_key=True),
     sa.Column("step", sa.Text, primary_key=True),
     sa.Column("input", sa.Text, nullable=False),
-    sa.Column("result", sa.Text, nullable=False),
+    sa.Column("result", SealedText, nullable=False),
     sqlite_with_rowid=False,
 )
 
@@ -99,7 +112,7 @@ requests = sa.Table(
     sa.Column("root_id", sa.Text, nullable=False),
     sa.Column("opened_at", Time, nullable=False),
     sa.Column("closed_seq", sa.Integer),
-    sa.Column("body", sa.Text, nullable=False),
+    sa.Column("body", SealedText, nullable=False),
     sa.Index("outlast_requests_by_run", "run_id", "closed_seq"),
     sa.Index("outlast_requests_by_root", "root_id", "closed_seq"),
     sa.Index("outlast_requests_open", "closed_seq", "opened_at", "request_id"),
@@ -111,7 +124,7 @@ deltas = sa.Table(
     sa.Column("run_id", sa.Text, primary_key=True),
     sa.Column("claim", sa.Integer, primary_key=True),
     sa.Column("start", sa.Integer, primary_key=True),
-    sa.Column("text", sa.LargeBinary, nullable=False),
+    sa.Column("text", SealedBytes, nullable=False),
 )
 
 blobs = sa.Table(
@@ -120,7 +133,7 @@ blobs = sa.Table(
     sa.Column("run_id", sa.Text, primary_key=True),
     sa.Column("digest", sa.Text, primary_key=True),
     sa.Column("stored_at", Time, nullable=False),
-    sa.Column("data", sa.LargeBinary, nullable=False),
+    sa.Column("data", SealedBytes, nullable=False),
 )
 
 holds = sa.Table(
@@ -161,7 +174,7 @@ cursors = sa.Table(
     sa.Column("signal", sa.Text, primary_key=True),
     sa.Column("trace_id", sa.Text, nullable=False),
     sa.Column("seq", sa.Integer, nullable=False),
-    sa.Column("trail", sa.Text, key="tracing", nullable=False),
+    sa.Column("trail", SealedText, key="tracing", nullable=False),
     sa.Column("holder", sa.Text),
     sa.Column("free_at", Time, nullable=False),
 )

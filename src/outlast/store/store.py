@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-from collections.abc import Callable, Collection, Coroutine, Iterable
+from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
 from datetime import timedelta
 from itertools import count, islice
 from typing import Any, Concatenate
@@ -12,6 +12,7 @@ from outlast import settings
 from outlast.base.errors import InvalidInput
 from outlast.base.limits import MAX_TEXT
 from outlast.base.records import InputModel
+from outlast.base.sqlite_files import wipe_free_space
 from outlast.core.log import entries as e
 from outlast.core.log.receipts import Receipt
 from outlast.core.protocol.inputs import RunInput
@@ -51,10 +52,15 @@ class Store:
 
     Args:
         url: A database URL. Unset: `OUTLAST_STORE`, or else SQLite in Outlast's data folder.
+        keys: What encrypts its content: one key, or during a rotation the new and then the old.
+            Unset: `OUTLAST_STORE_KEY`.
     """
 
-    def __init__(self, url: str | None = None) -> None:
-        self.database = Database(url or settings.store_url())
+    def __init__(
+        self, url: str | None = None, *, keys: str | bytes | Sequence[str | bytes] | None = None
+    ) -> None:
+        keys = settings.store_keys() if keys is None else [keys] if isinstance(keys, str | bytes) else keys
+        self.database = Database(url or settings.store_url(), keys)
         self.journal = Journal(self.database)
         self._id: str | None = None
 
@@ -172,6 +178,7 @@ class Store:
     endings = _reads(queries.endings)
     count_open_requests = _reads(queries.count_open_requests)
     stop_flags = _reads(queries.stop_flags)
+    forks_of = _reads(forks.forks_of)
     read_fork = _reads(forks.read_fork)
     read_deltas = _reads(deltas.read_deltas)
     write_deltas = _writes(deltas.write_deltas)
@@ -187,6 +194,11 @@ class Store:
     lease_cursors = _writes(cursors.lease)
     renew_cursors = _writes(cursors.renew)
     release_cursors = _writes(cursors.release)
+
+    async def wipe_free_space(self) -> None:
+        """Leave no byte of what was deleted in a SQLite store's files."""
+        for file in self.database.files:
+            await asyncio.to_thread(wipe_free_space, file)
 
     async def entries_if_any(
         self, run_id: str, after: int, limit: int | None, kinds: Kinds = None

@@ -1,4 +1,4 @@
-"""Commands about ended runs. They need only the store."""
+"""Commands about the record of runs."""
 
 from typing import Annotated, Literal
 
@@ -56,3 +56,14 @@ def health(
         by=groups, period=period, agent=agent, model=model, labels=read_labels(labels)
     )
     return actions.audits.report_health(wanted, since, json=json)
+
+
+def erase(
+    run_ids: Annotated[list[str] | None, Argument(metavar="[IDS]...", help="The runs to erase.")] = None,
+    *,
+    labels: Labels = None,
+    yes: Annotated[bool, Option("--yes", help="Do not ask first.")] = False,
+    json: Json = False,
+) -> Work:
+    """Remove runs from the store and Temporal, for good."""
+    return actions.prune.erase(run_ids or None, read_labels(labels), yes=yes, json=json)

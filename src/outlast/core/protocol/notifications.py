@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from outlast.base.records import Record
+from outlast.base.text import digest
 
 from .outcomes import Summary
 from .requests import RequestKind
@@ -13,6 +14,15 @@ NOTIFY_ACTIVITY = "outlast.notify"
 
 
 Event = Literal["request.opened", "request.expiring", "run.stalled", "run.ended"]
+
+
+def notice_id(run_id: str, since: datetime, segment: int | None = None) -> str:
+    """The workflow that announces a stall, or with a `segment` that one's ending in a run begun `since`."""
+    return request_notice_id(digest(run_id, str(since), *([str(segment)] if segment else []))[:24])
+
+
+def request_notice_id(request_id: str) -> str:
+    return f"outlast-notify-{request_id}"
 
 
 class Notice(Record):

@@ -40,6 +40,10 @@ def queue_of(task_queue: str, host: str) -> str:
     return f"{task_queue}@{host}"
 
 
+def watch_id(execution: str) -> str:
+    return f"outlast-watch-{execution}"
+
+
 def mark_of(identifier: str) -> str:
     """The end of a random id, which is enough to tell it from another and keeps history small."""
     return identifier[-6:]

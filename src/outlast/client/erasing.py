@@ -1,0 +1,165 @@
+"""Removing runs from Temporal and the store alike.
+
+Temporal goes first, since the store says which workflows a run has had. So a failed erase can be run again.
+"""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+from temporalio.client import Client, WorkflowHistoryEventFilterType
+from temporalio.service import RPCError, RPCStatusCode
+
+from outlast.base.errors import InvalidInput, OutlastError, RunEnded
+from outlast.base.records import Record
+from outlast.core.log import entries as e
+from outlast.core.protocol.notifications import notice_id, request_notice_id
+from outlast.core.protocol.signals import Signed
+from outlast.core.protocol.steps import WORKFLOW, watch_id
+from outlast.embedded.wiping import wipe_free_space
+from outlast.executions import describe
+from outlast.store import RunFilter, RunInfo, Store
+
+from .connection import Connection
+
+_AT_ONCE = 16
+_CANCEL_SECONDS = 5
+_DELETE_SECONDS = 180
+
+# A workflow's id, and one of its executions.
+Execution = tuple[str, str]
+
+
+class Erased(Record):
+    """What an erase did.
+
+    Attributes:
+        removed: The ids of root runs.
+        kept: Why each other run that was asked for stays.
+        forks: The runs that still hold a copy of part of a removed one, and which.
+    """
+
+    removed: list[str]
+    kept: dict[str, str]
+    forks: dict[str, str]
+
+
+async def select(
+    store: Store, ids: Iterable[str] | str | None, labels: Mapping[str, str] | None
+) -> tuple[list[RunInfo], dict[str, str]]:
+    """The root runs to erase, and why any other that was named cannot be."""
+    if ids is None and not labels:
+        raise InvalidInput("Say which runs to erase: give their ids, labels, or both.")
+    if ids is None:
+        return await store.runs(RunFilter(labels=labels), limit=None), {}
+    wanted = list(dict.fromkeys([ids] if isinstance(ids, str) else ids))
+    found = await store.infos(wanted)
+    kept = {run_id: why for run_id in wanted if (why := _why_not(found.get(run_id), labels or {}))}
+    return [found[run_id] for run_id in wanted if run_id not in kept], kept
+
+
+def _why_not(info: RunInfo | None, labels: Mapping[str, str]) -> str | None:
+    if info is None:
+        return "There is no such run."
+    if info.root_id:
+        return f'It is a sub-agent, and goes only with its root, "{info.root_id}".'
+    return None if labels.items() <= info.labels.items() else "It does not have those labels."
+
+
+async def erase(
+    connection: Connection, ids: Iterable[str] | str | None, labels: Mapping[str, str] | None
+) -> Erased:
+    store, client, places = connection.store, connection.client, asyncio.Semaphore(_AT_ONCE)
+    roots, kept = await select(store, ids, labels)
+
+    async def remove(root: RunInfo) -> list[Execution]:
+        async with places:
+            await _stop(connection, root)
+            members = [root, *await store.runs(RunFilter(root=root.run_id), limit=None)]
+            for member in members[1:]:
+                await _stop(connection, member)
+            return [each for member in members for each in await _delete_workflows(connection, member)]
+
+    deleted = [each for tree in await asyncio.gather(*map(remove, roots)) for each in tree]
+    await _wait_until_gone(client, deleted)
+    pruned = await store.prune([root.run_id for root in roots])
+    await store.wipe_free_space()
+    await asyncio.to_thread(wipe_free_space, client.service_client.config.target_host)
+    forks = await store.forks_of(set(pruned.removed))
+    return Erased(removed=pruned.removed, kept=kept | pruned.kept, forks=forks)
+
+
+async def _stop(connection: Connection, info: RunInfo) -> None:
+    """A worker that hears the cancel writes nothing after it. Where none does, nothing is being written."""
+    if await connection.is_open(info.run_id):
+        with contextlib.suppress(RunEnded, TimeoutError):
+            await connection.signal(info.run_id, "cancel", Signed(reason="erased", via=connection.via))
+            await asyncio.wait_for(connection.closed(info.run_id), _CANCEL_SECONDS)
+        with _if_there():
+            await connection.client.get_workflow_handle(info.run_id).terminate(reason="erased")
+    await connection.reconcile(await connection.store.info(info.run_id))
+
+
+async def _delete_workflows(connection: Connection, info: RunInfo) -> list[Execution]:
+    client, run_id = connection.client, info.run_id
+    entries = await connection.store.entries(run_id, kinds=["started", "request", "stalled"])
+    # The search may lag, and the record does not know of a start that was refused.
+    query = f"WorkflowType = '{WORKFLOW}' AND WorkflowId = {json.dumps(run_id, ensure_ascii=False)}"
+    executions = {found.run_id async for found in client.list_workflows(query)}
+    for first in (entry.execution for entry in entries if isinstance(entry, e.Started)):
+        executions.update(await _chain(client, run_id, first))
+    others = [watch_id(execution) for execution in executions]
+    for entry in entries:
+        match entry:
+            case e.Started(segment=segment):
+                others.append(notice_id(run_id, info.started_at, segment))
+            case e.Requested(request=request):
+                others.append(request_notice_id(request.request_id))
+            case e.Stalled(since=since, tries=1):
+                others.append(notice_id(run_id, since))
+    found = [(run_id, execution) for execution in executions]
+    found += [(each, there.run_id) for each in (*others, run_id) if (there := await describe(client, each))]
+    for workflow_id, execution in (found := list(dict.fromkeys(found))):
+        target = WorkflowExecution(workflow_id=workflow_id, run_id=execution)
+        with _if_there():
+            await client.workflow_service.delete_workflow_execution(
+                DeleteWorkflowExecutionRequest(namespace=client.namespace, workflow_execution=target),
+                retry=True,
+            )
+    return found
+
+
+async def _chain(client: Client, run_id: str, execution: str) -> list[str]:
+    """The execution, and those that it continued as."""
+    chain: list[str] = []
+    with _if_there():
+        while execution:
+            handle = client.get_workflow_handle(run_id, run_id=execution)
+            closing = await handle.fetch_history(event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT)
+            chain.append(execution)
+            nexts = (each.workflow_execution_continued_as_new_event_attributes for each in closing.events)
+            execution = next((each.new_execution_run_id for each in nexts), "")
+    return chain
+
+
+async def _wait_until_gone(client: Client, deleted: list[Execution]) -> None:
+    """Temporal deletes in the background."""
+    try:
+        async with asyncio.timeout(_DELETE_SECONDS):
+            for workflow_id, execution in deleted:
+                while await describe(client, workflow_id, execution=execution):  # noqa: ASYNC110
+                    await asyncio.sleep(0.2)
+    except TimeoutError:
+        raise OutlastError("Temporal has not yet deleted every history. Run the erase again.") from None
+
+
+@contextlib.contextmanager
+def _if_there() -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
