@@ -37,8 +37,8 @@ _TUNING = (
     '--dynamic-config-value=history.workflowIdReuseMinimalInterval="0s"',
     # Without this, no timer or retry comes due in less than a second.
     '--dynamic-config-value=history.timerProcessorMaxTimeShift="20ms"',
-    # A history is deleted only once its closing is acknowledged, which otherwise takes a minute or more.
-    '--dynamic-config-value=history.transferProcessorUpdateAckInterval="1s"',
+    # Otherwise erasing a run that has just ended takes a minute or more.
+    "--dynamic-config-value=history.transferProcessorEnsureCloseBeforeDelete=false",
 )
 
 
