@@ -1,6 +1,7 @@
 """Parents that roll over while their sub-agents run."""
 
 import asyncio
+import math
 import os
 from datetime import timedelta
 
@@ -14,6 +15,7 @@ from support import MODEL, call, calls, eventually, histories, kinds, reaches, s
 
 # `make long-tree` raises this.
 APPROVALS = int(os.environ.get("OUTLAST_TEST_APPROVALS", "12"))
+A_TURN = math.gcd(APPROVALS, 10)
 # Temporal warns of a history at these sizes.
 MOST_EVENTS, MOST_BYTES = 10 * 1024, 10 * 1024 * 1024
 
@@ -230,30 +232,29 @@ async def test_a_sub_agent_asks_for_any_number_of_approvals_and_cancel_still_wor
     def work(request):
         if not request.tool_names or request.tools_forbidden:
             return say("Payments are under way.")
-        return call("pay", n=len(paid), memo=f"{len(paid):07}" * 1000)
+        return calls(*(call("pay", n=n, memo=f"{n:07}" * 1000) for n in range(len(paid), len(paid) + A_TURN)))
 
     model_server.keep_requests = False
     model_server.respond = lambda request: (
         call("payer", task="Pay") if request.task == "Lead" else work(request)
     )
-    payer = Agent("payer", model=MODEL, tools=[pay], budget=Budget(turns=10**6), context_window=32_000)
+    payer = Agent("payer", model=MODEL, tools=[pay], budget=Budget(turns=10**6), context_window=8000 * A_TURN)
     root = Agent("root", model=MODEL, subagents=[payer], budget=Budget(turns=10))
     runs = await serve(root, rollover_events=min(1000, 3 * APPROVALS))
     run = await runs.start("root", "Lead")
     tree = Tree(runs, run)
 
-    async for request in run.requests():
-        if len(paid) == APPROVALS:
-            break
-        assert (await run.decide(request.id, "approve")).accepted
-        tree.decided.add(request.id)
-    assert [each["request_id"] for each in await tree.pending()] == [request.id]
+    for _ in range(APPROVALS // A_TURN):
+        requests = await eventually(runs.inbox)
+        assert all(ack.accepted for ack in await asyncio.gather(*(each.approve() for each in requests)))
+        tree.decided = {each.id for each in requests}
+    request = (await tree.pending(A_TURN))[0]
     await run.cancel()
     result = await run.result()
 
     assert (result.outcome.kind, paid) == ("cancelled", list(range(APPROVALS)))
     assert result.outcome.usage.total == sum(model_server.billed)
-    for run_id in (run.id, request.run_id):
+    for run_id in (run.id, request["run_id"]):
         sizes, execution = [], None
         while execution != "":
             handle = client.get_workflow_handle(run_id, run_id=execution)
