@@ -1,13 +1,25 @@
 """What the campaign's workers serve. Each payment leaves its label in a ledger outside the store."""
 
+import asyncio
 import os
+import signal
 import time
 from pathlib import Path
 
-from outlast import Agent, NotReady, Policy, ToolContext, tool
+from chaos.holds import Hold
+from outlast import Agent, ModelSettings, NotReady, Policy, ToolContext, tool
+from outlast.core.log.transcript import OpenCall
+from outlast.models import exchange
+from outlast.testing import ScriptedModel
+from outlast.toolkit import wait
 
 FOLDER = Path(os.environ["CHAOS_FOLDER"])
 MODEL = "openai-chat:gpt-4o"
+exchange.SILENCE_SECONDS = 5
+
+if os.environ.get("CHAOS_PLANT") == "rerun":
+    # A bug for the campaign to find: an interrupted payment runs again, and nobody is asked.
+    OpenCall.in_doubt = property(lambda call: False)
 
 
 def transfer(ctx, label):
@@ -16,6 +28,7 @@ def transfer(ctx, label):
     with (FOLDER / "ledger").open("a") as ledger:
         ledger.write(f"{label} {ctx.idempotency_key}\n")
     time.sleep(0.5)
+    Hold(FOLDER, label).stay()
     return f"Moved {label}"
 
 
@@ -48,6 +61,34 @@ def job(label: str) -> str:
     return f"Finished {label}"
 
 
-TOOLS, POLICY = [pay, refund, look, job], Policy(allow=["tool:pay"])
+@tool(read_only=True)
+def browse(label: str) -> None:
+    """Read for a long time."""
+    Hold(FOLDER, label).stay()
+
+
+@tool(read_only=True)
+async def hog(label: str) -> None:
+    """Block the event loop."""
+    Hold(FOLDER, label).stay()
+
+
+@tool(read_only=True)
+def crash(label: str) -> None:
+    """Kill the process."""
+    Hold(FOLDER, label).stay()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+class BrokenModel(ScriptedModel):
+    async def complete(self, prompt, stream):
+        if "CancelledError" in prompt.messages[0].text:
+            raise asyncio.CancelledError
+
+
+TOOLS, POLICY = [pay, refund, look, job, browse, hog, crash, wait()], Policy(allow=["tool:pay"])
 helper = Agent("helper", model=MODEL, tools=TOOLS, policy=POLICY)
 clerk = Agent("clerk", model=MODEL, tools=TOOLS, policy=POLICY, subagents=[helper])
+broken = Agent("broken", model=BrokenModel())
+if os.environ.get("CHAOS_WITHOUT") != "hasty":
+    hasty = Agent("hasty", model=MODEL, tools=TOOLS, policy=POLICY, settings=ModelSettings(retry_for=2))

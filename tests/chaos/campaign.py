@@ -6,83 +6,77 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
-from temporalio.client import Client
-
 from chaos.evidence import Evidence
-from chaos.faults import Faults
-from chaos.model import Model
-from chaos.people import People, insist, read_ledger
-from outlast import Runs
-from outlast.embedded import DevServer
-from support import ModelServer, eventually, histories
-from support.postgres import Cluster
+from chaos.people import insist, read_ledger
+from chaos.schedule import Schedule
+from chaos.system import System
+from support import histories
 
-ROLLOVER_EVENTS = 40
 # After the last fault, a run that has not ended in this time is hung.
 PATIENCE_SECONDS = 180
 
 
 class Report(NamedTuple):
+    """`inflicted` counts the faults of each kind, and `effective` those that had their effect."""
+
+    inflicted: Counter
+    effective: Counter
     figures: dict[str, object]
     problems: list[str]
 
 
-async def campaign(folder, *, seed, runs, faults, at_once, progress=lambda line: None):
-    """Keep `at_once` runs in flight, under faults, until there have been `runs` runs and `faults` faults."""
-    began, model, temporal = time.monotonic(), Model(seed), DevServer(folder / "temporal")
-    (folder / "ledger").touch()
-    with Cluster() as cluster, ModelServer(keep_requests=False) as server, contextlib.ExitStack() as stack:
-        server.respond = model
-        stack.callback(temporal.kill)
-        temporal.start()
-        env = {"CHAOS_FOLDER": folder, "OUTLAST_HOME": folder, "OUTLAST_ROLLOVER_EVENTS": ROLLOVER_EVENTS}
-        trouble = Faults(seed, folder, temporal, cluster, model, {**server.env, **env})
-        stack.callback(trouble.close)
-        door = Runs(await Client.connect(temporal.address), store=cluster.url)
-        stack.callback(door.store.close)
-        await eventually(lambda: len(trouble.serving) == 2, timeout=90)
-        people = People(seed, door, folder)
+async def campaign(folder, *, seed, faults, runs, at_once, only=(), plant=None, progress=lambda line: None):
+    """Inflict every kind of fault, and at least `faults` in all.
 
-        def enough():
-            return len(people.started) >= runs and trouble.counts.total() >= faults
+    Beside the runs that the faults start, `at_once` ordinary ones are in flight. There are `runs` of those,
+    and more for as long as faults are still to be drawn.
+    """
+    began, ordinary = time.monotonic(), 0
+    async with System(seed, folder, plant) as system:
+        await system.start_servers()
+        notes, schedule = system.notes, Schedule(system, faults, only, progress)
 
         async def lane():
-            while not enough():
-                await people.see_through()
-                progress(f"{len(people.results)} runs have ended, under {trouble.counts.total()} faults")
+            nonlocal ordinary
+            while ordinary < runs or schedule.has_room():
+                ordinary += 1
+                await system.people.see_through()
 
         async with asyncio.TaskGroup() as group:
-            helpers = [group.create_task(work) for work in (people.attend(), trouble.supervise())]
+            approver = group.create_task(system.people.attend())
             lanes = [group.create_task(lane()) for _ in range(at_once)]
-            # Hung runs fill their lanes, and then the count of runs is never reached.
-            await trouble.inflict(lambda: enough() or trouble.counts.total() > 3 * max(faults, runs))
-            await asyncio.wait(lanes, timeout=PATIENCE_SECONDS)
-            for task in (*lanes, *helpers):
-                task.cancel()
+            await schedule.run()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(PATIENCE_SECONDS):
+                    await asyncio.gather(*lanes)
+                    await system.all_ended()
+            approver.cancel()
 
-        evidence = Evidence(people, model.log, read_ledger(folder), trouble.thaws)
-        await evidence.gather(door.store)
-        problems = [*evidence.problems(), *(f"A worker exited: {output}" for output in trouble.exits)]
-        problems += [f"The model was sent an invalid request: {why}" for why in server.invalid]
+        evidence = Evidence(notes, system.model.log, read_ledger(folder))
+        await evidence.gather(system.store)
+        problems = [*evidence.problems(), *schedule.problems]
+        problems += [f"A worker exited: {output}" for output in system.exits]
+        problems += [f"The model was sent an invalid request: {why}" for why in system.model.invalid]
+        password = system.cluster.password
         problems += [
-            f"{log} shows the password" for log in folder.glob("*.log") if cluster.password in log.read_text()
+            f"{log} shows the password" for log in folder.glob("*.log") if password in log.read_text()
         ]
-        executions = [await insist(lambda each=each: histories(door.client, each)) for each in people.results]
+        client = system.runs.client
+        executions = [len(await insist(lambda each=each: histories(client, each))) for each in notes.results]
     figures = {
         "seconds": round(time.monotonic() - began),
-        "faults": dict(trouble.counts),
-        "rollovers of root runs": sum(map(len, executions)) - len(executions),
+        "rollovers of root runs": sum(executions) - len(executions),
         **_figures(evidence),
     }
-    return Report(figures, problems)
+    return Report(schedule.inflicted, schedule.effective, figures, problems)
 
 
 def _figures(evidence):
-    people, payments = evidence.people, sum(map(len, evidence.ledger.values()))
+    notes, payments = evidence.notes, sum(map(len, evidence.ledger.values()))
     return {
-        "runs": len(people.started),
+        "runs": len(notes.started),
         "sub-agents": len(evidence.entries("spawn")),
-        "resumes": len(people.resumed),
+        "resumes": len(notes.resumed),
         "cancels": sum(entry.via != "parent" for entry in evidence.entries("stop")),
         "steering messages": len(evidence.entries("steer")),
         "sleeps": len(evidence.entries("sleep")),
@@ -90,6 +84,8 @@ def _figures(evidence):
         "payments": payments,
         "payments repeated by a retry": payments - len(evidence.ledger),
         "late results": len(evidence.entries("late_result")),
+        "stalls": len({each.since for each in evidence.entries("stalled")}),
+        "notifications": len({each["id"] for each in notes.notifications}),
         "model requests": len(evidence.log),
         "replies on record": len(evidence.entries("reply")),
         "requests that a thawed worker sent late": evidence.stragglers,

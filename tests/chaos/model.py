@@ -1,10 +1,15 @@
 """The campaign's model. It follows a script that the seed and the task decide, and logs each request."""
 
+import asyncio
 import random
 import time
 from typing import NamedTuple
 
-from support import call, calls, error, say
+from aiohttp import web
+
+from support import ModelServer, call, calls, say
+
+KEEP_ALIVES = say("Never sent.")
 
 
 class Asked(NamedTuple):
@@ -24,17 +29,31 @@ def script(seed, task):
     return [*turns, [], [call("pay", label=f"{task}.last.pay")]] if root else turns
 
 
-class Model:
-    """Each reply's text is its request's place in `log`, so the record shows which request it came from."""
+class Model(ModelServer):
+    """Each reply's text is its request's place in `log`, so the record shows which request it came from.
+
+    A fault gives its task a script of its own in `scripts`. A function in `troubles` sees each request for
+    its task, and may return what to answer instead.
+    """
 
     def __init__(self, seed):
-        self.seed, self.log, self.to_break, self.broken = seed, [], 0, 0
+        super().__init__(keep_requests=False)
+        self.seed, self.log, self.scripts, self.troubles = seed, [], {}, {}
+        self.respond = self._respond
 
-    def __call__(self, request):
-        task = next(each["content"] for each in request.messages if each["role"] == "user").split()[0]
-        text, turns = f"#{len(self.log)}#", script(self.seed, task)
+    def _respond(self, request):
+        task, text = request.task.split()[0], f"#{len(self.log)}#"
         self.log.append(Asked(task, request.turn, time.time(), request.raw.decode()))
-        if self.to_break > self.broken:
-            self.broken += 1
-            return say("This breaks off", cut=True) if self.broken % 4 else error(503, "Overloaded.")
+        if (trouble := self.troubles.get(task)) and (instead := trouble(request)):
+            return instead
+        turns = self.scripts.get(task) or script(self.seed, task)
         return calls(*(turns[request.turn] if request.turn < len(turns) else ()), text=text, delay=0.2)
+
+    async def _stream(self, http, wire, reply):
+        if reply is not KEEP_ALIVES:
+            return await super()._stream(http, wire, reply)
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(http)
+        while True:
+            await response.write(b": keep-alive\n\n")
+            await asyncio.sleep(0.5)

@@ -2,33 +2,17 @@
 
 import asyncio
 import contextlib
+import itertools
 import random
 from collections import defaultdict
-from dataclasses import dataclass
 
 from temporalio.service import RPCError
 
+from chaos.notes import Choice, Sent
 from outlast.base.errors import RunEnded, RunExists, RunLive
 from outlast.store import StoreUnavailable
 
 DOWN = (RPCError, StoreUnavailable)
-
-
-@dataclass
-class Sent:
-    """`taken` is None when an outage hid whether Temporal took it."""
-
-    run_id: str
-    token: str
-    taken: bool | None = None
-
-
-@dataclass
-class Choice:
-    run_id: str
-    label: str
-    choice: str
-    accepted: bool = False
 
 
 async def insist(function):
@@ -48,58 +32,73 @@ def read_ledger(folder):
 
 
 class People:
-    def __init__(self, seed, runs, folder):
-        self._seed, self._runs, self._folder = seed, runs, folder
-        self.started, self.resumed, self.results = [], set(), {}
-        self.signals, self.choices = [], {}
+    """The approver leaves alone the requests of the runs in `unattended`."""
+
+    def __init__(self, seed, runs, folder, notes):
+        self._seed, self._runs, self._folder, self._notes = seed, runs, folder, notes
+        self._numbers, self.unattended = itertools.count(), set()
+
+    async def start(self, runs, agent, task):
+        """The task's first word is the run's id."""
+        self._notes.started.append(run_id := task.split()[0])
+        with contextlib.suppress(RunExists):
+            await insist(lambda: runs.start(agent, task, id=run_id))
+        return await insist(lambda: runs.get(run_id))
+
+    async def start_without_id(self, runs, task):
+        """Try again after any error that names no run, as nothing has happened then."""
+        while True:
+            try:
+                run_id = (await runs.start("clerk", task)).id
+            except DOWN as error:
+                run_id = getattr(error, "run_id", None)
+            if run_id:
+                self._notes.started.append(run_id)
+                return await insist(lambda run_id=run_id: runs.get(run_id))
+            await asyncio.sleep(0.5)
+
+    async def await_result(self, run):
+        self._notes.results[run.id] = await insist(run.result)
 
     async def see_through(self):
         """Start one run, steer it, perhaps cancel it, perhaps resume it, and wait for its result."""
-        number = len(self.started)
-        self.started.append(run_id := f"r{number}")
-        rng = random.Random(f"{self._seed} caller {run_id}")
-        with contextlib.suppress(RunExists):
-            await insist(lambda: self._runs.start("clerk", run_id, id=run_id))
-        run = await insist(lambda: self._runs.get(run_id))
+        number = next(self._numbers)
+        run = await self.start(self._runs, "clerk", f"r{number}")
+        rng = random.Random(f"{self._seed} caller {run.id}")
         for _ in range(rng.randint(1, 2)):
             await asyncio.sleep(rng.uniform(0, 6))
-            await self._signal(run_id, run.steer)
+            await self.signal(run.id, run.steer)
         if cancelled := number % 8 == 1:
             await asyncio.sleep(rng.uniform(0, 6))
-            await self._signal(run_id, lambda token: run.cancel(reason=token), sure=False)
-        result = await insist(run.result)
+            await self.signal(run.id, lambda token: run.cancel(reason=token), sure=False)
         if cancelled or number % 8 == 2:
-            self.resumed.add(run_id)
-            await insist(lambda: self._resume(run_id))
-            result = await insist(run.result)
-        self.results[run_id] = result
+            await insist(run.result)
+            self._notes.resumed.add(run.id)
+            await insist(lambda: self._resume(run.id))
+        await self.await_result(run)
 
     async def attend(self):
         """Decide every request once. A decision that was taken is never sent again, so a lost one hangs."""
+        seen = set()
         async with asyncio.TaskGroup() as group:
             while True:
                 await asyncio.sleep(0.5)
                 for request in await insist(self._runs.store.requests):
-                    if request.request_id not in self.choices:
-                        self.choices[request.request_id] = choice = self._choose(request)
-                        group.create_task(self._decide(request.request_id, choice))
+                    if request.request_id not in seen and request.run_id not in self.unattended:
+                        seen.add(request.request_id)
+                        group.create_task(self._decide(request))
 
-    def _choose(self, request):
-        label = request.arguments["label"]
-        luck = random.Random(f"{self._seed} {label} {request.kind}").random()
-        if request.kind == "approval":
-            return Choice(request.run_id, label, "approve" if luck < 0.85 else "deny")
-        otherwise = "completed" if label in read_ledger(self._folder) else "abort"
-        return Choice(request.run_id, label, "retry" if luck < 0.35 else otherwise)
+    async def decide_once(self, run, request, choice):
+        """With no second try, since nothing is down."""
+        sent = self._note(request, choice)
+        try:
+            sent.answer = await self._send(run, sent)
+        except DOWN as error:
+            sent.answer = repr(error)
 
-    async def _decide(self, request_id, choice):
-        # A sub-agent's request goes through its root, which is the longer way.
-        run = await insist(lambda: self._runs.get(choice.run_id.split(".")[0]))
-        choice.accepted = (await insist(lambda: run.decide(request_id, choice.choice, by="chaos"))).accepted
-
-    async def _signal(self, run_id, send, *, sure=True):
+    async def signal(self, run_id, send, *, sure=True):
         """`cancel` is not `sure`: it returns alike whether or not the run had ended."""
-        self.signals.append(sent := Sent(run_id, f"<signal {len(self.signals)}>"))
+        self._notes.signals.append(sent := Sent(run_id, f"<signal {len(self._notes.signals)}>"))
         try:
             await send(sent.token)
             still_open = sure or (await self._runs.store.info(run_id)).state != "ended"
@@ -107,6 +106,35 @@ class People:
         except (RunEnded, *DOWN):
             # The client retries by itself, so even a refusal may follow a try that was taken.
             return
+
+    def _choose(self, request):
+        label = request.arguments["label"]
+        luck = random.Random(f"{self._seed} {label} {request.kind}").random()
+        if request.kind == "approval":
+            # `pay` asks only when it is a repeat.
+            return "approve" if luck < 0.85 and request.tool == "refund" else "deny"
+        otherwise = "completed" if label in read_ledger(self._folder) else "abort"
+        return "retry" if luck < 0.35 else otherwise
+
+    def _note(self, request, choice):
+        choices = self._notes.choices
+        choices.append(Choice(request.request_id, request.arguments["label"], choice, f"p{len(choices)}"))
+        return choices[-1]
+
+    async def _decide(self, request):
+        sent = self._note(request, self._choose(request))
+        # A sub-agent's request goes through its root, which is the longer way.
+        run = await insist(lambda: self._runs.get(request.run_id.split(".")[0]))
+        try:
+            sent.answer = await self._send(run, sent)
+        except DOWN:
+            # A refusal now may be because the first try won.
+            if await insist(lambda: self._send(run, sent)) == "accepted":
+                sent.answer = "accepted"
+
+    async def _send(self, run, sent):
+        ack = await run.decide(sent.request_id, sent.choice, by=sent.by)
+        return "accepted" if ack.accepted else "open" if ack.queued else "refused"
 
     async def _resume(self, run_id):
         while (await self._runs.store.info(run_id)).segment == 1:

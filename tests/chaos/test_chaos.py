@@ -6,11 +6,10 @@ from chaos.campaign import campaign
 from chaos.faults import KINDS
 
 
-@pytest.mark.timeout(400)
-async def test_runs_come_through_every_kind_of_fault_with_nothing_lost_or_repeated(tmp_path):
-    report = await campaign(tmp_path, seed=1, runs=6, faults=5, at_once=6)
+@pytest.mark.timeout(600)
+async def test_every_kind_of_fault_has_its_effect_and_nothing_is_lost_or_repeated(tmp_path):
+    report = await campaign(tmp_path, seed=1, faults=len(KINDS), runs=4, at_once=4, progress=print)
 
     assert report.problems == []
-    assert set(report.figures["faults"]) == set(KINDS)
+    assert dict(report.effective) == dict.fromkeys(KINDS, 1)
     assert report.figures["payments"] > 0
-    assert report.figures["rollovers of root runs"] > 0
