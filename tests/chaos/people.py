@@ -5,14 +5,15 @@ import contextlib
 import itertools
 import random
 from collections import defaultdict
+from functools import partial
 
 from temporalio.service import RPCError
 
 from chaos.notes import Choice, Sent
-from outlast.base.errors import RunEnded, RunExists, RunLive
+from outlast.base.errors import RunEnded, RunExists, RunLive, RunNotFound, Unconfirmed
 from outlast.store import StoreUnavailable
 
-DOWN = (RPCError, StoreUnavailable)
+DOWN = (RPCError, StoreUnavailable, Unconfirmed)
 
 
 async def insist(function):
@@ -46,16 +47,18 @@ class People:
         return await insist(lambda: runs.get(run_id))
 
     async def start_without_id(self, runs, task):
-        """Try again after any error that names no run, as nothing has happened then."""
-        while True:
+        """Try again after an error, unless it names a run that turns out to exist."""
+        run = None
+        while run is None:
             try:
-                run_id = (await runs.start("clerk", task)).id
-            except DOWN as error:
-                run_id = getattr(error, "run_id", None)
-            if run_id:
-                self._notes.started.append(run_id)
-                return await insist(lambda run_id=run_id: runs.get(run_id))
-            await asyncio.sleep(0.5)
+                run = await runs.start("clerk", task)
+            except Unconfirmed as error:
+                with contextlib.suppress(RunNotFound):
+                    run = await insist(partial(runs.get, error.run_id))
+            except DOWN:
+                await asyncio.sleep(0.5)
+        self._notes.started.append(run.id)
+        return run
 
     async def await_result(self, run):
         self._notes.results[run.id] = await insist(run.result)

@@ -16,11 +16,11 @@ MOST_MESSAGES = 40
 
 
 async def repeated_payment(system, luck):
-    """A model asked for the same payment twice more, and a person was asked each time."""
+    """A model asked for the same payment twice more, and a person was asked, who said no."""
     task = system.name("repeat")
     run = await system.start(task, *[call("pay", label=f"{task}.pay")] * 3)
     await system.reaches(run.id, "ended")
-    return [each.request.kind for each in await system.entries(run.id, "request")].count("approval") == 2
+    return [each.request.kind for each in await system.entries(run.id, "request")].count("approval") == 1
 
 
 async def wait_and_wake(system, luck):

@@ -37,12 +37,8 @@ async def kill(system, luck):
         worker.kill()
         system.shared.replace(worker)
         hold.release()
-    return "recovery" in [each.request.kind for each in await _requests_at_the_end(system, run)]
-
-
-async def _requests_at_the_end(system, run):
     await system.reaches(run.id, "ended")
-    return await system.entries(run.id, "request")
+    return "recovery" in [each.request.kind for each in await system.entries(run.id, "request")]
 
 
 async def freeze(system, luck):
@@ -50,8 +46,8 @@ async def freeze(system, luck):
     async with _paying_worker(system) as (worker, run, hold):
         system.people.unattended.add(run.id)
         with _frozen(system, worker):
-            hold.release()
             await system.reaches(run.id, "waiting")
+        hold.release()
         closed = await until(lambda: system.entries(run.id, "decision", "ended"))
     return getattr(closed[0], "via", None) == "late_result"
 
