@@ -16,7 +16,7 @@ parser = argparse.ArgumentParser(prog="make chaos", description=__doc__)
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--faults", type=int, default=500, help="at least this many")
 parser.add_argument("--runs", type=int, default=20, help="at least this many ordinary runs")
-parser.add_argument("--at-once", type=int, default=20, help="ordinary runs in flight")
+parser.add_argument("--at-once", type=int, default=10, help="ordinary runs in flight")
 parser.add_argument("--only", nargs="+", choices=KINDS, default=(), metavar="KIND", help="these faults alone")
 parser.add_argument("--plant", choices=["rerun"], help="give the workers a bug, which the campaign must find")
 options = parser.parse_args()
@@ -32,6 +32,10 @@ for name in filter(report.inflicted.get, KINDS):
 for name, value in report.figures.items():
     print(f"{name}: {value}")
 if report.problems:
-    sys.exit("\n".join([*report.problems, f"{len(report.problems)} problems. The logs are in {folder}."]))
+    sys.exit(
+        "\n".join(
+            [*report.problems, f"{len(report.problems)} problems. The logs and records are in {folder}."]
+        )
+    )
 print("No problems.")
 shutil.rmtree(folder)

@@ -9,16 +9,14 @@ from pathlib import Path
 from chaos.holds import Hold
 from outlast import Agent, ModelSettings, NotReady, Policy, ToolContext, tool
 from outlast.core.log.transcript import OpenCall
-from outlast.models import exchange
 from outlast.testing import ScriptedModel
 from outlast.toolkit import wait
 
 FOLDER = Path(os.environ["CHAOS_FOLDER"])
 MODEL = "openai-chat:gpt-4o"
-exchange.SILENCE_SECONDS = 5
 
 if os.environ.get("CHAOS_PLANT") == "rerun":
-    # A bug for the campaign to find: an interrupted payment runs again, and nobody is asked.
+    # A bug for the campaign to find: a payment runs again, and nobody is asked.
     OpenCall.in_doubt = property(lambda call: False)
 
 
@@ -89,6 +87,7 @@ class BrokenModel(ScriptedModel):
 TOOLS, POLICY = [pay, refund, look, job, browse, hog, crash, wait()], Policy(allow=["tool:pay"])
 helper = Agent("helper", model=MODEL, tools=TOOLS, policy=POLICY)
 clerk = Agent("clerk", model=MODEL, tools=TOOLS, policy=POLICY, subagents=[helper])
+watchful = Agent("watchful", model=MODEL, tools=TOOLS, policy=POLICY, settings=ModelSettings(idle_timeout=3))
 broken = Agent("broken", model=BrokenModel())
 if os.environ.get("CHAOS_WITHOUT") != "hasty":
     hasty = Agent("hasty", model=MODEL, tools=TOOLS, policy=POLICY, settings=ModelSettings(retry_for=2))

@@ -61,6 +61,9 @@ async def campaign(folder, *, seed, faults, runs, at_once, only=(), plant=None, 
         problems += [
             f"{log} shows the password" for log in folder.glob("*.log") if password in log.read_text()
         ]
+        if problems:
+            for run_id, record in evidence.records.items():
+                (folder / f"{run_id}.jsonl").write_text("\n".join(each.model_dump_json() for each in record))
         client = system.runs.client
         executions = [len(await insist(lambda each=each: histories(client, each))) for each in notes.results]
     figures = {

@@ -25,6 +25,7 @@ class Choice:
     choice: str
     by: str
     answer: str = "open"
+    reason: str | None = None
 
 
 @dataclass

@@ -137,6 +137,7 @@ class People:
 
     async def _send(self, run, sent):
         ack = await run.decide(sent.request_id, sent.choice, by=sent.by)
+        sent.reason = ack.reason
         return "accepted" if ack.accepted else "open" if ack.queued else "refused"
 
     async def _resume(self, run_id):

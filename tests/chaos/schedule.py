@@ -68,6 +68,8 @@ class Schedule:
                 missed = None if await fault(self._system, luck) else "did not have its effect"
         except TimeoutError as error:
             missed = f"was still waiting after {FAULT_SECONDS} s, at {_place(error)}"
+        except Exception:
+            missed = f"raised {traceback.format_exc()}"
         self.effective[name] += not missed
         if missed:
             self.problems.append(f"The fault {name} {missed}. Expected: {fault.__doc__}")

@@ -14,7 +14,7 @@ from chaos.people import DOWN, People, insist
 from chaos.receiver import receiver
 from chaos.workers import Pool
 from outlast import Runs
-from outlast.base.errors import RunEnded
+from outlast.base.errors import RunEnded, RunNotFound
 from outlast.embedded import DevServer
 from support import call
 from support.postgres import Cluster
@@ -23,9 +23,9 @@ ROLLOVER_EVENTS = 40
 
 
 async def until(function):
-    """Wait for a true value, through any outage. The campaign bounds the wait."""
+    """Wait for a true value, through outages and while a run is not on record. The caller bounds it."""
     while True:
-        with contextlib.suppress(*DOWN):
+        with contextlib.suppress(RunNotFound, *DOWN):
             value = function()
             if value := await value if inspect.isawaitable(value) else value:
                 return value

@@ -13,24 +13,31 @@ LIMITED_RUNS, REQUESTS_A_SECOND = 8, 4
 
 
 @contextlib.asynccontextmanager
-async def _troubled(system, reply):
+async def _troubled(system, reply, agent):
     """A run that has paid, and gets only this reply from its provider until the block ends."""
     task = system.name("troubled")
     system.model.troubles[task] = lambda request: request.turn and reply
     try:
-        yield await system.start(task, call("pay", label=f"{task}.pay"), agent="hasty")
+        yield await system.start(task, call("pay", label=f"{task}.pay"), agent=agent)
     finally:
         del system.model.troubles[task]
 
 
 async def _fails_a_call(system, reply):
-    async with _troubled(system, reply) as run:
-        return (await until(lambda: system.entries(run.id, "no_reply")))[0]
+    async with _troubled(system, reply, "watchful") as run:
+
+        async def failures():
+            # A call is "lost" when another fault takes its worker.
+            found = await system.entries(run.id, "no_reply")
+            return [each for each in found if each.seq > paid[0].seq and each.error.kind != "lost"]
+
+        paid = await until(lambda: system.entries(run.id, "result"))
+        return (await until(failures))[0]
 
 
 async def _stalls(system, refusal):
     """The stall's first entry, if the list of runs gave its cause and the webhook heard of it."""
-    async with _troubled(system, refusal) as run:
+    async with _troubled(system, refusal, "hasty") as run:
         if refusal.message not in ((await system.reaches(run.id, "stalled")).why or ""):
             return None
     if "retry-after" in refusal.headers:
@@ -46,7 +53,7 @@ async def cut_stream(system, luck):
 
 async def keep_alives(system, luck):
     """A stream of only keep-alives timed out."""
-    return (await _fails_a_call(system, KEEP_ALIVES)).error.kind in ("connection", "timeout")
+    return "sent nothing" in (await _fails_a_call(system, KEEP_ALIVES)).error.message
 
 
 async def revoked_key(system, luck):

@@ -5,14 +5,12 @@ import asyncio
 from temporalio.client import WorkflowExecutionStatus
 
 from chaos.people import insist
-from chaos.system import until
+from chaos.system import ROLLOVER_EVENTS, until
 from support import call
 
 WAIT = call("wait", seconds=86400, reason="News")
 # Temporal admits 10 updates at once, and each request gets two decisions.
 BURST = 12
-# Far more than fill a history.
-MOST_MESSAGES = 40
 
 
 async def repeated_payment(system, luck):
@@ -62,19 +60,14 @@ async def rollover_above_sub_agent(system, luck):
     async def rolled_over():
         return (await describe()).run_id != first
 
-    for _ in range(MOST_MESSAGES):
+    # Each message is an event, so these fill the history.
+    while sum(each.run_id == run.id and bool(each.taken) for each in system.notes.signals) <= ROLLOVER_EVENTS:
         await system.people.signal(run.id, run.steer)
-        await until(lambda: _has_taken_its_messages(system, run))
-        if rolled := await insist(rolled_over):
-            break
+        await asyncio.sleep(0.02)
+    await until(rolled_over)
     asleep = (await insist(lambda: system.store.info(spawn.run_id))).state == "sleeping"
     await system.wake(run)
-    return rolled and asleep
-
-
-async def _has_taken_its_messages(system, run):
-    sent = sum(each.run_id == run.id and bool(each.taken) for each in system.notes.signals)
-    return len(await system.entries(run.id, "steer")) >= sent
+    return asleep
 
 
 async def burst_of_decisions(system, luck):

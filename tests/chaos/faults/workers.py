@@ -7,6 +7,7 @@ import time
 from chaos.system import until
 from support import call
 
+RUNS_IN_A_FREEZE = 8
 PAST_THE_HEARTBEAT_SECONDS = 14
 # Calls that are safe to repeat get 25 s from a stopping worker.
 PAST_THE_GRACE_SECONDS = 28
@@ -46,6 +47,10 @@ async def freeze(system, luck):
     async with _paying_worker(system) as (worker, run, hold):
         system.people.unattended.add(run.id)
         with _frozen(system, worker):
+            # Temporal hands tasks to the frozen worker's open polls, and each waits for a heartbeat timeout.
+            # With no other runs to use those up, the payment's retries would meet them one after another.
+            for task in [system.name("meanwhile") for _ in range(RUNS_IN_A_FREEZE)]:
+                await system.start(task, call("browse", label=task))
             await system.reaches(run.id, "waiting")
         hold.release()
         closed = await until(lambda: system.entries(run.id, "decision", "ended"))
