@@ -95,6 +95,14 @@ async def _forward(attempt: Attempt, step: str, given: Decision) -> Ack | None:
         above = await store.info(above.parent_id or "")
     if above.parent_id is None:
         return None
+    # An earlier attempt may have delivered it, to an execution that is no longer there to say so.
+    same = {"decision", "by", "via", "reason", "text"}
+    if (
+        attempt.number > 1
+        and found[1]
+        and found[1].model_dump(include=same) == given.model_dump(include=same)
+    ):
+        return Ack(accepted=True)
     try:
         handle, payload = activity.client().get_workflow_handle(owner), await store.pack(owner, given)
         return Ack.model_validate(
