@@ -11,6 +11,8 @@ from chaos.faults.workers import brief_freeze, freeze, kill
 
 # A fault that takes longer is waiting for something that will not come.
 FAULT_SECONDS = 150
+# With this many under way, no more are drawn. Otherwise a slow machine falls ever further behind.
+MOST_OPEN = 24
 WORKER_FAULTS = (kill, brief_freeze, freeze)
 
 
@@ -20,6 +22,7 @@ class Schedule:
     def __init__(self, system, total, only, progress):
         self._system, self._total, self._progress = system, total, progress
         self._wanted = {KINDS[name] for name in only or KINDS}
+        self._open = 0
         self.inflicted, self.effective, self.problems = Counter(), Counter(), []
 
     async def run(self):
@@ -45,6 +48,8 @@ class Schedule:
                 group.create_task(self._inflict(fault, rng.random(), first=True))
             while self.has_room() and self._wanted.intersection(faults):
                 await asyncio.sleep(rng.uniform(0, 2 * pause))
+                while self._open >= MOST_OPEN:
+                    await asyncio.sleep(0.2)
                 async with turn:
                     group.create_task(self._inflict(rng.choices(faults, weights)[0], rng.random()))
 
@@ -63,6 +68,7 @@ class Schedule:
         if fault not in self._wanted or not (first or self.has_room()):
             return
         self.inflicted[name] += not first
+        self._open += 1
         try:
             async with asyncio.timeout(FAULT_SECONDS):
                 missed = None if await fault(self._system, luck) else "did not have its effect"
@@ -70,6 +76,7 @@ class Schedule:
             missed = f"was still waiting after {FAULT_SECONDS} s, at {_place(error)}"
         except Exception:
             missed = f"raised {traceback.format_exc()}"
+        self._open -= 1
         self.effective[name] += not missed
         if missed:
             self.problems.append(f"The fault {name} {missed}. Expected: {fault.__doc__}")

@@ -54,16 +54,16 @@ async def rollover_above_sub_agent(system, luck):
     run = await system.start(task, call("helper", task=f"{task}-0"))
     [spawn] = await until(lambda: system.entries(run.id, "spawn"))
     await until(lambda: system.entries(spawn.run_id, "sleep"))
-    describe = system.runs.client.get_workflow_handle(run.id).describe
-    first = (await insist(describe)).run_id
+    handle = system.runs.client.get_workflow_handle(run.id)
+    first = (await insist(handle.describe)).run_id
 
     async def rolled_over():
-        return (await describe()).run_id != first
-
-    # Each message is an event, so these fill the history.
-    while sum(each.run_id == run.id and bool(each.taken) for each in system.notes.signals) <= ROLLOVER_EVENTS:
+        # Each signal is an event, so these fill the history.
+        await asyncio.gather(*(insist(lambda: handle.signal("$probe")) for _ in range(ROLLOVER_EVENTS // 4)))
         await system.people.signal(run.id, run.steer)
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(1)
+        return (await handle.describe()).run_id != first
+
     await until(rolled_over)
     asleep = (await insist(lambda: system.store.info(spawn.run_id))).state == "sleeping"
     await system.wake(run)
