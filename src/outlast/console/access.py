@@ -12,10 +12,13 @@ from pydantic import Field, IPvAnyNetwork, JsonValue, model_validator
 from outlast.base.errors import InvalidInput, OutlastError
 from outlast.base.records import InputModel
 from outlast.base.text import digest
+from outlast.core.policy.approvers import Names
 from outlast.core.protocol.inputs import Label
+from outlast.core.spending.budget import Budget
 
 MIN_SECRET = 16
 MAX_NAME = 200
+_ASK = 'Whoever runs the console can add it to your "{}".'
 
 Role = Literal["viewer", "approver"]
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
@@ -30,17 +33,42 @@ class Refused(OutlastError):
 
 
 class Grant(InputModel):
-    """With `labels`, only the runs that have them all. `context` goes to each run that the holder starts."""
+    """What a token or a proxy's user may see and do.
+
+    Attributes:
+        roles: What the holder is, for requests that name their approvers.
+        labels: Limit the holder to the runs that have them all.
+        context, budget: Go to each run that the holder starts.
+        agents: Those that the holder may start, resume and fork. Unset: none with `labels`, or else all.
+        label_keys: The further labels that a limited holder may set.
+    """
 
     role: Role
+    roles: Names = ()
     labels: dict[Label, Label] = Field(default_factory=dict, max_length=50)
     context: JsonValue = None
+    budget: Budget | None = None
+    agents: tuple[Label, ...] | None = None
+    label_keys: tuple[Label, ...] = ()
 
 
 @dataclass(frozen=True)
 class Identity:
     name: str
     grant: Grant
+
+    @property
+    def limited(self) -> bool:
+        return bool(self.grant.labels)
+
+    @property
+    def agents(self) -> tuple[str, ...] | None:
+        """None stands for all."""
+        return self.grant.agents or () if self.limited else self.grant.agents
+
+    @property
+    def sets_budget(self) -> bool:
+        return not self.limited and self.grant.budget is None
 
     def sees(self, labels: Mapping[str, str]) -> bool:
         return self.grant.labels.items() <= labels.items()
@@ -52,10 +80,25 @@ class Identity:
                 raise Refused(403, f'You are limited to runs labelled {key}={value}. Leave "{key}" out.')
         return {**labels, **self.grant.labels}
 
+    def new_labels(self, asked: Mapping[str, str]) -> dict[str, str]:
+        """A label shows a run to whoever is limited by it, so a limited holder sets only the listed keys."""
+        for key in asked if self.limited else ():
+            if key not in self.grant.labels and key not in self.grant.label_keys:
+                raise Refused(403, f'You cannot set the label "{key}". {_ASK.format("label_keys")}')
+        return self.narrow(asked)
+
+    def budget(self, agent: str, asked: Budget | None) -> Budget | None:
+        """The budget for a start, resume or fork of the agent, if the holder may run it at all."""
+        if self.agents is not None and agent not in self.agents:
+            raise Refused(403, f'You cannot run the agent "{agent}". {_ASK.format("agents")}')
+        if asked is not None and not self.sets_budget:
+            raise Refused(403, 'You cannot choose the budget of a run. Leave "budget" out.')
+        return asked or self.grant.budget
+
     def context(self, asked: JsonValue) -> JsonValue:
         """Tools trust the context to say whose data they may touch."""
         fixed = self.grant.context
-        if not self.grant.labels and fixed is None:
+        if not self.limited and fixed is None:
             return asked
         if asked is not None and asked != fixed:
             raise Refused(403, 'You cannot choose the context of a run. Leave "context" out.')

@@ -1,8 +1,9 @@
 """The application: its routes, its files and its errors."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -13,7 +14,7 @@ from starlette.exceptions import HTTPException
 from temporalio.service import RPCError
 
 from outlast.base.errors import InvalidInput, OutlastError, RunEnded, RunExists, RunLive, RunNotFound
-from outlast.base.records import explain_problems
+from outlast.base.text import clip
 from outlast.store import StoreUnavailable
 
 from . import directing, inbox, reading
@@ -60,6 +61,15 @@ def create_app(temporal: Temporal, access: Access, *, hosts: Iterable[str] = ())
     return app
 
 
+def _sentence(fault: Mapping[str, Any]) -> str:
+    """The first part of a place only says where in the HTTP request it is, and the numbers are positions."""
+    name = clip(".".join(part for part in fault["loc"][1:] if isinstance(part, str)), 200)
+    what, message = f'"{name}"' if name else "The request", fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "missing":
+        return f"{what} is missing."
+    return f"{what} is not valid. {message[:1].upper()}{message[1:].rstrip('.')}."
+
+
 async def _explain(request: Request, error: Exception) -> Response:
     match error:
         case Refused():
@@ -69,7 +79,7 @@ async def _explain(request: Request, error: Exception) -> Response:
         case OutlastError():
             return problem(_STATUS.get(type(error), 503), str(error))
         case RequestValidationError():
-            return problem(422, f"The request is not valid: {explain_problems(error.errors())}")
+            return problem(422, " ".join(map(_sentence, error.errors()[:10])))
         case HTTPException():
             return problem(error.status_code, f"{error.detail}. /openapi.json describes the API.")
         case RPCError():

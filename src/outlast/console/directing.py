@@ -1,7 +1,6 @@
 """The routes that start runs and signal them."""
 
 import contextlib
-from collections.abc import AsyncIterator
 from typing import Literal
 
 from fastapi import APIRouter
@@ -9,7 +8,8 @@ from fastapi import APIRouter
 from outlast.base.errors import RunExists, RunNotFound
 from outlast.core.protocol.signal_methods import PLAIN_SIGNALS
 
-from .dependencies import Backend, TheRun, Who, visible
+from .access import Refused
+from .dependencies import Backend, TheRun, Who
 from .models import Forking, Resuming, Sent, Signalling, Starting, Steering
 
 router = APIRouter(tags=["directing"])
@@ -18,13 +18,13 @@ router = APIRouter(tags=["directing"])
 @router.post("/runs", status_code=201)
 async def start(who: Who, temporal: Backend, body: Starting) -> Sent:
     """Start a run. A limited caller's run gets the caller's labels and context."""
-    labels, context = who.narrow(body.labels), who.context(body.context)
-    async with _new_id(who, temporal, body.id):
-        runs = await temporal.needed(temporal.task_queue)
-        budget, policy = body.budget, body.policy
-        run = await runs.start(
-            body.agent, body.task, id=body.id, budget=budget, policy=policy, context=context, labels=labels
-        )
+    labels, context = who.new_labels(body.labels), who.context(body.context)
+    budget = who.budget(body.agent, body.budget)
+    await _check_id(who, temporal, body.id)
+    runs = await temporal.needed(temporal.task_queue)
+    run = await runs.start(
+        body.agent, body.task, id=body.id, budget=budget, policy=body.policy, context=context, labels=labels
+    )
     return Sent(run_id=run.id)
 
 
@@ -32,21 +32,22 @@ async def start(who: Who, temporal: Backend, body: Starting) -> Sent:
 async def fork(who: Who, temporal: Backend, info: TheRun, body: Forking | None = None) -> Sent:
     """Start a new run from the end of one of this run's turns."""
     body = body or Forking()
-    labels = who.narrow(body.labels)
-    async with _new_id(who, temporal, body.id):
-        runs = await temporal.needed()
-        budget, policy = body.budget, body.policy
-        run = await runs.fork(
-            info.run_id, body.task, turn=body.turn, id=body.id, budget=budget, policy=policy, labels=labels
-        )
+    labels, budget = who.new_labels(body.labels), who.budget(info.agent, body.budget)
+    await _check_id(who, temporal, body.id)
+    run = await (await temporal.needed()).fork(
+        info.run_id, body.task, turn=body.turn, id=body.id, budget=budget, policy=body.policy, labels=labels
+    )
     return Sent(run_id=run.id)
 
 
 @router.post("/runs/{run_id}/resume")
-async def resume(temporal: Backend, info: TheRun, body: Resuming | None = None) -> Sent:
-    """Go on with an ended run. It shows as ended until a worker takes it up."""
+async def resume(who: Who, temporal: Backend, info: TheRun, body: Resuming | None = None) -> Sent:
+    """Go on with an ended run. It shows as ended, with the resume `queued`, until a worker takes it up."""
     body = body or Resuming()
-    await (await temporal.needed()).resume(info.run_id, body.task, budget=body.budget, policy=body.policy)
+    budget = who.budget(info.agent, body.budget)
+    if any(each.signal == "resume" for each in await temporal.queued(info) or ()):
+        raise Refused(409, "A resume is already queued for this run, so yours was not sent.")
+    await (await temporal.needed()).resume(info.run_id, body.task, budget=budget, policy=body.policy)
     return Sent(run_id=info.run_id)
 
 
@@ -71,16 +72,12 @@ async def send_signal(
     return Sent(run_id=info.run_id)
 
 
-@contextlib.asynccontextmanager
-async def _new_id(who: Who, temporal: Backend, run_id: str | None) -> AsyncIterator[None]:
-    """Keep a caller off another tenant's id, even one whose run never began, and tell nothing of that run."""
-    try:
-        if run_id is not None:
-            with contextlib.suppress(RunNotFound):
-                await temporal.store.info(run_id)
-                raise RunExists(run_id)
-        yield
-    except RunExists as error:
-        if who.grant.labels:
-            await visible(who, temporal, error.run_id)
-        raise
+async def _check_id(who: Who, temporal: Backend, run_id: str | None) -> None:
+    """Tenants share one space of ids, so one who could choose an id could find or take another's."""
+    if run_id is not None and who.limited:
+        raise Refused(403, 'You cannot choose the id of a run. Leave "id" out, and the answer names one.')
+    # This covers a run that never began, too.
+    if run_id is not None:
+        with contextlib.suppress(RunNotFound):
+            await temporal.store.info(run_id)
+            raise RunExists(run_id)

@@ -1,6 +1,7 @@
 """What every request passes before a route sees it, and the headers of every response."""
 
 from collections.abc import Iterable
+from urllib.parse import unquote
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect, Request
@@ -66,6 +67,9 @@ class Guard:
             return request.receive
         self._check_site(request.headers)
         request.state.who = who = self._identify(request)
+        # A page says whom its header names. Another tab, or the proxy, may have signed someone else in since.
+        if unquote(request.headers.get("outlast-user", "")) not in ("", who.name):
+            raise Refused(412, f'You are now signed in as "{who.name}", so nothing was changed.')
         # Routes match the path as it was sent, so that an encoded slash stays inside its id.
         request.scope["path"] = request.scope["raw_path"].decode("latin-1")
         if reads:

@@ -7,7 +7,9 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field, JsonValue, computed_field, model_validator
 
 from outlast.base.records import InputModel, Record
+from outlast.client.queued import Queued
 from outlast.core.log.entries import Decided, read_entry
+from outlast.core.policy.approvers import in_words
 from outlast.core.policy.policy import Policy
 from outlast.core.protocol.outcomes import RunResult, Summary
 from outlast.core.protocol.requests import Choice, Request
@@ -36,9 +38,29 @@ class Me(_Live):
 
     name: str
     role: Role
+    roles: tuple[str, ...]
     labels: dict[str, str]
+    label_keys: tuple[str, ...] = Field(description="The further labels that a limited caller may set.")
+    agents: tuple[str, ...] | None = Field(description="Those that the caller may run. Null: all.")
+    sets_budget: bool
     temporal_ui: str | None
     task_queue: str
+
+
+class Refusal(Record):
+    """A signal that changed nothing, and why. `seq` is its entry's."""
+
+    seq: int
+    signal: str
+    reason: str
+    by: str | None = None
+    request_id: str | None = None
+    decision: Choice | None = None
+    arguments: dict[str, JsonValue] | None = None
+    text: str | None = None
+
+
+_QUEUED = "What waits for a worker, in the order that it will count. Null: Temporal has not said."
 
 
 class ShownRequest(Request):
@@ -55,6 +77,15 @@ class ShownRequest(Request):
     decisions: tuple[Choice, ...]
     suggested_rules: list[str] = Field(description="To send as `remember` with an approval.")
     decided: Decided | None = Field(default=None, description="Null while it is open.")
+    cannot_decide: str | None = Field(description="Why the caller has no say in it, if they have none.")
+    waits_for_me: bool = Field(description="Whether the caller's approval would count.")
+    queued: list[Queued] | None = Field(default=None, description=_QUEUED)
+    refused: list[Refusal] = Field(default=[], description="Decisions that did not count. Not in lists.")
+    replaced_by: str | None = Field(default=None, description="The request that an edit opened in its place.")
+
+    @computed_field(description="`needs` in words.")
+    def needs_display(self) -> str:
+        return in_words(self.needs)
 
     @computed_field(description="`decided` in words.")
     def decided_display(self) -> Display | None:
@@ -101,6 +132,8 @@ class RunDetail(_Live):
     requests: list[ShownRequest]
     tree: list[ShownRun]
     temporal_url: str | None
+    queued: list[Queued] | None = Field(description=_QUEUED)
+    refused: list[Refusal] = Field(description="The latest signals that changed nothing.")
 
     @computed_field(description="`result` in words.")
     def result_display(self) -> Display | None:

@@ -17,9 +17,9 @@ from outlast.store.health import Period
 
 from .access import Refused
 from .dependencies import Backend, Labels, Limit, Place, TheRun, Who, cursor_at
-from .inbox import show_requests
+from .inbox import in_call_order, show_requests
 from .models import Ending, EntryPage, HealthReport, Me, RunDetail, RunPage, ShownEntry
-from .showing import show_entry, show_run
+from .showing import show_entry, show_refusals, show_run
 
 router = APIRouter(tags=["reading"])
 
@@ -36,7 +36,11 @@ async def me(who: Who, temporal: Backend) -> Me:
         name=who.name,
         role=who.grant.role,
         labels=who.grant.labels,
-        temporal_ui=temporal.ui_url,
+        roles=who.grant.roles,
+        label_keys=who.grant.label_keys,
+        agents=who.agents,
+        sets_budget=who.sets_budget,
+        temporal_ui=None if who.limited else temporal.ui_url,
         task_queue=temporal.task_queue,
     )
 
@@ -82,11 +86,15 @@ async def run(who: Who, temporal: Backend, known: TheRun) -> RunDetail:
     """All about a run but its entries."""
     run_id, up = known.run_id, await temporal.runs() is not None
     live = [] if known.state == "ended" else [run_id]
-    workers, _ = await asyncio.gather(temporal.workers([known]), temporal.reconcile(live))
+    # Temporal is asked before the store, so that what has left the queue is on the record.
+    workers, queued, _ = await asyncio.gather(
+        temporal.workers([known]), temporal.queued(known), temporal.reconcile(live)
+    )
     info = await (store := temporal.store).info(run_id)
     root = await store.info(info.root_id) if info.root_id else info
     below = await store.runs(RunFilter(root=root.run_id), limit=_MAX_TREE)
     starts, ended = await store.first_and_last_start(run_id), await store.ending(run_id)
+    requests = sorted(await store.requests(run_id, labels=who.grant.labels), key=in_call_order)
     return RunDetail(
         info=show_run(info, workers),
         task=starts[0].task if starts else info.task,
@@ -95,9 +103,12 @@ async def run(who: Who, temporal: Backend, known: TheRun) -> RunDetail:
         deadline_at=starts[-1].deadline_at if starts else None,
         result=ended.result if ended else None,
         summary=ended.summary if ended else None,
-        requests=await show_requests(store, await store.requests(run_id, labels=who.grant.labels)),
+        requests=await show_requests(who, temporal, requests),
         tree=[show_run(each, workers) for each in (root, *reversed(below)) if who.sees(each.labels)],
-        temporal_url=temporal.link(run_id),
+        # Temporal's own pages show every tenant's runs.
+        temporal_url=None if who.limited else temporal.link(run_id),
+        queued=queued,
+        refused=await show_refusals(store, run_id),
         temporal_up=up,
     )
 

@@ -1,22 +1,25 @@
 """The store's records as the API shows them."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 
 from pydantic import JsonValue
 
+from outlast.base.errors import InvalidInput
 from outlast.base.text import clip
 from outlast.client.connection import facts_of
-from outlast.core.log.entries import read_entry
+from outlast.core.log.entries import Ignored, read_entry
 from outlast.core.protocol.continuing import why_not
 from outlast.core.protocol.signal_methods import PLAIN_SIGNALS
 from outlast.presentation import describe_entry, describe_state, display
-from outlast.store import RunInfo
+from outlast.store import RunInfo, Store
 
-from .models import ShownEntry, ShownRun
+from .models import Refusal, ShownEntry, ShownRun
 
 MAX_SHOWN_TEXT = 4000
 MAX_SHOWN_ITEMS = 500
+_MAX_REFUSALS = 50
 
 
 def show_run(info: RunInfo, workers: Mapping[str, bool | None]) -> ShownRun:
@@ -38,6 +41,19 @@ def _actions(info: RunInfo) -> list[str]:
     fits = {"pause": not paused, "unpause": paused, "wake": info.state in ("sleeping", "stalled")}
     signals = [name for name in ("steer", *PLAIN_SIGNALS) if info.state != "ended" and fits.get(name, True)]
     return signals + [name for name in ("resume", "fork") if not why_not(name, facts_of(info))]
+
+
+async def show_refusals(store: Store, run_id: str) -> list[Refusal]:
+    """The run's latest signals that changed nothing. One whose payload is malformed or cut is left out."""
+    found = []
+    for body in await store.entries_as_json(run_id, None, None, ["ignored_signal"], _MAX_REFUSALS):
+        if isinstance(entry := read_entry(body), Ignored):
+            with contextlib.suppress(ValueError, InvalidInput):
+                sent = await store.unpack(run_id, json.loads(entry.payload))
+                if isinstance(sent, dict):
+                    told = {"seq": entry.seq, "signal": entry.signal, "reason": entry.reason}
+                    found.append(Refusal.model_validate(sent | told))
+    return found
 
 
 def show_entry(body: str) -> ShownEntry:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Generic, TypeVar
@@ -14,6 +14,7 @@ from temporalio.service import RPCError
 
 from outlast.base.errors import OutlastError
 from outlast.client import Runs
+from outlast.client.queued import Queued, queued_for
 from outlast.store import RunInfo, Store
 
 from .access import Refused
@@ -86,6 +87,8 @@ class Temporal:
         self._up: _Cache[Client | None] = _Cache()
         self._polled: _Cache[bool] = _Cache()
         self._reconciled: _Cache[bool] = _Cache()
+        self._queued: _Cache[dict[str, list[Queued] | None]] = _Cache()
+        self._sending: list[tuple[str, Queued]] = []
 
     async def runs(self) -> Runs | None:
         """For reading. None while Temporal is down."""
@@ -118,6 +121,42 @@ class Temporal:
 
         answers = await asyncio.gather(*(self._polled.get(queue, partial(polled, queue)) for queue in queues))
         return dict(zip(queues, answers, strict=True))
+
+    @contextlib.contextmanager
+    def sending(self, run_id: str, decision: Queued) -> Iterator[None]:
+        """A decision waits some seconds for a worker before it enters history. It is queued meanwhile too."""
+        self._sending.append((run_id, decision))
+        try:
+            yield
+        finally:
+            self._sending.remove((run_id, decision))
+
+    async def queued(self, info: RunInfo) -> list[Queued] | None:
+        """What waits for a worker, or None if Temporal does not say.
+
+        That includes what may reach a sub-agent from the runs above it: decisions, and a cancel.
+        """
+        if not (runs := await self.runs()):
+            return None
+        found = [each for run_id, each in self._sending if run_id == info.run_id]
+        with contextlib.suppress(RPCError, TimeoutError, OutlastError):
+            async with asyncio.timeout(_CALL_SECONDS):
+                found += await queued_for(runs.client, self.store, info)
+                while info.parent_id and info.state != "ended":
+                    info = await self.store.info(info.parent_id)
+                    above = await queued_for(runs.client, self.store, info)
+                    found += [each for each in above if each.signal in ("decide", "cancel")]
+            return sorted(found, key=lambda each: each.at)
+        return None
+
+    async def queued_lately(self, infos: Sequence[RunInfo]) -> dict[str, list[Queued] | None]:
+        """`queued` for each run of a list, as of a moment ago."""
+        ids = tuple(info.run_id for info in infos)
+
+        async def ask() -> dict[str, list[Queued] | None]:
+            return dict(zip(ids, await asyncio.gather(*map(self.queued, infos)), strict=True))
+
+        return await self._queued.get(frozenset(ids), ask) or {}
 
     def link(self, run_id: str) -> str | None:
         path = f"namespaces/{quote(self._namespace, safe='')}/workflows/{quote(run_id, safe='')}"

@@ -7,22 +7,34 @@ from dataclasses import dataclass
 import httpx
 import pytest
 
+from integration.console.browser import browse
 from outlast import Store
 from outlast.console import Access, Server, Temporal, create_app
 
 TOKENS = """
 [tokens]
-ana = { role = "approver", secret_env = "approver" }
-ben = { role = "approver", secret_env = "second_approver" }
+ana = { role = "approver", secret_env = "approver", roles = ["finance"] }
+ben = { role = "approver", secret_env = "second_approver", roles = ["finance"] }
 vic = { role = "viewer", secret_env = "viewer" }
-acme = { role = "approver", secret_env = "acme", labels = { tenant = "acme" }, context = { tenant = "acme" } }
 globex = { role = "approver", secret_env = "globex", labels = { tenant = "globex" } }
+
+[tokens.acme]
+role = "approver"
+secret_env = "acme"
+labels = { tenant = "acme" }
+context = { tenant = "acme" }
+agents = ["clerk"]
+label_keys = ["kind"]
+budget = { turns = 7 }
 """
 
 
 @dataclass
 class Console:
-    """The approver is "ana", the second "ben", and the viewer "vic". Tenants have `tenant=NAME`."""
+    """The approver is "ana", the second "ben", and the viewer "vic". Tenants have `tenant=NAME`.
+
+    Both approvers are in finance. Of the tenants, only acme may run an agent.
+    """
 
     url: str
     stack: contextlib.AsyncExitStack
@@ -70,3 +82,9 @@ async def open_console(client, task_queue, store_url):
 async def console(serve, open_console):
     """Use it with `runs = await serve(agent)`."""
     return await open_console()
+
+
+@pytest.fixture
+async def browser(console):
+    async with browse(console.url) as browser:
+        yield browser

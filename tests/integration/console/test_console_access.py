@@ -17,7 +17,7 @@ PROXY = """
 [proxy]
 header = "X-User"
 addresses = ["{}"]
-users."zoë" = {{ role = "approver" }}
+users."zoë" = {{ role = "approver", roles = ["finance"] }}
 """
 
 
@@ -79,12 +79,12 @@ async def test_other_sites_foreign_hosts_and_odd_bodies_are_refused(open_console
 async def test_a_tenant_sees_and_changes_nothing_of_another(serve, console, model_server):
     model_server.respond = turns(call("pay"), say("Done."))
     runs, acme, globex = await serve(CLERK), console.http(console.acme), console.http(console.globex)
-    start = {"agent": "clerk", "task": "Pay.", "id": "acme-1"}
+    start = {"agent": "clerk", "task": "Pay."}
     assert (await acme.post("/api/runs", json={**start, "labels": {"tenant": "globex"}})).status_code == 403
     for tenant in (acme, globex):
         assert (await tenant.post("/api/runs", json={**start, "context": {"tenant": "x"}})).status_code == 403
-    await acme.post("/api/runs", json={**start, "labels": {"kind": "refund"}})
-    request = await next_request(run := await runs.get("acme-1"))
+    sent = await acme.post("/api/runs", json={**start, "labels": {"kind": "refund"}})
+    request = await next_request(run := await runs.get(sent.json()["run_id"]))
     [started] = await runs.store.entries(run.id, kinds=["started"])
     assert (started.labels, started.context) == ({"tenant": "acme", "kind": "refund"}, {"tenant": "acme"})
 
@@ -93,15 +93,52 @@ async def test_a_tenant_sees_and_changes_nothing_of_another(serve, console, mode
             body = BODIES.get(path.rpartition("/")[2])
             assert (await globex.request(method, path, json=body)).status_code == 404, path
     assert (await globex.get("/api/inbox")).json().items() >= {"total": 0, "requests": []}.items()
-    assert (await globex.get("/api/runs?search=acme")).json()["runs"] == []
+    assert (await globex.get("/api/runs?search=Pay")).json()["runs"] == []
     assert (await globex.get("/api/runs?label=tenant=acme")).status_code == 403
-    assert [(await each.post("/api/runs", json=start)).status_code for each in (globex, acme)] == [404, 409]
-    assert (
-        await acme.post("/api/runs/acme-1/fork", json={"labels": {"tenant": "globex"}})
-    ).status_code == 403
     assert (await request.approve()).accepted
     await run.result()
     assert [len((await each.get("/api/health")).json()["groups"]) for each in (globex, acme)] == [0, 1]
+
+
+async def test_a_limited_token_chooses_no_agent_budget_label_or_id_and_gets_no_link_to_temporal(
+    serve, console, model_server
+):
+    model_server.respond = turns(say("Done."))
+    runs = await serve(CLERK, Agent("admin", model=MODEL))
+    ana, acme, globex = map(console.http, (console.approver, console.acme, console.globex))
+    for agent, tenant in (("clerk", "acme"), ("admin", "acme"), ("clerk", "globex")):
+        await (await runs.start(agent, "Go.", id=f"{tenant}-{agent}", labels={"tenant": tenant})).result()
+    start, own = {"agent": "clerk", "task": "Go."}, "/api/runs/acme-clerk"
+
+    async def refusal(http, path, **body):
+        answer = await http.post(path, json=body)
+        assert answer.status_code == 403, (path, body)
+        return answer.json()["error"]
+
+    assert '"agents"' in await refusal(globex, "/api/runs", **start)
+    assert '"admin"' in await refusal(acme, "/api/runs", agent="admin", task="Go.")
+    for action in ("resume", "fork"):
+        assert '"admin"' in await refusal(acme, f"/api/runs/acme-admin/{action}", task="Go.")
+        assert '"budget"' in await refusal(acme, f"{own}/{action}", task="Go.", budget={"usd": 900})
+    assert '"budget"' in await refusal(acme, "/api/runs", **start, budget={"usd": 900})
+    for path, body in (("/api/runs", start), (f"{own}/fork", {"task": "Go."})):
+        assert '"team"' in await refusal(acme, path, **body, labels={"team": "globex"})
+        taken, free = [await refusal(acme, path, **body, id=each) for each in ("globex-clerk", "free")]
+        assert taken == free
+    taken, free = [(await acme.get(f"/api/runs/{each}")).text for each in ("globex-clerk", "globex-clerc")]
+    assert taken == free.replace("clerc", "clerk")
+    assert (await ana.post("/api/runs", json={**start, "id": "globex-clerk"})).status_code == 409
+
+    for path, body in (
+        ("/api/runs", start),
+        (f"{own}/fork", {"task": "Go."}),
+        (f"{own}/resume", {"task": "Go."}),
+    ):
+        run_id = (await acme.post(path, json=body)).json()["run_id"]
+        await (await runs.get(run_id)).result()
+        assert (await acme.get(f"/api/runs/{run_id}")).json()["budget"]["turns"] == 7
+    for path, link in (("/api/me", "temporal_ui"), (own, "temporal_url")):
+        assert [bool((await each.get(path)).json()[link]) for each in (ana, acme)] == [True, False]
 
 
 async def test_only_the_trusted_proxy_may_name_the_caller(open_console):
@@ -110,6 +147,7 @@ async def test_only_the_trusted_proxy_may_name_the_caller(open_console):
     assert (await near.get("/api/me", headers=named)).json().items() >= {
         "name": "zoë",
         "role": "approver",
+        "roles": ["finance"],
     }.items()
     assert (await far.get("/api/me", headers=named)).status_code == 401
     assert (await near.get("/api/me", headers={"X-User": "eve"})).status_code == 403

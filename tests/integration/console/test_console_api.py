@@ -5,9 +5,9 @@ import json
 from datetime import UTC, datetime
 from urllib.parse import quote
 
-from outlast import Agent, Budget, Policy, tool
+from outlast import Agent, Approval, Budget, Policy, tool
 from outlast.store import projection, schema
-from support import MODEL, call, error, eventually, next_request, outlast, say, turns
+from support import MODEL, call, calls, error, eventually, next_request, outlast, say, turns
 
 
 @tool
@@ -43,13 +43,15 @@ async def test_an_edited_approval_is_signed_and_a_second_approver_hears_who_won(
     [asked], waiting = inbox["requests"], await shows(ana, path, "waiting")
     assert (inbox["total"], asked["root_id"], asked["truncated"]) == (1, run_id, True)
     assert (asked["decisions"], asked["suggested_rules"]) == (["approve", "deny"], ["tool:pay"])
-    assert (waiting["task"], waiting["requests"], waiting["used"]["turns"]) == ("Pay. " * 100, [asked], 1)
+    assert (waiting["task"], waiting["used"]["turns"]) == ("Pay. " * 100, 1)
+    assert [each | {"queued": None} for each in waiting["requests"]] == [asked | {"queued": None}]
     assert waiting["used"]["usd"] > 0
     assert (await ana.get(f"{path}/receipt")).status_code == 409
     request = f"/api/requests/{quote(asked['request_id'], safe='')}"
     assert (await ana.get(request)).json()["arguments"] == {"note": "n" * 20_000}
     for bad in (
         {"decision": "approve", "by": "eve"},
+        {"decision": "approve", "roles": ["finance"]},
         {"decision": "retry"},
         {"decision": "approve", "remember": ["x"]},
     ):
@@ -180,3 +182,77 @@ async def test_the_inbox_is_paged_oldest_first(serve, console, model_server, tem
     assert (first["total"], second["next"]) == (3, None)
     listed = await asyncio.to_thread(outlast, "inbox", "--limit", "2")
     assert [each in listed.stdout for each in (*asked, "3 requests")] == [True, True, False, True]
+
+
+async def test_a_turns_requests_are_paged_in_call_order_and_mine_leaves_out_the_rest(
+    serve, console, model_server, monkeypatch
+):
+    @tool(ask_if=lambda _, n: Approval(role="finance" if n % 2 else "legal", count=2))
+    async def sign(n: int) -> None: ...
+
+    monkeypatch.setattr("outlast.console.inbox._BATCH", 4)
+    model_server.respond = turns(calls(*(call("sign", n=n) for n in range(9))))
+    runs, ana = await serve(Agent("a", model=MODEL, tools=[sign])), console.http(console.approver)
+    await next_request(await runs.start("a", "Sign."))
+
+    async def listed(http, **query):
+        seen, cursor = [], ""
+        while cursor is not None:
+            page = (await http.get("/api/inbox", params={"limit": 2, "cursor": cursor, **query})).json()
+            seen, cursor = seen + [each["arguments"]["n"] for each in page["requests"]], page["next"]
+        assert page["total"] == len(seen)
+        return seen
+
+    assert await listed(ana) == list(range(9))
+    assert await listed(ana, mine=True) == [1, 3, 5, 7]
+    legal, finance = (await ana.get("/api/inbox?limit=2")).json()["requests"]
+    for request, counts in ((legal, False), (finance, True)):
+        ack = await ana.post(f"/api/requests/{request['request_id']}/decision", json={"decision": "approve"})
+        assert (ack.json()["accepted"], request["waits_for_me"]) == (counts, counts)
+    assert await listed(ana, mine=True) == [3, 5, 7]
+    assert await listed(console.http(console.second_approver), mine=True) == [1, 3, 5, 7]
+    assert await listed(console.http(console.viewer), mine=True) == []
+
+
+async def test_what_python_queued_shows_until_a_worker_settles_it(serve, console, model_server, monkeypatch):
+    model_server.respond = turns(call("pay", note="1"), say("Done."))
+    runs, ana = await serve(CLERK), console.http(console.approver)
+    request = await next_request(run := await runs.start("clerk", "Pay.", id="waits"))
+    ended = await runs.start("clerk", "Pay.", id="ended")
+    await (await next_request(ended)).approve()
+    await ended.result()
+    await run.steer("Heard already.", by="cy")
+    await eventually(lambda: runs.store.entries(run.id, kinds=["steer"]))
+
+    async def queued(path):
+        found = (await ana.get(f"/api/{path}")).json()["queued"]
+        return found and [(each["signal"], each["by"]) for each in found]
+
+    async def settled(path):
+        return await queued(path) == []
+
+    await eventually(lambda: settled("runs/waits"))
+    await serve.stop()
+    monkeypatch.setattr("outlast.client.connection._ANSWER_SECONDS", 0.2)
+    await run.pause(by="cy")
+    assert (await request.deny(by="cy")).queued
+    await run.cancel(by="di")
+    await runs.resume("ended", "Again.")
+
+    async def all_show():
+        return await queued("runs/waits") == [("pause", "cy"), ("decide", "cy"), ("cancel", "di")]
+
+    await eventually(all_show)
+    assert await queued(f"requests/{request.id}") == [("decide", "cy"), ("cancel", "di")]
+    assert await queued("runs/ended") == [("resume", None)]
+    assert (await ana.post("/api/runs/ended/resume", json={"task": "Mine."})).status_code == 409
+    await serve(CLERK)
+    for path in ("runs/waits", "runs/ended", f"requests/{request.id}"):
+        await eventually(lambda path=path: settled(path))
+
+
+async def test_a_bad_body_is_explained_in_sentences(console):
+    answer = await console.http(console.approver).post("/api/runs", json={"task": 1})
+    assert answer.json() == {
+        "error": '"task" is not valid. Input should be a valid string. "agent" is missing.'
+    }

@@ -5,10 +5,9 @@ import json
 from pathlib import Path
 from urllib.parse import quote
 
-import pytest
 from playwright.async_api import expect
 
-from integration.console.browser import PHONE, browse, button
+from integration.console.browser import PHONE, button
 from outlast import Agent, InDoubt, Policy, tool
 from outlast.checks import FileContains
 from outlast.core.log import entries as e
@@ -23,12 +22,6 @@ async def refund(order: int, note: str = "") -> str:
 
 
 CLERK = Agent("clerk", model=MODEL, tools=[refund, ask_user()])
-
-
-@pytest.fixture
-async def browser(console):
-    async with browse(console.url) as browser:
-        yield browser
 
 
 async def waiting(runs, task, **options):
@@ -125,8 +118,10 @@ async def test_the_keyboard_alone_signs_in_approves_and_edits_without_rounding(
     await expect(page.get_by_role("article")).to_contain_text("The second task.")
     await expect(button(page, "Approve")).to_be_enabled()
     await page.keyboard.press("a")
+    await expect(button(page, "Approve")).to_be_enabled()
+    await page.keyboard.press("Control+Enter")
     assert (await second.result()).ok
-    await page.keyboard.press("a")
+    await expect(page.get_by_text("Approved by ana")).to_be_visible()
     assert await kinds(runs, first, "decision") == []
 
     await page.keyboard.press("k")
@@ -135,6 +130,7 @@ async def test_the_keyboard_alone_signs_in_approves_and_edits_without_rounding(
     await page.keyboard.press("e")
     await page.get_by_label("order").press("Control+a")
     await page.keyboard.type(str(order - 1))
+    await expect(button(page, "Approve edited call")).to_be_enabled()
     await page.keyboard.press("Control+Enter")
     await first.result()
     assert (await first.tool_calls())[0].edited_arguments == {"order": order - 1, "note": "a\r\nb"}

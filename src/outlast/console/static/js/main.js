@@ -4,8 +4,9 @@ import { inboxPage } from "./inbox/page.js";
 import { get } from "./lib/api.js";
 import { fill, h } from "./lib/dom.js";
 import { live } from "./lib/live.js";
-import { button, empty, failure, loading } from "./lib/parts.js";
+import { button, empty, failure, loading, toast } from "./lib/parts.js";
 import { currentRoute, href } from "./lib/routes.js";
+import { watchSent } from "./lib/sent.js";
 import { forgetToken, me, takeToken } from "./lib/session.js";
 import { runPage } from "./run/page.js";
 import { runsPage } from "./runs/page.js";
@@ -17,6 +18,7 @@ const missing = () => ({ node: h(".card", empty("No such page", "Check the addre
 
 let signedIn = false;
 let shown = null;
+let session = null;
 
 function pageFor({ page, id }) {
   if (page === "inbox") return ["Inbox", inboxPage];
@@ -48,6 +50,7 @@ function navigate() {
 }
 
 function reset() {
+  session?.abort();
   leave();
   showIdentity((signedIn = false));
   showCount(0);
@@ -69,10 +72,14 @@ async function start() {
     return error.status === 401 ? askForToken() : fill(main, failure(error, button("Try again", start)));
   }
   showIdentity((signedIn = true));
+  session?.abort();
+  session = new AbortController();
+  watchSent(session.signal);
   navigate();
 }
 
 addEventListener("hashchange", () => (takeToken() ? start() : signedIn && navigate()));
 addEventListener("signedout", () => signedIn && askForToken());
+addEventListener("renamed", ({ detail }) => signedIn && (toast(detail), start()));
 takeToken();
 start();

@@ -31,6 +31,6 @@ function signOut() {
 export function showIdentity(signedIn) {
   nav.hidden = !signedIn;
   const limits = h("span.row.wide-only", labels(me.labels ?? {}));
-  const parts = [limits, h("span.name", me.name), !canAct() && badge("Viewer"), token() && button("Sign out", signOut, ".quiet")];
+  const parts = [limits, h("span.name", { title: [me.name, ...(me.roles ?? [])].join(", ") }, me.name), !canAct() && badge("Viewer"), token() && button("Sign out", signOut, ".quiet")];
   fill(document.getElementById("who"), signedIn && parts);
 }

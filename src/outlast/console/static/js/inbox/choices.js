@@ -1,14 +1,15 @@
-// What a person can do with each kind of request. A choice with no `fields` is sent at once.
+// What a person can do with each kind of request. A click sends a choice with no `fields` at once.
 import { fill, h } from "../lib/dom.js";
 import { field, textarea } from "../lib/forms.js";
-import { json, parseJson, hasUnseen } from "../lib/text.js";
+import { parseExact } from "../lib/json.js";
+import { json, hasUnseen } from "../lib/text.js";
 import { button } from "../lib/parts.js";
 
 function readJson(text, what) {
   try {
-    return parseJson(text);
-  } catch (error) {
-    throw new Error(`${what} must be JSON: ${error.message}`);
+    return parseExact(text);
+  } catch {
+    throw new Error(`${what} must be JSON, such as 12, true, "some text" or {"name": [1, 2]}.`);
   }
 }
 
@@ -18,7 +19,7 @@ function argumentField([name, value]) {
   const text = plain ? value : json(value);
   const rows = Math.min(14, text.split("\n").length + Math.floor(text.length / 200));
   const control = h("textarea.mono", { rows, spellcheck: "false", autocapitalize: "off" }, text);
-  const read = () => [name, plain ? control.value : readJson(control.value, name)];
+  const read = () => [name, plain ? control.value : readJson(control.value, `The value of "${name}"`)];
   return { node: field(json(name).slice(1, -1), control, !plain && "As JSON."), read };
 }
 
@@ -78,5 +79,10 @@ const CHOICES = {
   ],
 };
 
-/** No remembered rule silences a firm request, so it is not offered one. */
-export const choicesFor = (request) => CHOICES[request.kind].filter((choice) => !(choice.soft && request.firm));
+export const approves = (choice) => choice.decision === "approve" || choice.decision === "retry";
+
+/** Those that could count. No remembered rule silences a firm request, or stands in for named approvers. */
+export function choicesFor(request) {
+  const refused = (choice) => (choice.soft && (request.firm || request.required)) || (approves(choice) && !choice.fields && !request.waits_for_me);
+  return request.cannot_decide ? [] : CHOICES[request.kind].filter((choice) => !refused(choice));
+}

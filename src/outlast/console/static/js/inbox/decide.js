@@ -1,105 +1,127 @@
-// The foot of a request: its buttons, the form of a choice, and how it closed.
-import { post, requestPath } from "../lib/api.js";
-import { fill, h } from "../lib/dom.js";
-import { moment, words } from "../lib/format.js";
-import { form } from "../lib/forms.js";
-import { note, section } from "../lib/parts.js";
-import { canAct, me } from "../lib/session.js";
+// The foot of a request: its buttons, the form of a choice, and where the request stands.
+import { fill, h, redraw } from "../lib/dom.js";
+import { DOUBLE_TAP_MS, form } from "../lib/forms.js";
+import { note } from "../lib/parts.js";
+import { markOf, sendDecision } from "../lib/sent.js";
+import { me } from "../lib/session.js";
 import { prose, visible } from "../lib/text.js";
-import { argumentList } from "./call.js";
-import { choicesFor } from "./choices.js";
+import { gist } from "./call.js";
+import { approves, choicesFor } from "./choices.js";
+import { standing } from "./standing.js";
 
-// A press that was meant for what was here before must not land on this request.
-const SETTLE_MS = 500;
-const UNDECIDED = { expired: "Nobody decided it in time, so it counts as denied.", withdrawn: "Its run stopped before anyone decided it." };
-
-function closing(decided, { word, tone }, won) {
-  if (UNDECIDED[decided.decision]) return note(tone, words(word), UNDECIDED[decided.decision]);
-  const what = `${word}${decided.by ? ` by ${decided.by}` : ""}`;
-  const details = h(
-    ".stack.tight",
-    h("p.small.muted", moment(decided.at)),
-    [decided.reason, decided.text].map((text) => text && prose(text)),
-    decided.arguments && section("Edited to", argumentList(decided.arguments)),
-    decided.remember.map((rule) => h("p", "Remembered ", h("code", visible(`${rule.act}:${rule.pattern}`)))),
-  );
-  return won ? note(tone, words(word), details) : note("warn", visible(`Already decided: ${what}.`), details);
+/** Writing has spaces and line ends in it, so neither presses a button that decides. */
+function ignoreTyping(event) {
+  if ([" ", "Enter"].includes(event.key) && event.target.matches("[data-acts]")) event.preventDefault();
 }
 
-/** `refresh` reads the request again, and `next` is a link to show once it has closed. */
-export function decisionBar(request, { refresh, next }) {
-  const status = h("div", { role: "status", tabindex: -1 });
-  const controls = h("div");
-  const node = h("footer.pad", controls, status);
+/** `refresh` reads the request again, `show` goes to another, and `next` gives a button to move on with. */
+export function decisionBar(request, { refresh, show, next }) {
+  const [stands, controls, problem] = [h(".stack.tight", { role: "status", tabindex: -1 }), h("div"), h("div", { role: "alert" })];
+  const [bar, onward] = [h("fieldset.row"), h("div")];
+  const node = h("footer.pad", stands, controls, problem, onward);
   const forms = new Map();
-  let sending = null;
-  let closed = false;
+  let [opened, ack, sending, timer] = [null, null, false, null];
+
+  /** A press that was meant for what was here before must not decide, so the buttons wait a moment. */
+  function settle() {
+    const buttons = controls.querySelector("fieldset");
+    clearTimeout(timer);
+    if (!buttons) return;
+    buttons.disabled = true;
+    timer = setTimeout(() => (buttons.disabled = sending), DOUBLE_TAP_MS);
+  }
+
+  function leaveForm() {
+    if (request.decided || !opened) return;
+    opened = null;
+    fill(controls, bar);
+    settle();
+    stands.focus({ preventScroll: true });
+  }
 
   async function send(choice, details) {
-    sending = post(`${requestPath(request.request_id)}/decision`, { decision: choice.decision, ...details });
-    const ack = await sending;
-    const won = ack.accepted || Boolean(ack.queued);
-    if (ack.queued) fill(status, note("warn", "Queued", "No worker answered. The first valid decision sent before the request expires counts."));
-    else if (ack.accepted && !closed) fill(status, note("good", "Sent"));
-    await refresh();
-    if (!won && !closed) throw new Error(ack.reason);
-    if (ack.accepted) fill(controls);
-    status.focus();
-  }
-
-  async function sendAtOnce(choice) {
-    enable(false);
-    fill(status);
-    await send(choice).catch((error) => closed || fill(status, note("bad", null, error.message)));
-    enable(true);
-  }
-
-  function open(choice, opener) {
-    if (!forms.has(choice)) {
-      const { body, read } = choice.fields(request);
-      const cancel = () => {
-        if (closed) return;
-        fill(controls, bar);
-        opener.focus();
-      };
-      const submit = async () => closed || send(choice, read());
-      forms.set(choice, form({ body, action: choice.action ?? choice.name, style: choice.style, submit, cancel }));
+    if (sending || request.decided) return;
+    sending = true;
+    if (!opened) stands.focus({ preventScroll: true });
+    settle();
+    fill(problem);
+    try {
+      const body = { decision: choice.decision, ...details };
+      const answer = await sendDecision(request, body, gist(request), () => node.isConnected);
+      ack = { ...answer, mark: markOf(body) };
+      await refresh();
+      if (!ack.accepted && !ack.queued) throw new Error(ack.reason);
+      forms.delete(choice);
+      leaveForm();
+      if (node.isConnected && ack.open_request && ack.open_request !== request.request_id) show(ack.open_request, ack.reason);
+    } catch (error) {
+      // A closed request says for itself what came first, and so does a refusal on its record.
+      if (!request.decided && request.refused.at(-1)?.reason !== error.message) fill(problem, note("bad", null, prose(error.message)));
+    } finally {
+      sending = false;
+      update(request);
+      settle();
     }
-    fill(status);
-    fill(controls, forms.get(choice)).querySelector("textarea, button").focus();
+  }
+
+  function formFor(choice) {
+    const action = choice.action ?? choice.name;
+    const { body, read } = choice.fields?.(request) ?? { body: h("p", h("strong", `${action}?`), " ", gist(request)) };
+    const hint = h("span.small.muted", "Recorded as ", visible(me.name), h("span.wide-only", ". Ctrl Enter sends."));
+    const made = form({ body, action, hint, style: choice.style, submit: () => send(choice, read?.()), cancel: leaveForm });
+    made.tabIndex = -1;
+    for (const kind of ["keydown", "keyup"]) made.addEventListener(kind, ignoreTyping);
+    return made;
+  }
+
+  /** A key that opens an approving form may be the start of a word, so the rest must not land in a field. */
+  function open(choice, clicked) {
+    if (!forms.has(choice)) forms.set(choice, formFor(choice));
+    const made = forms.get((opened = choice));
+    fill(problem);
+    fill(controls, made);
+    settle();
+    (((clicked || !approves(choice)) && made.querySelector("textarea")) || made).focus();
     node.scrollIntoView({ block: "nearest" });
   }
 
-  const buttons = (canAct() ? choicesFor(request) : []).map((choice) => {
-    const onclick = (event) => (choice.fields ? open(choice, event.currentTarget) : sendAtOnce(choice));
-    return h(`button${choice.style ?? ""}`, { type: "button", "aria-keyshortcuts": choice.key, disabled: true, onclick }, choice.name);
-  });
-  const enable = (on) => buttons.forEach((button) => (button.disabled = !on));
-  const bar = canAct() ? h(".row", buttons) : h("p.muted", "You are a viewer. An approver decides this.");
-  fill(controls, bar);
-  setTimeout(enable, SETTLE_MS, true);
+  function choiceButton(choice) {
+    const onclick = ({ detail: clicked }) => (clicked && !choice.fields ? send(choice) : open(choice, clicked));
+    return h(`button${choice.style ?? ""}`, { type: "button", "aria-keyshortcuts": choice.key, "data-acts": !choice.fields, onclick }, choice.name);
+  }
 
-  async function close({ decided, decided_display: display }) {
-    if (closed) return;
-    closed = true;
+  function close() {
+    // What was typed and lost stays on show, to be copied.
+    if (opened?.fields && !ack?.accepted && !ack?.queued) return controls.querySelector("fieldset")?.remove();
+    if (controls.contains(document.activeElement)) stands.focus();
+    fill(controls);
+  }
+
+  function update(latest) {
+    request = latest;
+    const choices = choicesFor(request);
+    redraw(bar, choices, () => (choices.length ? choices.map(choiceButton) : h("p.muted", visible(request.cannot_decide))));
     // The news of a decision can overtake the answer to it.
-    const ack = await sending?.catch(() => null);
-    const mine = ack?.accepted || (ack?.queued && decided.by === me.name);
-    const draft = !mine && controls.querySelector("form");
-    if (draft) {
-      for (const button of draft.querySelectorAll("button")) button.remove();
-    } else {
-      if (controls.contains(document.activeElement)) status.focus();
-      fill(controls);
-    }
-    fill(status, h(".stack.tight", closing(decided, display, mine), next));
+    if (sending && request.decided) return;
+    const before = stands.textContent;
+    redraw(stands, [request.decided, request.approved_by, request.queued, request.refused, ack], () => standing(request, ack));
+    if (stands.textContent !== before) settle();
+    if (request.decided) close();
+    redraw(onward, Boolean(request.decided || ack?.accepted || ack?.queued), () => (request.decided || ack?.accepted || ack?.queued) && next());
   }
 
   function press(key) {
-    const button = buttons.find((each) => each.isConnected && each.getAttribute("aria-keyshortcuts") === key);
-    button?.click();
-    return Boolean(button);
+    const choice = !request.decided && !sending && choicesFor(request).find((each) => each.key === key);
+    if (choice) open(choice, false);
+    return Boolean(choice);
   }
 
-  return { node, close, press };
+  function disarm() {
+    const armed = Boolean(opened && approves(opened) && !request.decided && controls.contains(document.activeElement));
+    if (armed) leaveForm();
+    return armed;
+  }
+
+  fill(controls, bar);
+  return { node, update, press, disarm, settle, hasDraft: () => sending || [...forms.keys()].some((choice) => choice.fields) };
 }

@@ -1,7 +1,10 @@
-// The inbox's keys. They do nothing while a person types.
+// The inbox's keys. A letter only moves or opens a form, and it takes Ctrl and Enter to decide.
 import { h } from "../lib/dom.js";
 import { dialog } from "../lib/forms.js";
-import { button, facts } from "../lib/parts.js";
+import { button, facts, toast } from "../lib/parts.js";
+
+// After a key that is no shortcut, the person is writing, and letters do nothing until a pause this long.
+const TYPING_MS = 1500;
 
 const HELP = [
   ["j", "Next request"],
@@ -10,7 +13,7 @@ const HELP = [
   ["e", "Edit the call, or revise a plan"],
   ["r", "Approve and remember"],
   ["d", "Deny"],
-  ["Ctrl Enter", "Send the form"],
+  ["Ctrl Enter", "Send the form. No other key decides"],
   ["Esc", "Leave the form"],
   ["?", "This list"],
 ];
@@ -20,14 +23,28 @@ export function showKeys() {
   dialog("Keyboard shortcuts", (close) => [facts(...rows), h("div", button("Close", close))]);
 }
 
-export function listen({ move, press, signal }) {
+/** `press` says whether the key opened a form. `disarm` closes an approving form that nobody is writing in. */
+export function listen({ move, press, disarm, signal }) {
+  let typed = -Infinity;
+
+  function shortcut({ key, repeat }) {
+    if (key === "j" || key === "k") move(key === "j" ? 1 : -1);
+    else if (key === "?") showKeys();
+    else return repeat || press(key);
+    return true;
+  }
+
   function onkeydown(event) {
-    const busy = event.target.closest("input, textarea, select") || document.querySelector("dialog[open]");
+    const { key, target, timeStamp } = event;
+    const busy = target.closest("input:not([type=checkbox]), textarea, select") || document.querySelector("dialog[open]");
     if (busy || event.ctrlKey || event.metaKey || event.altKey) return;
-    if (event.key === "j" || event.key === "k") move(event.key === "j" ? 1 : -1);
-    else if (event.key === "?") showKeys();
-    else if (event.repeat || !press(event.key)) return;
+    const typing = timeStamp - typed < TYPING_MS;
+    // Outside of writing, these two press the button in focus.
+    if (key === " " || key === "Enter" ? !typing : [...key].length > 1) return;
     event.preventDefault();
+    if (!disarm() && !typing && shortcut(event)) return;
+    typed = timeStamp;
+    toast("No field is open, so what you type goes nowhere.");
   }
   document.addEventListener("keydown", onkeydown, { signal });
 }

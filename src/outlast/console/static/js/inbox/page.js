@@ -3,23 +3,25 @@ import { get, requestPath } from "../lib/api.js";
 import { fill, h, redraw } from "../lib/dom.js";
 import { count, number } from "../lib/format.js";
 import { live } from "../lib/live.js";
-import { announce, button, empty, failure, loading } from "../lib/parts.js";
+import { announce, button, empty, failure, loading, toast } from "../lib/parts.js";
 import { href, rewrite } from "../lib/routes.js";
+import { canAct } from "../lib/session.js";
 import { showCount } from "../shell.js";
 import { listen, showKeys } from "./keys.js";
 import { queueRow } from "./queue.js";
 import { requestCard } from "./request.js";
 
 const narrow = matchMedia("(max-width: 760px)");
-const byAge = (a, b) => Date.parse(a.opened_at) - Date.parse(b.opened_at);
+const MINE = "outlast.mine";
+const inCallOrder = (a, b) => Date.parse(a.opened_at) - Date.parse(b.opened_at) || (a.run_id === b.run_id ? a.call - b.call : 0);
 
-async function loadInbox(pages) {
-  let inbox = await get("inbox");
+async function loadInbox(pages, mine) {
+  let inbox = await get("inbox", { mine });
   for (let page = 1; page < pages && inbox.next; page++) {
-    const more = await get("inbox", { cursor: inbox.next });
+    const more = await get("inbox", { mine, cursor: inbox.next });
     inbox = { ...more, requests: [...inbox.requests, ...more.requests] };
   }
-  return inbox;
+  return { ...inbox, pages };
 }
 
 export function inboxPage(route, signal) {
@@ -27,17 +29,32 @@ export function inboxPage(route, signal) {
   const back = h("a.back", { href: href("inbox") }, "‹ All requests");
   const layout = h(".inbox", list, h(".pane", back, pane));
   const clear = h(".card", empty("Nothing is waiting for you", "When an agent needs an approval or an answer, it shows up here by itself.", h("a.button", { href: href("runs") }, "See the runs")));
-  const head = h(".page-head", h("div", h("h1", "Inbox"), summary), button("Keyboard shortcuts", showKeys, ".quiet.wide-only"));
-  const node = h(".inbox-page", head, content);
-  const next = button("Next request", () => move(1, true), ".next");
+  const mine = h("input", { type: "checkbox", checked: canAct() && sessionStorage.getItem(MINE) === "true", onchange: filter });
+  const tools = h(".row", canAct() && h("label.row", mine, "Waiting for me"), button("Keyboard shortcuts", showKeys, ".quiet.wide-only"));
+  const node = h(".inbox-page", h(".page-head", h("div", h("h1", "Inbox"), summary), tools), content);
+  // The requests that were left with a form begun, by id.
+  const drafts = new Map();
   let inbox = null;
   let pages = 1;
   let chosen = null;
+  // The request that `j` was pressed on, while the page after it loads.
+  let leaving = null;
 
+  function filter() {
+    sessionStorage.setItem(MINE, mine.checked);
+    rewrite(href("inbox"));
+    [inbox, pages] = [null, 1];
+    choose(null);
+    refresh();
+  }
+
+  /** The request on show has a row even when the list lacks it, and its own reading is the fresher. */
   function rows() {
-    const open = inbox.requests.filter((each) => each.request_id !== chosen?.id || !chosen.request?.decided);
-    const extra = chosen?.request && !open.some((each) => each.request_id === chosen.id);
-    return extra ? [...open, chosen.request].sort(byAge) : open;
+    const own = chosen?.request;
+    if (!own) return inbox.requests;
+    if (inbox.requests.some((each) => each.request_id === chosen.id)) return inbox.requests.map((each) => (each.request_id === chosen.id ? own : each));
+    const before = inbox.requests.findIndex((each) => inCallOrder(each, own) > 0);
+    return inbox.requests.toSpliced(before < 0 ? Infinity : before, 0, own);
   }
 
   function drawList() {
@@ -45,32 +62,37 @@ export function inboxPage(route, signal) {
     const all = rows();
     const wanted = all.length || chosen ? layout : clear;
     if (content.firstChild !== wanted) fill(content, wanted);
-    next.hidden = all.length < 2;
+    node.classList.toggle("alone", all.length < 2);
     const more = () => h("p", button(`Show more of ${number(inbox.total)}`, () => (pages++, refresh()), ".quiet"));
-    redraw(list, [all.map((each) => [each.request_id, each.decided]), chosen?.id, inbox.next && inbox.total], () => [
+    redraw(list, [all.map((each) => [each.request_id, each.decided, each.approved_by, each.queued?.length]), chosen?.id, inbox.next && inbox.total], () => [
       h("ol", all.map((each) => queueRow(each, chosen?.id))),
       inbox.next && more(),
       !all.length && h("p.muted", "No open requests."),
     ]);
   }
 
-  /** The list caps long requests and drops closed ones, so those are read by themselves. */
-  async function sync(mine, force = false) {
-    if (!mine || mine.request?.decided) return;
-    const listed = !force && inbox?.requests.find((each) => each.request_id === mine.id);
-    if (listed && mine.version === JSON.stringify(listed)) return;
+  function showCard(view, request) {
+    view.request = request;
+    const next = () => button("Next request", () => move(1, true), ".next");
+    const show = (id, why) => (go(id), toast(why));
+    if (view.card) view.card.update(request);
+    else view.card = requestCard(request, { refresh: () => sync(view).then(() => void refresh()), show, next });
+    if (view !== chosen || pane.contains(view.card.node)) return;
+    fill(pane, view.card.node);
+    view.card.settle();
+    if (view.focus) view.card.node.focus({ preventScroll: true });
+  }
+
+  /** The list caps long requests, drops closed ones and may lag, so the one on show is read by itself. */
+  async function sync(view) {
+    const turn = (view.asked = (view.asked ?? 0) + 1);
     try {
-      const request = listed && !listed.truncated ? listed : await get(requestPath(mine.id));
-      if (mine !== chosen || mine.request?.decided) return;
-      Object.assign(mine, { request, version: JSON.stringify(listed) });
-      if (mine.card) mine.card.update(request);
-      else {
-        mine.card = requestCard(request, { refresh: () => sync(mine, true).then(refresh), next: h("div", next) });
-        fill(pane, mine.card.node);
-        if (mine.focus) mine.card.node.focus({ preventScroll: true });
-      }
+      const request = await get(requestPath(view.id));
+      if (turn < view.answered) return;
+      view.answered = turn;
+      showCard(view, request);
     } catch (error) {
-      if (mine === chosen && !mine.card) fill(pane, failure(error));
+      if (view === chosen && !view.card) fill(pane, failure(error));
     }
     drawList();
   }
@@ -78,28 +100,41 @@ export function inboxPage(route, signal) {
   function choose(id, focus) {
     node.classList.toggle("reading", Boolean(id));
     if (id && id === chosen?.id) return;
-    chosen = id ? { id, focus } : null;
+    if (chosen?.card?.hasDraft()) drafts.set(chosen.id, chosen);
+    chosen = id ? Object.assign(drafts.get(id) ?? { id }, { focus }) : null;
+    drafts.delete(id);
     fill(pane, id && loading());
-    sync(chosen);
+    const known = chosen?.request ?? inbox?.requests.find((each) => each.request_id === id && !each.truncated);
+    if (known) showCard(chosen, known);
+    if (chosen) sync(chosen);
     drawList();
     if (focus) scrollTo(0, 0);
     list.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
   }
 
+  function go(id) {
+    rewrite(href("inbox", id));
+    choose(id, true);
+  }
+
   function move(step, around = false) {
     const all = inbox ? rows() : [];
-    const target = all[all.findIndex((each) => each.request_id === chosen?.id) + step] ?? (around && all[0]);
-    if (!target) return;
-    rewrite(href("inbox", target.request_id));
-    choose(target.request_id, true);
+    const target = all[all.findIndex((each) => each.request_id === chosen?.id) + step];
+    if (!target && step > 0 && inbox?.next) {
+      [leaving, pages] = [chosen, inbox.pages + 1];
+      refresh();
+    } else if (target ?? (around && all[0])) go((target ?? all[0]).request_id);
   }
 
   function draw(loaded) {
     if (inbox && loaded.total > inbox.total) announce(`${count(loaded.total, "request")} waiting.`);
     inbox = loaded;
     showCount(inbox.total);
-    summary.textContent = inbox.total ? `${count(inbox.total, "request")} waiting, oldest first` : "No open requests";
-    if (chosen) sync(chosen);
+    summary.textContent = inbox.total ? `${count(inbox.total, "request")} waiting${mine.checked ? " for you" : ""}, oldest first` : "No open requests";
+    const left = leaving;
+    leaving = null;
+    if (left && left === chosen) move(1);
+    else if (chosen) sync(chosen);
     else if (!narrow.matches) choose(inbox.requests[0]?.request_id);
     drawList();
   }
@@ -109,8 +144,8 @@ export function inboxPage(route, signal) {
     if (!id) refresh();
   }
 
-  const refresh = live({ load: () => loadInbox(pages), draw, fail: (error) => fill(content, failure(error)), signal });
-  listen({ move, press: (key) => chosen?.card?.press(key), signal });
+  const refresh = live({ load: () => loadInbox(pages, mine.checked || null), draw, fail: (error) => fill(content, failure(error)), signal });
+  listen({ move, press: (key) => chosen?.card?.press(key), disarm: () => chosen?.card?.disarm(), signal });
   choose(route.id);
   return { node, update };
 }

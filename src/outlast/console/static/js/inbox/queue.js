@@ -7,6 +7,13 @@ import { oneLine } from "../lib/text.js";
 import { gist, kindBadge } from "./call.js";
 import { timeLeft } from "./request.js";
 
+function state(request) {
+  const { decided_display: decided, approved_by: approvers, queued } = request;
+  if (decided) return badge(words(decided.word), decided.tone);
+  if (queued?.length) return badge("Queued", "warn");
+  return approvers ? badge("Needs more approvals", "info") : kindBadge(request);
+}
+
 export function queueRow(request, chosen) {
   const { decided_display: decided, request_id: id } = request;
   return h(
@@ -18,7 +25,7 @@ export function queueRow(request, chosen) {
       h("span.line.muted", oneLine(request.task)),
       h(
         "span.row.spread.small.muted",
-        h("span.row.line", decided ? badge(words(decided.word), decided.tone) : kindBadge(request), h("span.line", oneLine(request.asking_agent))),
+        h("span.row.line", state(request), h("span.line", oneLine(request.asking_agent))),
         !decided && h("span.left", timeLeft(request)),
       ),
     ),

@@ -55,10 +55,10 @@ export function requestCard(first, options) {
   const [top, middle, bar] = [h("header.pad.stack.tight"), h(".pad.stack"), decisionBar(first, options)];
   function update(request) {
     redraw(top, Boolean(request.decided), () => head(request));
-    redraw(middle, { ...request, decided: null }, () => body(request));
-    if (request.decided) bar.close(request);
+    redraw(middle, request.request_id, () => body(request));
+    bar.update(request);
   }
   update(first);
   const node = h("article.card.request", { "aria-label": title(first), tabindex: -1 }, top, middle, bar.node);
-  return { node, update, press: bar.press };
+  return { ...bar, node, update };
 }

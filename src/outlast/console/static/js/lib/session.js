@@ -5,6 +5,8 @@ const KEY = "outlast.token";
 
 export const me = {};
 export const canAct = () => me.role === "approver";
+export const isLimited = () => Object.keys(me.labels).length > 0;
+export const mayRun = (agent) => me.agents?.includes(agent) ?? true;
 export const token = () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
 
 export function forgetToken() {

@@ -1,5 +1,6 @@
 // Shows text that models and tools wrote.
 import { h } from "./dom.js";
+import { stringify } from "./json.js";
 
 // Controls, bidi marks, odd spaces and all else that draws nothing. Tab, newline and space are left,
 // and so is what shapes an emoji.
@@ -22,7 +23,7 @@ export function visible(text) {
 /** JSON in which unseen characters are escapes, so that they show in a field and read back the same. */
 export function json(value) {
   const escape = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return JSON.stringify(value, null, 2).replace(UNSEEN, (found) => found.split("").map(escape).join(""));
+  return stringify(value, 2).replace(UNSEEN, (found) => found.split("").map(escape).join(""));
 }
 
 export const hasUnseen = (text) => text.search(UNSEEN) >= 0;
@@ -48,11 +49,4 @@ export function diff(text) {
   if (hunk < 0 || lines.length > MAX_COLOURED) return block(text);
   const tone = (line, index) => (index < hunk ? ".muted" : (TONES[line[0]] ?? ""));
   return h("pre.block.diff", lines.map((line, index) => h(`span${tone(line, index)}`, visible(line))));
-}
-
-/** Keeps the digits of an integer that a double cannot hold, such as a 64-bit id in an argument. */
-export function parseJson(text) {
-  if (!JSON.rawJSON || !/\d{16}/.test(text)) return JSON.parse(text);
-  const tooLong = (value) => Number.isInteger(value) && !Number.isSafeInteger(value);
-  return JSON.parse(text, (_, value, { source }) => (tooLong(value) ? JSON.rawJSON(source) : value));
 }

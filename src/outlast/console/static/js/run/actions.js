@@ -4,25 +4,25 @@ import { words } from "../lib/format.js";
 import { ask, field, textarea } from "../lib/forms.js";
 import { button, toast } from "../lib/parts.js";
 import { href } from "../lib/routes.js";
+import { sendSignal } from "../lib/sent.js";
+import { mayRun } from "../lib/session.js";
 import { budgetFields, readBudget } from "../runs/fields.js";
 
-const NEWS = { pause: "The run holds after its current step.", unpause: "The run goes on.", wake: "The tool is called again now." };
-
-/** A button for each action that the API says the run offers. `current` gives the run as it is now. */
+/** A button for each action that the run offers, and that is not queued already. `current` gives the run as it is now. */
 export function actions(current, api, refresh) {
-  async function send(what, body, news) {
-    await api.post(`/${what}`, body);
-    toast(news);
+  async function send(what, body) {
+    await sendSignal(current(), what, body);
+    toast("Sent. It takes effect when a worker reads it.");
     refresh();
   }
-  const signal = (what) => () => send(what, {}, NEWS[what] ?? "Sent.").catch((error) => toast(error.message));
+  const signal = (what) => () => send(what, {}).catch((error) => toast(error.message));
   const message = () => field("Message", textarea("task"), "Optional. The model reads it next.");
 
   const steer = () =>
     ask("Steer the run", {
       body: field("Message", textarea("text", { required: true }), "The model reads it before its next turn."),
       action: "Send",
-      submit: (values) => send("steer", values, "Message sent."),
+      submit: (values) => send("steer", values),
     });
 
   const cancel = () =>
@@ -30,14 +30,14 @@ export function actions(current, api, refresh) {
       body: [h("p", "It makes no further model call, and its sub-agents stop too. It can be resumed later."), field("Reason", textarea("reason", { rows: 2 }), "Optional. It goes in the audit.")],
       action: "Cancel the run",
       style: ".danger",
-      submit: ({ reason }) => send("cancel", { reason: reason || null }, "The run is stopping."),
+      submit: ({ reason }) => send("cancel", { reason: reason || null }),
     });
 
   const resume = () =>
     ask("Resume the run", {
       body: [message(), budgetFields()],
       action: "Resume",
-      submit: (values) => send("resume", { task: values.task || null, budget: readBudget(values) }, "It goes on once a worker takes it up."),
+      submit: (values) => send("resume", { task: values.task || null, budget: readBudget(values) }),
     });
 
   async function forkWith(values) {
@@ -47,11 +47,17 @@ export function actions(current, api, refresh) {
   }
 
   function fork() {
-    const turn = h("input", { name: "turn", type: "number", min: 0, max: current().turns, placeholder: "The latest" });
+    const turn = h("input", { name: "turn", type: "number", min: 0, max: current().info.turns, placeholder: "The latest" });
     const hint = "A fork copies the record. It does not rewind files or undo side effects.";
     ask("Fork the run", { body: [field("After turn", turn, hint), message(), budgetFields()], action: "Fork", submit: forkWith });
   }
 
   const dialogs = { steer, cancel, resume, fork };
-  return current().actions.map((name) => button(words(name), dialogs[name] ?? signal(name), name === "cancel" ? ".danger" : ""));
+  const { info, queued } = current();
+  const offered = (name) => (name === "steer" || !queued?.some((each) => each.signal === name)) && (!["resume", "fork"].includes(name) || mayRun(info.agent));
+  return info.actions.filter(offered).map((name) => {
+    const made = button(words(name), dialogs[name] ?? signal(name), name === "cancel" ? ".danger" : "");
+    made.toggleAttribute("data-acts", !dialogs[name]);
+    return made;
+  });
 }

@@ -25,6 +25,26 @@ function receipt(result, api) {
   return [h(".row", button("Download receipt", guarded(download)), button("Verify the record", guarded(verify))), status];
 }
 
+const MAX_DECISIONS = 200;
+
+/** Who closed each request, from the receipt. One that needed several people lists them all. */
+function decisions(api) {
+  const node = h("div", { hidden: true });
+  const row = ({ tool, kind, decision, edited, by, approved_by: approvers = [] }) => {
+    const others = approvers.filter((name) => name !== by);
+    const approved = ["approve", "retry"].includes(decision);
+    const who = approved && approvers.length ? approvers.join(", ") : by;
+    const text = `${words(decision)}${edited && approved ? ", with an edit" : ""}${who ? `: ${who}` : ""}`;
+    return [visible(tool ?? kind), visible(!approved && others.length ? `${text}, after approval by ${others.join(", ")}` : text)];
+  };
+  function draw({ approvals }) {
+    const rest = approvals.length > MAX_DECISIONS && h("p.muted", "The receipt has the rest.");
+    fill(node, section("Decisions", facts(...approvals.slice(0, MAX_DECISIONS).map(row)), rest)).hidden = !approvals.length;
+  }
+  api.get("/receipt").then(draw, (error) => (fill(node, note("bad", null, error.message)).hidden = false));
+  return node;
+}
+
 function contract(hashes = {}) {
   const files = Object.entries(hashes);
   const rows = () => facts(...files.slice(0, 200).map(([path, hash]) => [h("code", hash.slice(0, 12)), h("code", visible(path))]));
@@ -41,6 +61,7 @@ export function ending({ result, result_display: display }, api) {
     stats.ended_on_failed_call && note("warn", null, "The model's last tool call had failed."),
     outcome.output != null ? section("Answer", folded(json(outcome.output), block)) : text && section(outcome.kind === "done" ? "Answer" : "Last said", folded(text)),
     contract(outcome.contract),
+    decisions(api),
     receipt(result, api),
   );
 }

@@ -6,6 +6,7 @@ import { label } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { failure, labels, loading, note, stateBadge } from "../lib/parts.js";
 import { href } from "../lib/routes.js";
+import { queuedNote } from "../lib/sent.js";
 import { canAct } from "../lib/session.js";
 import { oneLine, prose, visible } from "../lib/text.js";
 import { actions } from "./actions.js";
@@ -23,11 +24,11 @@ function heading({ info }) {
   ];
 }
 
-function attention({ info, requests }) {
+function attention({ info, requests, queued }) {
   const { tone, text: why } = info.display;
   const row = (request) => h("p.line", h("a", { href: href("inbox", request.request_id) }, gist(request)));
   const rest = requests.length > MAX_REQUESTS && h("a", { href: href("inbox") }, "More in the inbox");
-  return [why && note(tone, label(info.display), prose(why)), requests.length > 0 && note("warn", "Needs a decision", requests.slice(0, MAX_REQUESTS).map(row), rest)];
+  return [queuedNote(queued), why && note(tone, label(info.display), prose(why)), requests.length > 0 && note("warn", "Needs a decision", requests.slice(0, MAX_REQUESTS).map(row), rest)];
 }
 
 export function runPage({ id }, signal) {
@@ -55,8 +56,8 @@ export function runPage({ id }, signal) {
     if (!layout[0].isConnected) fill(node, layout);
     redraw(title, info.task, () => heading(run));
     redraw(state, [info.display, info.labels], () => [stateBadge(info), h("span.muted", visible(info.agent)), labels(info.labels)]);
-    redraw(buttons, info.actions, () => canAct() && actions(() => run.info, api, refresh));
-    redraw(needs, [info.display, run.requests], () => attention(run));
+    redraw(buttons, [info.actions, run.queued], () => canAct() && actions(() => run, api, refresh));
+    redraw(needs, [info.display, run.requests, run.queued], () => attention(run));
     redraw(outcome, [info.state, run.result], () => info.state === "ended" && run.result && ending(run, api));
     redraw(gauges, [run.budget, run.used, run.deadline_at, info.state], () => budget(run));
     redraw(family, run.tree.map((each) => [each.run_id, each.display]), () => tree(run));

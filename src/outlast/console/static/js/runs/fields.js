@@ -1,10 +1,12 @@
 // The fields that starting, resuming and forking share.
 import { h } from "../lib/dom.js";
 import { field } from "../lib/forms.js";
+import { me } from "../lib/session.js";
 
 const amount = (name, more) => h("input", { name, type: "number", min: 1, ...more });
 
 export function budgetFields() {
+  if (!me.sets_budget) return null;
   const fields = h(
     ".fields",
     field("Turns", amount("turns")),

@@ -7,7 +7,7 @@ import { field, select } from "../lib/forms.js";
 import { live } from "../lib/live.js";
 import { button, empty, failure, loading, stateBadge, table } from "../lib/parts.js";
 import { href } from "../lib/routes.js";
-import { canAct } from "../lib/session.js";
+import { canAct, me } from "../lib/session.js";
 import { oneLine } from "../lib/text.js";
 import { labelPairs } from "./fields.js";
 import { startRun } from "./start.js";
@@ -76,6 +76,6 @@ export function runsPage({ query }, signal) {
   }
 
   const refresh = live({ load, draw, fail: (error) => redraw(content, error.message, () => failure(error)), signal, seconds: 3 });
-  const head = h(".page-head", h("h1", "Runs"), canAct() && button("Start a run", () => startRun(agents), ".primary"));
+  const head = h(".page-head", h("h1", "Runs"), canAct() && me.agents?.length !== 0 && button("Start a run", () => startRun(agents), ".primary"));
   return { node: h("div", head, bar.node, content, pager) };
 }

@@ -1,0 +1,66 @@
+"""What has been sent to a run and is not yet on its record. Only Temporal's history knows."""
+
+import contextlib
+from datetime import UTC, datetime
+
+from pydantic import JsonValue
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.client import Client
+
+from outlast.base.errors import InvalidInput
+from outlast.base.records import Record
+from outlast.core.protocol.requests import Choice
+from outlast.core.protocol.signals import SIGNALS, Signed
+from outlast.core.protocol.steps import RecordSignals
+from outlast.store import RunInfo, Store
+
+from .connection import describe
+
+
+class Queued(Record):
+    """A signal, or a `resume`, that waits for a worker. The last three fields are a decision's."""
+
+    signal: str
+    at: datetime
+    by: str | None = None
+    request_id: str | None = None
+    decision: Choice | None = None
+    arguments: dict[str, JsonValue] | None = None
+
+    @classmethod
+    def of(cls, signal: str, at: datetime, given: Signed) -> "Queued":
+        return cls(signal=signal, at=at, **given.model_dump(include=set(cls.model_fields)))
+
+
+async def queued_for(client: Client, store: Store, info: RunInfo) -> list[Queued]:
+    """Oldest first, which is the order that they will count in."""
+    described = await describe(client, info.run_id)
+    if described is None or described.close_time:
+        return []
+    found, raw = [], described.raw_description
+    if info.state == "ended" and info.execution != described.raw_info.first_run_id:
+        found.append(Queued(signal="resume", at=described.start_time))
+    recording = any(each.activity_type.name == RecordSignals.activity for each in raw.pending_activities)
+    if not (recording or raw.HasField("pending_workflow_task") or not info.seq or found):
+        return found
+    history = await client.get_workflow_handle(info.run_id, run_id=described.run_id).fetch_history()
+    for event in _unrecorded(list(history.events)):
+        signal = event.workflow_execution_signaled_event_attributes
+        # A malformed signal will change nothing.
+        with contextlib.suppress(InvalidInput, ValueError, RuntimeError, KeyError):
+            (payload,) = await client.data_converter.decode(signal.input.payloads) or [None]
+            given = SIGNALS[signal.signal_name].parse(await store.unpack(info.run_id, payload) or {}, "It")
+            found.append(Queued.of(signal.signal_name, event.event_time.ToDatetime(UTC), given))
+    return found
+
+
+def _unrecorded(events: list[HistoryEvent]) -> list[HistoryEvent]:
+    """The signals that came after the last completed recording step was handed its own."""
+    seen = 0
+    for event in events:
+        if scheduled := event.activity_task_completed_event_attributes.scheduled_event_id:
+            step = events[scheduled - 1].activity_task_scheduled_event_attributes
+            if step.activity_type.name == RecordSignals.activity:
+                task = events[step.workflow_task_completed_event_id - 1]
+                seen = task.workflow_task_completed_event_attributes.started_event_id
+    return [each for each in events[seen:] if each.HasField("workflow_execution_signaled_event_attributes")]
