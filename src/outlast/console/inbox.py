@@ -93,7 +93,7 @@ async def request(who: Who, temporal: Backend, request_id: str) -> ShownRequest:
 
 
 def _losses(request: Request, decided: Decided | None, refusals: Sequence[Refusal]) -> list[Refusal]:
-    """A queued decision can arrive twice, as an update and as a signal. A repeat of what counted is no loss."""
+    """A queued decision can arrive as both an update and a signal. A repeat of what counted is no loss."""
 
     def gist(each: Refusal | Decided) -> str:
         decision = "approve" if each.decision == "edited" else each.decision

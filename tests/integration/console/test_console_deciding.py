@@ -51,8 +51,8 @@ async def test_no_typed_prose_decides_and_j_visits_every_request(serve, model_se
     await keys.press("Enter")
     await keys.press("Space")
     await keys.press("Escape")
-    for cents in range(2, 53):
-        await keys.press("j")
+    for presses, cents in ((48, 49), (1, 50), (2, 52)):
+        await keys.type("j" * presses)
         await expect(card.locator(".block dd")).to_have_text(str(cents))
     assert decisions_sent(browser) == []
 
@@ -126,11 +126,16 @@ async def test_a_queued_decision_shows_to_all_and_its_loser_is_told_on_another_p
     assert [each["arguments"] for each in queued] == [None, {"cents": 5}]
 
     await page.get_by_role("link", name=run.id).click()
+    await run.cancel(by="cy")
+    await expect(page.get_by_text("“cancel”, from cy")).to_be_visible()
     await button(page, "Pause").click()
     await expect(page.get_by_text("“pause”, from ana")).to_be_visible()
     await expect(button(page, "Pause")).to_have_count(0)
     await page.get_by_role("link", name="Health").click()
     await serve(clerk())
+    lost_pause = page.locator("#notices .note", has_text="Your pause did not count")
+    await expect(lost_pause).to_contain_text("The run has already been cancelled.")
+    await button(lost_pause, "Dismiss").click()
     await expect(page.locator("#notices .note")).to_contain_text("The request was approved by ana.")
     await page.get_by_role("link", name="Open it").click()
     await expect(page.get_by_role("article")).to_contain_text("“approve” with edited arguments, from ana")

@@ -55,7 +55,7 @@ export function requestCard(first, options) {
   const [top, middle, bar] = [h("header.pad.stack.tight"), h(".pad.stack"), decisionBar(first, options)];
   function update(request) {
     redraw(top, Boolean(request.decided), () => head(request));
-    redraw(middle, request.request_id, () => body(request));
+    redraw(middle, touched(request).map((each) => each.target), () => body(request));
     bar.update(request);
   }
   update(first);

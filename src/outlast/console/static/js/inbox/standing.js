@@ -42,6 +42,6 @@ export function standing(request, ack) {
   const rows = refused.map((each) => h("p.prose", sentInWords(each), ". ", visible(each.reason)));
   return [
     decided ? closing(request, won) : [progress(request), queuedNote(queued, (each) => each.arguments && argumentList(each.arguments))],
-    rows.length > 0 && note("bad", "Did not count", rows),
+    rows.length > 0 && note("bad", "Did not count", h(".stack.tight", rows)),
   ];
 }
