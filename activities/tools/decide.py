@@ -63,6 +63,7 @@ class Deciding:
         invalid = isinstance(found, Invalid)
         why = found.problem if isinstance(found, Invalid) else f"{found.ruling.reason}."
         if edited:
+            why = why.removeprefix("The arguments are not valid: ")
             raise InvalidInput(
                 f"The edited {'arguments are not valid' if invalid else 'call is denied'}: {why}"
             )
