@@ -115,6 +115,10 @@ async def _forward(attempt: Attempt, step: str, given: Decision) -> Ack | None:
 
 
 async def _read(attempt: Attempt, signal: Signal) -> Signed:
+    # Only a payload shows that the sender has the embedded server's key.
+    codec = activity.client().data_converter.payload_codec
+    if signal.payload == "null" and (refusal := getattr(codec, "refusal", None)):
+        raise InvalidInput(refusal)
     if not signal.known:
         raise InvalidInput(f'There is no signal "{signal.name}". {suggest(signal.name, SIGNALS)}')
     payload = await attempt.unpack(signal.payload)

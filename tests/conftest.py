@@ -28,7 +28,7 @@ settings.register_profile(
 settings.load_profile("outlast")
 
 PERSONAL = re.compile(
-    r"TEMPORAL_.*|OTEL_.*|OUTLAST_(WEBHOOK_.*|STORE|MODEL|HOST)|(?!OUTLAST_).*_(API_KEY|BASE_URL|AUTH_TOKEN)"
+    r"TEMPORAL_.*|OTEL_.*|OUTLAST_(WEBHOOK_.*|STORE|MODEL|HOST|PAYLOAD_CODEC)|(?!OUTLAST_).*_(API_KEY|BASE_URL|AUTH_TOKEN)"
 )
 
 

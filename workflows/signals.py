@@ -8,6 +8,7 @@ from typing import Any
 
 from temporalio import workflow
 from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
 
 from outlast.base.text import clip
 from outlast.core.protocol.signals import SIGNALS, Ack
@@ -42,6 +43,11 @@ class SignalHandlers:
         queued = self._receive(name, payloads)
         await workflow.wait_condition(lambda: queued.ack is not None)
         return queued.ack.model_dump(mode="json") if queued.ack else {}
+
+    @update.validator
+    def check_update(self, name: str, payloads: Sequence[RawValue]) -> None:
+        """The sender of a payload that the converter refuses could not read an answer, but can an error."""
+        _read(payloads)
 
     async def hear_cancel(self) -> None:
         """Call this before a rollover, which would lose a Temporal cancel that the workflow has not seen.
@@ -96,8 +102,18 @@ def as_json(values: Sequence[object]) -> str | None:
 
 
 def _payload(payloads: Sequence[RawValue]) -> str | None:
+    """One that the converter refuses counts as missing. A closed server takes no signal without a payload."""
+    try:
+        return _read(payloads)
+    except ApplicationError:
+        return as_json(())
+
+
+def _read(payloads: Sequence[RawValue]) -> str | None:
     try:
         return as_json([workflow.payload_converter().from_payload(raw.payload) for raw in payloads])
+    except ApplicationError:
+        raise
     except Exception:
         return None
 

@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 
 from temporalio import activity
+from temporalio.converter import WorkflowSerializationContext
+from temporalio.exceptions import ApplicationError
 
 from outlast.activities.runtime.attempts import Attempt
 from outlast.base.errors import InvalidInput
@@ -28,7 +30,11 @@ async def decisions_in_time(attempt: Attempt, now: datetime) -> list[Decision]:
     ]
 
     def counts(at: datetime, request_id: str) -> bool:
-        refused = any(each.at > at and request_id in each.payload for each in refusals)
+        # A closed server's refusal keeps no payload, and stands when the server is opened.
+        refused = any(
+            each.at > at and (request_id in each.payload or (each.signal, each.payload) == ("decide", "null"))
+            for each in refusals
+        )
         return request_id in overdue and at < overdue[request_id] and not refused
 
     found: list[tuple[datetime, Decision]] = []
@@ -42,10 +48,11 @@ async def decisions_in_time(attempt: Attempt, now: datetime) -> list[Decision]:
 
 async def _sent_to(store: Store, run_id: str) -> AsyncIterator[tuple[datetime, Decision]]:
     client = activity.client()
+    converter = client.data_converter.with_context(WorkflowSerializationContext(client.namespace, run_id))
     async for event in client.get_workflow_handle(run_id).fetch_history_events():
         if (signal := event.workflow_execution_signaled_event_attributes).signal_name == "decide":
             # A malformed signal is refused, with its reason, when the workflow hands it over.
-            with contextlib.suppress(InvalidInput, ValueError, RuntimeError, KeyError):
-                (payload,) = await client.data_converter.decode(signal.input.payloads)
+            with contextlib.suppress(InvalidInput, ValueError, RuntimeError, KeyError, ApplicationError):
+                (payload,) = await converter.decode(signal.input.payloads)
                 given = Decision.parse(await store.unpack(run_id, payload), "The decision")
                 yield event.event_time.ToDatetime(UTC), given

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from outlast.embedded.errors import TemporalUnavailable
-from outlast.embedded.lease import lease, server
+from outlast.embedded.lease import access, lease, server
 
 if TYPE_CHECKING:
     from temporalio.client import Client
@@ -34,7 +34,7 @@ async def temporal_client(*, keep: bool = False) -> AsyncIterator["Client"]:
     try:
         info = await asyncio.wrap_future(thread.submit(lambda: stack.enter_context(lease(keep=keep))))
         advice = "Run `outlast down`, then try again."
-        yield await _connect({"target_host": info.address}, _CONNECT_SECONDS, advice)
+        yield await _connect({"target_host": info.address}, _CONNECT_SECONDS, advice, embedded=True)
     finally:
         returned = thread.submit(stack.close)
         thread.shutdown(wait=False)
@@ -44,13 +44,37 @@ async def temporal_client(*, keep: bool = False) -> AsyncIterator["Client"]:
 async def running_client() -> "Client | None":
     """A client for the configured or embedded server if it answers promptly. This never starts one."""
     if (config := _configured()) is None:
-        if (info := server()) is None:
+        if (info := server()) is None or not access().has_key:
             return None
         config = {"target_host": info.address}
     try:
         return await _connect(config, _GLANCE_SECONDS)
     except TemporalUnavailable:
         return None
+
+
+def set_open(client: "Client", wanted: bool) -> bool:
+    """Open the embedded server to plain Temporal clients, or close it. False if the client has another."""
+    if ours := _is_embedded(client.service_client.config.target_host):
+        access().set_open(wanted)
+    return ours
+
+
+def _is_embedded(address: str) -> bool:
+    """Whether this data folder's server is there. The settings may name it too, for `temporal` commands."""
+    host, _, port = address.rpartition(":")
+    info = server() if host in ("127.0.0.1", "localhost") else None
+    return info is not None and info.address.endswith(f":{port}") and access().has_key
+
+
+def _conversion(embedded: bool) -> dict[str, Any]:
+    if embedded:
+        from outlast.embedded.encryption import client_options
+
+        return client_options(access())
+    from outlast.embedded.converter import data_converter
+
+    return {"data_converter": data_converter()}
 
 
 def _configured() -> ClientConnectConfig | None:
@@ -84,13 +108,16 @@ async def _connect_configured(config: ClientConnectConfig) -> "Client":
     return client
 
 
-async def _connect(config: ClientConnectConfig, seconds: float, advice: str = "") -> "Client":
+async def _connect(
+    config: ClientConnectConfig, seconds: float, advice: str = "", *, embedded: bool = False
+) -> "Client":
     # A command that finds no server is spared this slow import.
     from temporalio.client import Client
 
+    options: dict[str, Any] = {**config, **_conversion(embedded or _is_embedded(config["target_host"]))}
     try:
         async with asyncio.timeout(seconds):
-            return await Client.connect(**config)
+            return await Client.connect(**options)
     except (RuntimeError, ValueError, TimeoutError) as error:
         cause = str(error) or f"no answer in {seconds} s"
         if "refused" in cause:

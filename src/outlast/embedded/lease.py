@@ -4,6 +4,7 @@ A lease is a shared lock on one file, so the system takes it back when its holde
 Every start and stop happens under a second, exclusive lock.
 """
 
+import asyncio
 import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,13 +13,19 @@ from typing import BinaryIO
 
 from filelock import FileLock
 
+from outlast.embedded.access import Access
 from outlast.embedded.dev_server import DevServer, ServerInfo
+from outlast.embedded.errors import TemporalUnavailable
 from outlast.settings import home
 
 
 def server() -> ServerInfo | None:
     """This data folder's embedded server, if it is running."""
     return DevServer(_folder()).info()
+
+
+def access() -> Access:
+    return Access(_folder())
 
 
 def down() -> bool:
@@ -38,7 +45,13 @@ def lease(*, keep: bool) -> Iterator[ServerInfo]:
         with _turn(folder):
             if dev_server.info() is None:
                 kept.unlink(missing_ok=True)
+                access().set_open(False)
+            used = (folder / "temporal.db").exists()
             info = dev_server.start()
+            if not access().has_key:
+                if used:
+                    _admit_existing(info, held)
+                access().make_key()
             if keep:
                 kept.touch(mode=0o600)
             fcntl.flock(held, fcntl.LOCK_SH)
@@ -50,6 +63,17 @@ def lease(*, keep: bool) -> Iterator[ServerInfo]:
                 with _turn(folder):
                     if _release(held) and not kept.exists():
                         dev_server.stop()
+
+
+def _admit_existing(info: ServerInfo, held: BinaryIO) -> None:
+    from outlast.embedded.closing import admit_existing
+
+    # Such a holder would go on writing plain payloads, which nothing could replay afterwards.
+    if not _release(held):
+        raise TemporalUnavailable(
+            "An earlier release of Outlast is using the embedded server. Stop its workers, then try again."
+        )
+    asyncio.run(admit_existing(access(), info.address))
 
 
 def _release(held: BinaryIO) -> bool:

@@ -4,6 +4,8 @@ import asyncio
 import gzip
 import socket
 import ssl
+import subprocess
+import sys
 import tracemalloc
 from dataclasses import dataclass, field
 from ipaddress import ip_address
@@ -305,3 +307,18 @@ async def test_approval_comes_before_the_look_up_and_does_not_lift_the_guard(
 
     assert (await outcome(run))[0] == status
     assert len(made.requests) == (status == "ok")
+
+
+async def test_a_rule_with_no_port_does_not_open_outlasts_own_ports(site, temporal_server):
+    made, info = await site(), temporal_server.info()
+    command = [sys.executable, "-u", "-m", "outlast", "console", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as console:
+        try:
+            urls = [info.ui_url, f"http://{info.address}", console.stdout.readline().split()[-1]]
+            for url in urls:
+                for host in ("127.0.0.1", "alias.test"):
+                    with pytest.raises(ToolError, match="always denied"):
+                        await get(url.replace("127.0.0.1", host), f"net:{host}")
+        finally:
+            console.kill()
+    assert await get(f"http://127.0.0.1:{made.port}/", "net:127.0.0.1") == "hello"

@@ -17,7 +17,9 @@ from outlast.core.protocol.steps import ROLLOVER_EVENTS
 from outlast.plugin import OutlastPlugin
 
 
-async def serve(file: Path, task_queue: str, drain: str | None, rollover_events: int | None) -> None:
+async def serve(
+    file: Path, task_queue: str, drain: str | None, rollover_events: int | None, *, open: bool
+) -> None:
     if not task_queue.strip():
         raise InvalidInput("The task queue's name is empty. Give one, or leave out --task-queue.")
     limit = DRAIN if drain is None else as_duration(drain, "--drain")
@@ -30,6 +32,8 @@ async def serve(file: Path, task_queue: str, drain: str | None, rollover_events:
     parting = "Stopped without draining. Another worker can take the runs."
     on_interrupt(stop.set, lambda: exit_at_once("\n".join([*plugin.cut_calls(), parting])))
     async with embedded.temporal_client(keep=True) as client:
+        if embedded.set_open(client, open) and open:
+            err.line("The embedded server is open: any user or program on this machine can drive its runs.")
         worker = Worker(client, task_queue=task_queue, plugins=[plugin], graceful_shutdown_timeout=limit)
         async with worker:
             await polling(worker)

@@ -18,13 +18,16 @@ def worker(
         str | None,
         Option(metavar="DURATION", help="How long to wait for calls when stopping. Default: 125s."),
     ] = None,
+    open: Annotated[
+        bool, Option("--open", help="Let plain Temporal clients drive runs on the embedded server.")
+    ] = False,
     rollover_events: Annotated[int | None, Option(hidden=True, envvar="OUTLAST_ROLLOVER_EVENTS")] = None,
 ) -> Work:
     """Serve every Agent in a file.
 
     SIGTERM or Ctrl-C drains the worker.
     """
-    return actions.worker.serve(file, task_queue, drain, rollover_events)
+    return actions.worker.serve(file, task_queue, drain, rollover_events, open=open)
 
 
 def console(

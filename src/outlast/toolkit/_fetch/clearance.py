@@ -9,12 +9,15 @@ import psutil
 from outlast.base.errors import InvalidInput, ToolError
 from outlast.core.policy.rules import Subject, canonical_host
 from outlast.toolkit.context import ToolContext
+from outlast.toolkit.ports import own_ports
 from outlast.toolkit.threads import call_function
 
 from .addresses import Address, destination, is_public, literal
 from .targets import Target, parse
 
 _TEMPORAL = "it is the Temporal server, through which requests are answered"
+_OWN = "it is a port of a Temporal dev server or of Outlast's console, where runs can be read"
+_HERE = [ip_address("127.0.0.1")]
 
 
 def subject_of(ctx: ToolContext, target: Target) -> Subject:
@@ -31,6 +34,8 @@ async def clear(ctx: ToolContext, target: Target) -> list[Address]:
     addresses = await _addresses(target.host)
     if (temporal := _temporal_on(ctx, target.port)) and _overlap(addresses, await _addresses(temporal.host)):
         raise ToolError(f"Denied: {subject} is always denied: {_TEMPORAL}.")
+    if _overlap(addresses, _HERE) and target.port in await call_function(own_ports):
+        raise ToolError(f"Denied: {subject} is always denied: {_OWN}.")
     if not subject.guarded and not all(map(is_public, addresses)):
         guarded = "it resolves to an address that is not public"
         _require(ctx, subject.replace(guarded=guarded), target)

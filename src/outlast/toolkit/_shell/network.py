@@ -12,7 +12,7 @@ from functools import cache, lru_cache
 from io import FileIO
 from urllib.parse import urlsplit
 
-import psutil
+from outlast.toolkit.ports import own_ports
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _RULE_NET_PORT, _CONNECT_TCP, _SCOPE_ABSTRACT_SOCKETS = 2, 2, 1
@@ -28,17 +28,12 @@ def can_block_ports() -> bool:
 
 
 def temporal_ports(address: str | None) -> frozenset[int]:
-    """The port of `address`, and all those of this machine's dev servers, whose web UI can signal too."""
-    ports = set()
+    """The port of `address`, and Outlast's own on this machine."""
+    ports: set[int] = set()
     if address:
         url = urlsplit(address if "://" in address else f"//{address}")
         ports |= {url.port} if url.port else {7233, 80, 443}
-    for pid in psutil.pids():
-        with suppress(psutil.Error):
-            if "start-dev" in (process := psutil.Process(pid)).cmdline():
-                sockets = process.net_connections("tcp")
-                ports |= {socket.laddr.port for socket in sockets if socket.status == psutil.CONN_LISTEN}
-    return frozenset(ports)
+    return own_ports() | ports
 
 
 def block_ports(ports: frozenset[int]) -> None:
