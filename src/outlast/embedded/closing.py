@@ -1,6 +1,8 @@
 """Giving a key to a server that has had none, so that the plain histories on it still replay."""
 
+import asyncio
 import contextlib
+import secrets
 from collections.abc import Iterator
 
 from google.protobuf.message import Message
@@ -14,6 +16,7 @@ from .access import Access
 async def admit_existing(access: Access, address: str) -> None:
     """Admit every payload that the server holds now."""
     client = await Client.connect(address)
+    await _catch_up(client)
     async for found in client.list_workflows():
         handle = client.get_workflow_handle(found.id, run_id=found.run_id)
         with _unless_deleted():
@@ -33,6 +36,15 @@ async def admit_existing(access: Access, address: str) -> None:
             scheduled = await client.get_schedule_handle(schedule.id).describe()
             start = scheduled.raw_description.schedule.action.start_workflow
             access.admit(f"schedule:{start.workflow_id}", _payloads(start))
+
+
+async def _catch_up(client: Client) -> None:
+    """The list of workflows lags, also across a restart. Once it has a new one, it has those before it."""
+    name = f"outlast-closing-{secrets.token_hex(8)}"
+    probe = await client.start_workflow("OutlastClosing", id=name, task_queue=name)
+    while not (await client.count_workflows(f"WorkflowId = '{name}'")).count:  # noqa: ASYNC110
+        await asyncio.sleep(0.05)
+    await probe.terminate()
 
 
 def _payloads(value: object) -> Iterator[Payload]:

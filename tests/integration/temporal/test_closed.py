@@ -214,11 +214,6 @@ async def test_a_run_that_waited_on_a_server_with_no_key_goes_on(owner, stranger
     async with serving(stranger, task_queue) as runs:
         request = await next_request(await runs.start("clerk", "Go.", id="old"))
     folder = shared_home / "temporal"
-
-    async def listed():
-        return [each async for each in stranger.list_workflows("WorkflowId = 'old'")]
-
-    await eventually(listed)
     down()
     (folder / "key").unlink()
     # The `owner` fixture holds a lease, as a worker of the earlier release would.
