@@ -5,13 +5,12 @@ from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 
 from temporalio import activity
-from temporalio.converter import WorkflowSerializationContext
-from temporalio.exceptions import ApplicationError
 
 from outlast.activities.runtime.attempts import Attempt
 from outlast.base.errors import InvalidInput
 from outlast.core.log import entries as e
 from outlast.core.protocol.signals import Decision
+from outlast.executions import payload_of
 from outlast.store import Store
 
 
@@ -48,11 +47,10 @@ async def decisions_in_time(attempt: Attempt, now: datetime) -> list[Decision]:
 
 async def _sent_to(store: Store, run_id: str) -> AsyncIterator[tuple[datetime, Decision]]:
     client = activity.client()
-    converter = client.data_converter.with_context(WorkflowSerializationContext(client.namespace, run_id))
     async for event in client.get_workflow_handle(run_id).fetch_history_events():
         if (signal := event.workflow_execution_signaled_event_attributes).signal_name == "decide":
             # A malformed signal is refused, with its reason, when the workflow hands it over.
-            with contextlib.suppress(InvalidInput, ValueError, RuntimeError, KeyError, ApplicationError):
-                (payload,) = await converter.decode(signal.input.payloads)
+            with contextlib.suppress(InvalidInput):
+                payload = await payload_of(client, run_id, signal)
                 given = Decision.parse(await store.unpack(run_id, payload), "The decision")
                 yield event.event_time.ToDatetime(UTC), given

@@ -3,15 +3,18 @@
 import asyncio
 from datetime import timedelta
 
+from temporalio.api.history.v1 import WorkflowExecutionSignaledEventAttributes
 from temporalio.client import (
     Client,
     WorkflowExecutionDescription,
     WorkflowExecutionStatus,
     WorkflowFailureError,
 )
+from temporalio.converter import WorkflowSerializationContext
 from temporalio.exceptions import ApplicationError, TerminatedError
 from temporalio.service import RPCError, RPCStatusCode
 
+from .base.errors import InvalidInput
 from .core.log.ending import abandoned
 from .core.protocol.outcomes import Error
 
@@ -40,6 +43,9 @@ async def closed(client: Client, run_id: str, execution: str | None = None) -> E
             if isinstance(cause := error.cause, ApplicationError):
                 return Error(kind=cause.type or "internal", message=cause.message)
             return abandoned(str(cause), "terminated" if isinstance(cause, TerminatedError) else "closed")
+        except ApplicationError as error:
+            # The embedded server's converter refuses an ending whose payload is a stranger's.
+            return abandoned(error.message, "closed")
         except RPCError as error:
             if error.status in _TRANSIENT:
                 await asyncio.sleep(1)
@@ -47,3 +53,13 @@ async def closed(client: Client, run_id: str, execution: str | None = None) -> E
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
         return None
+
+
+async def payload_of(client: Client, run_id: str, signal: WorkflowExecutionSignaledEventAttributes) -> object:
+    """What a signal in a run's history was sent with. Raises `InvalidInput` if that cannot be read."""
+    converter = client.data_converter.with_context(WorkflowSerializationContext(client.namespace, run_id))
+    try:
+        (payload,) = await converter.decode(signal.input.payloads) or [None]
+    except (ValueError, RuntimeError, KeyError, ApplicationError) as error:
+        raise InvalidInput(str(error)) from None
+    return payload

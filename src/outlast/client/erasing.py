@@ -19,7 +19,6 @@ from outlast.core.log import entries as e
 from outlast.core.protocol.notifications import notice_id, request_notice_id
 from outlast.core.protocol.signals import Signed
 from outlast.core.protocol.steps import WORKFLOW, watch_id
-from outlast.embedded.wiping import wipe_free_space
 from outlast.executions import describe
 from outlast.store import RunFilter, RunInfo, Store
 
@@ -72,6 +71,8 @@ def _why_not(info: RunInfo | None, labels: Mapping[str, str]) -> str | None:
 async def erase(
     connection: Connection, ids: Iterable[str] | str | None, labels: Mapping[str, str] | None
 ) -> Erased:
+    from outlast.embedded.wiping import wipe_free_space
+
     store, client, places = connection.store, connection.client, asyncio.Semaphore(_AT_ONCE)
     roots, kept = await select(store, ids, labels)
 

@@ -12,9 +12,8 @@ from outlast.base.records import Record
 from outlast.core.protocol.requests import Choice
 from outlast.core.protocol.signals import SIGNALS, Signed
 from outlast.core.protocol.steps import RecordSignals
+from outlast.executions import describe, payload_of
 from outlast.store import RunInfo, Store
-
-from .connection import describe
 
 
 class Queued(Record):
@@ -47,8 +46,8 @@ async def queued_for(client: Client, store: Store, info: RunInfo) -> list[Queued
     for event in _unrecorded(list(history.events)):
         signal = event.workflow_execution_signaled_event_attributes
         # A malformed signal will change nothing.
-        with contextlib.suppress(InvalidInput, ValueError, RuntimeError, KeyError):
-            (payload,) = await client.data_converter.decode(signal.input.payloads) or [None]
+        with contextlib.suppress(InvalidInput, KeyError):
+            payload = await payload_of(client, info.run_id, signal)
             given = SIGNALS[signal.signal_name].parse(await store.unpack(info.run_id, payload) or {}, "It")
             found.append(Queued.of(signal.signal_name, event.event_time.ToDatetime(UTC), given))
     return found

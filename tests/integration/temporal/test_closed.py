@@ -176,6 +176,13 @@ async def test_a_strangers_decision_does_not_count_when_the_request_expires(owne
         assert PAID == []
 
 
+async def test_a_run_that_a_stranger_terminates_with_details_is_recorded(owner, stranger, task_queue):
+    async with serving(owner, task_queue) as runs:
+        await next_request(run := await runs.start("clerk", "Go."))
+        await stranger.get_workflow_handle(run.id).terminate("details")
+        assert (await run.result()).outcome.kind == "failed"
+
+
 async def test_the_owners_schedule_starts_runs(owner, task_queue):
     given = {"agent": "clerk", "task": "Go."}
     action = ScheduleActionStartWorkflow("AgentRun", given, id="nightly", task_queue=task_queue)
