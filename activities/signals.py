@@ -11,7 +11,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from outlast.base.errors import InvalidInput, RunEnded
 from outlast.base.text import clip, suggest
 from outlast.core.log import entries as e
-from outlast.core.protocol.inputs import RunInput
+from outlast.core.protocol.inputs import LabelChanged, RunInput, check_labels
 from outlast.core.protocol.signals import SIGNALS, Ack, Decision, Signed, Steer
 from outlast.core.protocol.steps import RecordSignals, Signal, SignalResult, SignalResults
 from outlast.store.errors import StepConflict
@@ -70,7 +70,9 @@ async def _record(attempt: Attempt, step: str, signal: Signal, now: datetime) ->
                 ack = next(earlier, None) or deciding.decide(given, rechecked)
         except InvalidInput as refusal:
             ack = Ack(accepted=False, reason=(reason := clip(str(refusal), 2000)))
-            tx.append(e.Ignored(signal=signal.name, payload=clip(signal.payload or "", 2000), reason=reason))
+            # A message that was meant for another tenant stays out of this one's record.
+            payload = "" if isinstance(refusal, LabelChanged) else clip(signal.payload or "", 2000)
+            tx.append(e.Ignored(signal=signal.name, payload=payload, reason=reason))
         segment, taken = tx.state.segment, signal.name if ack.accepted else None
         effects = {
             "paused": segment.paused,
@@ -131,6 +133,7 @@ def _apply(tx: Transaction, name: str, given: Signed, *, live: bool) -> None:
     if name in ("tick", "deadline"):
         return
     if isinstance(given, Steer):
+        check_labels(tx.state.labels, given.input.labels if given.input else None)
         if given.message_id in tx.state.message_ids:
             raise InvalidInput("The run has already had this message.")
         if (live and segment.stop != "cancelled") or (given.message_id and not tx.state.lineage):

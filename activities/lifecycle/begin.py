@@ -15,7 +15,7 @@ from outlast.core.log import entries as e
 from outlast.core.log.ending import abandoned
 from outlast.core.log.state import RunState
 from outlast.core.protocol.continuing import RunFacts, why_not
-from outlast.core.protocol.inputs import RunInput, check_run_id
+from outlast.core.protocol.inputs import RunInput, check_labels, check_run_id
 from outlast.core.protocol.lineage import Bounds
 from outlast.core.protocol.outcomes import Error
 from outlast.core.protocol.steps import Begin, BeginResult, PendingCall, mark_of
@@ -40,7 +40,7 @@ async def begin(attempt: Attempt, step: Begin) -> BeginResult:
         if given.store not in (None, store_id := await worker.store.id()):
             message = f"The caller's store is not the worker's {worker.store}. Give both one OUTLAST_STORE."
             return BeginResult(error=Error(kind="wrong_store", message=message))
-        source = await _source(attempt, given)
+        given, source = await _source(attempt, given)
         opening = _Opening(attempt, step, given, child, source, mark_of(store_id), activity.info().task_queue)
         begun = await opening.take()
     except InvalidInput as error:
@@ -57,21 +57,24 @@ async def _read(attempt: Attempt, step: Begin) -> RunInput:
     return RunInput.parse(await attempt.unpack(step.payload), "The run's input")
 
 
-async def _source(attempt: Attempt, given: RunInput) -> _Source | None:
-    """The entries to copy, and all that has narrowed the source since it began."""
+async def _source(attempt: Attempt, given: RunInput) -> tuple[RunInput, _Source | None]:
+    """A fork's input with its source's labels, the entries to copy, and all that has narrowed the source."""
     if (fork := given.fork) is None:
-        return None
+        return given, None
 
-    def look(tx: Transaction) -> tuple[int, Bounds, e.Prepared | None, dict[str, datetime]]:
+    def look(tx: Transaction) -> tuple[RunInput, int, Bounds, e.Prepared | None, dict[str, datetime]]:
         _require("fork", tx.state, fork.turn)
+        check_labels(labels := tx.state.segment.started.labels, given.labels)
+        labelled = given.replace(labels={**labels, **(given.labels or {})})
         turn = tx.state.turns if fork.turn is None else fork.turn
-        return turn, tx.state.bounds, tx.state.prepared, tx.state.effects.after(turn)
+        return labelled, turn, tx.state.bounds, tx.state.prepared, tx.state.effects.after(turn)
 
+    store = attempt.worker.store
     try:
-        turn, bounds, prepared, later = await attempt.worker.store.journal.transact(fork.run_id, look)
+        labelled, turn, bounds, prepared, later = await store.journal.transact(fork.run_id, look)
     except RunNotFound as error:
         raise InvalidInput(str(error)) from None
-    return await attempt.worker.store.read_fork(attempt.run_id, fork.run_id, turn), bounds, prepared, later
+    return labelled, (await store.read_fork(attempt.run_id, fork.run_id, turn), bounds, prepared, later)
 
 
 def _require(action: Literal["resume", "fork"], state: RunState, turn: int | None = None) -> None:
@@ -114,6 +117,7 @@ class _Opening:
                 raise RunExists(tx.run_id)
             if not self.child:
                 _require("resume", tx.state)
+                check_labels(tx.state.labels, given.labels)
             if not tx.state.segment.ended:
                 return tx.state.segment.started.segment
             if given.message_id not in tx.state.message_ids:
@@ -125,9 +129,7 @@ class _Opening:
         if before:
             given.check_fits(before.started.agent, before.started.context)
             for message in tx.state.steering:
-                given = given.replace(
-                    budget=given.budget or message.budget, labels=given.labels or message.labels
-                )
+                given = given.replace(budget=given.budget or message.budget)
         name = before.started.agent if before else given.agent
         agent = self.attempt.worker.agents.get(name)
         asked = _still_applies(before.started.asked_budget if before else Budget()).overridden_by(
@@ -152,7 +154,7 @@ class _Opening:
             deadline_at=min(deadlines, default=None),
             policy=given.policy,
             context=before.started.context if before else given.context,
-            labels={**(before.started.labels if before else {}), **(given.labels or {})},
+            labels={**(tx.state.labels if before else {}), **(given.labels or {})},
             lineage=child and child.lineage,
         )
         tx.append(started)
@@ -187,7 +189,7 @@ def _why_it_cannot_run(agents: Agents, started: e.Started) -> Error | None:
     if (agent := agents.get(started.agent)) is None:
         return Error(kind="unknown_agent", message=agents.unknown(started.agent))
     models = (model for member in agents.family(agent) for model in member.models)
-    for model in models if started.budget.usd else ():
+    for model in models if started.budget.usd or agent.caps else ():
         try:
             if model.prices(0) is None:
                 return no_price(agent, model.name)

@@ -14,14 +14,17 @@ from outlast.core.log.retries import model_in_turn
 from outlast.core.log.state import RunState
 from outlast.core.protocol.lineage import AT_ONCE
 from outlast.core.protocol.outcomes import Error
-from outlast.core.spending.budget import LONG_ENDING, NOTHING, CapReached, Quote, Reservation, draw
+from outlast.core.spending.budget import LONG_ENDING, NOTHING, Budget, CapReached, Quote, Reservation, draw
+from outlast.core.spending.caps import Allowance
 from outlast.core.spending.reply_limit import USUAL_REPLY, reply_limit
 from outlast.core.spending.usage import Prices
 from outlast.models.pacer import Ticket
 from outlast.models.protocol import Model
 from outlast.store.journal import Transaction
+from outlast.store.tree import Share
 
 from .call import ModelCall, ModelRequest
+from .caps import allowances
 
 _LARGEST_PROMPT = 10**8
 
@@ -57,6 +60,7 @@ class Models:
     agent: Agent
     cards: list[ModelCard]
     ticket: Ticket
+    caps: list[Allowance] | StepError
 
     @classmethod
     async def of(cls, attempt: Attempt) -> Self:
@@ -73,7 +77,7 @@ class Models:
             await attempt.inflight.wait(turn, None)
             turn.cancel()
         cards = [ModelCard.of(model, tokens + USUAL_REPLY) for model in agent.models]
-        return cls(attempt, agent, cards, ticket)
+        return cls(attempt, agent, cards, ticket, await allowances(attempt))
 
     def card(self, state: RunState) -> ModelCard:
         """Of the model whose turn it is."""
@@ -95,13 +99,18 @@ class Models:
                 tx.drop_deltas()
 
     def claim(self, tx: Transaction, step: str, request: ModelRequest) -> ModelCall | CapReached | StepError:
+        if isinstance(caps := self.caps, StepError):
+            return caps
+        if missing := [cap.label for cap in caps if not tx.state.segment.started.labels.get(cap.label)]:
+            message = f'The run has no label "{missing[0]}", which a cap counts by. Start it with that label.'
+            return Fatal(Error(kind="invalid_input", message=message))
         state, card, window = tx.state, self.card(tx.state), self.window(tx.state)
         chosen, cut_at = self.agent.settings.max_output_tokens, state.segment.cut_at.get(request.purpose)
         limit = chosen or reply_limit(card.longest_reply, window, request.prompt_tokens, cut_at)
         prices, reserved = card.prices if request.prompt_tokens <= card.priced_to else card.top_prices, None
-        if prices is None and (state.segment.started.budget.usd or state.tree_budget.usd):
+        if prices is None and (caps or state.segment.started.budget.usd or state.tree_budget.usd):
             return Fatal(no_price(self.agent, card.name))
-        if state.segment.started.budget.caps_spend or state.tree_budget.caps_spend:
+        if caps or state.segment.started.budget.caps_spend or state.tree_budget.caps_spend:
             wanted = limit or card.longest_reply or USUAL_REPLY
             usual = LONG_ENDING if request.purpose == "forced_answer" else USUAL_REPLY
             quote = Quote(
@@ -113,8 +122,8 @@ class Models:
                 runs=AT_ONCE if state.lineage else 1,
                 last=request.purpose != "turn",
             )
-            if not isinstance(reserved := _reserve(tx, quote, request.purpose), Reservation):
-                return reserved
+            if not isinstance(reserved := _reserve(tx, quote, request.purpose, caps), Reservation):
+                return reserved or self._wait(tx)
             limit = reserved.max_output_tokens
         claim = e.ModelCalled(
             step=step,
@@ -129,16 +138,43 @@ class Models:
         request = replace(request, prompt=replace(request.prompt, max_output_tokens=limit))
         return ModelCall(self.attempt, self.agent, card.model, request, tx.append(claim), self.ticket)
 
+    def _wait(self, tx: Transaction) -> Retry:
+        """Try again soon, and less often as the wait goes on, since very many runs may share a cap."""
+        waiting = Error(kind="budget_busy", message="Other runs have reserved what is left of the budget.")
+        seconds = (0.2 + tx.now.microsecond / 2e6) * min(max(1, self.attempt.number / 4), 8)
+        return Retry(waiting, timedelta(seconds=seconds), benign=True)
 
-def _reserve(tx: Transaction, quote: Quote, purpose: e.Purpose) -> Reservation | CapReached | StepError:
+
+def _reserve(
+    tx: Transaction, quote: Quote, purpose: e.Purpose, caps: list[Allowance]
+) -> Reservation | CapReached | None:
+    """None means that the call must wait for other runs."""
+    if not caps:
+        return _reserve_in_tree(tx, quote, purpose)
+    # A cap holds nothing back for an ending. Runs that wait for days would keep it from the others.
+    accounts = [
+        (Budget().replace(usd=cap.usd), tx.used_under(cap.label, cap.first_day(tx.now))) for cap in caps
+    ]
+    allowed = _draw_shared(replace(quote, last=True, runs=AT_ONCE), accounts)
+    if not isinstance(allowed, Reservation):
+        return "shared_budget" if allowed else None
+    drawn = _reserve_in_tree(tx, replace(quote, output_tokens=allowed.max_output_tokens), purpose)
+    return drawn.replace(capped=True) if isinstance(drawn, Reservation) else drawn
+
+
+def _reserve_in_tree(tx: Transaction, quote: Quote, purpose: e.Purpose) -> Reservation | CapReached | None:
     state = tx.state
     used = state.spend.charged + (NOTHING if purpose in e.SPOKEN else state.segment.held)
-    own = (state.segment.started.budget, used)
-    if (tree := tx.tree) is None or not state.tree_budget.caps_spend:
-        return draw(quote, own)
-    others = tree.others(tx.run_id, state.root_segment)
-    alone = draw(quote, own, (state.tree_budget, used + others.settled))
-    shared = draw(quote, own, (state.tree_budget, used + others.settled + others.flying))
+    accounts = [(state.segment.started.budget, Share(used))]
+    if (tree := tx.tree) and state.tree_budget.caps_spend:
+        others = tree.others(tx.run_id, state.root_segment)
+        accounts.append((state.tree_budget, Share(used + others.settled, others.flying)))
+    return _draw_shared(quote, accounts)
+
+
+def _draw_shared(quote: Quote, accounts: list[tuple[Budget, Share]]) -> Reservation | CapReached | None:
+    alone = draw(quote, *((budget, used.settled) for budget, used in accounts))
+    shared = draw(quote, *((budget, used.settled + used.flying) for budget, used in accounts))
     if not isinstance(alone, Reservation):
         return alone
     if isinstance(shared, Reservation) and shared.max_output_tokens >= min(
@@ -146,12 +182,9 @@ def _reserve(tx: Transaction, quote: Quote, purpose: e.Purpose) -> Reservation |
     ):
         return shared
     # Calls in flight give back most of what they reserve, so this one waits instead of going short.
-    waiting = Error(
-        kind="budget_busy", message="Other runs of the tree have reserved what is left of the budget."
-    )
-    return Retry(waiting, timedelta(seconds=0.2 + tx.now.microsecond / 2e6), benign=True)
+    return None
 
 
 def no_price(agent: Agent, model: str) -> Error:
-    message = f'Agent "{agent.name}" has a usd budget, but "{model}" has no known price.'
+    message = f'Agent "{agent.name}" has a usd budget or cap, but "{model}" has no known price.'
     return Error(kind="invalid_input", message=f"{message} Give it prices, or use a token budget.")

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from .core.policy.rules import Rule
     from .core.protocol.outcomes import BudgetExhausted, Cancelled, Done, Failed, RunResult, Stuck, Verdict
     from .core.spending.budget import Budget
+    from .core.spending.caps import Cap
     from .core.spending.usage import Prices, Usage
     from .models import ModelSettings
     from .plugin import OutlastPlugin
@@ -43,6 +44,7 @@ __all__ = [
     "Budget",
     "BudgetExhausted",
     "Cancelled",
+    "Cap",
     "ChildRun",
     "Done",
     "Failed",

@@ -1,7 +1,7 @@
 """An agent: a model, tools and limits. It is data to the one workflow that runs every agent."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from .core.guards.settings import Guards
 from .core.policy.policy import Policy
 from .core.replies.answers import AnswerType
 from .core.spending.budget import Budget
+from .core.spending.caps import Cap, as_caps
 from .models import Model, ModelSettings, with_fallbacks
 from .toolkit import people
 from .toolkit.context import ToolContext
@@ -31,6 +32,7 @@ class Agent:
     Attributes:
         model: `provider:name`, or your own `Model`.
         tools: Tools, plain functions, and groups such as `files()`.
+        caps: Allowances that its runs, and their sub-agents, share with all runs that have the same label.
         workspace: The folder that the run works in, or an idempotent function that takes the run's
             `ToolContext`, prepares a folder and returns it.
         checks: What must hold when the model stops: `Check`s and plain functions.
@@ -48,6 +50,7 @@ class Agent:
     tools: Iterable[ToolItem] = ()
     policy: Policy = field(default_factory=Policy)
     budget: Budget = field(default_factory=Budget)
+    caps: Sequence[Cap] = ()
     workspace: str | os.PathLike[str] | Callable[[ToolContext], Any] | None = None
     checks: Iterable[Check | Callable[..., Any]] = ()
     output: Any = None
@@ -77,6 +80,7 @@ class Agent:
         if self.context_window is not None and self.context_window <= 0:
             raise InvalidInput(f'Agent "{self.name}" needs a context_window above zero.')
         object.__setattr__(self, "tools", tuple(self._flatten(self.tools)))
+        object.__setattr__(self, "caps", as_caps(self.caps, self.name))
         if self.workspace is not None and not callable(self.workspace):
             object.__setattr__(self, "workspace", Path(self.workspace).expanduser().absolute())
         checks = [self.checks] if isinstance(self.checks, Check) or callable(self.checks) else self.checks

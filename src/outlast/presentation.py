@@ -62,7 +62,7 @@ _SPEAKERS = {"summary": "summary", "review": "review", "step_judge": "judge"}
 _JUDGEMENTS = {True: "the judge says revise", False: "the judge accepts", None: "the judge gave no verdict"}
 _TONES: dict[str, Tone] = {"working": "info", "waiting": "warn", "budget_exhausted": "warn"}
 _TONES.update(stalled="bad", stuck="bad", failed="bad")
-_LIMITS = {"max_turns": "turn", "token_budget": "token", "cost_budget": "cost"}
+_LIMITS = {"max_turns": "turn", "token_budget": "token", "cost_budget": "cost", "shared_budget": "shared"}
 
 
 def display(word: str, tone: Tone, headline: str = "", text: str = "", **more: object) -> Display:

@@ -68,6 +68,25 @@ async def test_every_run_and_every_saved_receipt_verifies(store, expected):
         assert found.ok, found
 
 
+async def test_the_ledger_has_each_saved_call_once(store, expected):
+    own, copies = [], 0
+    for run_id in expected["runs"]:
+        entries = await store.entries(run_id)
+        copied = max((entry.seq for entry in entries if entry.kind == "forked"), default=0)
+        for entry in entries:
+            if entry.kind == "started":
+                labels = entry.labels
+            elif entry.kind == "reply" or (entry.kind == "no_reply" and entry.cut):
+                copies += entry.seq < copied
+                own += [(labels, max(entry.charged.usd, entry.cost_usd or 0))] * (entry.seq > copied)
+
+    assert copies
+    for wanted in ({}, next(labels for labels, _ in own if labels)):
+        costs = [usd for labels, usd in own if wanted.items() <= labels.items()]
+        spent = await store.spend(labels=wanted)
+        assert (spent.calls, spent.cost_usd) == (len(costs), pytest.approx(sum(costs)))
+
+
 async def test_every_turn_has_the_messages_and_media_that_its_model_was_given(store, expected):
     for run_id, prompts in expected["prompts"].items():
         today = internals.prompts(run_id, await store.entries(run_id))

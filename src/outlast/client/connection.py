@@ -22,12 +22,12 @@ from temporalio.client import (
 from temporalio.exceptions import ApplicationError, TerminatedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from outlast.base.errors import RunEnded, RunNotFound, Unconfirmed
+from outlast.base.errors import InvalidInput, RunEnded, RunNotFound, Unconfirmed
 from outlast.base.records import InputModel
 from outlast.core.log.ending import abandoned
 from outlast.core.log.entries import Started
 from outlast.core.protocol.continuing import RunFacts
-from outlast.core.protocol.inputs import RunInput, check_run_id, parse_keywords
+from outlast.core.protocol.inputs import RunInput, check_labels, check_run_id, parse_keywords
 from outlast.core.protocol.outcomes import Error
 from outlast.core.protocol.requests import Choice
 from outlast.core.protocol.signals import Ack, Decision, DecisionDetails, Signed, Steer
@@ -179,8 +179,12 @@ class Connection:
         check_run_id(run_id)
         given = parse_keywords(RunInput, {"store": await self.store.id(), **fields}, "The run's input")
         with_signal: dict[str, Any] = {}
+        begun = False
         if steer:
             with contextlib.suppress(RunNotFound):
+                info = await self.store.info(run_id)
+                if begun := info.seq > 0:
+                    check_labels(info.labels, given.labels)
                 for started in await self.store.entries(run_id, limit=1):
                     if isinstance(started, Started):
                         given.check_fits(started.agent, started.context)
@@ -202,11 +206,23 @@ class Connection:
                 static_summary=given.agent or None,
                 **with_signal,
             )
+        # A message may have joined a run that someone else has queued. Its worker will refuse what this does.
+        first = await self._input_of(handle) if steer and not begun else given
         if not given.resume:
             # The run has started whatever becomes of this, and its worker lists it too.
             with contextlib.suppress(StoreError):
-                await self.store.enqueue(run_id, given, task_queue)
+                await self.store.enqueue(run_id, first, task_queue)
+        check_labels((first and first.labels) or {}, given.labels)
         return None if steer else handle.first_execution_run_id
+
+    async def _input_of(self, handle: WorkflowHandle[Any, Any]) -> RunInput | None:
+        """What the workflow was started with, if that can be read."""
+        with contextlib.suppress(RPCError, StoreError, InvalidInput):
+            event = await anext(handle.fetch_history_events(page_size=1))
+            payloads = event.workflow_execution_started_event_attributes.input.payloads
+            for payload in await self.client.data_converter.decode(payloads):
+                return RunInput.parse(await self.store.unpack(handle.id, payload), "The run's input")
+        return None
 
     async def is_open(self, run_id: str) -> bool:
         described = await describe(self.client, run_id)

@@ -18,10 +18,10 @@ from outlast.base.errors import RunExists, RunLive, RunNotFound
 from outlast.base.media import Image, Media
 from outlast.core.policy.policy import Policy
 from outlast.core.protocol.continuing import why_not
-from outlast.core.protocol.inputs import RunOptions
+from outlast.core.protocol.inputs import RunOptions, check_labels
 from outlast.core.protocol.signals import Signed
 from outlast.core.spending.budget import Budget
-from outlast.store import RunFilter, RunInfo, Store
+from outlast.store import RunFilter, RunInfo, Spent, Store
 
 from .connection import Connection, facts_of
 from .requests import OpenRequest
@@ -147,6 +147,7 @@ class Runs:
         info = await self.store.info(run_id)
         if error := why_not("fork", facts_of(info), turn):
             raise error
+        check_labels(info.labels, labels)
         labels = {**info.labels, **(labels or {})}
         fields = _input(task, images, attachments, budget=budget, policy=policy, labels=labels)
         fields |= {"agent": info.agent, "fork": {"run_id": run_id, "turn": turn}}
@@ -165,7 +166,8 @@ class Runs:
         """Start a run, steer it or resume it with this text, as the case needs, once for a `message_id`.
 
         `budget`, `policy`, `context` and `labels` are as for `start`.
-        They apply when the message starts or resumes the run.
+        They apply when the message starts or resumes the run. Another value for one of the run's labels
+        raises `InvalidInput`.
         """
         fields = {"agent": _name(agent), "task": text, "message_id": message_id or secrets.token_hex(12)}
         sender = Signed(by=by, via=self._connection.via)
@@ -217,6 +219,16 @@ class Runs:
         if await self._connection.reconcile_all([info.run_id for info in found if info.state != "ended"]):
             return await self.store.runs(wanted, limit=limit)
         return found
+
+    async def spend(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> Spent:
+        """What the model calls made from `since` and before `until` cost, in runs with all the labels."""
+        return await self.store.spend(labels=labels, since=since, until=until)
 
     async def inbox(
         self, *, labels: Mapping[str, str] | None = None, limit: int | None = None

@@ -5,6 +5,7 @@ from outlast.core.log.receipts import read_receipt
 from .audit import Verification
 from .errors import StoreError, StoreUnavailable
 from .health import Health, HealthQuery
+from .ledger import Spent
 from .prune import Pruned
 from .queries import LAST_SEQ, RunFilter
 from .records import RunInfo, ToolCall
@@ -19,6 +20,7 @@ __all__ = [
     "RunFilter",
     "RunInfo",
     "Series",
+    "Spent",
     "Store",
     "StoreError",
     "StoreUnavailable",

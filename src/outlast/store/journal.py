@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
@@ -20,7 +20,7 @@ from outlast.core.log.state import RunState
 from outlast.core.log.transcript import OpenCall
 from outlast.core.protocol.requests import Request
 
-from . import codec, cursors, projection, queries, schema
+from . import codec, cursors, ledger, projection, queries, schema
 from .blobs import put_blob
 from .cursors import Cursor
 from .database import Database, insert_new
@@ -100,6 +100,8 @@ class Transaction:
     def append(self, entry: E) -> E:
         turn = self.folded.state.turn_of(entry) if self.folded.state else 0
         stamped: E = entry.replace(seq=self.seq + 1, at=self.now, turn=turn)  # type: ignore[assignment]
+        if self.folded.state:
+            ledger.note(self.connection, self.folded.state, stamped)
         self.folded.take(stamped, body := codec.encode(stamped))
         if len(self._rows) == _BATCH:
             self._write_rows()
@@ -194,6 +196,10 @@ class Transaction:
         """Count one more sub-agent in the run's tree, unless that has had `limit`."""
         tree = Tree(self.connection, self.state.root_id or self.run_id)
         return tree.add_member(self.state.root_segment, limit)
+
+    def used_under(self, label: str, since: date) -> Share:
+        """By all runs with this one's value of the label. None can draw until this transaction ends."""
+        return ledger.used(self.connection, label, self.state.segment.started.labels[label], since, self.now)
 
     def take_tree_taint(self) -> None:
         if (tree := self.tree) and not self.state.segment.ended and not self.state.taint.armed:

@@ -14,6 +14,7 @@ from outlast.base.text import scrub
 
 from .database import Database
 from .holds import LONGEST_HOLD
+from .ledger import forget
 from .queries import Row
 from .schema import blobs, deltas, holds, metadata, runs
 
@@ -123,6 +124,7 @@ class _Pruning:
 
 
 def _delete(connection: sa.Connection, run_ids: list[str]) -> None:
+    forget(connection, run_ids)
     for table in metadata.tables.values():
         # Each table is cleared by the first column of its key where that names a run, for the index.
         owners = [column for column in (*table.primary_key, *table.c) if column.name in ("run_id", "root_id")]

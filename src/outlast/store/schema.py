@@ -153,6 +153,32 @@ shares = sa.Table(
     sa.Column("flying_usd", sa.Double, nullable=False),
 )
 
+_RESERVED = sa.text("run_id IS NOT NULL")
+
+ledger = sa.Table(
+    "outlast_ledger",
+    metadata,
+    sa.Column("label", sa.Text, primary_key=True),
+    sa.Column("totalled", sa.Boolean, primary_key=True),
+    sa.Column("at", Time, primary_key=True),
+    sa.Column("call", sa.Text, primary_key=True),
+    sa.Column("tokens", sa.BigInteger, nullable=False),
+    sa.Column("usd", sa.Double, nullable=False),
+    sa.Column("complete", sa.Boolean, nullable=False),
+    sa.Column("run_id", sa.Text),
+    sa.Column("claim", sa.Integer),
+    sa.Index("outlast_ledger_by_run", "run_id", sqlite_where=_RESERVED, postgresql_where=_RESERVED),
+    sqlite_with_rowid=False,
+)
+
+daily_totals = sa.Table(
+    "outlast_daily_totals",
+    metadata,
+    sa.Column("label", sa.Text, primary_key=True),
+    sa.Column("day", sa.Integer, primary_key=True),
+    sa.Column("usd", sa.Double, nullable=False),
+)
+
 cursors = sa.Table(
     "outlast_cursors",
     metadata,

@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 from collections.abc import Callable, Collection, Coroutine, Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import count, islice
 from typing import Any, Concatenate
 
@@ -18,7 +18,7 @@ from outlast.core.protocol.inputs import RunInput
 from outlast.core.protocol.outcomes import RunResult, Summary
 from outlast.core.protocol.requests import Request
 
-from . import audit, cursors, deltas, forks, holds, projection, queries, views
+from . import audit, cursors, deltas, forks, holds, ledger, projection, queries, views
 from .audit import Verification
 from .blobs import BLOB_KEY, get_blob, put_blob
 from .database import Database, P, Query, T
@@ -134,6 +134,12 @@ class Store:
 
     async def health(self, wanted: HealthQuery | None = None) -> list[Health]:
         return await self.database.read(read_health, wanted or HealthQuery())
+
+    async def spend(
+        self, *, labels: Labels = None, since: datetime | None = None, until: datetime | None = None
+    ) -> ledger.Spent:
+        """What the model calls made from `since` and before `until` cost, in runs with all the labels."""
+        return await self.database.read(ledger.spend, labels, since, until)
 
     async def requests(
         self,

@@ -45,7 +45,7 @@ async def ended(store, *run_ids):
         await end(store, run_id)
 
 
-async def test_a_tree_stays_while_it_is_live_and_then_leaves_no_row(serve, model_server):
+async def test_a_tree_stays_while_it_is_live_and_then_leaves_only_its_spend(serve, model_server):
     lead, work = (
         turns(call("helper", task="Work"), say("Done.")),
         turns(call("dump"), call("pay"), say("Ok.")),
@@ -65,7 +65,7 @@ async def test_a_tree_stays_while_it_is_live_and_then_leaves_no_row(serve, model
     assert (await store.prune([run.id], dry_run=True)).removed == [run.id]
     assert await rows(store) == before
     assert (await store.prune(older_than=timedelta(0))).removed == [run.id]
-    assert await rows(store) == {}
+    assert await rows(store) == {"outlast_ledger": before["outlast_ledger"]}
 
 
 async def test_a_fork_keeps_its_source_until_it_has_begun_and_then_needs_nothing_of_it(serve, model_server):

@@ -18,6 +18,7 @@ from outlast.core.guards.settings import Guards
 from outlast.core.policy.policy import Policy
 from outlast.core.protocol.lineage import MAX_IN_TREE
 from outlast.core.spending.budget import Budget
+from outlast.core.spending.caps import Allowance, Cap
 from outlast.models import ModelSettings
 from outlast.toolkit import Sandbox
 from outlast.toolkit._mcp import ServerTable, ServerTools
@@ -60,15 +61,16 @@ class AgentFile(InputModel):
     sandbox: Sandbox = Sandbox()
     policy: Policy = Policy()
     budget: Budget = Budget()
+    caps: tuple[Allowance, ...] = ()
     checks: tuple[CheckTable, ...] = ()
     guards: Guards = Guards()
     settings: ModelSettings = ModelSettings()
 
-    @field_validator("checks", "mcp", mode="before")
+    @field_validator("caps", "checks", "mcp", mode="before")
     @classmethod
     def _is_a_list(cls, tables: object, info: ValidationInfo) -> object:
         if isinstance(tables, dict):
-            what = "server" if info.field_name == "mcp" else "check"
+            what = "server" if info.field_name == "mcp" else str(info.field_name).removesuffix("s")
             raise ValueError(f"write each {what} as [[{info.field_name}]], with two brackets")
         return tables
 
@@ -103,6 +105,7 @@ class AgentFile(InputModel):
         workspace = existing_workspace(Path(self.workspace or folder))
         keys["workspace"] = None if below and not self.workspace else workspace
         keys["checks"] = [table.build(workspace, self.sandbox) for table in self.checks]
+        keys["caps"] = [Cap(**dict(table)) for table in self.caps]
         keys["subagents"] = subagents
         return Agent(**keys)
 

@@ -155,7 +155,7 @@ def _outcome(state: RunState, cause: StopCause, error: Error | None) -> Outcome:
             **work,
         )
     work["last_text"] = segment.last_text
-    if cause in ("max_turns", "token_budget", "cost_budget", "deadline"):
+    if cause in ("max_turns", "token_budget", "cost_budget", "shared_budget", "deadline"):
         return BudgetExhausted(deadline_reached=cause == "deadline", **work)
     if cause in ("repeat", "monotony", "no_output") and segment.stuck:
         return Stuck(reason=segment.stuck.text, repeated=segment.stuck.count, **work)

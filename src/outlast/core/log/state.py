@@ -123,6 +123,12 @@ class RunState:
         return self.segment.started.lineage
 
     @property
+    def labels(self) -> dict[str, str]:
+        """Its labels, with those that it gains if a message that it has not heard yet resumes it."""
+        offered = [] if self.lineage else [each.labels or {} for each in reversed(self.steering)]
+        return {key: value for each in (*offered, self.segment.started.labels) for key, value in each.items()}
+
+    @property
     def root_segment(self) -> int:
         """The segment of the tree's root, whose budget this run draws on."""
         return self.lineage.root_segment if self.lineage else self.segment.started.segment

@@ -87,6 +87,23 @@ class RunInput(InputModel):
             )
 
 
+class LabelChanged(InvalidInput):
+    """It does not name the run's value, which may be another tenant's."""
+
+    def __init__(self, key: str) -> None:
+        super().__init__(
+            f'The run has another value for the label "{key}", and a label never changes once set. '
+            "Leave it out, or start a new run."
+        )
+
+
+def check_labels(has: Mapping[str, str], given: Mapping[str, str] | None) -> None:
+    """A run and its forks may gain labels, and keep those that they have."""
+    for key, value in (given or {}).items():
+        if has.get(key, value) != value:
+            raise LabelChanged(key)
+
+
 def parse_keywords(kind: type[T], keywords: Mapping[str, object], what: str) -> T:
     """Validate a call's keywords. None leaves a field unset, and an unknown name is an error even so."""
     given = {

@@ -19,6 +19,7 @@ StopCause = Literal[
     "max_turns",
     "token_budget",
     "cost_budget",
+    "shared_budget",
     "deadline",
     "repeat",
     "monotony",

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, Discriminator, Field, Tag
 
-from outlast.base.records import Duration, InputModel, Record
+from outlast.base.records import Duration, InputModel, Record, empty
 
 from .reply_limit import USUAL_REPLY
 from .usage import Prices
@@ -16,7 +16,7 @@ DEFAULT_TURNS = 50
 # Output tokens that are held back for the forced answer, where the budget is large enough.
 SHORT_ENDING, LONG_ENDING = 1024, 16_384
 
-CapReached = Literal["token_budget", "cost_budget"]
+CapReached = Literal["token_budget", "cost_budget", "shared_budget"]
 
 
 def _kind_of_deadline(value: Any) -> str:
@@ -74,13 +74,14 @@ class Reservation(Record):
     """What one call reserves.
 
     `held` is kept back so that the run can still give a last answer, and `echo` is the most that
-    this call's reply can add to that answer's prompt.
+    this call's reply can add to that answer's prompt. A `capped` call is reserved in the ledger too.
     """
 
     max_output_tokens: int
     reserved: Amount
     held: Amount = NOTHING
     echo: Amount = NOTHING
+    capped: bool = Field(default=False, exclude_if=empty)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
