@@ -12,7 +12,7 @@ from compatibility import internals, saved
 from compatibility.agents import PDF, WIRES, agents
 from compatibility.saved import without_additions
 from outlast import OutlastPlugin, Store
-from outlast.store import read_receipt
+from outlast.store import RunFilter, read_receipt
 from support.postgres import scratch_schema
 
 JOURNALLED = {"outlast.model", "outlast.check", "outlast.note"}
@@ -70,7 +70,8 @@ async def test_every_run_and_every_saved_receipt_verifies(store, expected):
 
 async def test_the_ledger_has_each_saved_call_once(store, expected):
     own, copies = [], 0
-    for run_id in expected["runs"]:
+    below = [info.run_id for root in expected["runs"] for info in await store.runs(RunFilter(root=root))]
+    for run_id in (*expected["runs"], *below):
         entries = await store.entries(run_id)
         copied = max((entry.seq for entry in entries if entry.kind == "forked"), default=0)
         for entry in entries:
