@@ -57,6 +57,7 @@ async def test_a_tenants_runs_leave_no_bytes_and_others_stay(outlast_home, model
         with pytest.raises(RunNotFound):
             await runs.get(ended.id)
         assert (await runs.store.verify(other.id)).ok
+        assert (await runs.spend(labels={"tenant": "ZEBRA"})).calls == 7
 
         erased = await runs.erase([other.id, "unknown"])
         assert (erased.removed, list(erased.kept), erased.forks) == (

@@ -104,7 +104,7 @@ async def test_a_payment_that_was_cut_off_is_asked_about_until_its_result_comes(
 
 
 @pytest.mark.parametrize("how", ["resume", "fork"])
-async def test_going_on_clears_no_breach_taint_denial_or_narrowing(serve, model_server, tmp_path, how):
+async def test_going_on_clears_no_breach_taint_or_narrowing(serve, model_server, tmp_path, how):
     (sealed := tmp_path / "sealed").write_text("kept")
 
     @tool(sends=False)
@@ -128,6 +128,7 @@ async def test_going_on_clears_no_breach_taint_denial_or_narrowing(serve, model_
 
     model_server.script(calls(call("pay", cents=5), call("email")), say("Done."))
     again = await (runs.resume(run.id, "Again.") if how == "resume" else runs.fork(run.id, "Again.", turn=1))
+    await (await next_request(again)).deny()
     result = await again.result()
 
     assert [each.status for each in await again.tool_calls()][-2:] == ["denied", "denied"]

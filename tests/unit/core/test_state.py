@@ -251,13 +251,13 @@ def test_every_call_is_followed_by_its_result(random):
 
 
 @for_any_record
-def test_taint_limits_and_denials_only_grow(random):
+def test_taint_and_limits_only_grow_and_so_do_denials_until_a_message(random):
     before = Bounds()
     for log in growing(random):
         now = log.state.bounds
         assert now.taint | before.taint == now.taint
         assert now.limits[: len(before.limits)] == before.limits
-        assert now.denials.keys() >= before.denials.keys()
+        assert now.denials.keys() >= before.denials.keys() or log.entries[-1].kind in ("steer", "started")
         before = now
     assert all(each.policy in now.limits for each in log.entries if getattr(each, "policy", None))
     assert all(now.taint | each.taint == now.taint for each in log.entries if hasattr(each, "taint"))
