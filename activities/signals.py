@@ -31,6 +31,8 @@ async def record_signals(attempt: Attempt, step: RecordSignals) -> SignalResults
             f'The store has less of run "{attempt.run_id}" than Temporal does, as after restoring it alone. '
             "Find out what the run did since then, before you resume it."
         )
+    # Another worker may have opened a request, and what follows peeks at this one's copy of the state.
+    await attempt.transact(lambda _: None)
     signals = enumerate(step.signals, step.n)
     return SignalResults(
         notes=tuple([await _record(attempt, f"s{step.mark}.{n}", signal, step.now) for n, signal in signals])

@@ -53,6 +53,8 @@ class Deciding:
             return self._cannot_run(request, found, edited=edited)
         if isinstance(found, Judged) and edited:
             return self._edit(request, given, found)
+        if given.arguments is not None and canonical(given.arguments) != canonical(request.arguments):
+            raise InvalidInput("The edit could not be judged. Send it again.")
         if request.required and given.decision in ("approve", "retry"):
             _refuse_if(why_not_counted(request.needs, request.approved_by, given.by or "", given.roles))
             if still_needed(request.needs, [_approver(given)]):
@@ -75,7 +77,11 @@ class Deciding:
     def _edit(self, request: Request, given: Decision, edit: Judged) -> Ack:
         """The edited call gets a request of its own, unless the editor has seen all and is enough."""
         facts, required = edit.valid.facts, edit.ruling.required
-        changes = {"arguments": read_arguments(canonical(given.arguments)), "ask_if": facts.ask_if}
+        changes = {
+            "arguments": read_arguments(canonical(given.arguments)),
+            "ask_if": facts.ask_if,
+            "required": required,
+        }
         unseen = facts.done_at or (edit.valid.intent.preview and facts.subjects != request.subjects)
         if not unseen and not still_needed(required, [_approver(given)]):
             return self._settle(request, given, facts.subjects, subjects=facts.subjects, **changes)

@@ -140,26 +140,30 @@ async def judge_calls(run: RunContext, calls: Sequence[Call]) -> list[Judged | I
     facts = [each.facts for each in examined if isinstance(each, Valid)]
     taints = iter(taints_in_turn(run.gate, facts, run.taint))
     judged = [
-        await with_preview(run, Judged.of(run, each, next(taints))) if isinstance(each, Valid) else each
+        await _with_preview(run, Judged.of(run, each, next(taints))) if isinstance(each, Valid) else each
         for each in examined
     ]
     too_many = Invalid(f"Not run: a reply may make at most {MAX_CALLS_A_TURN} calls.")
     return judged + [too_many] * (len(calls) - len(judged))
 
 
-async def with_preview(run: RunContext, judged: Judged) -> Judged:
-    valid = judged.valid
-    if judged.ruling.effect != "ask":
-        return judged
+async def _with_preview(run: RunContext, judged: Judged) -> Judged:
+    return (
+        replace(judged, shown=await preview(run, judged.valid)) if judged.ruling.effect == "ask" else judged
+    )
+
+
+async def preview(run: RunContext, valid: Valid) -> str | None:
+    """What a person sees beside the arguments."""
     if valid.tool.request:
-        return replace(judged, shown=await valid.tool.run(run.tool_context(), valid.values))
+        shown: str = await valid.tool.run(run.tool_context(), valid.values)
+        return shown
     try:
-        preview = valid.intent.preview and head_and_tail(
+        return valid.intent.preview and head_and_tail(
             run.worker.redactor.result(scrub(await _call_user_code(run, valid.intent.preview))), _MAX_PREVIEW
         )
     except Exception as error:
-        preview = f"There is no preview: {run.worker.redactor.describe(error)}"
-    return replace(judged, shown=preview)
+        return f"There is no preview: {run.worker.redactor.describe(error)}"
 
 
 async def _call_user_code(run: RunContext, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

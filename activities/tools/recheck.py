@@ -1,5 +1,6 @@
 """Looking at a call again when someone approves it: it may be edited, or its agent redeployed."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from outlast.activities.runtime.agents import UnknownAgent
@@ -12,7 +13,7 @@ from outlast.core.log.state import RunState
 from outlast.core.protocol.requests import Request
 from outlast.core.protocol.signals import Decision
 
-from .judge import Invalid, Judged, examine, read_call, with_preview
+from .judge import Invalid, Judged, examine, preview, read_call
 
 
 class Rechecked(NamedTuple):
@@ -46,7 +47,7 @@ async def recheck(attempt: Attempt, given: Decision) -> Rechecked:
     if isinstance(found, Invalid):
         return Rechecked(found, edited)
     judged = Judged.of(run, found, request.taint)
-    return Rechecked(await with_preview(run, judged) if edited else judged, edited)
+    return Rechecked(replace(judged, shown=await preview(run, found)) if edited else judged, edited)
 
 
 async def _away_from_workspace(run: RunContext, request: Request, text: str, *, edited: bool) -> Rechecked:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ from outlast.toolkit.waiting import Wait
 
 from .gate import ask_approval, refuse
 from .invoke import Result, invoke, result_of
-from .judge import Invalid, Judged, Valid, examine
+from .judge import Invalid, Judged, Valid, examine, preview
 from .recover import record_late, recover
 from .sleep import end_wait, fall_asleep
 
@@ -67,6 +67,8 @@ async def run_call(attempt: Attempt, given: RunCall) -> CallResult:
             suspect=seen is not None and seen.deaths == MAX_DEATHS - 1
         ):
             examined = seen and await examine(seen.run, given.call, seen.name, seen.arguments, seen.gated)
+            if step.asks and seen and isinstance(examined, Valid):
+                step.shown = await preview(seen.run, examined)
             claimed = await attempt.transact(partial(step.claim, seen, examined))
             seen = await step.run(*claimed) if isinstance(claimed, _Claimed) else claimed
     return seen
@@ -74,10 +76,14 @@ async def run_call(attempt: Attempt, given: RunCall) -> CallResult:
 
 @dataclass(slots=True)
 class _CallStep:
+    """`asks` says that the call turns out to need a person, and `shown` is the preview for them."""
+
     attempt: Attempt
     number: int
     key: StepKey
     files: Mapping[str, FileUse] | None = None
+    asks: bool = False
+    shown: str | None = None
 
     def copy_call(self, state: RunState) -> _Unexamined | None:
         if (call := state.transcript.calls.get(self.number)) is None:
@@ -122,7 +128,7 @@ class _CallStep:
 
     def _dispatch(
         self, tx: Transaction, run: RunContext, call: OpenCall, examined: Valid | Invalid
-    ) -> CallResult | _Claimed:
+    ) -> CallResult | _Claimed | _Unexamined | None:
         """Judge the call again, by today's rules and the files as they are now."""
         # A call that runs again has sent what it had to send, and its own result does not count.
         taint = Taint() if call.dispatched else tx.state.taint
@@ -139,7 +145,10 @@ class _CallStep:
         unknown = repeats or (ruling.interlock and not call.may_send)
         lacking = call.approved is None or still_needed(ruling.required, call.approvers)
         if ruling.effect == "ask" and (unknown or lacking):
-            return CallResult(request=ask_approval(tx, run, call, judged))
+            if judged.valid.intent.preview and not self.asks:
+                self.asks = True
+                return self.copy_call(tx.state)
+            return CallResult(request=ask_approval(tx, run, call, replace(judged, shown=self.shown)))
         if self.attempt.number == 0 and not tool.quick:
             raise ApplicationError(f'Tool "{tool.name}" is no longer quick.', type="not_quick")
         dispatch = e.Dispatched(

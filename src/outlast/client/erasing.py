@@ -101,6 +101,7 @@ async def _stop(connection: Connection, info: RunInfo) -> None:
             await asyncio.wait_for(connection.closed(info.run_id), _CANCEL_SECONDS)
         with _if_there():
             await connection.client.get_workflow_handle(info.run_id).terminate(reason="erased")
+    await connection.store.release_hold(info.run_id)
     await connection.reconcile(await connection.store.info(info.run_id))
 
 

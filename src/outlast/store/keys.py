@@ -70,8 +70,10 @@ class Keyring:
         """Returns the given keys that the store does not know yet, and the known ones to retire.
 
         A key is retired only by a process whose keys are all newer, so a straggler cannot drop a new one.
+        Its rows stay, emptied, so that a straggler cannot bring it back either.
         """
-        rows = connection.execute(data_keys.select().order_by(data_keys.c.created_at)).all()
+        ever = connection.execute(data_keys.select().order_by(data_keys.c.created_at)).all()
+        rows = [row for row in ever if row.wrapped]
         since = {row.wrapper: row.wrapper_since for row in rows}
         known = [since[wrapper] for wrapper in self._wrappers if wrapper in since]
         if rows and not known:
@@ -87,13 +89,13 @@ class Keyring:
         if not all(self._keys.values()) or len(self._keys) < len({row.id for row in rows}):
             raise StoreKeyError(given=True)
         self._ciphers = {key_id: _cipher(key) for key_id, key in self._keys.items()}
-        new = [wrapper for wrapper in self._wrappers if wrapper not in since]
+        new = [wrapper for wrapper in self._wrappers if all(row.wrapper != wrapper for row in ever)]
         return new, [wrapper for wrapper, at in since.items() if at < min(known)]
 
     def _rotate(self, connection: sa.Connection, new: list[str], retired: list[str]) -> None:
         now = datetime.now(UTC)
-        connection.execute(data_keys.delete().where(data_keys.c.wrapper.in_(retired)))
-        rows = connection.execute(data_keys.select()).all()
+        connection.execute(data_keys.update().where(data_keys.c.wrapper.in_(retired)).values(wrapped=""))
+        rows = connection.execute(data_keys.select().where(data_keys.c.wrapped != "")).all()
         created = {bytes.fromhex(row.id): row.created_at for row in rows}
         since = {row.wrapper: row.wrapper_since for row in rows}
         # Keys that come together are given newest first.

@@ -184,6 +184,7 @@ class Store:
     endings = _reads(queries.endings)
     count_open_requests = _reads(queries.count_open_requests)
     stop_flags = _reads(queries.stop_flags)
+    release_hold = _writes(holds.release)
     forks_of = _reads(forks.forks_of)
     read_fork = _reads(forks.read_fork)
     read_deltas = _reads(deltas.read_deltas)

@@ -59,6 +59,7 @@ async def test_a_tenants_runs_leave_no_bytes_and_others_stay(outlast_home, model
         assert (await runs.store.verify(other.id)).ok
         assert (await runs.spend(labels={"tenant": "ZEBRA"})).calls == 7
 
+        await outlast.Runs(client, store=plugin.store, task_queue="unserved").resume(other.id, "Queued.")
         erased = await runs.erase([other.id, "unknown"])
         assert (erased.removed, list(erased.kept), erased.forks) == (
             [other.id],

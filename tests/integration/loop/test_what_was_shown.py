@@ -1,11 +1,13 @@
 """An approval covers what was shown, and a denial lasts until the next message."""
 
+import copy
+
 import pytest
 
-from outlast import Agent, Policy, tool
+from outlast import Agent, Approval, Policy, tool
 from outlast.testing import ScriptedModel, call
 from outlast.toolkit import files
-from support import next_request
+from support import eventually, next_request
 
 READ = call("read_file", path="a.txt")
 WRITE = call("write_file", path="a.txt", content="one\nTWO\n")
@@ -54,12 +56,12 @@ async def test_a_file_that_changed_since_it_was_read_is_replaced_only_after_anot
         file.write_text(file.read_text() + "mine\n")
 
     again = call("write_file", path="a.txt", content="again\n")
-    steps = READ, call(meanwhile), EDIT, again, READ, again, WRITE
+    steps = READ, call(meanwhile), EDIT, [READ, again], again, WRITE
     run = await start(*steps, more=[meanwhile], policy=Policy(allow=["write:**"]))
 
     done = await results(run)
-    assert [status for status, _ in done] == ["ok", "ok", "ok", "error", "ok", "ok", "ok"]
-    assert ("since you last saw it" in done[3][1], "mine" in done[4][1]) == (True, True)
+    assert [status for status, _ in done] == ["ok", "ok", "ok", "ok", "error", "ok", "ok"]
+    assert ("since you last saw it" in done[4][1], "mine" in done[3][1]) == (True, True)
 
 
 async def test_a_turns_own_edits_of_one_file_all_go_through(start, file):
@@ -74,7 +76,7 @@ async def test_a_turns_own_edits_of_one_file_all_go_through(start, file):
 
 async def test_an_edited_path_shows_that_files_diff_first(start, file):
     (other := file.with_name("b.txt")).write_text("precious\n")
-    run = await start(WRITE)
+    run = await start(WRITE, policy=Policy(allow=["write:b.txt"]))
     request = await next_request(run)
 
     ack = await request.approve(arguments={**request.arguments, "path": "b.txt"})
@@ -88,6 +90,39 @@ async def test_an_edited_path_shows_that_files_diff_first(start, file):
 
     await run.result()
     assert (other.read_text(), file.read_text()) == ("one\nTWO\n", "one\ntwo\n")
+
+
+async def test_a_request_that_a_deploy_brings_on_has_its_diff(start, serve, file, patient_deciders):
+    run = await start(WRITE)
+    request = await next_request(run)
+    policy = Policy(approvers={"write:a.txt": Approval("legal")})
+    model = ScriptedModel(WRITE, "Done.")
+    runs = await serve(Agent("a", model=model, tools=[files()], workspace=file.parent, policy=policy))
+
+    await request.approve()
+
+    [again] = await eventually(runs.inbox)
+    assert ("-two" in again.preview, again.needs) == (True, (Approval("legal"),))
+
+
+async def test_an_edit_holds_on_a_worker_that_has_not_seen_its_request(serve):
+    paid, stale = [], []
+
+    async def pay(cents: int) -> None:
+        paid.append(cents)
+
+    def look(prompt):
+        stale.append(copy.deepcopy(folds.kept["r" + runs.task_queue][0]))
+        return call("pay", cents=1026)
+
+    runs = await serve(Agent("a", model=ScriptedModel(look, "Done."), tools=[pay]))
+    folds = runs.store.journal._folds
+    run = await runs.start("a", "Go.", id="r" + runs.task_queue)
+    request = await next_request(run)
+    folds.keep(stale[0])
+
+    assert (await request.approve(arguments={"cents": 5})).accepted
+    assert ((await run.result()).ok, paid) == (True, [5])
 
 
 async def test_the_approver_is_told_when_a_deploy_has_made_the_call_invalid(serve, patient_deciders):

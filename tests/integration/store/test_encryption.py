@@ -54,6 +54,7 @@ async def test_keys_rotate_and_a_missing_wrong_or_retired_one_is_a_clear_error(k
     await records.start(both := keyed(NEW, OLD), "second", "Two.")
     await records.start(keyed(OLD), "straggler", "Three.")
     await records.start(keyed(NEW), "third", "Four.")
+    await keyed(NEW, OLD).id()
 
     for store in (both, keyed(NEW)):
         found = await store.runs(RunFilter())

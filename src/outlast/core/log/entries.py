@@ -271,7 +271,7 @@ class Decided(_ByPerson):
     """A request closes.
 
     It is `withdrawn` when its run stops first or its call can no longer run, and `edited` when a new request
-    for the edited call takes its place. `subjects` and `ask_if` are those of edited `arguments`.
+    for the edited call takes its place. `subjects`, `ask_if` and `required` go with edited `arguments`.
     """
 
     kind: Literal["decision"] = "decision"
@@ -282,6 +282,7 @@ class Decided(_ByPerson):
     arguments: dict[str, JsonValue] | None = None
     subjects: tuple[Subject, ...] | None = None
     ask_if: bool | Approval | None = Field(default=None, exclude_if=lambda said: said is None)
+    required: tuple[Approval, ...] = Field(default=(), exclude_if=empty)
     remember: tuple[Rule, ...] = ()
     roles: tuple[str, ...] = Field(default=(), exclude_if=empty)
 

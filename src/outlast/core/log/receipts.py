@@ -82,7 +82,11 @@ def receipt_of(entries: Iterable[e.Entry], ended: e.Ended, head: str) -> Receipt
                 asked[entry.request_id] = request.replace(approved_by=(*request.approved_by, by))
             case e.Decided():
                 request = asked.pop(entry.request_id)
-                last = [entry.by] if request.required and entry.decision in ("approve", "retry") else []
+                last = (
+                    [entry.by]
+                    if (request.required or entry.required) and entry.decision in ("approve", "retry")
+                    else []
+                )
                 decided = request.arguments if entry.arguments is None else entry.arguments
                 facts = entry.model_dump(include={"request_id", "decision", "by", "via", "at"})
                 facts["approved_by"] = [*(request.approved_by if entry.arguments is None else ()), *last]

@@ -85,6 +85,7 @@ class RunState:
     root_id: str | None = None
     worked_seconds: float = 0
     waited_seconds: float = 0
+    _reading: dict[str, str] = field(default_factory=dict)
     _waiting_since: datetime | None = None
 
     @classmethod
@@ -365,19 +366,29 @@ class RunState:
                     call.request = call.request.replace(text=late_note(entry.text))
             case e.Spawned():
                 call.spawned, self.root_id = entry, self.root_id or self.run_id
+                call.inherited = frozenset(self.denials)
             case e.Joined():
                 call.untrusted = entry.bounds.taint.untrusted
                 self.spend.join(entry)
                 for key, at in entry.bounds.done.items():
                     if self.effects.done_at(key) != at:
                         self.effects.add(key, self.turns, at)
-                self._narrow(entry.bounds)
+                # Those that it inherited may have lapsed here since.
+                added = {key: why for key, why in entry.bounds.denials.items() if key not in call.inherited}
+                self._narrow(entry.bounds.replace(denials=added))
                 self._remember(entry.remembered)
 
     def _note_files(self, used: Mapping[str, FileUse]) -> None:
-        for versions in (self.files, *(call.versions for call in self.transcript.calls.values())):
+        for versions in (
+            self.files,
+            self._reading,
+            *(call.versions for call in self.transcript.calls.values()),
+        ):
             follow(versions, used)
-        self.files |= {path: use.after for path, use in used.items() if use.whole}
+        for path, use in used.items():
+            # The model sees what it has read only once the round is over.
+            if use.whole:
+                (self._reading if use.before == use.after else self.files)[path] = use.after
 
     def _succeeded(self, call: OpenCall, at: datetime) -> None:
         for key in call.keys:
@@ -392,6 +403,8 @@ class RunState:
 
     def _close_round(self, finished: list[OpenCall]) -> None:
         if seen := tuple(call.seen() for call in finished):
+            self.files.update(self._reading)
+            self._reading.clear()
             self.segment.watch.observe_round(seen, self.turns, self.todo)
         if ran := [call for call in seen if call.ran]:
             self.segment.last_call_failed = ran[-1].failed

@@ -33,6 +33,7 @@ class OpenCall:
         required: Who had to approve it.
         approvers: Who has approved its latest request.
         approved_by: The names of all who let it run.
+        inherited: The denials that its sub-agent began with.
         versions: The files that its approved diff was made from.
         asked_at: When a person was last asked about it.
     """
@@ -46,6 +47,7 @@ class OpenCall:
     required: tuple[Approval, ...] = ()
     approvers: list[Approver] = field(default_factory=list)
     approved_by: tuple[str, ...] = ()
+    inherited: frozenset[str] = frozenset()
     versions: dict[str, str] = field(default_factory=dict)
     may_send: bool = False
     running: Dispatched | None = None
@@ -87,7 +89,7 @@ class OpenCall:
         self.request = None
         if entry.arguments is not None:
             self.arguments, self.approvers = canonical(entry.arguments), []
-            self.required += (entry.ask_if,) if isinstance(entry.ask_if, Approval) else ()
+            self.required = entry.required
             self.gated = self.gated and self.gated.replace(ask_if=entry.ask_if)
         if entry.decision in ("approve", "retry") and entry.by:
             self.approvers.append(Approver(by=entry.by, roles=entry.roles))
