@@ -23,6 +23,9 @@ from .tools.in_time import decisions_in_time
 from .tools.recheck import Rechecked, recheck
 from .tools.sleep import message_ends_wait
 
+# The workflow posts these itself. From outside, they are not `known`.
+_TIMERS = ("tick", "deadline")
+
 
 async def record_signals(attempt: Attempt, step: RecordSignals) -> SignalResults:
     if step.awaited and await attempt.worker.store.request(step.awaited) is None:
@@ -129,7 +132,11 @@ async def _forward(attempt: Attempt, step: str, given: Decision) -> Ack | None:
 async def _read(attempt: Attempt, signal: Signal) -> Signed:
     # Only a payload shows that the sender has the embedded server's key.
     codec = activity.client().data_converter.payload_codec
-    if signal.payload == "null" and (refusal := getattr(codec, "refusal", None)):
+    if (
+        signal.payload == "null"
+        and signal.name not in _TIMERS
+        and (refusal := getattr(codec, "refusal", None))
+    ):
         raise InvalidInput(refusal)
     if not signal.known:
         raise InvalidInput(f'There is no signal "{signal.name}". {suggest(signal.name, SIGNALS)}')
@@ -144,7 +151,7 @@ def _apply(tx: Transaction, name: str, given: Signed, *, live: bool) -> None:
     segment, who = tx.state.segment, {"by": given.by, "via": given.via, "reason": given.reason}
     if name == "deadline" and live and not segment.stop:
         tx.append(e.Stopping(cause="deadline"))
-    if name in ("tick", "deadline"):
+    if name in _TIMERS:
         return
     if isinstance(given, Steer):
         check_labels(tx.state.labels, given.input.labels if given.input else None)

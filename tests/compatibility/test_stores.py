@@ -96,13 +96,15 @@ async def test_every_turn_has_the_messages_and_media_that_its_model_was_given(st
             assert without_additions(described, messages) == messages, (run_id, seq)
 
 
-async def test_a_step_that_comes_again_gets_its_saved_result_and_does_no_work(store, expected, model_server):
+async def test_a_step_that_comes_again_gets_its_saved_result_and_does_no_work(
+    store, expected, model_server, client
+):
     activities = internals.activities(OutlastPlugin(*agents(), store=store))
     steps = [step for step in expected["steps"] if step["info"]["activity_type"] in JOURNALLED]
     before = await store.runs(limit=None)
 
     for step in steps:
-        environment = ActivityEnvironment()
+        environment = ActivityEnvironment(client)
         environment.info = dataclasses.replace(environment.info, **step["info"])
         result = await environment.run(activities[step["info"]["activity_type"]], step["input"])
         assert without_additions(result, step["result"]) == step["result"], step

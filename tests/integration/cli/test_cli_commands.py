@@ -19,12 +19,11 @@ async def pay(cents: int) -> str:
     "Pay."
     return f"paid {cents}"
 
-@tool(timeout=0.2)
+@tool
 def ship() -> str:
     "Ship."
-    import time
-    time.sleep(1)
-    return "shipped"
+    from outlast import InDoubt
+    raise InDoubt("the carrier did not answer")
 """
 AGENTS = """
 from outlast import Agent, Policy

@@ -43,11 +43,12 @@ async def test_a_bad_edit_is_refused_and_a_good_one_runs_with_both_versions_on_r
     assert [each.id for each in await runs.inbox()] == [request.id]
     edit = {"path": "b.txt", "content": "edited\n"}
     assert (await request.approve(by="ada", arguments=edit)).accepted
+    await (await next_request(run)).approve(by="ada")
     await run.result()
 
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"b.txt": "edited\n"}
     assert "A person edited" in model_server.requests[1].tool_results[0]
-    ((made,), (decided,)) = await run.tool_calls(), await kinds(runs, run, "decision")
+    ((made,), (decided, _)) = await run.tool_calls(), await kinds(runs, run, "decision")
     assert (made.arguments["path"], made.edited_arguments, decided.by, decided.via) == (
         "a.txt",
         edit,

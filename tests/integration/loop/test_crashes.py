@@ -7,7 +7,7 @@ from temporalio.client import Client
 
 from outlast import Runs
 from outlast.embedded import DevServer
-from support import call, eventually, next_request, reaches, say, turns
+from support import call, eventually, next_request, say, turns
 from support.deployment import Deployment
 
 SHOPPING = turns(call("look", order=1), call("pay", cents=500), say("Done."))
@@ -90,7 +90,7 @@ async def test_a_kill_repeats_a_read_but_asks_about_a_payment_and_a_lost_stream_
 
 
 @pytest.mark.timeout(240)
-async def test_a_frozen_worker_pays_once_and_its_late_result_is_shown(deployment, model_server):
+async def test_a_frozen_worker_pays_once_and_its_late_result_needs_no_person(deployment, model_server):
     model_server.respond = turns(call("pay", cents=500), say("Done."))
     frozen = await deployment.worker()
     deployment.hold()
@@ -102,10 +102,6 @@ async def test_a_frozen_worker_pays_once_and_its_late_result_is_shown(deployment
     await next_request(run, timeout=200)
     deployment.release()
     frozen.thaw()
-    await reaches(deployment.runs, run, "late_result")
 
-    request = await next_request(run)
-    assert "Paid 500." in request.text
-    await request.completed()
     assert (await run.result()).ok
     assert (len(deployment.ledger("pay")), model_server.requests[-1].tool_results) == (1, ["Paid 500."])

@@ -21,7 +21,7 @@ from temporalio.converter import ActivitySerializationContext, WorkflowSerializa
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker
 
-from outlast import Agent, OutlastPlugin, Policy, Runs, tool
+from outlast import Agent, Budget, OutlastPlugin, Policy, Runs, tool
 from outlast.embedded import DevServer, TemporalUnavailable, down, set_open, temporal_client
 from outlast.embedded.access import Access
 from outlast.embedded.encryption import client_options
@@ -88,7 +88,7 @@ async def serving(client, queue, agent=None):
 
 
 def approval(request):
-    return {"request_id": request.request_id, "decision": "approve", "by": "mallory"}
+    return {"request_id": request.request_id, "decision": "approve", "by": "stranger"}
 
 
 async def is_refused(result):
@@ -174,6 +174,14 @@ async def test_a_strangers_decision_does_not_count_when_the_request_expires(owne
         await reaches(runs, run, "ignored_signal")
         await run.result()
         assert PAID == []
+
+
+async def test_the_runs_own_clock_needs_no_key(owner, task_queue):
+    async with serving(owner, task_queue, clerk(budget=Budget(deadline=2))) as runs:
+        run = await runs.start("clerk", "Go.")
+
+        assert (await run.result()).stats.stop_cause == "deadline"
+        assert await runs.store.entries(run.id, kinds=["ignored_signal"]) == []
 
 
 async def test_a_run_that_a_stranger_terminates_with_details_is_recorded(owner, stranger, task_queue):
