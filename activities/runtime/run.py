@@ -59,7 +59,7 @@ class RunContext:
             workspace=Path(place.workspace) if place and place.workspace else None,
             context=state.first.context,
             denials=dict(state.denials),
-            files=state.files,
+            files=state.files.known,
             doubts=frozenset(state.doubts),
             done_at=state.effects.done_at,
             taint=state.taint,

@@ -35,3 +35,22 @@ class FileVersions:
 def follow(versions: dict[str, str], used: Mapping[str, FileUse]) -> None:
     """The run's own change to a version that was seen leaves it seen."""
     versions.update({path: use.after for path, use in used.items() if versions.get(path) == use.before})
+
+
+@dataclass(slots=True)
+class SeenFiles:
+    """The digest of each file as the model last saw it. It sees what it has read once the round is over."""
+
+    known: dict[str, str] = field(default_factory=dict)
+    _reading: dict[str, str] = field(default_factory=dict)
+
+    def note(self, used: Mapping[str, FileUse]) -> None:
+        follow(self.known, used)
+        follow(self._reading, used)
+        for path, use in used.items():
+            if use.whole:
+                (self._reading if use.before == use.after else self.known)[path] = use.after
+
+    def close_round(self) -> None:
+        self.known.update(self._reading)
+        self._reading.clear()

@@ -4,13 +4,13 @@ Nothing else changes it, so every worker and every reader that has the same entr
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Literal
 
 from outlast.base.text import head_and_tail
-from outlast.core.context.file_versions import FileUse, follow
+from outlast.core.context.file_versions import SeenFiles, follow
 from outlast.core.context.messages import AssistantMessage, UserMessage
 from outlast.core.context.todo import TodoStep
 from outlast.core.policy.gate import PLAN_TOOL
@@ -45,7 +45,6 @@ class RunState:
         asked: What people have said, cut to a size that a reviewer can read.
         windows: The context windows that overflows have shown, by model.
         denials: Why a person denied each call, until the next user message.
-        files: The digest of each file as the model last saw it.
         interrupted: The calls whose effect the model was told is unknown.
         late: Those of them that have finished since, until the model is told.
         approved_plan: The plan that a person approved, word for word.
@@ -70,7 +69,7 @@ class RunState:
     limits: list[Policy] = field(default_factory=list)
     remembered: list[Rule] = field(default_factory=list)
     denials: dict[str, str] = field(default_factory=dict)
-    files: dict[str, str] = field(default_factory=dict)
+    files: SeenFiles = field(default_factory=SeenFiles)
     doubts: set[str] = field(default_factory=set)
     effects: Effects = field(default_factory=Effects)
     interrupted: dict[int, OpenCall] = field(default_factory=dict)
@@ -85,7 +84,6 @@ class RunState:
     root_id: str | None = None
     worked_seconds: float = 0
     waited_seconds: float = 0
-    _reading: dict[str, str] = field(default_factory=dict)
     _waiting_since: datetime | None = None
 
     @classmethod
@@ -354,8 +352,9 @@ class RunState:
                 self.counts["blocked_sends"] += entry.blocked_send
                 if entry.tool == PLAN_TOOL and entry.status == "denied":
                     self.plan = self.plan or "refused"
-                if entry.files:
-                    self._note_files(entry.files)
+                self.files.note(entry.files)
+                for other in self.transcript.calls.values() if entry.files else ():
+                    follow(other.versions, entry.files)
                 self._close_round(self.transcript.answer(entry))
             case e.Sleeping():
                 call.running, call.sleeping, call.deaths = None, entry, 0
@@ -378,18 +377,6 @@ class RunState:
                 self._narrow(entry.bounds.replace(denials=added))
                 self._remember(entry.remembered)
 
-    def _note_files(self, used: Mapping[str, FileUse]) -> None:
-        for versions in (
-            self.files,
-            self._reading,
-            *(call.versions for call in self.transcript.calls.values()),
-        ):
-            follow(versions, used)
-        for path, use in used.items():
-            # The model sees what it has read only once the round is over.
-            if use.whole:
-                (self._reading if use.before == use.after else self.files)[path] = use.after
-
     def _succeeded(self, call: OpenCall, at: datetime) -> None:
         for key in call.keys:
             self.effects.add(key, self.turns, at)
@@ -403,8 +390,7 @@ class RunState:
 
     def _close_round(self, finished: list[OpenCall]) -> None:
         if seen := tuple(call.seen() for call in finished):
-            self.files.update(self._reading)
-            self._reading.clear()
+            self.files.close_round()
             self.segment.watch.observe_round(seen, self.turns, self.todo)
         if ran := [call for call in seen if call.ran]:
             self.segment.last_call_failed = ran[-1].failed
