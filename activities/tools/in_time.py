@@ -51,6 +51,6 @@ async def _sent_to(store: Store, run_id: str) -> AsyncIterator[tuple[datetime, D
         if (signal := event.workflow_execution_signaled_event_attributes).signal_name == "decide":
             # A malformed signal is refused, with its reason, when the workflow hands it over.
             with contextlib.suppress(InvalidInput):
-                payload = await payload_of(client, run_id, signal)
+                payload = await payload_of(client, run_id, signal.input)
                 given = Decision.parse(await store.unpack(run_id, payload), "The decision")
                 yield event.event_time.ToDatetime(UTC), given

@@ -3,7 +3,7 @@
 import asyncio
 from datetime import timedelta
 
-from temporalio.api.history.v1 import WorkflowExecutionSignaledEventAttributes
+from temporalio.api.common.v1 import Payloads
 from temporalio.client import (
     Client,
     WorkflowExecutionDescription,
@@ -55,11 +55,11 @@ async def closed(client: Client, run_id: str, execution: str | None = None) -> E
         return None
 
 
-async def payload_of(client: Client, run_id: str, signal: WorkflowExecutionSignaledEventAttributes) -> object:
-    """What a signal in a run's history was sent with. Raises `InvalidInput` if that cannot be read."""
+async def payload_of(client: Client, run_id: str, given: Payloads) -> object:
+    """The input of a start or signal in a run's history. Raises `InvalidInput` if that cannot be read."""
     converter = client.data_converter.with_context(WorkflowSerializationContext(client.namespace, run_id))
     try:
-        (payload,) = await converter.decode(signal.input.payloads) or [None]
+        (payload,) = await converter.decode(given.payloads) or [None]
     except (ValueError, RuntimeError, KeyError, ApplicationError) as error:
         raise InvalidInput(str(error)) from None
     return payload

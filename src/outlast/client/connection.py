@@ -28,7 +28,7 @@ from outlast.core.protocol.outcomes import Error
 from outlast.core.protocol.requests import Choice
 from outlast.core.protocol.signals import Ack, Decision, DecisionDetails, Signed, Steer
 from outlast.core.protocol.steps import WORKFLOW
-from outlast.executions import OPEN, closed, describe
+from outlast.executions import OPEN, closed, describe, payload_of
 from outlast.store import RunInfo, Store
 from outlast.store.endings import end_abandoned
 from outlast.store.errors import StoreError
@@ -202,9 +202,10 @@ class Connection:
         """What the workflow was started with, if that can be read."""
         with contextlib.suppress(RPCError, StoreError, InvalidInput):
             event = await anext(handle.fetch_history_events(page_size=1))
-            payloads = event.workflow_execution_started_event_attributes.input.payloads
-            for payload in await self.client.data_converter.decode(payloads):
-                return RunInput.parse(await self.store.unpack(handle.id, payload), "The run's input")
+            payload = await payload_of(
+                self.client, handle.id, event.workflow_execution_started_event_attributes.input
+            )
+            return RunInput.parse(await self.store.unpack(handle.id, payload), "The run's input")
         return None
 
     async def is_open(self, run_id: str) -> bool:

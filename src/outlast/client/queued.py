@@ -47,7 +47,7 @@ async def queued_for(client: Client, store: Store, info: RunInfo) -> list[Queued
         signal = event.workflow_execution_signaled_event_attributes
         # A malformed signal will change nothing.
         with contextlib.suppress(InvalidInput, KeyError):
-            payload = await payload_of(client, info.run_id, signal)
+            payload = await payload_of(client, info.run_id, signal.input)
             given = SIGNALS[signal.signal_name].parse(await store.unpack(info.run_id, payload) or {}, "It")
             found.append(Queued.of(signal.signal_name, event.event_time.ToDatetime(UTC), given))
     return found

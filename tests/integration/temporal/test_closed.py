@@ -26,7 +26,7 @@ from outlast.embedded import DevServer, TemporalUnavailable, down, set_open, tem
 from outlast.embedded.access import Access
 from outlast.embedded.encryption import client_options
 from outlast.testing import ScriptedModel, call
-from support import WorkerProcess, eventually, next_request, reaches
+from support import WorkerProcess, eventually, kinds, next_request, reaches
 
 PAID = []
 
@@ -176,12 +176,12 @@ async def test_a_strangers_decision_does_not_count_when_the_request_expires(owne
         assert PAID == []
 
 
-async def test_the_runs_own_clock_needs_no_key(owner, task_queue):
+async def test_the_owner_can_send_and_the_runs_own_clock_needs_no_key(owner, task_queue):
     async with serving(owner, task_queue, clerk(budget=Budget(deadline=2))) as runs:
-        run = await runs.start("clerk", "Go.")
+        run = await runs.send("clerk", "Go.", id=task_queue)
 
         assert (await run.result()).stats.stop_cause == "deadline"
-        assert await runs.store.entries(run.id, kinds=["ignored_signal"]) == []
+        assert "deadline" not in [each.signal for each in await kinds(runs, run, "ignored_signal")]
 
 
 async def test_a_run_that_a_stranger_terminates_with_details_is_recorded(owner, stranger, task_queue):
