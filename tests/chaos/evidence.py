@@ -60,7 +60,7 @@ class Evidence:
     def _progress(self):
         """A run is making progress, waiting for something that its record names, or ended."""
         for run_id, record in self.records.items():
-            requests, alarm, below = set(), None, set()
+            requests, alarm, below, ended = set(), None, set(), False
             for entry, then in zip(record, [*(each.at for each in record[1:]), self.now], strict=False):
                 match entry.kind:
                     case "request":
@@ -75,10 +75,12 @@ class Evidence:
                         alarm = None
                     case "spawn":
                         below.add(entry.run_id)
+                    case "started" | "ended":
+                        ended = entry.kind == "ended"
                 # A sub-agent answers for its own silence, up to its last entry.
                 busy = [last.at for each in below for last in self.records.get(each, [])[-1:]]
                 silence = then - max(entry.at, alarm or entry.at, *busy)
-                if silence > LONGEST_SILENCE and not requests and entry.kind != "ended":
+                if silence > LONGEST_SILENCE and not requests and not ended:
                     yield f"{run_id} was silent for {silence} after its {entry.kind}, and named no reason"
 
     def _isolation(self):

@@ -98,6 +98,8 @@ async def missing_agent(system, luck):
         why = (await system.reaches(run.id, "stalled")).why
         await redeploy()
         await system.ended(run)
+        # Only this pool's worker can deliver it.
+        await until(lambda: system.notes.notified(run.id, "run.stalled"))
     return 'no agent "hasty"' in (why or "")
 
 
