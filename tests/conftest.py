@@ -1,6 +1,7 @@
 """Fixtures that every test can use. No test sees the developer's data, keys or Temporal settings."""
 
 import contextlib
+import gc
 import os
 import re
 import uuid
@@ -30,6 +31,12 @@ settings.load_profile("outlast")
 PERSONAL = re.compile(
     r"TEMPORAL_.*|OTEL_.*|OUTLAST_(WEBHOOK_.*|STORE|MODEL|HOST|PAYLOAD_CODEC)|(?!OUTLAST_).*_(API_KEY|BASE_URL|AUTH_TOKEN)"
 )
+
+
+def pytest_collection_finish():
+    """A collection of all that is imported can take so long that Temporal takes a workflow for deadlocked."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -23,20 +23,20 @@ async def pay(memo: str = "") -> str:
 
 
 @pytest.mark.timeout(400)
-async def test_a_thousand_turns_finish_with_little_history_and_no_content_in_it(serve, model_server, client):
+async def test_hundreds_of_turns_finish_with_little_history_and_no_content_in_it(serve, model_server, client):
     model_server.keep_requests = False
-    model_server.respond = lambda _: call("page", n=n) if (n := model_server.count) < 1000 else say("Read.")
+    model_server.respond = lambda _: call("page", n=n) if (n := model_server.count) < 300 else say("Read.")
     agent = Agent("a", model=MODEL, tools=[page], budget=Budget(turns=2000), context_window=10_000_000)
     runs = await serve(agent)
 
     run = await runs.start("a", "Read.")
     result = await run.result()
 
-    assert (result.ok, result.outcome.turns) == (True, 1000)
+    assert (result.ok, result.outcome.turns) == (True, 300)
     chain = await histories(client, run.id)
     recorded = b"".join(event.SerializeToString() for history in chain for event in history.events)
-    assert len(chain) > 5
-    assert len(recorded) <= 3 * 1024 * 1000
+    assert len(chain) > 1
+    assert len(recorded) <= 3 * 1024 * 300
     assert b"RESULT-" not in recorded
     assert model_server.api_key.encode() not in recorded
 

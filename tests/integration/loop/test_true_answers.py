@@ -73,7 +73,7 @@ async def test_an_error_that_leaves_it_open_names_the_run_and_a_retry_does_nothi
     assert [each.text for each in await kinds(runs, run, "steer")] == ["Hello?"]
 
 
-async def test_sixty_decisions_at_once_each_get_a_true_answer(serve):
+async def test_sixty_decisions_at_once_each_get_a_true_answer(serve, patient_deciders):
     runs = await serve(payer(ledger := [], 30))
     run = await runs.start("a", "Go.")
     await next_request(run)
