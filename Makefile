@@ -68,7 +68,7 @@ sandbox:
 	|| { conda=$$(command -v micromamba || command -v mamba || command -v conda) && "$$conda" create --yes --quiet \
 		--override-channels --channel conda-forge --prefix "$(CURDIR)/.tools/bubblewrap" bubblewrap \
 		&& mkdir -p .tools/bin && ln -sf ../bubblewrap/bin/bwrap .tools/bin/bwrap; } \
-	|| echo "bubblewrap could not be installed, so the shell has no sandbox. See docs/reference/built-in-tools.md." >&2
+	|| echo "bubblewrap could not be installed, so the shell has no sandbox. See docs/reference/shell.md." >&2
 
 # PostgreSQL's programs, from which tests start servers of their own. They skip without them, except in CI.
 postgres:

@@ -77,6 +77,7 @@ nav:
       - reference/models.md
       - reference/policy-rules.md
       - reference/built-in-tools.md
+      - reference/shell.md
       - reference/guards.md
       - reference/settings.md
       - reference/store.md
