@@ -6,17 +6,18 @@ from typing import Any
 
 from temporalio import activity
 from temporalio.client import WorkflowUpdateFailedError
-from temporalio.service import RPCError, RPCStatusCode
 
 from outlast.base.errors import InvalidInput, RunEnded
-from outlast.base.text import clip, suggest
+from outlast.base.text import canonical, clip, digest, suggest
 from outlast.core.log import entries as e
 from outlast.core.protocol.inputs import LabelChanged, RunInput, check_labels
 from outlast.core.protocol.signals import SIGNALS, Ack, Decision, Signed, Steer
 from outlast.core.protocol.steps import RecordSignals, Signal, SignalResult, SignalResults
+from outlast.executions import if_there
 from outlast.store.errors import StepConflict
 from outlast.store.journal import Transaction
 
+from .lifecycle.subagents import runs_above
 from .runtime.attempts import Attempt
 from .tools.decide import Deciding
 from .tools.in_time import decisions_in_time
@@ -25,6 +26,7 @@ from .tools.sleep import message_ends_wait
 
 # The workflow posts these itself. From outside, they are not `known`.
 _TIMERS = ("tick", "deadline")
+_ACCEPTED = Ack(accepted=True)
 
 
 async def record_signals(attempt: Attempt, step: RecordSignals) -> SignalResults:
@@ -58,27 +60,34 @@ async def _record(attempt: Attempt, step: str, signal: Signal, now: datetime) ->
     def record(tx: Transaction) -> SignalResult:
         if recorded := tx.recorded(key, SignalResult):
             return recorded
-        live, ack = attempt.current(tx.state), forwarded or Ack(accepted=True)
-        deciding, answered = Deciding(tx, attempt), list[tuple[Decision, Ack]]()
-        if live:
+        deciding, answered = Deciding(tx, attempt), dict[str, Ack]()
+        if live := attempt.current(tx.state):
             for decision, its_check in in_time:
                 with contextlib.suppress(InvalidInput):
-                    answered.append((decision, deciding.decide(decision, its_check)))
+                    if not tx.answer_to(decision):
+                        ack = tx.keep_answer(decision, deciding.decide(decision, its_check))
+                        answered[canonical(decision.model_dump(mode="json", exclude={"signal_id"}))] = ack
             deciding.expire(now)
-        try:
+
+        def take() -> Ack:
             if isinstance(given, InvalidInput):
                 raise given
             if not isinstance(given, Decision):
-                _apply(tx, signal.name, given, live=live)
-            elif not forwarded:
-                earlier = (its_ack for decision, its_ack in answered if decision == given)
-                ack = next(earlier, None) or deciding.decide(given, rechecked)
+                return _apply(tx, signal.name, given, live=live)
+            same = answered.get(canonical(given.model_dump(mode="json", exclude={"signal_id"})))
+            return forwarded or same or deciding.decide(given, rechecked)
+
+        earlier = tx.answer_to(given) if isinstance(given, Signed) else None
+        try:
+            ack = earlier or take()
         except InvalidInput as refusal:
             ack = Ack(accepted=False, reason=(reason := clip(str(refusal), 2000)))
             # A message that was meant for another tenant stays out of this one's record.
             payload = "" if isinstance(refusal, LabelChanged) else clip(signal.payload or "", 2000)
             tx.append(e.Ignored(signal=signal.name, payload=payload, reason=reason))
-        segment, taken = tx.state.segment, signal.name if ack.accepted else None
+        if isinstance(given, Signed) and not earlier:
+            tx.keep_answer(given, ack)
+        segment, taken = tx.state.segment, signal.name if ack.accepted and not earlier else None
         effects = {
             "paused": segment.paused,
             "busy": tx.state.busy,
@@ -105,28 +114,17 @@ async def _forward(attempt: Attempt, step: str, given: Decision) -> Ack | None:
     found = await store.request(given.request_id)
     if found is None or (owner := found[0].run_id) == attempt.run_id:
         return None
-    above = await store.info(owner)
-    while above.parent_id not in (None, attempt.run_id):
-        above = await store.info(above.parent_id or "")
-    if above.parent_id is None:
+    if attempt.run_id not in [run_id async for run_id in runs_above(store, owner)]:
         return None
-    # An earlier attempt may have delivered it, to an execution that is no longer there to say so.
-    same = {"decision", "by", "via", "reason", "text"}
-    if (
-        attempt.number > 1
-        and found[1]
-        and found[1].model_dump(include=same) == given.model_dump(include=same)
-    ):
-        return Ack(accepted=True)
-    try:
-        handle, payload = activity.client().get_workflow_handle(owner), await store.pack(owner, given)
+    given = given.replace(signal_id=given.signal_id or digest(attempt.run_id, step))
+    handle, payload = activity.client().get_workflow_handle(owner), await store.pack(owner, given)
+    with if_there(), contextlib.suppress(WorkflowUpdateFailedError):
         return Ack.model_validate(
             await handle.execute_update("decide", payload, id=f"{attempt.run_id}/{step}")
         )
-    except (RPCError, WorkflowUpdateFailedError) as error:
-        if isinstance(error, RPCError) and error.status != RPCStatusCode.NOT_FOUND:
-            raise
-        return Ack(accepted=False, reason=found[1].lost_to() if found[1] else str(RunEnded(owner)))
+    # It may have been delivered before, to an execution that is no longer there to say so.
+    earlier = await store.journal.transact(owner, lambda tx: tx.answer_to(given))
+    return earlier or Ack(accepted=False, reason=found[1].lost_to() if found[1] else str(RunEnded(owner)))
 
 
 async def _read(attempt: Attempt, signal: Signal) -> Signed:
@@ -146,23 +144,24 @@ async def _read(attempt: Attempt, signal: Signal) -> Signed:
     )
 
 
-def _apply(tx: Transaction, name: str, given: Signed, *, live: bool) -> None:
+def _apply(tx: Transaction, name: str, given: Signed, *, live: bool) -> Ack:
     """Raises `InvalidInput`, with nothing changed, when the signal cannot take effect."""
     segment, who = tx.state.segment, {"by": given.by, "via": given.via, "reason": given.reason}
     if name == "deadline" and live and not segment.stop:
         tx.append(e.Stopping(cause="deadline"))
     if name in _TIMERS:
-        return
+        return _ACCEPTED
     if isinstance(given, Steer):
         check_labels(tx.state.labels, given.input.labels if given.input else None)
         if given.message_id in tx.state.message_ids:
-            raise InvalidInput("The run has already had this message.")
+            # A message that starts or resumes a run comes as its input and as a signal too.
+            return Ack(accepted=False, reason="The run has already had this message.")
         if (live and segment.stop != "cancelled") or (given.message_id and not tx.state.lineage):
             sent = given.input or RunInput(resume=True)
             sent.check_fits(segment.started.agent, segment.started.context)
             options: dict[str, Any] = {"policy": sent.policy, "budget": sent.budget, "labels": sent.labels}
             tx.append(e.Steered(text=given.text, message_id=given.message_id, **options, **who))
-            return
+            return _ACCEPTED
     if not live:
         raise InvalidInput("The run has already ended.")
     if segment.stop == "cancelled":
@@ -181,3 +180,4 @@ def _apply(tx: Transaction, name: str, given: Signed, *, live: bool) -> None:
             if not (segment.stall or any(call.sleeping or call.running for call in calls)):
                 raise InvalidInput("No tool is waiting, and the run is not stalled.")
             tx.append(e.Woken(**who))
+    return _ACCEPTED

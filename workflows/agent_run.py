@@ -48,7 +48,7 @@ class AgentRun(SignalHandlers):
         if isinstance(result, steps.Carryover):
             workflow.continue_as_new({_CARRIED: steps.to_payload(result)})
         if self.control.reopen and not cancelled:
-            workflow.continue_as_new({"resume": True})
+            workflow.continue_as_new({"resume": True, "message_id": workflow.info().run_id})
         payload = result.model_dump(mode="json")
         if isinstance(result.outcome, Failed):
             error = result.outcome.error

@@ -42,6 +42,7 @@ class Children:
         self._started: dict[str, str] = {}
         self._gone: set[str] = set()
         self._told: dict[str, _Orders] = {}
+        self._sent = 0
         for child in carried:
             self._started[child.run_id] = child.execution
             if not child.ended:
@@ -143,8 +144,10 @@ class Children:
             await asyncio.gather(*(self._signal(each, PROBE) for each in run_ids))
 
     async def _signal(self, run_id: str, name: str, handle: _Handle | None = None) -> None:
+        self._sent += 1
+        payload = {"via": "parent", "signal_id": f"{workflow.info().run_id}/{self._sent}"}
         try:
-            await (handle or workflow.get_external_workflow_handle(run_id)).signal(name, {"via": "parent"})
+            await (handle or workflow.get_external_workflow_handle(run_id)).signal(name, payload)
         except FailureError as error:
             if isinstance(error, ApplicationError) and error.type == _NOT_FOUND:
                 self._gone.add(run_id)

@@ -5,7 +5,6 @@ from typing import Any
 
 from temporalio import activity
 from temporalio.client import WorkflowExecutionDescription
-from temporalio.service import RPCError, RPCStatusCode
 
 from outlast.activities.runtime.errors import Retry
 from outlast.activities.runtime.worker import WorkerContext
@@ -14,7 +13,7 @@ from outlast.core.log.ending import abandoned
 from outlast.core.log.state import RunState
 from outlast.core.protocol.outcomes import Error
 from outlast.core.protocol.steps import CLEAN_UP_ACTIVITY, WATCH_WORKFLOW, Watched
-from outlast.executions import OPEN, closed, describe
+from outlast.executions import OPEN, closed, describe, if_there
 from outlast.store.endings import end_abandoned
 
 _UNWATCHED = Error(kind="rollover", message="The run goes on, and has yet to start its next watch.")
@@ -66,9 +65,6 @@ async def _terminate(child_id: str, watched: Watched) -> None:
     parent = await describe(client, watched.run_id, execution=child.parent_run_id)
     if parent and parent.raw_info.first_run_id != watched.execution:
         return
-    try:
-        handle = client.get_workflow_handle(child_id, first_execution_run_id=child.raw_info.first_run_id)
+    handle = client.get_workflow_handle(child_id, first_execution_run_id=child.raw_info.first_run_id)
+    with if_there():
         await handle.terminate(reason="Its parent's workflow has closed.")
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise

@@ -1,10 +1,14 @@
 """Handing a task to a sub-agent, and taking its ending back."""
 
 import secrets
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import datetime
 
+from temporalio import activity
+
 from outlast.activities.runtime.attempts import Attempt
+from outlast.activities.runtime.errors import Retry
 from outlast.activities.runtime.run import RunContext
 from outlast.base.errors import InvalidInput, RunNotFound
 from outlast.core.log import entries as e
@@ -13,7 +17,10 @@ from outlast.core.log.transcript import OpenCall
 from outlast.core.policy.policy import Policy
 from outlast.core.protocol.inputs import RunInput
 from outlast.core.protocol.lineage import MAX_DEPTH, MAX_IN_TREE, Lineage
+from outlast.core.protocol.outcomes import Error
 from outlast.core.protocol.steps import CallResult, JoinChild, Totals
+from outlast.executions import is_open
+from outlast.store import Store
 from outlast.store.endings import end_abandoned, join
 from outlast.store.journal import Transaction
 from outlast.toolkit.delegating import Delegation
@@ -73,6 +80,19 @@ async def child_input(attempt: Attempt, parent_id: str, number: int) -> ChildInp
         return ChildInput(given, lineage, started.deadline_at)
 
     return await attempt.worker.store.journal.transact(parent_id, look)
+
+
+async def runs_above(store: Store, run_id: str) -> AsyncIterator[str]:
+    """Its parent, and so on up to the root."""
+    while run_id := (await store.info(run_id)).parent_id or "":
+        yield run_id
+
+
+async def hold_if_orphaned(attempt: Attempt) -> None:
+    """Temporal lets a sub-agent outlive a terminated parent, until the parent's watch has terminated it."""
+    async for run_id in runs_above(attempt.worker.store, attempt.run_id):
+        if not await is_open(activity.client(), run_id):
+            raise Retry(Error(kind="orphaned", message=f'Run "{run_id}" above it has closed.'), benign=True)
 
 
 async def join_child(attempt: Attempt, step: JoinChild) -> Totals:

@@ -45,6 +45,7 @@ class RunContext:
     window: int | None = None
     next_call: int = 1
     owes_plan: bool = False
+    is_subagent: bool = False
 
     @classmethod
     def of(cls, worker: WorkerContext, state: RunState) -> "RunContext":
@@ -66,6 +67,7 @@ class RunContext:
             window=state.segment.window,
             next_call=state.calls + 1,
             owes_plan=agent.plan_first and state.plan is None,
+            is_subagent=state.lineage is not None,
         )
 
     def tool_context(

@@ -88,7 +88,7 @@ class Deciding:
         if given.remember:
             raise InvalidInput('This edit needs another look, so it cannot go with "remember".')
         call = self.tx.state.transcript.calls[request.call]
-        self.tx.append(e.Decided(**{**dict(given), **changes, "decision": "edited"}, call=call.number))
+        self.tx.append(e.Decided(**{**_fields(given), **changes, "decision": "edited"}, call=call.number))
         opened = ask_approval(self.tx, self.attempt.run_context(self.tx.state), call, edit)
         if not unseen and not why_not_eligible(required, given.by, given.roles):
             return self._count(request.request_id, self.tx.state.requests[opened.request_id], given)
@@ -112,7 +112,7 @@ class Deciding:
                 raise InvalidInput(
                     f'A remembered rule must allow the request ({asked}), and "{rule}" does not.'
                 )
-        self._close(request, None, **{**dict(given), "arguments": None, **edit})
+        self._close(request, None, **{**_fields(given), "arguments": None, **edit})
         if given.remember:
             with contextlib.suppress(UnknownAgent):
                 self._close_covered(given)
@@ -136,6 +136,10 @@ class Deciding:
         if told := told or _result(request, entry, call.late_result):
             self.tx.answer(call, *told, blocked_send=request.interlock)
         self.closed[request.request_id] = told is None
+
+
+def _fields(given: Decision) -> dict[str, Any]:
+    return {name: value for name, value in given if name in e.Decided.model_fields}
 
 
 def _approver(given: Decision) -> Approver:

@@ -1,17 +1,22 @@
 """Decisions that Temporal took before their request expired, while no worker was up to read them."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 
 from temporalio import activity
+from temporalio.api.enums.v1 import PendingWorkflowTaskState
 
+from outlast.activities.lifecycle.subagents import runs_above
 from outlast.activities.runtime.attempts import Attempt
 from outlast.base.errors import InvalidInput
 from outlast.core.log import entries as e
 from outlast.core.protocol.signals import Decision
-from outlast.executions import payload_of
+from outlast.executions import describe, payload_of
 from outlast.store import Store
+
+_STARTED = PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_STARTED
 
 
 async def decisions_in_time(attempt: Attempt, now: datetime) -> list[Decision]:
@@ -36,13 +41,26 @@ async def decisions_in_time(attempt: Attempt, now: datetime) -> list[Decision]:
         )
         return request_id in overdue and at < overdue[request_id] and not refused
 
-    found: list[tuple[datetime, Decision]] = []
-    run_id: str | None = attempt.run_id
     # A sub-agent's request can be decided through any run above it.
-    while run_id:
-        found += [(at, each) async for at, each in _sent_to(store, run_id) if counts(at, each.request_id)]
-        run_id = (await store.info(run_id)).parent_id
+    above = [run_id async for run_id in runs_above(store, attempt.run_id)]
+    for run_id in above:
+        await _wait_for_buffered(run_id, max(overdue.values()))
+    found = [
+        (at, each)
+        for run_id in (attempt.run_id, *above)
+        async for at, each in _sent_to(store, run_id)
+        if counts(at, each.request_id)
+    ]
     return [each for _, each in sorted(found, key=lambda pair: pair[0])]
+
+
+async def _wait_for_buffered(run_id: str, before: datetime) -> None:
+    """Temporal keeps signals out of history while a workflow task is out, even one whose worker has gone."""
+    while described := await describe(activity.client(), run_id):
+        task = described.raw_description.pending_workflow_task
+        if task.state != _STARTED or task.started_time.ToDatetime(UTC) >= before:
+            return
+        await asyncio.sleep(0.2)
 
 
 async def _sent_to(store: Store, run_id: str) -> AsyncIterator[tuple[datetime, Decision]]:

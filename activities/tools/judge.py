@@ -18,6 +18,7 @@ from outlast.core.policy.policy import Ruling
 from outlast.core.policy.rules import Subject
 from outlast.core.policy.taint import Taint
 from outlast.core.replies.calls import MAX_CALLS_A_TURN, MalformedArguments, call_key, read_arguments
+from outlast.toolkit.ask_if import may_name_approvers
 from outlast.toolkit.logs import redacted_logs
 from outlast.toolkit.threads import call_function
 from outlast.toolkit.tool import Intent, Tool
@@ -88,8 +89,8 @@ async def examine(
 ) -> Valid | Invalid:
     """Validate a call and find out what it would touch. `ask_if` runs unless the call was `gated` before.
 
-    When `ask_if` raises, a person is asked. But a person's own `edited` call is then invalid, since it
-    might have needed other approvers.
+    When `ask_if` raises, a person is asked. But the call is invalid if it might have needed named
+    approvers, or is a person's own `edited` one.
     """
     if isinstance(read := await read_call(run, name, text), Invalid):
         return read
@@ -106,7 +107,7 @@ async def examine(
             asks = said if isinstance(said, Approval) else bool(said)
         except Exception as error:
             asks, doubt = True, f'the ask_if of "{name}" raised {run.worker.redactor.describe(error)}'
-            if edited:
+            if edited or may_name_approvers(tool.ask_if):
                 return Invalid(doubt)
     key = call_key(name, text) if run.denials or run.doubts or tool.must_not_repeat else ""
     facts = Facts(

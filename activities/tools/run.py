@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from temporalio.exceptions import ApplicationError
 
-from outlast.activities.lifecycle.subagents import spawn
+from outlast.activities.lifecycle.subagents import hold_if_orphaned, spawn
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.calls import RunningCall
 from outlast.activities.runtime.errors import Fatal, Outage, StepError
@@ -67,6 +67,8 @@ async def run_call(attempt: Attempt, given: RunCall) -> CallResult:
             suspect=seen is not None and seen.deaths == MAX_DEATHS - 1
         ):
             examined = seen and await examine(seen.run, given.call, seen.name, seen.arguments, seen.gated)
+            if seen and seen.run.is_subagent and isinstance(examined, Valid) and not examined.facts.read_only:
+                await hold_if_orphaned(attempt)
             if step.asks and seen and isinstance(examined, Valid):
                 step.shown = await preview(seen.run, examined)
             claimed = await attempt.transact(partial(step.claim, seen, examined))

@@ -1,6 +1,8 @@
 """What Temporal says of a run's workflow, for clients and activities alike."""
 
 import asyncio
+import contextlib
+from collections.abc import Iterator
 from datetime import timedelta
 
 from temporalio.api.common.v1 import Payloads
@@ -22,16 +24,28 @@ OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NE
 _TRANSIENT = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.UNKNOWN)
 
 
+@contextlib.contextmanager
+def if_there() -> Iterator[None]:
+    """Leave the block quietly when Temporal has no such workflow, or it has closed."""
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+
+
 async def describe(
     client: Client, run_id: str, timeout: timedelta | None = None, *, execution: str | None = None
 ) -> WorkflowExecutionDescription | None:
     """The run's latest execution or the one named, or None if Temporal has none."""
-    try:
+    with if_there():
         return await client.get_workflow_handle(run_id, run_id=execution).describe(rpc_timeout=timeout)
-    except RPCError as error:
-        if error.status == RPCStatusCode.NOT_FOUND:
-            return None
-        raise
+    return None
+
+
+async def is_open(client: Client, run_id: str) -> bool:
+    described = await describe(client, run_id)
+    return described is not None and described.status in OPEN
 
 
 async def closed(client: Client, run_id: str, execution: str | None = None) -> Error | None:

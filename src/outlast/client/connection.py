@@ -19,7 +19,6 @@ from temporalio.client import (
 from temporalio.service import RPCError, RPCStatusCode
 
 from outlast.base.errors import InvalidInput, RunEnded, RunNotFound, Unconfirmed
-from outlast.base.records import InputModel
 from outlast.core.log.ending import abandoned
 from outlast.core.log.entries import Started
 from outlast.core.protocol.continuing import RunFacts
@@ -28,12 +27,13 @@ from outlast.core.protocol.outcomes import Error
 from outlast.core.protocol.requests import Choice
 from outlast.core.protocol.signals import Ack, Decision, DecisionDetails, Signed, Steer
 from outlast.core.protocol.steps import WORKFLOW
-from outlast.executions import OPEN, closed, describe, payload_of
+from outlast.executions import OPEN, closed, describe, if_there, is_open, payload_of
 from outlast.store import RunInfo, Store
 from outlast.store.endings import end_abandoned
 from outlast.store.errors import StoreError
 
 _ANSWER_SECONDS = 8
+_QUEUE_SECONDS = 0.5
 _DESCRIBE_UP_TO = 25
 _QUICK_TIMEOUT = timedelta(seconds=2)
 _REFUSED = (
@@ -102,8 +102,8 @@ class Connection:
         await self.store.enqueue(run_id, None, described.task_queue)
         return await self.store.info(run_id)
 
-    async def signal(self, run_id: str, name: str, given: InputModel) -> None:
-        payload = await self.store.pack(run_id, given)
+    async def signal(self, run_id: str, name: str, given: Signed) -> None:
+        payload = await self.store.pack(run_id, given.replace(signal_id=secrets.token_hex(12)))
         try:
             with _sending(run_id):
                 await self.client.get_workflow_handle(run_id).signal(name, payload)
@@ -115,45 +115,42 @@ class Connection:
     async def decide(self, run_id: str, request_id: str, choice: Choice, details: DecisionDetails) -> Ack:
         """Send a decision and say whether it won."""
         fields = {"request_id": request_id, "decision": choice, "via": self.via, **details}
-        decision = parse_keywords(Decision, fields, "The decision")
+        decision = parse_keywords(Decision, fields, "The decision").replace(signal_id=secrets.token_hex(12))
         request, decided = await self.store.request(decision.request_id) or (None, None)
         left = (request.expires_at - datetime.now(UTC)).total_seconds() if request else math.inf
         payload, handle = await self.store.pack(run_id, decision), self.client.get_workflow_handle(run_id)
+        patience = min(_ANSWER_SECONDS, left / 2) if left > 0 else _ANSWER_SECONDS
+        update = asyncio.create_task(_decide_by_update(handle, payload))
         try:
             with _sending(run_id):
-                # An update that no worker takes is forgotten. A signal is kept, if it is sent before expiry.
-                patience = min(_ANSWER_SECONDS, left / 2) if left > 0 else _ANSWER_SECONDS
-                if ack := await self._answer(
-                    handle, payload, request.run_id if request else run_id, patience
-                ):
+                await asyncio.wait([update], timeout=min(_QUEUE_SECONDS, patience / 2))
+                if not (update.done() and update.result()) and not decided and left > 0:
+                    # Only a signal is kept for a later worker, and shows to others meanwhile.
+                    with if_there():
+                        await handle.signal("decide", payload)
+                if ack := await self._answer(update, request.run_id if request else run_id, patience):
                     return ack
-                if decided or left <= 0:
-                    return Ack(
-                        accepted=False, reason=decided.lost_to() if decided else "The request expired."
-                    )
-                await handle.signal("decide", payload)
         except (RPCError, WorkflowUpdateFailedError) as error:
             if isinstance(error, RPCError) and not _not_found(error):
                 raise
             await self.reconcile(await self.store.info(run_id))
+            # The signal may have won, and the run ended, before the update got through.
+            if ack := await self.store.journal.transact(run_id, lambda tx: tx.answer_to(decision)):
+                return ack
             _, decided = await self.store.request(decision.request_id) or (None, None)
             return Ack(accepted=False, reason=decided.lost_to() if decided else str(RunEnded(run_id)))
-        return Ack(accepted=False, queued=True, reason=_QUEUED)
-
-    async def _answer(
-        self, handle: WorkflowHandle[Any, Any], payload: object, owner: str, patience: float
-    ) -> Ack | None:
-        """A worker's answer, or None once the record of the request's `owner` has stood still for so long."""
-        update = asyncio.create_task(_decide_by_update(handle, payload))
-        try:
-            seq = None
-            # The first look is put off, since nearly every answer comes before it.
-            await asyncio.wait([update], timeout=patience / 8)
-            while not update.done() and seq != (seq := (await self.info(owner)).seq):
-                await asyncio.wait([update], timeout=patience * 7 / 8)
-            return update.result() if update.done() else None
         finally:
             update.cancel()
+        if decided or left <= 0:
+            return Ack(accepted=False, reason=decided.lost_to() if decided else "The request expired.")
+        return Ack(accepted=False, queued=True, reason=_QUEUED)
+
+    async def _answer(self, update: asyncio.Task[Ack | None], owner: str, patience: float) -> Ack | None:
+        """A worker's answer, or None once the record of the request's `owner` has stood still for so long."""
+        seq = None
+        while not update.done() and seq != (seq := (await self.info(owner)).seq):
+            await asyncio.wait([update], timeout=patience)
+        return update.result() if update.done() else None
 
     async def start_workflow(
         self, run_id: str, task_queue: str, fields: Mapping[str, Any], *, steer: Signed | None = None
@@ -180,7 +177,7 @@ class Connection:
             }
         payload = await self.store.pack(run_id, given)
         await self.store.hold(run_id, given)
-        with _sending(run_id, given.message_id):
+        with _sending(run_id, given.message_id if steer else None):
             handle = await self.client.start_workflow(
                 WORKFLOW,
                 payload,
@@ -209,8 +206,7 @@ class Connection:
         return None
 
     async def is_open(self, run_id: str) -> bool:
-        described = await describe(self.client, run_id)
-        return described is not None and described.status in OPEN
+        return await is_open(self.client, run_id)
 
     async def closed(self, run_id: str) -> Error | None:
         """Wait until Temporal has no open workflow for the run, and return why that failed if it did."""

@@ -6,12 +6,11 @@ Temporal goes first, since the store says which workflows a run has had. So a fa
 import asyncio
 import contextlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.client import Client, WorkflowHistoryEventFilterType
-from temporalio.service import RPCError, RPCStatusCode
 
 from outlast.base.errors import InvalidInput, OutlastError, RunEnded
 from outlast.base.records import Record
@@ -19,7 +18,7 @@ from outlast.core.log import entries as e
 from outlast.core.protocol.notifications import notice_id, request_notice_id
 from outlast.core.protocol.signals import Signed
 from outlast.core.protocol.steps import WORKFLOW, watch_id
-from outlast.executions import describe
+from outlast.executions import describe, if_there
 from outlast.store import RunFilter, RunInfo, Store
 
 from .connection import Connection
@@ -99,7 +98,7 @@ async def _stop(connection: Connection, info: RunInfo) -> None:
         with contextlib.suppress(RunEnded, TimeoutError):
             await connection.signal(info.run_id, "cancel", Signed(reason="erased", via=connection.via))
             await asyncio.wait_for(connection.closed(info.run_id), _CANCEL_SECONDS)
-        with _if_there():
+        with if_there():
             await connection.client.get_workflow_handle(info.run_id).terminate(reason="erased")
     await connection.store.release_hold(info.run_id)
     await connection.reconcile(await connection.store.info(info.run_id))
@@ -126,7 +125,7 @@ async def _delete_workflows(connection: Connection, info: RunInfo) -> list[Execu
     found += [(each, there.run_id) for each in (*others, run_id) if (there := await describe(client, each))]
     for workflow_id, execution in (found := list(dict.fromkeys(found))):
         target = WorkflowExecution(workflow_id=workflow_id, run_id=execution)
-        with _if_there():
+        with if_there():
             await client.workflow_service.delete_workflow_execution(
                 DeleteWorkflowExecutionRequest(namespace=client.namespace, workflow_execution=target),
                 retry=True,
@@ -137,7 +136,7 @@ async def _delete_workflows(connection: Connection, info: RunInfo) -> list[Execu
 async def _chain(client: Client, run_id: str, execution: str) -> list[str]:
     """The execution, and those that it continued as."""
     chain: list[str] = []
-    with _if_there():
+    with if_there():
         while execution:
             handle = client.get_workflow_handle(run_id, run_id=execution)
             closing = await handle.fetch_history(event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT)
@@ -156,12 +155,3 @@ async def _wait_until_gone(client: Client, deleted: list[Execution]) -> None:
                     await asyncio.sleep(0.2)
     except TimeoutError:
         raise OutlastError("Temporal has not yet deleted every history. Run the erase again.") from None
-
-
-@contextlib.contextmanager
-def _if_there() -> Iterator[None]:
-    try:
-        yield
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise

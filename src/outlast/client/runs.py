@@ -121,6 +121,7 @@ class Runs:
         if error := why_not("resume", facts_of(info)._replace(ended=ended)):
             raise error
         fields = _input(task, images, attachments, budget=budget, policy=policy, resume=True)
+        fields["message_id"] = secrets.token_hex(12)
         if info.state == "ended":
             # Its workflow closes a moment after the ending is on record.
             with contextlib.suppress(TimeoutError):

@@ -1,7 +1,7 @@
 """The routes of requests and decisions."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from urllib.parse import unquote
 
 from fastapi import APIRouter
@@ -93,7 +93,7 @@ async def request(who: Who, temporal: Backend, request_id: str) -> ShownRequest:
 
 
 def _losses(request: Request, decided: Decided | None, refusals: Sequence[Refusal]) -> list[Refusal]:
-    """A queued decision can arrive as both an update and a signal. A repeat of what counted is no loss."""
+    """A repeat of what counted is no loss."""
 
     def gist(each: Refusal | Decided) -> str:
         decision = "approve" if each.decision == "edited" else each.decision
@@ -114,19 +114,10 @@ async def decide(who: Who, temporal: Backend, request_id: str, body: Deciding) -
     if decided:
         return Ack(accepted=False, reason=decided.lost_to())
     run = await (await temporal.needed()).get(found.run_id)
-    queued = Queued(
-        signal="decide",
-        at=datetime.now(UTC),
-        by=who.name,
-        request_id=found.request_id,
-        decision=body.decision,
-        arguments=body.arguments,
-    )
     details = body.model_dump(exclude={"decision"})
-    with temporal.sending(found.run_id, queued):
-        return await run.decide(
-            found.request_id, body.decision, by=who.name, roles=who.grant.roles or None, **details
-        )
+    return await run.decide(
+        found.request_id, body.decision, by=who.name, roles=who.grant.roles or None, **details
+    )
 
 
 async def _find(who: Who, temporal: Backend, encoded: str) -> tuple[Request, Decided | None]:

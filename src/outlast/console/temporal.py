@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Generic, TypeVar
@@ -88,7 +88,6 @@ class Temporal:
         self._polled: _Cache[bool] = _Cache()
         self._reconciled: _Cache[bool] = _Cache()
         self._queued: _Cache[dict[str, list[Queued] | None]] = _Cache()
-        self._sending: list[tuple[str, Queued]] = []
 
     async def runs(self) -> Runs | None:
         """For reading. None while Temporal is down."""
@@ -122,15 +121,6 @@ class Temporal:
         answers = await asyncio.gather(*(self._polled.get(queue, partial(polled, queue)) for queue in queues))
         return dict(zip(queues, answers, strict=True))
 
-    @contextlib.contextmanager
-    def sending(self, run_id: str, decision: Queued) -> Iterator[None]:
-        """A decision waits some seconds for a worker before it enters history. It is queued meanwhile too."""
-        self._sending.append((run_id, decision))
-        try:
-            yield
-        finally:
-            self._sending.remove((run_id, decision))
-
     async def queued(self, info: RunInfo) -> list[Queued] | None:
         """What waits for a worker, or None if Temporal does not say.
 
@@ -138,10 +128,9 @@ class Temporal:
         """
         if not (runs := await self.runs()):
             return None
-        found = [each for run_id, each in self._sending if run_id == info.run_id]
         with contextlib.suppress(RPCError, TimeoutError, OutlastError):
             async with asyncio.timeout(_CALL_SECONDS):
-                found += await queued_for(runs.client, self.store, info)
+                found = await queued_for(runs.client, self.store, info)
                 while info.parent_id and info.state != "ended":
                     info = await self.store.info(info.parent_id)
                     above = await queued_for(runs.client, self.store, info)

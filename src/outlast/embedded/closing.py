@@ -1,14 +1,14 @@
 """Giving a key to a server that has had none, so that the plain histories on it still replay."""
 
 import asyncio
-import contextlib
 import secrets
 from collections.abc import Iterator
 
 from google.protobuf.message import Message
 from temporalio.api.common.v1 import Payload
 from temporalio.client import Client
-from temporalio.service import RPCError, RPCStatusCode
+
+from outlast.executions import if_there
 
 from .access import Access
 
@@ -19,7 +19,7 @@ async def admit_existing(access: Access, address: str) -> None:
     await _catch_up(client)
     async for found in client.list_workflows():
         handle = client.get_workflow_handle(found.id, run_id=found.run_id)
-        with _unless_deleted():
+        with if_there():
             # The description has the details of heartbeats, which are not in history.
             described, events = await handle.describe(), (await handle.fetch_history()).events
             messages = [described.raw_description, *events]
@@ -32,7 +32,7 @@ async def admit_existing(access: Access, address: str) -> None:
                 if child := getattr(ending, "workflow_execution", None):
                     access.admit(f"workflow:{child.workflow_id}", _payloads(event))
     async for schedule in await client.list_schedules():
-        with _unless_deleted():
+        with if_there():
             scheduled = await client.get_schedule_handle(schedule.id).describe()
             start = scheduled.raw_description.schedule.action.start_workflow
             access.admit(f"schedule:{start.workflow_id}", _payloads(start))
@@ -57,12 +57,3 @@ def _payloads(value: object) -> Iterator[Payload]:
             is_map = field.message_type.GetOptions().map_entry
             for each in inner.values() if is_map else [inner] if isinstance(inner, Message) else inner:
                 yield from _payloads(each)
-
-
-@contextlib.contextmanager
-def _unless_deleted() -> Iterator[None]:
-    try:
-        yield
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise

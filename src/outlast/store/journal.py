@@ -12,13 +12,14 @@ import sqlalchemy as sa
 from outlast.base.errors import RunNotFound
 from outlast.base.media import Media, positions_shown
 from outlast.base.records import Record
-from outlast.base.text import clip
+from outlast.base.text import clip, digest
 from outlast.core.context.file_versions import FileUse
 from outlast.core.context.results import MAX_RESULT, excerpt
 from outlast.core.log import entries as e
 from outlast.core.log.state import RunState
 from outlast.core.log.transcript import OpenCall
 from outlast.core.protocol.requests import Request
+from outlast.core.protocol.signals import Ack, Signed
 
 from . import codec, cursors, ledger, projection, queries, schema
 from .blobs import put_blob
@@ -57,6 +58,10 @@ class StepKey:
     segment: int
     step: str
     input: str
+
+
+def _signal_key(signal_id: str) -> StepKey:
+    return StepKey(0, f"i{digest(signal_id)}", "")
 
 
 class Observer(Protocol):
@@ -154,6 +159,13 @@ class Transaction:
         text = codec.encode(result, defaults=False)
         self.connection.execute(_RECORD, {"run_id": self.run_id, **row, "result": text})
         return result
+
+    def answer_to(self, given: Signed) -> Ack | None:
+        """What the run answered when it first had this signal's id, in any segment."""
+        return self.recorded(_signal_key(given.signal_id), Ack) if given.signal_id else None
+
+    def keep_answer(self, given: Signed, ack: Ack) -> Ack:
+        return self.record(_signal_key(given.signal_id), ack) if given.signal_id else ack
 
     def drop_deltas(self) -> None:
         drop_deltas(self.connection, self.run_id)

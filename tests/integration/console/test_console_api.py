@@ -61,7 +61,7 @@ async def test_an_edited_approval_is_signed_and_a_second_approver_hears_who_won(
     won = await ana.post(f"{request}/decision", json={"decision": "approve", "arguments": {"note": "less"}})
     lost = await console.http(console.second_approver).post(f"{request}/decision", json={"decision": "deny"})
     assert won.json()["accepted"]
-    assert lost.json() == {"accepted": False, "reason": "The request was already decided: approve by ana."}
+    assert lost.json() == {"accepted": False, "reason": "ana has already approved this request."}
     assert (await ana.get(request)).json()["decided"].items() >= {("by", "ana"), ("via", "console")}
 
     events = [json.loads(line[5:]) for line in (await streamed).text.split("\n") if line.startswith("data:")]

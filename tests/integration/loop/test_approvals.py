@@ -72,7 +72,7 @@ async def test_of_two_deciders_one_wins_and_a_third_after_expiry_is_told(serve, 
     late = await expiring.decide(asked.request.request_id, "approve", by="cy")
 
     (lost,) = [ack for ack in acks if not ack.accepted]
-    assert f"approve by {(await raced.tool_calls())[0].by}" in lost.reason
+    assert lost.reason == f"{(await raced.tool_calls())[0].by} has already approved this request."
     assert (late.accepted, "expired" in late.reason, ledger) == (False, True, [1])
     assert [(each.decision, each.status) for each in await expiring.tool_calls()] == [("expired", "denied")]
 

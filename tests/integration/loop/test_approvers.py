@@ -130,3 +130,12 @@ async def test_a_rule_that_is_deployed_during_the_wait_holds(serve):
 
     assert (await run.result()).ok
     assert (len(ledger), len(await kinds(runs, run, "request"))) == (1, 2)
+
+
+async def test_nobody_stands_in_for_the_approvers_of_an_ask_if_that_raises(serve):
+    runs = await serve(refunds(ledger := [], cents=13))
+    run = await runs.start("a", "Go.")
+
+    assert (await run.result()).ok
+    assert (ledger, await kinds(runs, run, "request")) == ([], [])
+    assert "KeyError" in (await kinds(runs, run, "result"))[0].text

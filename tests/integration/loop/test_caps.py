@@ -32,7 +32,8 @@ async def result(runs, agent="a", **options):
     return await (await runs.start(agent, "Go.", **{"labels": ACME, **options})).result()
 
 
-async def test_a_tenants_runs_share_a_cap_that_pruning_does_not_free(serve, model_server):
+@pytest.mark.parametrize("removal", ["prune", "erase"])
+async def test_a_tenants_runs_share_a_cap_that_removing_them_does_not_free(serve, model_server, removal):
     model_server.respond = lambda request: call("page", n=request.turn)
     cap = Cap("tenant", usd=lambda ctx: ctx.context)
     runs = await serve(Agent("a", model=MODEL, tools=[page], caps=[cap]))
@@ -41,7 +42,7 @@ async def test_a_tenants_runs_share_a_cap_that_pruning_does_not_free(serve, mode
 
     assert (type(first.outcome), first.stats.stop_cause) == (BudgetExhausted, "shared_budget")
     assert 0.01 < billed(model_server) <= 0.02
-    assert (await runs.store.prune([first.run_id])).removed
+    assert (await {"prune": runs.store.prune, "erase": runs.erase}[removal]([first.run_id])).removed
     assert (await runs.spend(labels=ACME)).cost_usd == pytest.approx(billed(model_server))
     model_server.script(say("Done."))
     assert (await result(runs, context=billed(model_server))).stats.stop_cause == "shared_budget"

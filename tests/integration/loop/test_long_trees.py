@@ -10,6 +10,7 @@ from temporalio.client import WorkflowExecutionStatus
 from temporalio.worker import Replayer
 
 from outlast import Agent, Budget, NotReady, OutlastPlugin, tool
+from outlast.core.protocol.steps import watch_id
 from outlast.workflows import children
 from support import MODEL, call, calls, eventually, histories, kinds, reaches, say, turns
 
@@ -198,6 +199,25 @@ async def test_terminating_a_root_that_has_rolled_over_stops_the_tree_with_nobod
         "failed"
     ] * 3
     assert await tree.runs.store.requests() == []
+
+
+async def test_a_sub_agent_starts_no_side_effect_once_the_root_is_terminated(start):
+    tree = await start("Middle", rollover_events=1000)
+    (request,) = await tree.pending()
+    root = await tree.handle.describe()
+    # With its watch gone, nothing comes to terminate the sub-agents.
+    await tree.client.get_workflow_handle(watch_id(root.run_id)).terminate()
+    await tree.handle.terminate()
+    child = tree.client.get_workflow_handle(request["run_id"])
+
+    await child.signal("decide", {"request_id": request["request_id"], "decision": "approve"})
+
+    async def held():
+        steps = (await child.describe()).raw_description.pending_activities
+        return any("above it has closed" in each.last_failure.message for each in steps)
+
+    await eventually(held)
+    assert await kinds(tree.runs, child, "dispatch") == []
 
 
 async def test_large_reports_bring_a_rollover_on_and_fit_in_it(start):

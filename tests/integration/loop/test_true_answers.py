@@ -4,13 +4,15 @@ import asyncio
 from datetime import UTC, datetime
 
 import pytest
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest
 from temporalio.client import Client, Interceptor, OutboundInterceptor
 from temporalio.service import RPCError, RPCStatusCode
 
 from outlast import Agent, Policy, RunExists, Runs, Unconfirmed
 from outlast.store.errors import StoreUnavailable
 from outlast.testing import ScriptedModel, call
-from support import kinds, next_request
+from support import eventually, kinds, next_request
 
 LOST = RPCError("The connection broke.", RPCStatusCode.UNAVAILABLE, b"")
 
@@ -91,7 +93,13 @@ async def test_sixty_decisions_at_once_each_get_a_true_answer(serve, patient_dec
     assert sorted(ledger) == sorted(approved)
 
 
-async def test_with_no_worker_a_decision_counts_if_it_was_sent_before_expiry(serve):
+async def is_idle(handle):
+    sent = [each async for each in handle.fetch_history_events()]
+    reported = any(each.HasField("external_workflow_execution_signaled_event_attributes") for each in sent)
+    return reported and sent[-1].HasField("workflow_task_completed_event_attributes")
+
+
+async def test_with_no_worker_a_decision_counts_if_it_was_sent_before_expiry(serve, task_queue):
     ledger, policy = [], Policy(request_timeout=8)
     lead = Agent(
         "lead",
@@ -102,12 +110,19 @@ async def test_with_no_worker_a_decision_counts_if_it_was_sent_before_expiry(ser
     runs = await serve(*agents)
     started = [await runs.start(name, "Go.") for name in ("a", "a", "lead", "a", "lead")]
     requests = [await next_request(run) for run in started]
+    await eventually(lambda: is_idle(runs.client.get_workflow_handle(requests[2].run_id)))
     await serve.stop()
 
     async def signal(n, **more):
         decision = {"request_id": requests[n].id, "decision": "approve", **more}
         await runs.client.get_workflow_handle(started[n].id).signal("decide", decision)
 
+    # A worker that takes a workflow task and dies keeps the signals that follow out of history for a while.
+    await runs.client.get_workflow_handle(started[2].id).signal("$probe")
+    poll = PollWorkflowTaskQueueRequest(namespace="default", task_queue=TaskQueue(name=task_queue))
+    polling = asyncio.create_task(runs.client.workflow_service.poll_workflow_task_queue(poll))
+    await asyncio.wait([polling], timeout=0.3)
+    polling.cancel()
     await started[1].steer("Hurry.")
     await signal(1, arguments={"cents": "many"})
     await signal(1, arguments={"cents": 1})

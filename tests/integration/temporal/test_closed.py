@@ -132,6 +132,31 @@ async def test_a_stranger_cannot_read_or_direct_a_run(owner, stranger, task_queu
             assert b"SECRET" not in b"".join(event.SerializeToString() for event in history.events)
 
 
+async def test_a_copy_of_the_owners_signal_or_resume_does_nothing(owner, stranger, task_queue):
+    async def sent(run, attributes):
+        events = (await stranger.get_workflow_handle(run.id).fetch_history()).events
+        return [RawValue(p) for each in events for p in getattr(each, attributes).input.payloads]
+
+    async with serving(owner, task_queue) as runs:
+        request = await next_request(run := await runs.start("clerk", "Go."))
+        await run.pause()
+        await run.steer("Hurry.")
+        await reaches(runs, run, "steer")
+        pause, steer = await sent(run, "workflow_execution_signaled_event_attributes")
+        for name, copy in [("unpause", pause), ("steer", steer)]:
+            await stranger.get_workflow_handle(run.id).execute_update(name, copy, result_type=RawValue)
+        assert ((await run.status()).state, len(await kinds(runs, run, "steer"))) == ("paused", 1)
+
+        await request.deny()
+        await run.cancel()
+        await run.result()
+        await (await runs.resume(run.id, "Again.")).result()
+        (resume,) = await sent(run, "workflow_execution_started_event_attributes")
+        await stranger.start_workflow("AgentRun", resume, id=run.id, task_queue=task_queue)
+        await run.result()
+        assert len(await kinds(runs, run, "started")) == 2
+
+
 async def test_a_stranger_starts_nothing(owner, stranger, task_queue):
     async with serving(owner, task_queue) as runs:
         run = await runs.start("clerk", "Go.")

@@ -117,7 +117,7 @@ class _Billed(BaseEntry):
     model: str
     cost_usd: float | None
     charged: Amount = NOTHING
-    call_in_text: bool = Field(default=False, exclude_if=lambda found: not found)
+    call_in_text: bool = Field(default=False, exclude_if=empty)
 
 
 class Replied(_Billed, Reply):
@@ -267,6 +267,17 @@ class Approved(_ByPerson):
     roles: tuple[str, ...] = ()
 
 
+_DECIDED = {
+    "approve": "approved this request",
+    "deny": "denied this request",
+    "answer": "answered this question",
+    "revise": "sent this plan back",
+    "retry": "chosen to run this call again",
+    "completed": "confirmed that this call took effect",
+    "abort": "given up on this call",
+}
+
+
 class Decided(_ByPerson):
     """A request closes.
 
@@ -294,7 +305,7 @@ class Decided(_ByPerson):
             return self.text or "The request was withdrawn when its run stopped."
         if self.decision == "edited":
             return f"{self.by or 'Someone'} edited the call, so a new request has taken this one's place."
-        return f"The request was already decided: {self.decision}{f' by {self.by}' if self.by else ''}."
+        return f"{self.by or 'Someone'} has already {_DECIDED[self.decision]}."
 
 
 class Steered(_ByPerson):

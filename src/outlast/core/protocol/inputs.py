@@ -60,7 +60,9 @@ class RunInput(InputModel):
     def _has_work(self) -> Self:
         if self.resume and self.fork:
             raise ValueError('give "resume" or "fork", not both.')
-        if (self.images or self.attachments) and (self.message_id or not self.task.strip()):
+        if (self.images or self.attachments) and (
+            (self.message_id and not self.resume) or not self.task.strip()
+        ):
             raise ValueError('"images" and "attachments" go with the task of a start, a resume or a fork.')
         if self.resume or self.fork:
             return self

@@ -17,11 +17,15 @@ from .signal_methods import PLAIN_SIGNALS
 
 
 class Signed(InputModel):
-    """The payload of a plain signal. `via` is the interface that sent it, such as `cli`."""
+    """The payload of a plain signal. `via` is the interface that sent it, such as `cli`.
+
+    A run takes each `signal_id` once, and gives a repeat the first one's answer.
+    """
 
     by: str | None = Field(default=None, max_length=200)
     reason: str | None = Field(default=None, max_length=10_000)
     via: str = Field(default="temporal", max_length=40)
+    signal_id: str | None = Field(default=None, min_length=1, max_length=200)
 
 
 class Steer(Signed):
