@@ -14,6 +14,7 @@ from .lifecycle.workspace import prepare
 from .runtime.activity import as_activity
 from .runtime.worker import WorkerContext
 from .signals import record_signals
+from .tools.deferred import listen
 from .tools.dry_run import dry_run
 from .tools.run import run_call
 from .turn import take_turn
@@ -27,6 +28,7 @@ def activities_of(worker: WorkerContext) -> list[Callable[..., Any]]:
         as_activity(worker, steps.Prepare, prepare),
         as_activity(worker, steps.CallModel, take_turn),
         as_activity(worker, steps.RunCall, run_call),
+        as_activity(worker, steps.Listen, listen),
         as_activity(worker, steps.CheckWork, check_work),
         as_activity(worker, steps.JoinChild, join_child),
         as_activity(worker, steps.RecordSignals, record_signals),

@@ -22,7 +22,6 @@ from .runtime.attempts import Attempt
 from .tools.decide import Deciding
 from .tools.in_time import decisions_in_time
 from .tools.recheck import Rechecked, recheck
-from .tools.sleep import message_ends_wait
 
 # The workflow posts these itself. From outside, they are not `known`.
 _TIMERS = ("tick", "deadline")
@@ -73,7 +72,7 @@ async def _record(attempt: Attempt, step: str, signal: Signal, now: datetime) ->
             if isinstance(given, InvalidInput):
                 raise given
             if not isinstance(given, Decision):
-                return _apply(tx, signal.name, given, live=live)
+                return _apply(deciding, signal.name, given, live=live)
             same = answered.get(canonical(given.model_dump(mode="json", exclude={"signal_id"})))
             return forwarded or same or deciding.decide(given, rechecked)
 
@@ -91,7 +90,8 @@ async def _record(attempt: Attempt, step: str, signal: Signal, now: datetime) ->
         effects = {
             "paused": segment.paused,
             "busy": tx.state.busy,
-            "wake": taken == "wake" or (taken == "steer" and message_ends_wait(tx.state)),
+            "wake": taken == "wake",
+            "unheard": tx.state.has_message,
         }
         return tx.record(
             key,
@@ -105,7 +105,24 @@ async def _record(attempt: Attempt, step: str, signal: Signal, now: datetime) ->
             ),
         )
 
-    return await attempt.transact(record)
+    question = await _question_below(attempt) if isinstance(given, Steer) and given.message_id else None
+    result = await attempt.transact(record)
+    if question and isinstance(given, Steer) and result.ack.accepted:
+        answer = Decision(request_id=question, decision="answer", text=given.text, by=given.by, via=given.via)
+        await _forward(attempt, step, answer.replace(signal_id=given.message_id))
+    return result
+
+
+async def _question_below(attempt: Attempt) -> str | None:
+    """The oldest open question of a sub-agent, unless the run has one of its own."""
+    if not await attempt.peek(lambda state: state.root_id):
+        return None
+    questions = [
+        each for each in await attempt.worker.store.requests(attempt.run_id) if each.kind == "question"
+    ]
+    return (
+        questions[0].request_id if questions and all(q.run_id != attempt.run_id for q in questions) else None
+    )
 
 
 async def _forward(attempt: Attempt, step: str, given: Decision) -> Ack | None:
@@ -144,8 +161,9 @@ async def _read(attempt: Attempt, signal: Signal) -> Signed:
     )
 
 
-def _apply(tx: Transaction, name: str, given: Signed, *, live: bool) -> Ack:
+def _apply(deciding: Deciding, name: str, given: Signed, *, live: bool) -> Ack:
     """Raises `InvalidInput`, with nothing changed, when the signal cannot take effect."""
+    tx = deciding.tx
     segment, who = tx.state.segment, {"by": given.by, "via": given.via, "reason": given.reason}
     if name == "deadline" and live and not segment.stop:
         tx.append(e.Stopping(cause="deadline"))
@@ -160,6 +178,9 @@ def _apply(tx: Transaction, name: str, given: Signed, *, live: bool) -> Ack:
             sent = given.input or RunInput(resume=True)
             sent.check_fits(segment.started.agent, segment.started.context)
             options: dict[str, Any] = {"policy": sent.policy, "budget": sent.budget, "labels": sent.labels}
+            options["answers"] = (
+                bool(given.message_id) and live and not segment.stop and deciding.answer(given)
+            )
             tx.append(e.Steered(text=given.text, message_id=given.message_id, **options, **who))
             return _ACCEPTED
     if not live:

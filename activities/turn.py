@@ -14,7 +14,16 @@ from outlast.core.context.messages import Call, Reply, ToolSpec
 from outlast.core.log import entries as e
 from outlast.core.log.state import RunState
 from outlast.core.policy.gate import PLAN_TOOL
-from outlast.core.protocol.steps import CHECK_ANSWER, INTERRUPTED, Again, CallModel, End, RunCalls, TurnResult
+from outlast.core.protocol.steps import (
+    CHECK_ANSWER,
+    IDLE,
+    INTERRUPTED,
+    Again,
+    CallModel,
+    End,
+    RunCalls,
+    TurnResult,
+)
 from outlast.store.journal import Transaction
 
 from .model.auxiliary import AuxiliaryCall
@@ -24,10 +33,11 @@ from .model.compaction import compact_if_due
 from .model.escalation import judge_if_due
 from .model.forced_answer import force_answer
 from .model.prompt import Prompts
-from .model.step import ModelStep, hear_steering
+from .model.step import ModelStep
 from .runtime.attempts import Attempt
 from .runtime.errors import Outage, StepError
 from .runtime.run import RunContext
+from .tools.deferred import hear
 from .tools.gate import admit
 from .tools.judge import Invalid, Judged, judge_calls
 from .tools.recover import tell_late_results
@@ -83,7 +93,7 @@ def _claim(
     tx: Transaction, step: ModelStep, tools: list[ToolSpec] | Outage
 ) -> _Claimed | TurnResult | StepError:
     state, models, run = tx.state, step.models, step.attempt.run_context(tx.state)
-    hear_steering(tx)
+    hear(tx)
     if result := _instead_of_a_turn(tx, run.agent):
         return result
     if isinstance(tools, Outage):
@@ -131,14 +141,18 @@ def _after_reply(
     run = claimed.run
     claimed.call.bill(tx, reply, run.next_call if judged else None, call_in_text=in_text)
     if tx.state.segment.answer:
+        if tx.state.transcript.calls or tx.state.transcript.arrived:
+            tx.append(e.Answered())
         return _answered(tx.state, run.agent)
-    calls = list(tx.state.transcript.calls.values()) if judged else []
+    calls = list(tx.state.transcript.round.values()) if judged else []
     admitted = [admit(tx, run, call, ruling) for call, ruling in zip(calls, judged, strict=True)]
     return RunCalls(calls=tuple(filter(None, admitted))) if any(admitted) else Again()
 
 
 def _answered(state: RunState, agent: Agent) -> TurnResult:
-    segment = state.segment
+    segment, transcript = state.segment, state.transcript
+    if transcript.calls or transcript.arrived:
+        return Again() if transcript.arrived or state.steering else IDLE
     has_checks = agent.all_checks or agent.answer_type or (state.prepared and state.prepared.seals)
     refused = segment.answer and segment.answer.stop == "refusal"
     return CHECK_ANSWER if has_checks and not segment.checked and not refused else End(cause="completed")

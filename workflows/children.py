@@ -14,7 +14,7 @@ from temporalio import workflow
 from temporalio.exceptions import ApplicationError, FailureError, WorkflowAlreadyStartedError
 
 from outlast.core.protocol.lineage import AT_ONCE
-from outlast.core.protocol.steps import CHILD_OF, PROBE, WORKFLOW, Child, Report
+from outlast.core.protocol.steps import CHILD_OF, PROBE, WORKFLOW, Child, PendingCall, Report
 
 from .control import Control
 from .reports import fitting
@@ -54,15 +54,15 @@ class Children:
         if control.running:
             control.in_background(self._probe(sorted(control.running)))
 
-    async def run(self, run_id: str, call: int, tool: str) -> bool:
-        """Wait for the sub-agent to end, or return False when the parent is to roll over first.
+    async def run(self, run_id: str, call: PendingCall) -> bool:
+        """Wait for the sub-agent to end, or return False when the parent is to roll over or go on first.
 
         The sub-agent goes on if this wait is cancelled, until `settle`.
         """
         running, lasting = self._control.running, workflow.patched("lasting-children")
 
         def leave() -> bool:
-            return lasting and self._rollover_due()
+            return bool(call.deferred) or self._control.must_listen or (lasting and self._rollover_due())
 
         if run_id not in self._started and run_id not in running:
             while len(running) >= AT_ONCE:
@@ -70,12 +70,17 @@ class Children:
                     return False
                 await workflow.wait_condition(lambda: len(running) < AT_ONCE or leave())
             running.add(run_id)
-            self._control.in_background(self._supervise(run_id, call, tool, lasting))
+            self._control.in_background(self._supervise(run_id, call.call, call.tool, lasting))
         await workflow.wait_condition(lambda: run_id not in running or leave())
         if run_id in running:
             return False
         self._started.pop(run_id, None)
         return True
+
+    def needs_attention(self, run_id: str) -> bool:
+        """Whether `run` would start the sub-agent, or find that it has ended."""
+        running = self._control.running
+        return run_id not in running and (run_id in self._started or len(running) < AT_ONCE)
 
     async def settle(self) -> None:
         """Wait for all to end, as they do when the run stops: they share its deadline and hear its cancel."""
@@ -83,7 +88,7 @@ class Children:
 
     def up_to_date(self) -> bool:
         """Whether all have started, and have heard what the run was told. A rollover waits for that."""
-        return all(self._told.get(run_id) == self._orders() for run_id in self._control.running)
+        return all(self._told.get(run_id) == self._orders(run_id) for run_id in self._control.running)
 
     def carryover(self) -> tuple[Child, ...]:
         """Each keeps an equal share of its last report, so that the whole fits in one payload."""
@@ -122,13 +127,13 @@ class Children:
             return handle.done() if handle else self._has_ended(run_id)
 
         while not done():
-            before, orders = self._told[run_id], self._orders()
+            before, orders = self._told[run_id], self._orders(run_id)
             names = ("cancel", "pause" if orders.paused else "unpause", "wake")
             for name, old, new in zip(names, before, orders, strict=True):
                 if old != new:
                     await self._signal(run_id, name, handle)
             self._told[run_id] = orders
-            await workflow.wait_condition(lambda: done() or self._orders() != self._told[run_id])
+            await workflow.wait_condition(lambda: done() or self._orders(run_id) != self._told[run_id])
         if handle:
             # Its ending is in the store, whatever became of its workflow.
             with contextlib.suppress(FailureError):
@@ -152,10 +157,10 @@ class Children:
             if isinstance(error, ApplicationError) and error.type == _NOT_FOUND:
                 self._gone.add(run_id)
 
-    def _orders(self) -> _Orders:
-        return _Orders(
-            self._control.stop in ("cancelled", "failed"), self._control.paused, self._control.wakes
-        )
+    def _orders(self, run_id: str) -> _Orders:
+        control = self._control
+        cancel = control.stop in ("cancelled", "failed") or run_id in control.withdrawn
+        return _Orders(cancel, control.paused, control.wakes)
 
     def _has_ended(self, run_id: str) -> bool:
         return run_id in self._gone or self._started[run_id] in self._control.ended_below

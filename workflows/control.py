@@ -12,7 +12,16 @@ from temporalio import workflow
 from outlast.core.protocol.outcomes import Error, Halt
 from outlast.core.protocol.requests import Pending
 from outlast.core.protocol.signals import Ack
-from outlast.core.protocol.steps import PendingCall, Report, Signal, SignalResult, Stall, Totals
+from outlast.core.protocol.steps import (
+    WAIT_TOOL,
+    Attention,
+    PendingCall,
+    Report,
+    Signal,
+    SignalResult,
+    Stall,
+    Totals,
+)
 
 T = TypeVar("T")
 
@@ -35,6 +44,7 @@ class Control:
         running: The sub-agents that are starting or at work.
         below: The latest report of each sub-agent.
         ended_below: The first Temporal runs of those that have reported their end.
+        withdrawn: The sub-agents that the model has withdrawn.
         wakes: How many `wake` signals there have been.
         reopen: A message has come that the run ended without hearing.
         stall: Why the last step could not go on. It stays while the next try is made.
@@ -46,6 +56,8 @@ class Control:
     running: set[str] = field(default_factory=set)
     below: dict[str, Report] = field(default_factory=dict)
     ended_below: set[str] = field(default_factory=set)
+    withdrawn: set[str] = field(default_factory=set)
+    attention: Attention = field(default_factory=Attention)
     totals: Totals = field(default_factory=Totals)
     wakes: int = 0
     reopen: bool = False
@@ -67,6 +79,14 @@ class Control:
     @property
     def pending(self) -> list[Pending]:
         return [*self.requests, *(request for report in self._reports for request in report.pending)]
+
+    @property
+    def must_listen(self) -> bool:
+        """Whether a message comes before the open calls. It waits only for those that simply run."""
+        return self.attention.unheard and any(
+            call.request or call.wake_at or call.child or call.approved or call.tool == WAIT_TOOL
+            for call in self.calls.values()
+        )
 
     @property
     def why(self) -> str | None:
@@ -105,6 +125,7 @@ class Control:
         if result.wake and self.stall:
             self.stall = self.stall.replace(retry_at=workflow.now())
         self.reopen |= result.reopen
+        self.attend(unheard=result.unheard)
         self._decided |= result.closed
         self._changed |= result.changed
         self.set_calls([call.replace(wake_at=None) if result.wake else call for call in self.calls.values()])
@@ -115,9 +136,16 @@ class Control:
             if not call.request or call.request.request_id not in self._decided:
                 self.calls[call.call] = call
             elif self._decided.pop(call.request.request_id):
-                self.calls[call.call] = call.replace(request=None)
+                self.calls[call.call] = call.replace(request=None, approved=True)
             else:
-                self.calls.pop(call.call, None)
+                self.finish(call.call)
+
+    def finish(self, number: int) -> None:
+        if (call := self.calls.pop(number, None)) and call.deferred:
+            self.attend(arrived=True)
+
+    def attend(self, **changes: bool) -> None:
+        self.attention = self.attention.replace(**changes)
 
     def _up_to_date(self, call: PendingCall) -> PendingCall:
         while call.request and call.request.request_id in self._changed:

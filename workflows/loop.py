@@ -4,13 +4,15 @@ Each pass waits until nothing holds the run, then takes one step. Between passes
 is a `Carryover`, so the workflow can continue as new at any of them.
 """
 
+from collections.abc import Awaitable, Callable
 from datetime import datetime
+from functools import partial
 
 from temporalio import workflow
 
 from outlast.core.protocol import steps
 from outlast.core.protocol.outcomes import Error, RunResult, State, StopCause
-from outlast.core.protocol.steps import CheckAnswer, End, RunCalls, Stall, TurnResult
+from outlast.core.protocol.steps import CheckAnswer, End, Idle, RunCalls, Stall, TurnResult
 
 from .children import Children
 from .control import Control
@@ -28,6 +30,7 @@ class Loop:
     def __init__(self, dispatcher: Dispatcher, control: Control, carried: steps.Carryover) -> None:
         self._steps, self._control, self._count = dispatcher, control, carried.steps
         control.totals, control.paused, control.stall = carried.begun.tally, carried.paused, carried.stall
+        control.attention = carried.attention
         control.set_calls(carried.begun.calls)
         self._longest = carried.begun.rollover_events + carried.spare_events
         self._watcher = Watcher(control, carried.begun.segment)
@@ -46,13 +49,26 @@ class Loop:
                     result = await self._end(control.stop, control.error)
                 elif self._rollover_due():
                     return None
-                elif control.calls:
-                    await control.unless_stopped(self._calls.run_next())
-                else:
-                    result = await self._take_turn()
+                elif step := self._next_step():
+                    result = await step()
             except StepFailed as failure:
                 control.fail(failure.error)
         return result
+
+    def _next_step(self) -> Callable[[], Awaitable[RunResult | None]] | None:
+        """None when there is only waiting to do."""
+        calls, attention = self._calls, self._control.attention
+        if self._control.must_listen:
+            return self._listen
+        if due := calls.due(deferred=False):
+            return partial(self._run_calls, due)
+        # The model may withdraw a deferred call for as long as it is at work on its answer.
+        at_rest = not attention.unheard and (attention.idle or calls.in_turn)
+        if at_rest and (due := calls.due(deferred=True)):
+            return partial(self._run_calls, due)
+        if calls.in_turn:
+            return self._listen if attention.arrived else None
+        return None if at_rest and not attention.arrived else self._take_turn
 
     @property
     def state(self) -> State:
@@ -60,7 +76,8 @@ class Loop:
             return "paused"
         if self._control.pending:
             return "waiting"
-        return "stalled" if self._control.why else "sleeping" if self._calls.asleep_until() else "working"
+        asleep = self._calls.asleep_until() and (self._calls.in_turn or self._control.attention.idle)
+        return "stalled" if self._control.why else "sleeping" if asleep else "working"
 
     def carryover(self) -> steps.Carryover:
         control = self._control
@@ -72,6 +89,7 @@ class Loop:
             steps=self._count,
             paused=control.paused,
             stall=control.stall,
+            attention=control.attention,
             children=self.children.carryover(),
             spare_events=_SPARE_EVENTS if begun.watched or begun.in_tree else 0,
         )
@@ -87,7 +105,7 @@ class Loop:
 
     def _is_free(self) -> bool:
         control = self._control
-        held = control.paused or control.requests or self._alarm()
+        held = control.paused or control.stalled_until() or not self._next_step()
         return not control.queue and (not held or control.stop is not None or self._rollover_due())
 
     def _rollover_due(self) -> bool:
@@ -95,8 +113,18 @@ class Loop:
         long = info.get_current_history_length() > self._longest
         return (long or info.is_continue_as_new_suggested()) and workflow.cancellation_reason() is None
 
+    async def _run_calls(self, calls: list[steps.PendingCall]) -> None:
+        await self._control.unless_stopped(self._calls.run(calls))
+
+    async def _listen(self) -> None:
+        control = self._control
+        control.attention, self._count = steps.Attention(), self._count + 1
+        left = (await self._steps.take(steps.Listen(n=self._count), local=True)).calls
+        control.calls = {n: call.replace(deferred=left[n]) for n, call in control.calls.items() if n in left}
+
     async def _take_turn(self) -> RunResult | None:
         control, after = self._control, self._control.track_stall()
+        control.attention = steps.Attention()
         result = await (self._prepare() if self._steps.begun.prepare else self._call_model())
         if isinstance(result, CheckAnswer):
             result = await control.unless_stopped(self._steps.take(steps.CheckWork(n=self._count)), busy=True)
@@ -105,6 +133,8 @@ class Loop:
         match result:
             case RunCalls(calls=calls):
                 control.set_calls(calls)
+            case Idle():
+                control.attend(idle=True)
             case End(cause=cause, error=error):
                 await workflow.wait_condition(lambda: not control.queue)
                 # After a stop or a pause, the next model step finds the same reason to end if it still holds.

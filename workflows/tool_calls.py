@@ -1,8 +1,11 @@
-"""Running a turn's calls: in order, but neighbours that only read or delegate run together."""
+"""Running a turn's calls: in order, but neighbours that only read or delegate run together.
+
+The calls that a turn has deferred keep that order among themselves, and hold up no other turn's.
+"""
 
 import asyncio
 from datetime import datetime, timedelta
-from itertools import islice, takewhile
+from itertools import groupby, islice, takewhile
 
 from temporalio import workflow
 
@@ -19,19 +22,35 @@ class ToolCalls:
     def __init__(self, steps: Dispatcher, control: Control, children: Children) -> None:
         self._steps, self._control, self._children = steps, control, children
 
+    @property
+    def in_turn(self) -> bool:
+        """Whether the model's latest turn still lacks a result."""
+        return any(not call.deferred for call in self._control.calls.values())
+
     def asleep_until(self) -> datetime | None:
-        """When the next call is due, if all that could run are waiting for a slow job."""
-        times = [call.wake_at for call in self._neighbours()]
-        return min(filter(None, times)) if times and all(at and at > workflow.now() for at in times) else None
+        """When a call is next due, of a turn whose calls that could run all wait for a slow job."""
+        times = ([call.wake_at for call in _neighbours(turn)] for turn in self._turns())
+        asleep = (each for each in times if all(at and at > workflow.now() for at in each))
+        return min((at for each in asleep for at in each if at), default=None)
 
-    async def run_next(self) -> None:
-        due = (call for call in self._neighbours() if call.wake_at is None or call.wake_at <= workflow.now())
-        await asyncio.gather(*map(self._run, list(islice(due, _AT_ONCE))))
+    def due(self, *, deferred: bool) -> list[PendingCall]:
+        """The calls to run now. None of a turn's runs while one of them waits for a person."""
+        for turn in self._turns():
+            free = bool(turn[0].deferred) == deferred and not any(call.request for call in turn)
+            if free and (due := list(islice(filter(self._is_due, _neighbours(turn)), _AT_ONCE))):
+                return due
+        return []
 
-    def _neighbours(self) -> list[PendingCall]:
-        """The first call, with those after it when they all only read or delegate."""
-        left = self._control.calls.values()
-        return list(takewhile(lambda call: call.lane != "alone", left)) or list(islice(left, 1))
+    async def run(self, calls: list[PendingCall]) -> None:
+        await asyncio.gather(*map(self._run, calls))
+
+    def _turns(self) -> list[list[PendingCall]]:
+        return [list(turn) for _, turn in groupby(self._control.calls.values(), lambda call: call.deferred)]
+
+    def _is_due(self, call: PendingCall) -> bool:
+        if call.deferred and call.child:
+            return self._children.needs_attention(call.child)
+        return call.wake_at is None or call.wake_at <= workflow.now()
 
     async def _run(self, call: PendingCall) -> None:
         if call.child:
@@ -43,7 +62,10 @@ class ToolCalls:
             step, local=call.lane == "quick" and not call.tries, summary=call.tool
         )
         after(result.stall)
-        if result.child:
+        if result.unheard:
+            control.attend(unheard=True)
+            control.set_calls([call.replace(approved=True, tries=call.tries + 1)])
+        elif result.child:
             await self._delegate(call, result.child)
         elif result.request or result.stall or result.retry_in is not None:
             # A wake that came while the tool was looking may be for a job that finished just after.
@@ -51,14 +73,24 @@ class ToolCalls:
             wake_at = workflow.now() + timedelta(seconds=result.retry_in or 0) if sleeps else None
             control.set_calls([call.replace(request=result.request, wake_at=wake_at, tries=call.tries + 1)])
         else:
-            del control.calls[call.call]
+            control.finish(call.call)
+        if withdrawn := control.calls.get(result.withdrawn or 0):
+            if withdrawn.child:
+                control.withdrawn.add(withdrawn.child)
+            else:
+                control.finish(withdrawn.call)
 
     async def _delegate(self, call: PendingCall, child: str) -> None:
-        """The call stays, with its sub-agent, if the run is to roll over before that has ended."""
+        """The call stays, with its sub-agent, if the run has something else to do before that has ended."""
         control = self._control
         control.calls[call.call] = call.replace(child=child)
-        if await self._children.run(child, call.call, call.tool):
+        if await self._children.run(child, call):
             totals = await self._steps.take(JoinChild(call=call.call, child=child), summary=call.tool)
             # Sub-agents finish in any order.
             control.totals = max(control.totals, totals, key=lambda each: each.usage.total)
-            del control.calls[call.call]
+            control.finish(call.call)
+
+
+def _neighbours(turn: list[PendingCall]) -> list[PendingCall]:
+    """The first call, with those after it when they all only read or delegate."""
+    return list(takewhile(lambda call: call.lane != "alone", turn)) or turn[:1]

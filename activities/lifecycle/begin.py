@@ -168,7 +168,12 @@ class _Opening:
     def _begun(self, state: RunState) -> BeginResult:
         worker, started = self.attempt.worker, state.segment.started
         calls = [
-            PendingCall(call=call.number, tool=call.call.name, lane="agent" if call.spawned else "alone")
+            PendingCall(
+                call=call.number,
+                tool=call.call.name,
+                lane="agent" if call.spawned else "alone",
+                deferred=call.deferred,
+            )
             for call in state.transcript.unfinished()
         ]
         return BeginResult(

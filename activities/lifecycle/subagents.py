@@ -3,13 +3,12 @@
 import secrets
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from temporalio import activity
 
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.errors import Retry
-from outlast.activities.runtime.run import RunContext
 from outlast.base.errors import InvalidInput, RunNotFound
 from outlast.core.log import entries as e
 from outlast.core.log.ending import abandoned
@@ -58,15 +57,15 @@ async def child_input(attempt: Attempt, parent_id: str, number: int) -> ChildInp
     def look(tx: Transaction) -> ChildInput:
         state, started, above = tx.state, tx.state.segment.started, tx.state.lineage
         spawned = call.spawned if (call := state.transcript.calls.get(number)) else None
-        if spawned is None or spawned.run_id != attempt.run_id or state.segment.ended:
+        if call is None or spawned is None or spawned.run_id != attempt.run_id or state.segment.ended:
             raise InvalidInput(f'Run "{parent_id}" is not waiting for this sub-agent.')
-        gate, prepared = RunContext.of(attempt.worker, state).gate, state.prepared
+        gate, prepared = attempt.run_context(state, call).gate, state.prepared
         sealed = (Policy(deny=tuple(gate.sealed)),) if gate.sealed else ()
         lineage = Lineage(
             parent_id=parent_id,
             root_id=state.root_id or parent_id,
             root_segment=state.root_segment,
-            agents=(*(above.agents if above else ()), started.agent),
+            agents=(*(above.agents if above else ()), call.agent),
             budget=above.budget if above else started.budget,
             planning=gate.planning,
             bounds=state.bounds.replace(limits=(*state.limits, *sealed)),
@@ -88,11 +87,19 @@ async def runs_above(store: Store, run_id: str) -> AsyncIterator[str]:
         yield run_id
 
 
-async def hold_if_orphaned(attempt: Attempt) -> None:
-    """Temporal lets a sub-agent outlive a terminated parent, until the parent's watch has terminated it."""
-    async for run_id in runs_above(attempt.worker.store, attempt.run_id):
+async def hold_for_runs_above(attempt: Attempt) -> None:
+    """A sub-agent starts no side effect while a run above it may be about to stop it.
+
+    That is one whose model has a message to answer, or one that was terminated: Temporal leaves it to that
+    run's watch to terminate the sub-agents.
+    """
+    store = attempt.worker.store
+    async for run_id in runs_above(store, attempt.run_id):
         if not await is_open(activity.client(), run_id):
-            raise Retry(Error(kind="orphaned", message=f'Run "{run_id}" above it has closed.'), benign=True)
+            raise Retry(Error(kind="held", message=f'Run "{run_id}" above it has closed.'), benign=True)
+        if await store.journal.transact(run_id, lambda tx: tx.state.has_message or tx.state.segment.replying):
+            message = f'Run "{run_id}" above it has a message to answer first.'
+            raise Retry(Error(kind="held", message=message), timedelta(seconds=1), benign=True)
 
 
 async def join_child(attempt: Attempt, step: JoinChild) -> Totals:

@@ -69,7 +69,7 @@ class Models:
         Nothing is claimed or reserved yet, so a crash or a cancel in the queue costs nothing.
         """
         name, tokens, failures = await attempt.peek(
-            lambda state: (state.first.agent, state.transcript.tokens(0), state.segment.failures)
+            lambda state: (state.agent, state.transcript.tokens(0), state.segment.failures)
         )
         agent, pacer, ticket = attempt.worker.agents[name], attempt.worker.pacer, Ticket()
         if pacer.paces(model := agent.models[model_in_turn(failures, len(agent.models))]):

@@ -15,7 +15,7 @@ from outlast.store.journal import Transaction
 from .billing import Models
 from .call import ModelCall, ModelFailure
 from .prompt import Prompts
-from .step import ModelStep, hear_steering
+from .step import ModelStep
 
 # How long the call may take, and how long past the deadline.
 _SECONDS, _OVERTIME_SECONDS = 600, 60
@@ -54,7 +54,8 @@ async def force_answer(attempt: Attempt, n: int, cause: StopCause, *, last_try: 
 def _claim(tx: Transaction, step: ModelStep, cause: StopCause) -> ModelCall | End | StepError:
     agent, deadline = step.models.agent, tx.state.segment.started.deadline_at
     abandon_work(tx)
-    hear_steering(tx)
+    if tx.state.steering or tx.state.transcript.arrived:
+        tx.append(e.Heard())
     if not tx.state.segment.wound_up:
         tx.append(e.Noticed(guard="forced_answer", text=f"{_RAN_OUT[cause]} {_ANSWER_NOW}"))
     tools = [tool.spec for tool in (step.attempt.worker.toolboxes.get(agent) or agent.toolbox).values()]

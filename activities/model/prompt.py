@@ -8,6 +8,7 @@ from outlast.core.log import entries as e
 from outlast.core.log.state import RunState
 from outlast.core.policy.gate import PLAN_TOOL
 from outlast.store.journal import Transaction
+from outlast.toolkit.withdrawing import WITHDRAW_TOOL
 
 from .billing import Models
 from .call import ModelRequest
@@ -24,7 +25,10 @@ class Prompts:
     """Builds a step's prompt from the state in its transaction. It tells the model of a new date first."""
 
     def __init__(self, tx: Transaction, models: Models, tools: Sequence[ToolSpec]) -> None:
-        self._state, self._models, self._tools = tx.state, models, tools
+        # A conversation has that tool from its start, so its cached prefix holds when a call first waits.
+        converses = tx.state.first.message_id or tx.state.counts["open_calls"]
+        self._tools = [spec for spec in tools if converses or spec.name != WITHDRAW_TOOL]
+        self._state, self._models = tx.state, models
         if tx.state.today != tx.now.date():
             tx.append(e.Noticed(guard="date", text=_date_notice(tx.now.date())))
         # The date in the instructions never changes, so the cached prefix holds.

@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.errors import Retry, StepError
-from outlast.core.log import entries as e
 from outlast.core.protocol.steps import INTERRUPTED, End, TurnResult
 from outlast.store.journal import StepKey, Transaction
 
@@ -54,8 +53,3 @@ class ModelStep:
 
     def _record(self, tx: Transaction, result: TurnResult) -> TurnResult:
         return tx.record(self.key, result.replace(tally=tx.state.totals))
-
-
-def hear_steering(tx: Transaction) -> None:
-    if tx.state.steering:
-        tx.append(e.Heard())

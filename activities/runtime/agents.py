@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from outlast.agent import Agent
+from outlast.agent import Agent, named
 from outlast.base.errors import InvalidInput
 from outlast.base.text import clip, suggest
 from outlast.core.protocol.outcomes import Error
@@ -18,12 +18,14 @@ class Agents(dict[str, Agent]):
     def __init__(self, agents: Iterable[Agent]) -> None:
         for agent in agents:
             self._add(agent)
-        below = {name for agent in self.values() for name in _subagents(agent)}
+        below = {name for agent in self.values() for name in _reachable(agent)}
         for name in below - self.keys():
-            raise InvalidInput(f"A sub-agent is missing. {self.unknown(name)}")
+            raise InvalidInput(f"A sub-agent, or an agent to hand off to, is missing. {self.unknown(name)}")
         for agent in self.values():
             if agent.name not in below and agent.workspace is None and agent.needs_workspace:
                 raise InvalidInput(agent.needs_workspace)
+            for name, _ in named(agent.handoffs):
+                _check_handoff(agent, self[name], top=agent.name not in below)
 
     def __missing__(self, name: str) -> Agent:
         raise UnknownAgent(Error(kind="unknown_agent", message=self.unknown(name)), passing=True)
@@ -32,10 +34,10 @@ class Agents(dict[str, Agent]):
         return f'This worker has no agent "{clip(name, 80)}". {suggest(name, self)}'
 
     def family(self, agent: Agent) -> list[Agent]:
-        """The agent, and all that it can hand tasks to, however indirectly."""
+        """The agent, and all that it can hand tasks or its run to, however indirectly."""
         found = [agent]
         for member in found:
-            found += [self[name] for name in _subagents(member) if self[name] not in found]
+            found += [self[name] for name in _reachable(member) if self[name] not in found]
         return found
 
     def _add(self, agent: Agent) -> None:
@@ -43,10 +45,25 @@ class Agents(dict[str, Agent]):
             raise InvalidInput(f"A worker serves Agents, not {agent!r}.")
         if self.setdefault(agent.name, agent) is not agent:
             raise InvalidInput(f'Two agents are named "{agent.name}". Rename one.')
-        for each in agent.subagents:
+        for each in (*agent.subagents, *agent.handoffs):
             if isinstance(each, Agent):
                 self._add(each)
 
 
-def _subagents(agent: Agent) -> list[str]:
-    return [each if isinstance(each, str) else each.name for each in agent.subagents]
+def _reachable(agent: Agent) -> list[str]:
+    return [name for name, _ in named([*agent.subagents, *agent.handoffs])]
+
+
+def _check_handoff(source: Agent, target: Agent, *, top: bool) -> None:
+    """A run's workspace and seals are fixed as it begins, and its caller expects one type of answer."""
+    lacks_workspace = top and target.needs_workspace and source.workspace is None
+    other_workspace = top and target.workspace not in (None, source.workspace)
+    for differs, what in (
+        (lacks_workspace or other_workspace, "workspace"),
+        (not set(target.seals) <= set(source.seals), "seals"),
+        ((target.output or str) != (source.output or str), "output"),
+    ):
+        if differs:
+            raise InvalidInput(
+                f'Agent "{source.name}" hands off to "{target.name}", so give both the same {what}.'
+            )

@@ -11,6 +11,7 @@ from typing import TypeVar
 from outlast.base.errors import InvalidInput
 from outlast.base.text import digest
 from outlast.core.log.state import RunState
+from outlast.core.log.transcript import OpenCall
 from outlast.core.protocol.steps import MAX_PAYLOAD
 from outlast.store.errors import StoreUnavailable
 from outlast.store.journal import StepKey, Transaction
@@ -58,8 +59,9 @@ class Attempt:
         if holder > self.number:
             raise Retry.superseded()
 
-    def run_context(self, state: RunState) -> RunContext:
-        return RunContext.of(self.worker, state)
+    def run_context(self, state: RunState, call: OpenCall | None = None) -> RunContext:
+        """As the agent that made the call, or else as the one that has the run now."""
+        return RunContext.of(self.worker, state, call.agent if call else None)
 
     async def peek(self, function: Callable[[RunState], T]) -> T:
         return await self.worker.store.journal.peek(self.run_id, function)

@@ -40,6 +40,7 @@ class RunContext:
     denials: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)
     doubts: frozenset[str] = frozenset()
+    deferred: Mapping[str, int] = field(default_factory=dict)
     done_at: Callable[[str], datetime | None] = lambda _: None
     taint: Taint = field(default_factory=Taint)
     window: int | None = None
@@ -48,8 +49,9 @@ class RunContext:
     is_subagent: bool = False
 
     @classmethod
-    def of(cls, worker: WorkerContext, state: RunState) -> "RunContext":
-        agent, place = worker.agents[state.first.agent], state.prepared or state.lineage
+    def of(cls, worker: WorkerContext, state: RunState, name: str | None = None) -> "RunContext":
+        agent, place = worker.agents[name or state.agent], state.prepared or state.lineage
+        deferred = [call for call in state.transcript.calls.values() if call.deferred]
         return cls(
             worker=worker,
             agent=agent,
@@ -66,7 +68,8 @@ class RunContext:
             taint=state.taint,
             window=state.segment.window,
             next_call=state.calls + 1,
-            owes_plan=agent.plan_first and state.plan is None,
+            owes_plan=agent.plan_first and state.plan is None and not deferred,
+            deferred={key: call.number for call in deferred for key in call.keys},
             is_subagent=state.lineage is not None,
         )
 

@@ -16,7 +16,7 @@ _FIRST, _LONGEST = timedelta(seconds=1), timedelta(minutes=10)
 
 def stall(tx: Transaction, agents: Agents, outage: Outage, call: int | None = None) -> Stall | Fatal:
     """Record one more failed try, unless the run is to fail instead."""
-    segment, agent = tx.state.segment, agents.get(tx.state.first.agent)
+    segment, agent = tx.state.segment, agents.get(tx.state.agent)
     since, tries = (segment.stall.since, segment.stall.tries) if segment.stall else (tx.now, 0)
     left = since + (agent.guards if agent else Guards()).stall_for - tx.now
     asked, error = outage.next_retry_delay or timedelta(0), outage.error

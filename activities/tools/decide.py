@@ -14,7 +14,7 @@ from outlast.core.log import entries as e
 from outlast.core.policy.approvers import Approver, in_words, still_needed, why_not_counted, why_not_eligible
 from outlast.core.policy.rules import Subject
 from outlast.core.protocol.requests import CHOICES, Pending, Request
-from outlast.core.protocol.signals import Ack, Decision
+from outlast.core.protocol.signals import Ack, Decision, Steer
 from outlast.core.replies.calls import read_arguments
 from outlast.store.journal import Transaction
 
@@ -61,6 +61,14 @@ class Deciding:
                 return self._count(request.request_id, request, given)
         return self._settle(request, given, request.subjects)
 
+    def answer(self, message: Steer) -> bool:
+        """Take a message as the answer to the oldest open question, if there is one."""
+        for request in self.tx.state.requests.values():
+            if request.kind == "question":
+                self._close(request, decision="answer", text=message.text, by=message.by, via=message.via)
+                return True
+        return False
+
     def _cannot_run(self, request: Request, found: Judged | Invalid, *, edited: bool) -> Ack:
         invalid = isinstance(found, Invalid)
         why = found.problem if isinstance(found, Invalid) else f"{found.ruling.reason}."
@@ -89,7 +97,7 @@ class Deciding:
             raise InvalidInput('This edit needs another look, so it cannot go with "remember".')
         call = self.tx.state.transcript.calls[request.call]
         self.tx.append(e.Decided(**{**_fields(given), **changes, "decision": "edited"}, call=call.number))
-        opened = ask_approval(self.tx, self.attempt.run_context(self.tx.state), call, edit)
+        opened = ask_approval(self.tx, self.attempt.run_context(self.tx.state, call), call, edit)
         if not unseen and not why_not_eligible(required, given.by, given.roles):
             return self._count(request.request_id, self.tx.state.requests[opened.request_id], given)
         self.changed[request.request_id] = opened
@@ -120,8 +128,9 @@ class Deciding:
 
     def _close_covered(self, given: Decision) -> None:
         """Approve the turn's other requests that the rules just remembered would have let through."""
-        gate = self.attempt.run_context(self.tx.state).gate
-        for other in list(self.tx.state.requests.values()):
+        state = self.tx.state
+        for other in list(state.requests.values()):
+            gate = self.attempt.run_context(state, state.transcript.calls[other.call]).gate
             rulings = (gate.judge_subject(subject, tool=other.tool) for subject in other.subjects)
             if (
                 other.kind == "approval"

@@ -10,10 +10,9 @@ from outlast.core.log.transcript import OpenCall
 from outlast.core.policy.approvers import Approval
 from outlast.core.policy.policy import Ruling
 from outlast.core.protocol.requests import MAX_PENDING, Pending, Request, RequestKind
-from outlast.core.protocol.steps import PendingCall
+from outlast.core.protocol.steps import WAIT_TOOL, PendingCall
 from outlast.core.replies.calls import read_arguments
 from outlast.store.journal import Transaction
-from outlast.toolkit.waiting import WAIT_TOOL
 
 from .judge import Invalid, Judged
 

@@ -14,10 +14,11 @@ from outlast.base.text import clip, describe, head_and_tail, scrub
 from outlast.core.context.todo import show_todo
 from outlast.core.log import entries as e
 from outlast.middleware import ToolInvocation
-from outlast.toolkit.delegating import Delegation
+from outlast.toolkit.delegating import Delegation, Handoff
 from outlast.toolkit.logs import redacted_logs
 from outlast.toolkit.results import render, split_media
 from outlast.toolkit.waiting import Wait
+from outlast.toolkit.withdrawing import Withdrawal
 
 logger = logging.getLogger("outlast")
 
@@ -30,7 +31,9 @@ class Result:
 
     status: e.CallStatus
     text: str
-    effect: e.TodoUpdated | Delegation | NotReady | Wait | InDoubt | Unreachable | None = None
+    effect: (
+        e.TodoUpdated | Delegation | Handoff | Withdrawal | NotReady | Wait | InDoubt | Unreachable | None
+    ) = None
     media: tuple[Media, ...] = ()
 
 
@@ -58,7 +61,7 @@ async def invoke(worker: WorkerContext, call: ToolInvocation) -> Result:
         return Result("ok", show_todo(value.steps), value)
     if isinstance(value, Wait):
         return Result("ok", clip(scrub(value.reason), 1000), value)
-    if isinstance(value, Delegation):
+    if isinstance(value, Delegation | Handoff | Withdrawal):
         return Result("ok", "", value)
     value, media = split_media(value)
     media = tuple([await asyncio.to_thread(_redact_media, each, redactor) for each in media])

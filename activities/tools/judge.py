@@ -138,6 +138,7 @@ async def judge_calls(run: RunContext, calls: Sequence[Call]) -> list[Judged | I
         for n, call in enumerate(calls[:MAX_CALLS_A_TURN], run.next_call)
     ]
     examined = [await work[0]] if len(work) == 1 else await asyncio.gather(*work)
+    examined = [_unless_open(run, call, each) for call, each in zip(calls, examined, strict=False)]
     facts = [each.facts for each in examined if isinstance(each, Valid)]
     taints = iter(taints_in_turn(run.gate, facts, run.taint))
     judged = [
@@ -146,6 +147,12 @@ async def judge_calls(run: RunContext, calls: Sequence[Call]) -> list[Judged | I
     ]
     too_many = Invalid(f"Not run: a reply may make at most {MAX_CALLS_A_TURN} calls.")
     return judged + [too_many] * (len(calls) - len(judged))
+
+
+def _unless_open(run: RunContext, call: Call, examined: Valid | Invalid) -> Valid | Invalid:
+    if run.deferred and (number := run.deferred.get(call_key(call.name, call.arguments))):
+        return Invalid(f"The same call is still open, as call {number}. You will be told its result.")
+    return examined
 
 
 async def _with_preview(run: RunContext, judged: Judged) -> Judged:

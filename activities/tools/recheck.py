@@ -36,7 +36,9 @@ async def recheck(attempt: Attempt, given: Decision) -> Rechecked:
     text = canonical(request.arguments if given.arguments is None else given.arguments)
     edited = text != canonical(request.arguments)
     try:
-        run = await attempt.peek(attempt.run_context)
+        run = await attempt.peek(
+            lambda state: attempt.run_context(state, state.transcript.calls.get(request.call))
+        )
         if run.prepared and run.prepared.host not in (None, attempt.worker.host):
             return await _away_from_workspace(run, request, text, edited=edited)
         gated = None if edited else seen[1]

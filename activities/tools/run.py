@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from temporalio.exceptions import ApplicationError
 
-from outlast.activities.lifecycle.subagents import hold_if_orphaned, spawn
+from outlast.activities.lifecycle.subagents import hold_for_runs_above, spawn
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.calls import RunningCall
 from outlast.activities.runtime.errors import Fatal, Outage, StepError
@@ -27,11 +27,14 @@ from outlast.core.protocol.steps import CallResult, RunCall, Stall
 from outlast.middleware import ToolInvocation
 from outlast.store.journal import StepKey, Transaction
 from outlast.toolkit.context import ToolContext
-from outlast.toolkit.delegating import Delegation
+from outlast.toolkit.delegating import Delegation, Handoff
 from outlast.toolkit.threads import is_blocking
 from outlast.toolkit.waiting import Wait
+from outlast.toolkit.withdrawing import Withdrawal
 
+from .deferred import withdraw
 from .gate import ask_approval, refuse
+from .handoff import hand_off
 from .invoke import Result, invoke, result_of
 from .judge import Invalid, Judged, Valid, examine, preview
 from .recover import record_late, recover
@@ -68,7 +71,7 @@ async def run_call(attempt: Attempt, given: RunCall) -> CallResult:
         ):
             examined = seen and await examine(seen.run, given.call, seen.name, seen.arguments, seen.gated)
             if seen and seen.run.is_subagent and isinstance(examined, Valid) and not examined.facts.read_only:
-                await hold_if_orphaned(attempt)
+                await hold_for_runs_above(attempt)
             if step.asks and seen and isinstance(examined, Valid):
                 step.shown = await preview(seen.run, examined)
             claimed = await attempt.transact(partial(step.claim, seen, examined))
@@ -91,7 +94,7 @@ class _CallStep:
         if (call := state.transcript.calls.get(self.number)) is None:
             return None
         return _Unexamined(
-            self.attempt.run_context(state), call.call.name, call.arguments, call.gated, _deaths(call)
+            self.attempt.run_context(state, call), call.call.name, call.arguments, call.gated, _deaths(call)
         )
 
     def claim(
@@ -115,11 +118,13 @@ class _CallStep:
         resumed = call.running is not None and call.running.seq < tx.state.segment.started.seq
         if call.running and call.running.step == self.key.step and not resumed:
             self.attempt.outrank(call.running.attempt)
-        run = self.attempt.run_context(tx.state)
+        run = self.attempt.run_context(tx.state, call)
         if call.in_doubt:
             return tx.record(self.key, recover(tx, run, call, _STOPPED if resumed else _CRASHED))
         if call.sleeping and call.sleeping.wait:
-            return tx.record(self.key, end_wait(tx, call, call.sleeping))
+            return tx.record(self.key, end_wait(tx, call))
+        if tx.state.has_message and not call.running and (call.approved is not None or call.deferred):
+            return tx.record(self.key, CallResult(unheard=True))
         if _deaths(call) >= MAX_DEATHS:
             tx.answer(call, "interrupted", _DEADLY)
             return tx.record(self.key, CallResult())
@@ -219,8 +224,12 @@ class _CallStep:
                 return stalled
             case Delegation() as wanted:
                 return spawn(tx, call, wanted)
+            case Withdrawal(call=number):
+                return withdraw(tx, call, number)
+            case Handoff(agent=name):
+                return hand_off(tx, self.attempt.run_context(tx.state, call), call, name)
             case InDoubt() if call.in_doubt:
-                return recover(tx, self.attempt.run_context(tx.state), call, clip(result.text, 2000))
+                return recover(tx, self.attempt.run_context(tx.state, call), call, clip(result.text, 2000))
             case e.TodoUpdated() as todo:
                 tx.append(todo)
         tx.answer(call, result.status, result.text, media=result.media, files=self.files)

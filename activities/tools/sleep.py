@@ -4,11 +4,9 @@ from datetime import timedelta
 
 from outlast.base.records import LONGEST
 from outlast.core.log import entries as e
-from outlast.core.log.state import RunState
 from outlast.core.log.transcript import OpenCall
 from outlast.core.protocol.steps import CallResult
 from outlast.store.journal import Transaction
-from outlast.toolkit.waiting import WAIT_TOOL
 
 _SHORTEST = timedelta(milliseconds=50)
 
@@ -20,27 +18,22 @@ def fall_asleep(
     sleep = e.Sleeping(
         call=call.number, tool=call.call.name, until=tx.now + duration, reason=reason, wait=wait
     )
-    sleep = tx.append(sleep)
-    return end_wait(tx, call, sleep) if wait else CallResult(retry_in=duration.total_seconds())
+    tx.append(sleep)
+    return end_wait(tx, call) if wait else CallResult(retry_in=duration.total_seconds())
 
 
-def end_wait(tx: Transaction, call: OpenCall, sleep: e.Sleeping) -> CallResult:
+def end_wait(tx: Transaction, call: OpenCall) -> CallResult:
     """Tell the model why the wait is over, or sleep on if it is not."""
+    sleep = call.sleeping
     if call.woken:
         by, reason = call.woken.by or "A person", call.woken.reason
         why = f"{by} ended the wait{f': {reason}' if reason else '.'}"
-    elif message_ends_wait(tx.state):
+    elif tx.state.has_message or sleep is None:
         why = "A message ended the wait."
     elif (left := sleep.until - tx.now) > timedelta(0):
         return CallResult(retry_in=max(left, _SHORTEST).total_seconds())
     else:
         why = "The wait is over."
-    slept = (tx.now - sleep.at).total_seconds()
+    slept = (tx.now - sleep.at).total_seconds() if sleep else 0
     tx.answer(call, "ok", f"You slept for {slept:,.0f} s, until {tx.now:%Y-%m-%d %H:%M:%S} UTC. {why}")
     return CallResult()
-
-
-def message_ends_wait(state: RunState) -> bool:
-    """Whether the run has a `wait` call open, and a message from `send` that the model has not read."""
-    waits = any(call.call.name == WAIT_TOOL for call in state.transcript.unfinished())
-    return waits and any(steered.message_id for steered in state.steering)

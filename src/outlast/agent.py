@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
+from itertools import starmap
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,10 +18,11 @@ from .core.spending.caps import Cap, as_caps
 from .models import Model, ModelSettings, with_fallbacks
 from .toolkit import people
 from .toolkit.context import ToolContext
-from .toolkit.delegating import delegate_to
+from .toolkit.delegating import delegate_to, hand_off_to
 from .toolkit.reading import read_result
 from .toolkit.tool import Tool, tool
 from .toolkit.toolset import Toolset
+from .toolkit.withdrawing import withdraw_call
 
 ToolItem: TypeAlias = Callable[..., Any] | Toolset | Iterable["ToolItem"]
 
@@ -38,7 +40,8 @@ class Agent:
         checks: What must hold when the model stops: `Check`s and plain functions.
         output: The type of the answer, such as a pydantic model.
         subagents: The agents that it can hand tasks to. A name stands for another agent on the worker.
-        description: What a parent's model is told about this agent.
+        handoffs: The agents that can take its conversation over, given in the same way.
+        description: What the model of a parent, or of an agent that can hand off to it, is told about it.
         plan_first: Only reads run until a person approves the model's plan.
         context_window: The model's window in tokens. Unset: the known one.
     """
@@ -55,6 +58,7 @@ class Agent:
     checks: Iterable[Check | Callable[..., Any]] = ()
     output: Any = None
     subagents: Iterable["Agent | str"] = ()
+    handoffs: Iterable["Agent | str"] = ()
     description: str = ""
     guards: Guards = field(default_factory=Guards)
     plan_first: bool = False
@@ -85,10 +89,11 @@ class Agent:
             object.__setattr__(self, "workspace", Path(self.workspace).expanduser().absolute())
         checks = [self.checks] if isinstance(self.checks, Check) or callable(self.checks) else self.checks
         object.__setattr__(self, "checks", tuple(checks))
-        subagents = [self.subagents] if isinstance(self.subagents, Agent | str) else self.subagents
-        object.__setattr__(self, "subagents", tuple(subagents))
-        if not all(isinstance(each, Agent | str) for each in self.subagents):
-            raise InvalidInput(f'Agent "{self.name}" needs Agents or their names as its subagents.')
+        for name in ("subagents", "handoffs"):
+            given = getattr(self, name)
+            object.__setattr__(self, name, (given,) if isinstance(given, Agent | str) else tuple(given))
+            if not all(isinstance(each, Agent | str) for each in getattr(self, name)):
+                raise InvalidInput(f'Agent "{self.name}" needs Agents or their names as its {name}.')
         _ = self.models, self.system_prompt, self.needs_workspace
 
     @cached_property
@@ -100,7 +105,7 @@ class Agent:
 
     @cached_property
     def system_prompt(self) -> str:
-        has_tools = bool(self.tools or self.subagents)
+        has_tools = bool(self.tools or self.subagents or self.handoffs)
         typed = self.answer_type.instructions(has_tools=has_tools) if self.answer_type else ""
         return "\n\n".join(filter(None, [self.instructions, typed]))
 
@@ -129,11 +134,15 @@ class Agent:
     def toolbox(self) -> dict[str, Tool[..., Any]]:
         """The tools by name, but for those of `toolsets`."""
         found: dict[str, Tool[..., Any]] = {}
-        named = [
-            (each, "") if isinstance(each, str) else (each.name, each.description) for each in self.subagents
+        own = [
+            *self.tools,
+            *starmap(delegate_to, named(self.subagents)),
+            *starmap(hand_off_to, named(self.handoffs)),
         ]
-        own = [*self.tools, *(delegate_to(*each) for each in named)]
-        for item in self._flatten([own, [read_result] * bool(own), [people.PROPOSE_PLAN] * self.plan_first]):
+        planning = [people.PROPOSE_PLAN] * self.plan_first
+        for item in self._flatten(
+            [own, [read_result] * bool(own), planning, [withdraw_call] * bool(own or planning)]
+        ):
             if isinstance(item, Tool) and found.setdefault(item.name, item) is not item:
                 raise InvalidInput(f'Agent "{self.name}" has two tools named "{item.name}". Rename one.')
         return found
@@ -152,3 +161,8 @@ class Agent:
                 yield from self._flatten(inner)
         else:
             raise InvalidInput(f'Agent "{self.name}" has {item!r} among its tools, which is not a tool.')
+
+
+def named(agents: Iterable[Agent | str]) -> list[tuple[str, str]]:
+    """The name and description of each."""
+    return [(each, "") if isinstance(each, str) else (each.name, each.description) for each in agents]

@@ -125,7 +125,11 @@ def describe_entry(entry: e.Entry) -> Display:
         case e.Stopping():
             return display("stopping", "warn", f"{entry.cause} {_signature(entry)}")
         case e.Heard():
-            return display("heard", "plain", "the model reads the steering", minor=True)
+            return display("heard", "plain", "the model reads what has come since its last turn", minor=True)
+        case e.Answered():
+            return display("answered", "info", "the run goes on with its open calls")
+        case e.HandedOff():
+            return display("handed off", "info", f"to {entry.agent}")
         case e.Ignored():
             return display("ignored", "warn", f"{entry.signal} signal: {entry.reason}", code=entry.payload)
         case e.Noticed():

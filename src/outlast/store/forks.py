@@ -45,7 +45,7 @@ class Fork:
 def read_fork(connection: sa.Connection, run_id: str, source: str, turn: int) -> Fork:
     folded, source_head, hashes = Folded(run_id), "", []
     for row in read_rows(connection, source, 0):
-        if folded.state and folded.state.turns >= turn and not folded.state.transcript.calls:
+        if folded.state and folded.state.turns >= turn and not folded.state.transcript.round:
             break
         folded.take(codec.decode_entry(row.body), row.body)
         source_head = link(source_head, source, row.body)

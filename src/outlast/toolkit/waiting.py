@@ -6,10 +6,9 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from outlast.base.records import LONGEST
+from outlast.core.protocol.steps import WAIT_TOOL
 
 from .tool import Tool, tool
-
-WAIT_TOOL = "wait"
 
 
 class Wait(NamedTuple):

@@ -173,7 +173,8 @@ async def test_send_starts_steers_and_resumes_and_takes_each_message_once(serve,
     assert await (await runs.send("a", "Two.", id=chat, message_id="2")).result() == first
     await (await runs.send("a", "Three.", id=chat, message_id="3")).result()
 
-    assert (said(model_server.requests[-1]), model_server.count) == (["One.", "Two.", "Three."], 3)
+    heard = [text for text in said(model_server.requests[-1]) if not text.startswith("[Notice")]
+    assert (heard, model_server.count) == (["One.", "Two.", "Three."], 4)
 
 
 async def test_no_message_is_lost_when_it_races_the_ending(serve, model_server):

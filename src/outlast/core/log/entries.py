@@ -180,7 +180,8 @@ class Returned(CallEntry):
     """A call's result. When `text` is only its two ends, `parcel` is the digest of the whole.
 
     `shown` has the positions in `media` of what the model gets. Without it, that is the small images.
-    `files` has the versions of the files that the call read or wrote.
+    `files` has the versions of the files that the call read or wrote. A deferred call that the model has
+    `withdrawn` needs no notice.
     """
 
     kind: Literal["result"] = "result"
@@ -192,6 +193,7 @@ class Returned(CallEntry):
     untrusted: bool = False
     blocked_send: bool = False
     files: dict[str, FileUse] = Field(default_factory=dict, exclude_if=empty)
+    withdrawn: bool = Field(default=False, exclude_if=empty)
 
     @property
     def shown_media(self) -> list[Media]:
@@ -309,7 +311,10 @@ class Decided(_ByPerson):
 
 
 class Steered(_ByPerson):
-    """`policy` narrows the run at once. `budget` and `labels` apply if this message resumes it."""
+    """`policy` narrows the run at once. `budget` and `labels` apply if this message resumes it.
+
+    It `answers` when the model gets it as the answer to an open question.
+    """
 
     kind: Literal["steer"] = "steer"
     text: str
@@ -317,12 +322,30 @@ class Steered(_ByPerson):
     policy: Policy | None = None
     budget: Budget | None = None
     labels: dict[str, str] | None = None
+    answers: bool = Field(default=False, exclude_if=empty)
 
 
 class Heard(BaseEntry):
-    """The steering so far enters the transcript."""
+    """The steering so far enters the transcript, after the results of any deferred calls.
+
+    With `defers`, the calls that have no result yet are deferred, so that the model can go on without them.
+    """
 
     kind: Literal["heard"] = "heard"
+    defers: bool = Field(default=False, exclude_if=empty)
+
+
+class Answered(BaseEntry):
+    """The last reply is the model's answer for now. The run goes on, since it has deferred calls."""
+
+    kind: Literal["answered"] = "answered"
+
+
+class HandedOff(CallEntry):
+    """Another agent takes the run over from the next turn."""
+
+    kind: Literal["handoff"] = "handoff"
+    agent: str
 
 
 class Paused(_ByPerson):
@@ -471,6 +494,8 @@ Entry = Annotated[
     | Decided
     | Steered
     | Heard
+    | Answered
+    | HandedOff
     | Paused
     | Unpaused
     | Stopping

@@ -25,6 +25,7 @@ class Segment:
         compacted: Whether the transcript has been compacted since the last model call.
         compacting: Whether that compaction needs another summary to finish.
         stall: The latest failed try, until the run gets any further.
+        replying: Whether the model has heard a message while calls wait, and has yet to answer or wait.
         held: What is kept back for the forced answer.
         wound_up: Whether the model has been asked for its last answer.
     """
@@ -53,6 +54,7 @@ class Segment:
     compacted: bool = False
     compacting: bool = False
     stall: e.Stalled | None = None
+    replying: bool = False
     held: Amount = NOTHING
     wound_up: bool = False
     stuck: e.Noticed | None = None
@@ -71,6 +73,15 @@ class Segment:
             self.stall = None if over else self.stall
         elif self.stall and isinstance(entry, e.Replied | e.Dispatched | e.Returned | e.Checked | e.Prepared):
             self.stall = None
+
+    def track_replying(self, entry: e.Entry) -> None:
+        if isinstance(entry, e.Heard):
+            self.replying |= entry.defers
+        elif isinstance(entry, e.Answered | e.Requested | e.Spawned | e.Sleeping):
+            self.replying = False
+        if isinstance(entry, e.Answered):
+            # But for its deferred calls the run would have ended, and the next message have had new turns.
+            self.turns = 0
 
     def notice(self, entry: e.Noticed) -> None:
         self.watch.noticed()

@@ -28,9 +28,8 @@ from . import entries as e
 from .effects import Effects
 from .segment import Segment
 from .spend import Spend
-from .transcript import OpenCall, Transcript
+from .transcript import NOTICE, OpenCall, Transcript
 
-NOTICE = "[Notice from the runtime]"
 # A call that has taken its worker down this often is not run again.
 MAX_DEATHS = 3
 _MAX_ASKED = 48 * 1024
@@ -41,6 +40,7 @@ class RunState:
     """Whatever outlasts a segment.
 
     Attributes:
+        agents: Those that have had the run, the present one last.
         born: When this run began, which for a fork is later than its first entry.
         asked: What people have said, cut to a size that a reviewer can read.
         windows: The context windows that overflows have shown, by model.
@@ -56,6 +56,7 @@ class RunState:
     first: e.Started
     segment: Segment
     born: datetime
+    agents: list[str]
     transcript: Transcript = field(default_factory=Transcript)
     spend: Spend = field(default_factory=Spend)
     counts: Counter[str] = field(default_factory=Counter)
@@ -88,7 +89,7 @@ class RunState:
 
     @classmethod
     def begin(cls, run_id: str, started: e.Started) -> "RunState":
-        state = cls(run_id, started, Segment(started), started.at, today=started.today)
+        state = cls(run_id, started, Segment(started), started.at, [started.agent], today=started.today)
         state.apply(started)
         return state
 
@@ -106,6 +107,15 @@ class RunState:
         return (
             "sleeping" if any(c.sleeping for c in calls) and not any(c.running for c in calls) else "working"
         )
+
+    @property
+    def agent(self) -> str:
+        return self.agents[-1]
+
+    @property
+    def has_message(self) -> bool:
+        """Whether a message from `send` is unheard. Unlike plain steering, it does not wait for calls."""
+        return any(each.message_id for each in self.steering)
 
     @property
     def busy(self) -> bool:
@@ -155,6 +165,7 @@ class RunState:
 
     def apply(self, entry: e.Entry) -> None:
         self.segment.track_stall(entry)
+        self.segment.track_replying(entry)
         match entry:
             case e.ModelCalled() | e.Replied() | e.ModelFailed():
                 self._apply_model(entry)
@@ -250,10 +261,7 @@ class RunState:
                 self._narrow(Bounds(limits=(entry.policy,) if entry.policy else ()))
                 self.message_ids.update(filter(None, [entry.message_id]))
             case e.Heard():
-                for steered in self.steering:
-                    self._hear_person(UserMessage(text=steered.text), steered.at)
-                self.steering = []
-                self.segment.watch.start_afresh()
+                self._hear(entry)
             case e.Paused() | e.Unpaused():
                 self.segment.paused = isinstance(entry, e.Paused)
             case e.Woken():
@@ -261,6 +269,18 @@ class RunState:
                     call.woken = entry if call.dispatched else None
             case e.Stopping():
                 self.segment.stop, self.segment.stop_seq = entry.cause, entry.seq
+
+    def _hear(self, entry: e.Heard) -> None:
+        if entry.defers:
+            self.transcript.defer()
+            self.files.close_round()
+        for message in self.transcript.arrived:
+            self._say(message)
+        for steered in self.steering:
+            if not steered.answers:
+                self._hear_person(UserMessage(text=steered.text), steered.at)
+        self.steering, self.transcript.arrived = [], []
+        self.segment.watch.start_afresh()
 
     def _apply_finding(
         self, entry: e.Noticed | e.Checked | e.Breached | e.TodoUpdated | e.Escalated | e.ConditionsMeasured
@@ -323,7 +343,7 @@ class RunState:
                 del self.windows[reply.model]
         if reply.first_call:
             message = AssistantMessage(text=reply.text, calls=reply.calls, echo=reply.echo)
-            self.transcript.open_round(message, reply.first_call)
+            self.transcript.open_round(message, reply.first_call, self.agent)
             self.calls += len(reply.calls)
         elif reply.text.strip():
             # An echo may hold the calls that are left out here, and a call needs a result.
@@ -363,6 +383,9 @@ class RunState:
                 call.late_result = entry
                 if call.request:
                     call.request = call.request.replace(text=late_note(entry.text))
+            case e.HandedOff():
+                self.agents = [*(name for name in self.agents if name != entry.agent), entry.agent]
+                self.segment.watch.start_afresh()
             case e.Spawned():
                 call.spawned, self.root_id = entry, self.root_id or self.run_id
                 call.inherited = frozenset(self.denials)

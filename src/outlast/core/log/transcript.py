@@ -7,7 +7,7 @@ from datetime import datetime
 from outlast.base.errors import InvalidInput
 from outlast.base.text import canonical, clip, digest, head_and_tail
 from outlast.core.context.compaction import Cut
-from outlast.core.context.messages import AssistantMessage, Call, Message, ResultMessage, size_of
+from outlast.core.context.messages import AssistantMessage, Call, Message, ResultMessage, UserMessage, size_of
 from outlast.core.context.results import IN_DOUBT, MAX_RESULT, mark_as_data
 from outlast.core.guards.rounds import Seen
 from outlast.core.policy.approvers import Approval, Approver, still_needed
@@ -18,13 +18,17 @@ from outlast.core.replies.calls import call_key, read_arguments
 from .entries import Approved, CallJudged, Decided, Dispatched, LateResult, Returned, Sleeping, Spawned, Woken
 
 BYTES_A_TOKEN = 3
+NOTICE = "[Notice from the runtime]"
+_MAX_LABEL = 400
 
 
 @dataclass(slots=True)
 class OpenCall:
-    """A call of the turn in progress.
+    """A call of the turn in progress, or a deferred one.
 
     Attributes:
+        agent: The agent that made it, whose tools and policy apply to it even after a hand-off.
+        deferred: Once the model has gone on without its result, the number of its turn's first call.
         arguments: What will run: the model's, or a person's edit.
         approved: The subjects that a person approved.
         may_send: Whether that person knew that the run's data was at risk.
@@ -41,6 +45,8 @@ class OpenCall:
     number: int
     call: Call
     arguments: str
+    agent: str = ""
+    deferred: int = 0
     gated: CallJudged | None = None
     request: Request | None = None
     approved: tuple[Subject, ...] | None = None
@@ -70,6 +76,10 @@ class OpenCall:
     def keys(self) -> set[str]:
         """What it is known by: as it runs, and as the model wrote it if a person edited that."""
         return {call_key(self.call.name, arguments) for arguments in {self.arguments, self.call.arguments}}
+
+    @property
+    def label(self) -> str:
+        return f"call {self.number}, {clip(self.call.name, 80)} {clip(self.arguments, _MAX_LABEL)}"
 
     def ask(self, request: Request, at: datetime) -> None:
         self.request, self.asked_at, self.approvers = request, at, []
@@ -124,6 +134,9 @@ class OpenCall:
         )
 
     def message(self) -> ResultMessage:
+        if self.deferred and not self.result:
+            text = f"No result yet. This is call {self.number}, and a notice will give its result."
+            return ResultMessage(call_id=self.call.id, text=text)
         if (result := self.result) is None:
             text = f"The run was stopped while this call was running. {IN_DOUBT}"
             return ResultMessage(call_id=self.call.id, text=text, is_error=True)
@@ -148,6 +161,17 @@ class OpenCall:
             documents=tuple(each for each in result.shown_media if each.is_pdf),
         )
 
+    def late_message(self) -> UserMessage:
+        """A deferred call's result. It goes in a user's message, but must not pass for a person's words."""
+        result = self.message()
+        text = result.text if self.untrusted or not self.dispatched else mark_as_data(result.text)
+        return UserMessage(
+            text=f"{NOTICE} The result of {self.label}:\n{text}",
+            origin="runtime",
+            images=result.images,
+            documents=result.documents,
+        )
+
 
 @dataclass(slots=True)
 class Transcript:
@@ -155,32 +179,55 @@ class Transcript:
 
     Results arrive in any order and other messages may arrive among them, so both wait outside
     `messages` until the round is whole.
+
+    Attributes:
+        round: The calls of the turn in progress.
+        calls: Those, and the deferred calls that have no result yet.
+        arrived: The results of deferred calls, until the model is told.
     """
 
     messages: list[Message] = field(default_factory=list)
+    round: dict[int, OpenCall] = field(default_factory=dict)
     calls: dict[int, OpenCall] = field(default_factory=dict)
+    arrived: list[UserMessage] = field(default_factory=list)
     size: int = 0
     _after_round: list[Message] = field(default_factory=list)
     _measured: tuple[int, int] | None = None
 
     def add(self, *messages: Message) -> None:
-        if self.calls:
+        if self.round:
             self._after_round.extend(messages)
         else:
             self.messages.extend(messages)
             self.size += size_of(messages)
 
-    def open_round(self, message: AssistantMessage, first: int) -> None:
+    def open_round(self, message: AssistantMessage, first: int, agent: str = "") -> None:
         self.add(message)
-        self.calls = {n: OpenCall(n, call, call.arguments) for n, call in enumerate(message.calls, first)}
+        self.round = {
+            n: OpenCall(n, call, call.arguments, agent) for n, call in enumerate(message.calls, first)
+        }
+        self.calls |= self.round
 
     def answer(self, result: Returned) -> list[OpenCall]:
         """Take a call's result, and return the round if that completes it."""
-        self.calls[result.call].result = result
-        if any(call.result is None for call in reversed(self.calls.values())):
-            return []
-        finished, rest = list(self.calls.values()), self._rest()
-        self.calls, self._after_round = {}, []
+        (call := self.calls[result.call]).result = result
+        if call.deferred:
+            del self.calls[call.number]
+            self.arrived += [] if result.withdrawn else [call.late_message()]
+        elif all(each.result for each in reversed(self.round.values())):
+            return self._close_round()
+        return []
+
+    def defer(self) -> None:
+        """Close the round, with a stand-in for each result that is missing."""
+        for call in self.round.values():
+            call.deferred = 0 if call.result else next(iter(self.round))
+        self._close_round()
+
+    def _close_round(self) -> list[OpenCall]:
+        finished, rest = list(self.round.values()), self._rest()
+        self.calls = {number: call for number, call in self.calls.items() if call.deferred}
+        self.round, self._after_round = {}, []
         self.add(*rest)
         return finished
 
@@ -212,4 +259,4 @@ class Transcript:
         return (self.size - self._measured[1]) // BYTES_A_TOKEN if self._measured else 0
 
     def _rest(self) -> list[Message]:
-        return [*(call.message() for call in self.calls.values()), *self._after_round]
+        return [*(call.message() for call in self.round.values()), *self._after_round]

@@ -26,6 +26,7 @@ REQUESTS_BELOW = "$requests"
 PROBE = "$probe"
 # Histories from 0.1.0 hold this one, which no longer does anything.
 LATE_RESULT = "$late"
+WAIT_TOOL = "wait"
 MAX_PAYLOAD = 1_500_000
 ROLLOVER_EVENTS = 1000
 
@@ -64,7 +65,14 @@ class Status(Totals):
 
 
 class PendingCall(Record):
-    """A call that has yet to finish. `tries` counts its steps so far, and `child` is its sub-agent."""
+    """A call that has yet to finish.
+
+    Attributes:
+        tries: Its steps so far.
+        child: Its sub-agent.
+        approved: A person has let it run.
+        deferred: Once the model has gone on without its result, a number that its turn's calls share.
+    """
 
     call: int
     tool: str
@@ -73,6 +81,8 @@ class PendingCall(Record):
     tries: int = 0
     wake_at: datetime | None = None
     child: str | None = None
+    approved: bool = False
+    deferred: int = 0
 
 
 class BeginResult(Record):
@@ -116,6 +126,7 @@ class TurnResult(Record):
             "cause": End,
             "interrupted": Interrupted,
             "why": Stall,
+            "idle": Idle,
         }
         return next((kinds[key] for key in kinds if key in data), Again).model_validate(data)
 
@@ -134,6 +145,12 @@ class CheckAnswer(TurnResult):
 
 class Again(TurnResult):
     """The step did its work, and the next one is another model step."""
+
+
+class Idle(TurnResult):
+    """The model has answered, and has nothing to do until a message or a deferred call's result comes."""
+
+    idle: Literal[True]
 
 
 class Interrupted(TurnResult):
@@ -155,7 +172,7 @@ class End(TurnResult):
     error: Error | None = None
 
 
-CHECK_ANSWER, INTERRUPTED = CheckAnswer(check=True), Interrupted(interrupted=True)
+CHECK_ANSWER, IDLE, INTERRUPTED = CheckAnswer(check=True), Idle(idle=True), Interrupted(interrupted=True)
 
 
 class PrepareResult(Record):
@@ -168,12 +185,25 @@ class PrepareResult(Record):
 
 
 class CallResult(Record):
-    """The call has its result, unless it needs a person, another step or a sub-agent first."""
+    """The call has its result, unless it needs a person, another step or a sub-agent first.
+
+    Attributes:
+        withdrawn: The deferred call that this one has withdrawn.
+        unheard: It has not started, because the model has yet to hear a message.
+    """
 
     request: Pending | None = None
     retry_in: float | None = None
     child: str | None = None
     stall: Stall | None = None
+    withdrawn: int | None = None
+    unheard: bool = False
+
+
+class ListenResult(Record):
+    """Each call that has no result yet, with its `deferred`."""
+
+    calls: dict[int, int] = {}  # noqa: RUF012
 
 
 class Signal(Record):
@@ -193,6 +223,7 @@ class SignalResult(Record):
     Attributes:
         closed: Each request that it closed, and whether its call is to run.
         changed: Each request whose call still waits, and the request that it now waits on.
+        unheard: The model has yet to hear a message from `send`.
     """
 
     ack: Ack
@@ -202,6 +233,7 @@ class SignalResult(Record):
     stop: Halt | None = None
     busy: bool = False
     wake: bool = False
+    unheard: bool = False
     reopen: bool = False
 
 
@@ -297,6 +329,14 @@ class RunCall(Step[CallResult]):
         return f"c{self.call}.{self.tries}"
 
 
+class Listen(Step[ListenResult]):
+    """Defer the calls that wait, if the model has a message or a result to read."""
+
+    activity = "outlast.listen"
+    returns = ListenResult
+    n: int
+
+
 class JoinChild(Step[Totals]):
     activity = "outlast.join"
     returns = Totals
@@ -354,6 +394,20 @@ class Child(Record):
         return self.report.run_id
 
 
+class Attention(Record):
+    """Whether the model has anything to read while calls wait.
+
+    Attributes:
+        unheard: A message has come.
+        arrived: A deferred call has its result.
+        idle: Its last turn was an answer.
+    """
+
+    unheard: bool = False
+    arrived: bool = False
+    idle: bool = False
+
+
 class Carryover(Record):
     """All that the workflow carries over a rollover. The rest is in the store.
 
@@ -366,3 +420,4 @@ class Carryover(Record):
     stall: Stall | None = None
     children: tuple[Child, ...] = ()
     spare_events: int = 0
+    attention: Attention = Attention()

@@ -1,0 +1,79 @@
+"""Going on with a conversation while calls wait.
+
+A provider wants a result after every call. So a call that has none when a message comes is deferred: it gets
+a stand-in, stays open with its request, and its real result reaches the model later, as a notice.
+"""
+
+from outlast.activities.runtime.attempts import Attempt
+from outlast.core.log import entries as e
+from outlast.core.log.transcript import OpenCall
+from outlast.core.protocol.steps import WAIT_TOOL, CallResult, Listen, ListenResult
+from outlast.store.journal import Transaction
+from outlast.toolkit.withdrawing import WITHDRAW_TOOL
+
+from .sleep import end_wait
+
+_MAX_LISTED = 50
+_ADVICE = (
+    "Each goes ahead by itself, and you will be told its result, so do not make it again or say that it is "
+    f"done. Answer the user meanwhile. If one is no longer wanted, stop it with {WITHDRAW_TOOL} first."
+)
+
+
+async def listen(attempt: Attempt, _: Listen) -> ListenResult:
+    def defer(tx: Transaction) -> ListenResult:
+        if not attempt.halted(tx.state) and (tx.state.has_message or tx.state.transcript.arrived):
+            hear(tx)
+        return ListenResult(calls={call.number: call.deferred for call in tx.state.transcript.unfinished()})
+
+    return await attempt.transact(defer)
+
+
+def hear(tx: Transaction) -> None:
+    """Give the model the messages and results that have come, and tell it which calls are still open."""
+    state = tx.state
+    if not (state.steering or state.transcript.arrived):
+        return
+    for call in state.transcript.unfinished():
+        if call.call.name == WAIT_TOOL and state.has_message and not call.request:
+            end_wait(tx, call)
+    if waiting := state.transcript.unfinished():
+        lines = (f"- {call.label}: {_standing(call)}" for call in waiting[:_MAX_LISTED])
+        tx.append(
+            e.Noticed(guard="open_calls", text="\n".join(["These calls are still open:", *lines, _ADVICE]))
+        )
+    tx.append(e.Heard(defers=bool(waiting)))
+
+
+def _standing(call: OpenCall) -> str:
+    if call.in_doubt:
+        return "it was interrupted, and a person is to find out whether it took effect"
+    if call.request:
+        return "it waits for an answer" if call.request.kind == "question" else "it waits for approval"
+    if call.spawned:
+        return "the agent is at work on it"
+    if call.dispatched:
+        return "it has begun, and waits for a slow job"
+    return "it is approved, and has not run yet" if call.approved is not None else "it has not run yet"
+
+
+def withdraw(tx: Transaction, call: OpenCall, number: int) -> CallResult:
+    """Carry out the model's `call` to withdraw the deferred call with that number."""
+    target = tx.state.transcript.calls.get(number)
+    if target is None or not target.deferred:
+        tx.answer(call, "error", f"Call {number} is not open. If it has just finished, its result follows.")
+        return CallResult()
+    if target.in_doubt and not target.spawned:
+        tx.answer(call, "error", f"Call {number} cannot be withdrawn: {_standing(target)}.")
+        return CallResult()
+    if request := target.request:
+        text = "The agent withdrew the call after a message."
+        tx.append(e.Decided(request_id=request.request_id, call=number, decision="withdrawn", text=text))
+    begun = "It had begun, and what it started may go on." if target.dispatched else "It did not run."
+    outcome = f"Call {number} is being stopped." if target.spawned else f"Call {number} is withdrawn. {begun}"
+    if not target.spawned:
+        tx.append(
+            e.Returned(call=number, tool=target.call.name, status="skipped", text=outcome, withdrawn=True)
+        )
+    tx.answer(call, "ok", outcome)
+    return CallResult(withdrawn=number)
