@@ -2,7 +2,6 @@
 
 import contextlib
 from datetime import datetime
-from typing import Any
 
 from temporalio import activity
 from temporalio.client import WorkflowUpdateFailedError
@@ -83,7 +82,8 @@ async def _record(attempt: Attempt, step: str, signal: Signal, now: datetime) ->
             ack = Ack(accepted=False, reason=(reason := clip(str(refusal), 2000)))
             # A message that was meant for another tenant stays out of this one's record.
             payload = "" if isinstance(refusal, LabelChanged) else clip(signal.payload or "", 2000)
-            tx.append(e.Ignored(signal=signal.name, payload=payload, reason=reason))
+            signal_id = given.signal_id if isinstance(given, Signed) else None
+            tx.append(e.Ignored(signal=signal.name, payload=payload, reason=reason, signal_id=signal_id))
         if isinstance(given, Signed) and not earlier:
             tx.keep_answer(given, ack)
         segment, taken = tx.state.segment, signal.name if ack.accepted and not earlier else None
@@ -175,9 +175,10 @@ def _apply(deciding: Deciding, name: str, given: Signed, *, live: bool) -> Ack:
             # A message that starts or resumes a run comes as its input and as a signal too.
             return Ack(accepted=False, reason="The run has already had this message.")
         if (live and segment.stop != "cancelled") or (given.message_id and not tx.state.lineage):
-            sent = given.input or RunInput(resume=True)
-            sent.check_fits(segment.started.agent, segment.started.context)
-            options: dict[str, Any] = {"policy": sent.policy, "budget": sent.budget, "labels": sent.labels}
+            sent = (given.input or RunInput(resume=True)).replace(message_id=given.message_id)
+            sent.check_fits(segment.started.agent, tx.state.context)
+            options = {name: getattr(sent, name) for name in ("policy", "budget", "labels", "context")}
+            options["attachments"] = (*sent.images, *sent.attachments)
             options["answers"] = (
                 bool(given.message_id) and live and not segment.stop and deciding.answer(given)
             )

@@ -127,7 +127,7 @@ class _Opening:
     def _start(self, tx: Transaction) -> None:
         given, child, before = self.given, self.child, tx.state.segment if tx.begun else None
         if before:
-            given.check_fits(before.started.agent, before.started.context)
+            given.check_fits(before.started.agent, tx.state.context)
             for message in tx.state.steering:
                 given = given.replace(budget=given.budget or message.budget)
         name = before.started.agent if before else given.agent
@@ -147,13 +147,14 @@ class _Opening:
             task="" if before and (child or not given.task.strip()) else given.task,
             images=given.images,
             attachments=given.attachments,
+            history=() if before else given.history,
             today=tx.now.date(),
             message_id=given.message_id,
             budget=budget,
             asked_budget=asked,
             deadline_at=min(deadlines, default=None),
             policy=given.policy,
-            context=before.started.context if before else given.context,
+            context=tx.state.context if before and given.context is None else given.context,
             labels={**(tx.state.labels if before else {}), **(given.labels or {})},
             lineage=child and child.lineage,
         )

@@ -73,9 +73,7 @@ async def child_input(attempt: Attempt, parent_id: str, number: int) -> ChildInp
             workspace=prepared and prepared.workspace,
             host=prepared and prepared.host,
         )
-        given = RunInput(
-            agent=spawned.agent, task=spawned.task, context=started.context, labels=started.labels
-        )
+        given = RunInput(agent=spawned.agent, task=spawned.task, context=call.context, labels=started.labels)
         return ChildInput(given, lineage, started.deadline_at)
 
     return await attempt.worker.store.journal.transact(parent_id, look)

@@ -60,8 +60,8 @@ class Attempt:
             raise Retry.superseded()
 
     def run_context(self, state: RunState, call: OpenCall | None = None) -> RunContext:
-        """As the agent that made the call, or else as the one that has the run now."""
-        return RunContext.of(self.worker, state, call.agent if call else None)
+        """With the agent and the context that the call was made with, or else with the present ones."""
+        return RunContext.of(self.worker, state, call)
 
     async def peek(self, function: Callable[[RunState], T]) -> T:
         return await self.worker.store.journal.peek(self.run_id, function)

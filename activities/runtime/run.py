@@ -49,9 +49,9 @@ class RunContext:
     is_subagent: bool = False
 
     @classmethod
-    def of(cls, worker: WorkerContext, state: RunState, name: str | None = None) -> "RunContext":
-        agent, place = worker.agents[name or state.agent], state.prepared or state.lineage
-        deferred = [call for call in state.transcript.calls.values() if call.deferred]
+    def of(cls, worker: WorkerContext, state: RunState, call: OpenCall | None = None) -> "RunContext":
+        agent, place = worker.agents[(call or state).agent], state.prepared or state.lineage
+        deferred = [each for each in state.transcript.calls.values() if each.deferred]
         return cls(
             worker=worker,
             agent=agent,
@@ -60,7 +60,7 @@ class RunContext:
             origin=state.first.execution,
             prepared=state.prepared,
             workspace=Path(place.workspace) if place and place.workspace else None,
-            context=state.first.context,
+            context=(call or state).context,
             denials=dict(state.denials),
             files=state.files.known,
             doubts=frozenset(state.doubts),
@@ -69,7 +69,7 @@ class RunContext:
             window=state.segment.window,
             next_call=state.calls + 1,
             owes_plan=agent.plan_first and state.plan is None and not deferred,
-            deferred={key: call.number for call in deferred for key in call.keys},
+            deferred={key: each.number for each in deferred for key in each.keys},
             is_subagent=state.lineage is not None,
         )
 

@@ -65,7 +65,8 @@ class Deciding:
         """Take a message as the answer to the oldest open question, if there is one."""
         for request in self.tx.state.requests.values():
             if request.kind == "question":
-                self._close(request, decision="answer", text=message.text, by=message.by, via=message.via)
+                who = {"by": message.by, "via": message.via, "reason": e.ANSWERED_BY_MESSAGE}
+                self._close(request, None, decision="answer", text=message.text, **who)
                 return True
         return False
 

@@ -22,11 +22,12 @@ if TYPE_CHECKING:
     )
     from .base.media import Image, Media
     from .child import ChildRun, run_agent, start_agent
-    from .client import OpenRequest, Run, Runs
+    from .client import Answer, OpenRequest, Run, Runs
     from .core.guards.settings import Guards
     from .core.policy.approvers import Approval
     from .core.policy.policy import Policy
     from .core.policy.rules import Rule
+    from .core.protocol.chat import Message
     from .core.protocol.outcomes import BudgetExhausted, Cancelled, Done, Failed, RunResult, Stuck, Verdict
     from .core.spending.budget import Budget
     from .core.spending.caps import Cap
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "Answer",
     "Approval",
     "Budget",
     "BudgetExhausted",
@@ -53,6 +55,7 @@ __all__ = [
     "InDoubt",
     "InvalidInput",
     "Media",
+    "Message",
     "ModelSettings",
     "NotReady",
     "OpenRequest",

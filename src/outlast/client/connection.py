@@ -169,7 +169,10 @@ class Connection:
                     if isinstance(started, Started):
                         given.check_fits(started.agent, started.context)
             message = Steer(
-                text=given.task, message_id=given.message_id, by=steer.by, via=steer.via, input=given
+                text=given.task,
+                message_id=given.message_id,
+                input=given.replace(history=()),
+                **steer.model_dump(),
             )
             with_signal = {
                 "start_signal": "steer",

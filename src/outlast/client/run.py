@@ -6,7 +6,9 @@ from collections.abc import AsyncIterator
 from typing import Any, Unpack
 
 from outlast.base.errors import OutlastError, RunEnded
+from outlast.core.log import entries as e
 from outlast.core.log.receipts import Receipt
+from outlast.core.protocol.chat import Message
 from outlast.core.protocol.outcomes import RunResult, Summary
 from outlast.core.protocol.requests import Choice
 from outlast.core.protocol.signal_methods import SignalMethods
@@ -17,6 +19,8 @@ from outlast.store import RunInfo, ToolCall
 
 from .connection import Connection
 from .events import Cursor, Event
+from .messages import read_messages
+from .replies import Answer, Sent, reply_events
 from .requests import OpenRequest
 
 _POLL_SECONDS = 0.04
@@ -39,8 +43,9 @@ class Run(SignalMethods):
         execution: str | None = None,
         output: Any = None,
         reopened: bool = False,
+        sent: Sent | None = None,
     ) -> None:
-        self.id = run_id
+        self.id, self._sent = run_id, sent
         self._connection, self._store = connection, connection.store
         self._execution, self._output, self._reopened = execution, output, reopened
 
@@ -75,7 +80,7 @@ class Run(SignalMethods):
         # A workflow that was refused leaves the ending before it in the store.
         mine = self._execution == info.execution or not (self._execution or self._reopened)
         if result and (failure is None or mine or failure.kind not in _REFUSALS):
-            return with_typed_output(result, self._output or self._connection.outputs.get(info.agent))
+            return self._typed(result, info)
         if failure is None:
             raise OutlastError(
                 f'Run "{self.id}" has not ended in the store, and Temporal has no open workflow for it. '
@@ -104,6 +109,33 @@ class Run(SignalMethods):
                 if cursor.seq >= info.seq:
                     break
 
+    def reply_events(self, message_id: str | None = None) -> AsyncIterator[Event]:
+        """The events of one reply from its start, until the model has answered or waits.
+
+        That is the reply to the message with that id, or else to the one that `send` returned this handle
+        for. Any other handle gives the run's latest reply, which may follow a decision.
+        """
+        # A message can reopen a run that the store shows as ended.
+        polls = Run(self._connection, self.id, reopened=True)._polls
+        return reply_events(self._store, polls, self.id, Sent(message_id) if message_id else self._sent)
+
+    async def reply(self, message_id: str | None = None) -> Answer:
+        """Wait for the reply that `reply_events` streams."""
+        text, result, event = "", None, None
+        async for event in self.reply_events(message_id):
+            if isinstance(event, e.Replied) and event.purpose in e.SPOKEN and not event.call_in_text:
+                text = event.text or text
+        if isinstance(event, e.Ended):
+            result = self._typed(event.result, await self._store.info(self.id))
+        elif event is None:
+            result = await self.result()
+        requests = [OpenRequest.of(self._connection, each) for each in await self._store.requests(self.id)]
+        return Answer(text, requests, result)
+
+    async def messages(self, *, limit: int = 100, before: str | None = None) -> list[Message]:
+        """The last messages, oldest first. For the page before those, give the first's `id` as `before`."""
+        return await read_messages(self._store, self.id, limit, before)
+
     async def requests(self) -> AsyncIterator[OpenRequest]:
         """Each request as it opens, those already open first, until the run ends."""
         seen: set[str] = set()
@@ -115,6 +147,9 @@ class Run(SignalMethods):
     async def decide(self, request_id: str, choice: Choice, **details: Unpack[DecisionDetails]) -> Ack:
         """Decide one of the run's open requests, and say whether this decision won."""
         return await self._connection.decide(self.id, request_id, choice, details)
+
+    def _typed(self, result: RunResult, info: RunInfo) -> RunResult:
+        return with_typed_output(result, self._output or self._connection.outputs.get(info.agent))
 
     async def _signal(self, name: str, **fields: object) -> None:
         payload = SIGNALS[name].parse({"via": self._connection.via, **fields}, f'The "{name}" signal')

@@ -17,6 +17,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from outlast.base.errors import RunExists, RunLive, RunNotFound
 from outlast.base.media import Image, Media
 from outlast.core.policy.policy import Policy
+from outlast.core.protocol.chat import Message
 from outlast.core.protocol.continuing import why_not
 from outlast.core.protocol.inputs import RunOptions, check_labels
 from outlast.core.protocol.signals import Signed
@@ -25,10 +26,13 @@ from outlast.store import RunFilter, RunInfo, Spent, Store
 
 from .connection import Connection, facts_of
 from .erasing import Erased, erase
+from .replies import Sent
 from .requests import OpenRequest
 from .run import Run
 
 _CLOSING_SECONDS = 15
+
+History = Iterable[Message | Mapping[str, Any]]
 
 
 class Named(Protocol):
@@ -86,6 +90,7 @@ class Runs:
         id: str | None = None,
         images: Iterable[Image] = (),
         attachments: Iterable[Media] = (),
+        history: History = (),
         budget: Budget | None = None,
         policy: Policy | None = None,
         context: Any = None,
@@ -95,13 +100,14 @@ class Runs:
 
         Args:
             attachments: Images, PDFs and text files that go with the task.
+            history: An earlier conversation, which the model reads before the task.
             budget: Overrides the agent's, field by field.
             policy: Narrows the agent's. It cannot allow anything.
             context: JSON for the tools, such as a tenant id. The model never sees it.
             labels: For finding the run and its requests later.
         """
         fields = _input(task, images, attachments, budget=budget, policy=policy, labels=labels)
-        fields |= {"agent": _name(agent), "context": context}
+        fields |= {"agent": _name(agent), "context": context, "history": tuple(history) or None}
         return await self._create(id, self.task_queue, fields, getattr(agent, "output", None))
 
     async def resume(
@@ -163,18 +169,23 @@ class Runs:
         id: str,
         message_id: str | None = None,
         by: str | None = None,
+        images: Iterable[Image] = (),
+        attachments: Iterable[Media] = (),
+        history: History = (),
         **options: Unpack[RunOptions],
     ) -> Run:
-        """Start a run, steer it or resume it with this text, as the case needs, once for a `message_id`.
+        """Start a run, join it or resume it with this message, as the case needs, once for a `message_id`.
 
-        `budget`, `policy`, `context` and `labels` are as for `start`.
-        They apply when the message starts or resumes the run. Another value for one of the run's labels
-        raises `InvalidInput`.
+        The handle's `reply` and `reply_events` give the reply to this message. The keywords are as for
+        `start`. `policy` and `context` apply from this message on, `budget` and `labels` if it starts or
+        resumes the run, and `history` if it starts it. Another value for a label raises `InvalidInput`.
         """
-        fields = {"agent": _name(agent), "task": text, "message_id": message_id or secrets.token_hex(12)}
-        sender = Signed(by=by, via=self._connection.via)
+        sent = Sent(message_id or secrets.token_hex(12), secrets.token_hex(12))
+        fields = _input(text, images, attachments, agent=_name(agent), message_id=sent.message_id)
+        fields["history"] = tuple(history) or None
+        sender = Signed(by=by, via=self._connection.via, signal_id=sent.signal_id)
         await self._connection.start_workflow(id, self.task_queue, {**options, **fields}, steer=sender)
-        return Run(self._connection, id, output=getattr(agent, "output", None), reopened=True)
+        return Run(self._connection, id, output=getattr(agent, "output", None), reopened=True, sent=sent)
 
     async def _create(
         self, run_id: str | None, task_queue: str, fields: Mapping[str, Any], output: Any = None

@@ -213,6 +213,10 @@ class Store:
         """As `entries`, but a run that the store does not have has none."""
         return await self.database.read(lambda c: list(islice(read_entries(c, run_id, after, kinds), limit)))
 
+    async def last_entries(self, run_id: str, before: int | None, kinds: Kinds, limit: int) -> list[e.Entry]:
+        """The last ones whose `seq` is below `before`, in order."""
+        return list(map(e.read_entry, await self.entries_as_json(run_id, None, before, kinds, limit)))
+
     async def whole_result(self, run_id: str, seq: int) -> e.Returned | None:
         """The result that this entry holds, with its text uncut."""
         return entry if isinstance(entry := await self.whole_entry(run_id, seq), e.Returned) else None

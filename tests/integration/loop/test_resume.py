@@ -63,12 +63,8 @@ async def test_what_cannot_be_resumed_says_why_and_changes_nothing(serve, model_
     await request.approve()
     ended = await run.result()
 
-    for agent, first, why in [
-        ("b", {}, 'belongs to agent "a"'),
-        ("a", {"context": {"tenant": "y"}}, "context"),
-    ]:
-        with pytest.raises(InvalidInput, match=why):
-            await runs.send(agent, "Hi.", id=run.id, **first)
+    with pytest.raises(InvalidInput, match='belongs to agent "a"'):
+        await runs.send("b", "Hi.", id=run.id)
     with pytest.raises(InvalidInput, match="2 turns"):
         await runs.fork(run.id, turn=3)
     assert await runs.store.result(run.id) == ended

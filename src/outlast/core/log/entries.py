@@ -22,6 +22,7 @@ from outlast.core.policy.approvers import Approval
 from outlast.core.policy.policy import Policy, Ruling
 from outlast.core.policy.rules import Rule, Subject
 from outlast.core.policy.taint import Taint
+from outlast.core.protocol.chat import Message
 from outlast.core.protocol.lineage import Bounds, Lineage
 from outlast.core.protocol.outcomes import Conditions, Error, Halt, RunResult, StopCause, Summary, Verdict
 from outlast.core.protocol.requests import Choice, Request
@@ -31,6 +32,7 @@ from outlast.core.spending.usage import Usage
 Purpose = Literal["turn", "forced_answer", "summary", "review", "step_judge"]
 SPOKEN: tuple[Purpose, ...] = ("turn", "forced_answer")
 OVERFLOWS = ("context_overflow", "too_large")
+ANSWERED_BY_MESSAGE = "A message answered it."
 TYPE_CHECK = "the answer's type"
 CallStatus = Literal["ok", "error", "invalid", "denied", "skipped", "interrupted"]
 
@@ -68,6 +70,7 @@ class Started(BaseEntry):
     task: str
     images: tuple[Media, ...] = ()
     attachments: tuple[Media, ...] = ()
+    history: tuple[Message, ...] = Field(default=(), exclude_if=empty)
     today: date | None = None
     budget: Budget
     asked_budget: Budget = Budget()
@@ -313,7 +316,7 @@ class Decided(_ByPerson):
 class Steered(_ByPerson):
     """`policy` narrows the run at once. `budget` and `labels` apply if this message resumes it.
 
-    It `answers` when the model gets it as the answer to an open question.
+    `context` applies once it is heard. It `answers` when the model gets it as the answer to an open question.
     """
 
     kind: Literal["steer"] = "steer"
@@ -322,6 +325,8 @@ class Steered(_ByPerson):
     policy: Policy | None = None
     budget: Budget | None = None
     labels: dict[str, str] | None = None
+    attachments: tuple[Media, ...] = Field(default=(), exclude_if=empty)
+    context: JsonValue = Field(default=None, exclude_if=lambda context: context is None)
     answers: bool = Field(default=False, exclude_if=empty)
 
 
@@ -371,6 +376,7 @@ class Ignored(BaseEntry):
     kind: Literal["ignored_signal"] = "ignored_signal"
     signal: str
     payload: str
+    signal_id: str | None = Field(default=None, exclude_if=empty)
     reason: str
 
 

@@ -9,6 +9,9 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Literal
 
+from pydantic import JsonValue
+
+from outlast.base.media import Media
 from outlast.base.text import head_and_tail
 from outlast.core.context.file_versions import SeenFiles, follow
 from outlast.core.context.messages import AssistantMessage, UserMessage
@@ -63,6 +66,7 @@ class RunState:
     turns: int = 0
     calls: int = 0
     asked: str = ""
+    context: JsonValue = None
     prepared: e.Prepared | None = None
     breach: str | None = None
     todo: tuple[TodoStep, ...] = ()
@@ -223,8 +227,20 @@ class RunState:
             self._remember(entry.lineage.remembered)
         if entry.message_id:
             self.message_ids.add(entry.message_id)
+        if entry.context != self.context:
+            self.context, self.steering = (
+                entry.context,
+                [each.replace(context=None) for each in self.steering],
+            )
+        if entry.history:
+            # Providers want a user's message first, and compaction keeps the first.
+            self._say(UserMessage(text=f"{NOTICE} The conversation began elsewhere.", origin="task"))
+        for said in entry.history:
+            spoke = AssistantMessage(text=said.text) if said.role == "assistant" else None
+            self.transcript.add(spoke or _user_message(said.text, said.attachments))
         if entry.task:
-            self._hear_person(_task_message(entry), entry.at)
+            message = _user_message(entry.task, (*entry.images, *entry.attachments))
+            self._hear_person(message.replace(origin="task"), entry.at)
             self.plan = self.approved_plan = None
             # A sub-agent's task comes from a model, so it lifts no person's denial.
             self.denials = self.denials if entry.lineage else {}
@@ -277,8 +293,9 @@ class RunState:
         for message in self.transcript.arrived:
             self._say(message)
         for steered in self.steering:
-            if not steered.answers:
-                self._hear_person(UserMessage(text=steered.text), steered.at)
+            self.context = self.context if steered.context is None else steered.context
+            if steered.attachments or not steered.answers:
+                self._hear_person(_user_message(steered.text, steered.attachments), steered.at)
         self.steering, self.transcript.arrived = [], []
         self.segment.watch.start_afresh()
 
@@ -343,7 +360,7 @@ class RunState:
                 del self.windows[reply.model]
         if reply.first_call:
             message = AssistantMessage(text=reply.text, calls=reply.calls, echo=reply.echo)
-            self.transcript.open_round(message, reply.first_call, self.agent)
+            self.transcript.open_round(message, reply.first_call, self.agent, self.context)
             self.calls += len(reply.calls)
         elif reply.text.strip():
             # An echo may hold the calls that are left out here, and a call needs a result.
@@ -437,11 +454,9 @@ class RunState:
             self.denials |= dict.fromkeys(call.keys, entry.reason or "")
 
 
-def _task_message(started: e.Started) -> UserMessage:
-    files = (*started.images, *started.attachments)
+def _user_message(text: str, files: tuple[Media, ...]) -> UserMessage:
     return UserMessage(
-        text="\n\n".join([started.task, *(each.in_words() for each in files if each.text is not None)]),
-        origin="task",
+        text="\n\n".join([text, *(each.in_words() for each in files if each.text is not None)]),
         images=tuple(each for each in files if each.is_image),
         documents=tuple(each for each in files if each.is_pdf),
     )

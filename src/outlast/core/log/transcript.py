@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from pydantic import JsonValue
+
 from outlast.base.errors import InvalidInput
 from outlast.base.text import canonical, clip, digest, head_and_tail
 from outlast.core.context.compaction import Cut
@@ -27,7 +29,7 @@ class OpenCall:
     """A call of the turn in progress, or a deferred one.
 
     Attributes:
-        agent: The agent that made it, whose tools and policy apply to it even after a hand-off.
+        agent, context: The run's when it was made. They stay with it through a hand-off or a new context.
         deferred: Once the model has gone on without its result, the number of its turn's first call.
         arguments: What will run: the model's, or a person's edit.
         approved: The subjects that a person approved.
@@ -46,6 +48,7 @@ class OpenCall:
     call: Call
     arguments: str
     agent: str = ""
+    context: JsonValue = None
     deferred: int = 0
     gated: CallJudged | None = None
     request: Request | None = None
@@ -201,10 +204,13 @@ class Transcript:
             self.messages.extend(messages)
             self.size += size_of(messages)
 
-    def open_round(self, message: AssistantMessage, first: int, agent: str = "") -> None:
+    def open_round(
+        self, message: AssistantMessage, first: int, agent: str = "", context: JsonValue = None
+    ) -> None:
         self.add(message)
         self.round = {
-            n: OpenCall(n, call, call.arguments, agent) for n, call in enumerate(message.calls, first)
+            n: OpenCall(n, call, call.arguments, agent, context)
+            for n, call in enumerate(message.calls, first)
         }
         self.calls |= self.round
 

@@ -8,9 +8,11 @@ from pydantic import Field, JsonValue, StringConstraints, field_validator, model
 from outlast.base.errors import InvalidInput
 from outlast.base.limits import MAX_NESTING, MAX_TEXT, too_deep
 from outlast.base.media import MAX_SHOWN, Attachment, Image
-from outlast.base.records import InputModel
+from outlast.base.records import InputModel, empty
 from outlast.core.policy.policy import Policy
 from outlast.core.spending.budget import Budget
+
+from .chat import MAX_HISTORY, Message
 
 MAX_RUN_ID = 200
 
@@ -40,6 +42,7 @@ class RunInput(InputModel):
 
     Attributes:
         message_id: Start the run or resume it, as the case needs, unless it has had this message.
+        history: What was said before the task. Only a new run takes it.
         store: The id of the store that the caller reads.
     """
 
@@ -47,6 +50,7 @@ class RunInput(InputModel):
     task: str = Field(default="", max_length=MAX_TEXT)
     images: tuple[Image, ...] = Field(default=(), max_length=MAX_SHOWN)
     attachments: tuple[Attachment, ...] = Field(default=(), max_length=MAX_SHOWN)
+    history: tuple[Message, ...] = Field(default=(), max_length=MAX_HISTORY, exclude_if=empty)
     budget: Budget | None = None
     policy: Policy | None = None
     context: JsonValue = None
@@ -60,10 +64,10 @@ class RunInput(InputModel):
     def _has_work(self) -> Self:
         if self.resume and self.fork:
             raise ValueError('give "resume" or "fork", not both.')
-        if (self.images or self.attachments) and (
-            (self.message_id and not self.resume) or not self.task.strip()
-        ):
-            raise ValueError('"images" and "attachments" go with the task of a start, a resume or a fork.')
+        if (self.images or self.attachments) and not self.task.strip():
+            raise ValueError('"images" and "attachments" go with a task or a message.')
+        if self.history and (self.resume or self.fork):
+            raise ValueError('"history" goes only with a new run.')
         if self.resume or self.fork:
             return self
         if not self.agent:
@@ -80,13 +84,11 @@ class RunInput(InputModel):
         return context
 
     def check_fits(self, agent: str, context: JsonValue) -> None:
-        """Refuse to go on with a run as another agent or for another tenant."""
+        """Refuse to go on with a run as another agent, or with another context unless this is a message."""
         if self.agent not in ("", agent):
             raise InvalidInput(f'The run belongs to agent "{agent}", not "{self.agent}".')
-        if self.context not in (None, context):
-            raise InvalidInput(
-                "A run keeps the context that it began with. Leave it out, or start a new run."
-            )
+        if not self.message_id and self.context not in (None, context):
+            raise InvalidInput("Only a message from `send` can change a run's context. Leave it out.")
 
 
 class LabelChanged(InvalidInput):
