@@ -52,6 +52,7 @@ nav:
       - how-to/write-tools.md
       - how-to/require-approval.md
       - how-to/check-the-work.md
+      - how-to/add-hooks.md
       - how-to/set-budgets.md
       - how-to/continue-a-conversation.md
       - how-to/use-sub-agents.md

@@ -18,6 +18,7 @@ from outlast.store.journal import Transaction
 
 from .lifecycle.subagents import runs_above
 from .runtime.attempts import Attempt
+from .runtime.screening import screen_signal
 from .tools.decide import Deciding
 from .tools.in_time import decisions_in_time
 from .tools.recheck import Rechecked, recheck
@@ -45,8 +46,9 @@ async def record_signals(attempt: Attempt, step: RecordSignals) -> SignalResults
 async def _record(attempt: Attempt, step: str, signal: Signal, now: datetime) -> SignalResult:
     key = attempt.key(step, signal.name, signal.payload or "")
     given: Signed | InvalidInput
+    blocked: str | None = None
     try:
-        given = await _read(attempt, signal)
+        given, blocked = await _screened(attempt, signal, await _read(attempt, signal))
     except InvalidInput as error:
         given = error
     forwarded = await _forward(attempt, step, given) if isinstance(given, Decision) else None
@@ -71,7 +73,7 @@ async def _record(attempt: Attempt, step: str, signal: Signal, now: datetime) ->
             if isinstance(given, InvalidInput):
                 raise given
             if not isinstance(given, Decision):
-                return _apply(deciding, signal.name, given, live=live)
+                return _apply(deciding, signal.name, given, blocked, live=live)
             same = answered.get(canonical(given.model_dump(mode="json", exclude={"signal_id"})))
             return forwarded or same or deciding.decide(given, rechecked)
 
@@ -81,7 +83,12 @@ async def _record(attempt: Attempt, step: str, signal: Signal, now: datetime) ->
         except InvalidInput as refusal:
             ack = Ack(accepted=False, reason=(reason := clip(str(refusal), 2000)))
             # A message that was meant for another tenant stays out of this one's record.
-            payload = "" if isinstance(refusal, LabelChanged) else clip(signal.payload or "", 2000)
+            # So does one that no hook has seen.
+            private = isinstance(refusal, LabelChanged) or (
+                tx.state.segment.started.screened
+                and (signal.name != "decide" or '"text"' in (signal.payload or ""))
+            )
+            payload = "" if private else clip(signal.payload or "", 2000)
             signal_id = given.signal_id if isinstance(given, Signed) else None
             tx.append(e.Ignored(signal=signal.name, payload=payload, reason=reason, signal_id=signal_id))
         if isinstance(given, Signed) and not earlier:
@@ -105,7 +112,11 @@ async def _record(attempt: Attempt, step: str, signal: Signal, now: datetime) ->
             ),
         )
 
-    question = await _question_below(attempt) if isinstance(given, Steer) and given.message_id else None
+    question = (
+        await _question_below(attempt)
+        if isinstance(given, Steer) and given.message_id and blocked is None
+        else None
+    )
     result = await attempt.transact(record)
     if question and isinstance(given, Steer) and result.ack.accepted:
         answer = Decision(request_id=question, decision="answer", text=given.text, by=given.by, via=given.via)
@@ -161,7 +172,19 @@ async def _read(attempt: Attempt, signal: Signal) -> Signed:
     )
 
 
-def _apply(deciding: Deciding, name: str, given: Signed, *, live: bool) -> Ack:
+async def _screened(attempt: Attempt, signal: Signal, given: Signed) -> tuple[Signed, str | None]:
+    """A message or an answer as the hooks leave it, and why they blocked a message if they did."""
+    if not isinstance(given, Steer | Decision):
+        return given, None
+    screened, blocked = await screen_signal(attempt, given)
+    if screened != given:
+        await attempt.repack(signal.payload, screened)
+    if blocked is not None and isinstance(given, Decision):
+        raise InvalidInput(blocked)
+    return screened, blocked
+
+
+def _apply(deciding: Deciding, name: str, given: Signed, blocked: str | None, *, live: bool) -> Ack:
     """Raises `InvalidInput`, with nothing changed, when the signal cannot take effect."""
     tx = deciding.tx
     segment, who = tx.state.segment, {"by": given.by, "via": given.via, "reason": given.reason}
@@ -179,7 +202,8 @@ def _apply(deciding: Deciding, name: str, given: Signed, *, live: bool) -> Ack:
             sent.check_fits(segment.started.agent, tx.state.context)
             options = {name: getattr(sent, name) for name in ("policy", "budget", "labels", "context")}
             options["attachments"] = (*sent.images, *sent.attachments)
-            options["answers"] = (
+            options["blocked"] = blocked
+            options["answers"] = blocked is None and (
                 bool(given.message_id) and live and not segment.stop and deciding.answer(given)
             )
             tx.append(e.Steered(text=given.text, message_id=given.message_id, **options, **who))

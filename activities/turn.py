@@ -113,6 +113,8 @@ def _claim(
 def _instead_of_a_turn(tx: Transaction, agent: Agent) -> TurnResult | None:
     """Let the guards speak, and find any reason not to call the model."""
     state, segment = tx.state, tx.state.segment
+    if segment.blocked is not None:
+        return End(cause="refused")
     if segment.answer:
         return _answered(state, agent)
     for finding in segment.watch.notices(agent.guards, state.counts["boredom"]):
@@ -140,6 +142,8 @@ def _after_reply(
 ) -> TurnResult:
     run = claimed.run
     claimed.call.bill(tx, reply, run.next_call if judged else None, call_in_text=in_text)
+    if tx.state.segment.blocked is not None:
+        return End(cause="refused")
     if tx.state.segment.answer:
         if tx.state.transcript.calls or tx.state.transcript.arrived:
             tx.append(e.Answered())

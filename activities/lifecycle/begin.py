@@ -1,14 +1,18 @@
 """Opening a segment: of a new run, a resumed one, a fork or a sub-agent."""
 
+import contextlib
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from pydantic import JsonValue
 from temporalio import activity
 
 from outlast.activities.model.billing import no_price
 from outlast.activities.runtime.agents import Agents
 from outlast.activities.runtime.attempts import Attempt
+from outlast.activities.runtime.hooks import RunHooks
+from outlast.activities.runtime.screening import Screen
 from outlast.base.errors import InvalidInput, RunExists, RunNotFound
 from outlast.base.text import clip, describe
 from outlast.core.log import entries as e
@@ -23,6 +27,7 @@ from outlast.core.spending.budget import Budget
 from outlast.store.endings import end_abandoned
 from outlast.store.forks import Fork, copy_fork
 from outlast.store.journal import Transaction
+from outlast.toolkit.context import ToolContext
 
 from .homeostat import measure_conditions
 from .subagents import ChildInput, child_input
@@ -41,8 +46,9 @@ async def begin(attempt: Attempt, step: Begin) -> BeginResult:
             message = f"The caller's store is not the worker's {worker.store}. Give both one OUTLAST_STORE."
             return BeginResult(error=Error(kind="wrong_store", message=message))
         given, source = await _source(attempt, given)
-        opening = _Opening(attempt, step, given, child, source, mark_of(store_id), activity.info().task_queue)
-        begun = await opening.take()
+        given, blocked = await _screened(attempt, step, given)
+        queue = activity.info().task_queue
+        begun = await _Opening(attempt, step, given, blocked, child, source, mark_of(store_id), queue).take()
     except InvalidInput as error:
         begun = BeginResult(error=Error(kind="invalid_input", message=str(error)))
     except RunExists as error:
@@ -55,6 +61,33 @@ async def begin(attempt: Attempt, step: Begin) -> BeginResult:
 async def _read(attempt: Attempt, step: Begin) -> RunInput:
     check_run_id(attempt.run_id)
     return RunInput.parse(await attempt.unpack(step.payload), "The run's input")
+
+
+async def _screened(attempt: Attempt, step: Begin, given: RunInput) -> tuple[RunInput, str | None]:
+    """The input as the hooks leave it, and why they blocked it if they did."""
+    worker, agents, context, screened = attempt.worker, [given.agent], given.context, False
+
+    def look(tx: Transaction) -> tuple[list[str], JsonValue, bool]:
+        state = tx.state
+        return (
+            list(state.agents),
+            state.context if context is None else context,
+            state.segment.started.screened,
+        )
+
+    if given.resume or given.fork or given.message_id:
+        with contextlib.suppress(RunNotFound):
+            agents, context, screened = await worker.store.journal.transact(
+                (given.fork or attempt).run_id, look
+            )
+    if screened and not set(agents) <= worker.agents.keys():
+        raise InvalidInput(worker.agents.unknown(min(set(agents) - worker.agents.keys())))
+    if not worker.agents.have_hook("on_input", agents):
+        return given, None
+    ctx = ToolContext(run_id=attempt.run_id, context=context, deps=worker.deps)
+    given, blocked = await Screen(RunHooks.of(worker, agents), ctx).apply(given)
+    await attempt.repack(step.payload, given)
+    return given, blocked
 
 
 async def _source(attempt: Attempt, given: RunInput) -> tuple[RunInput, _Source | None]:
@@ -89,6 +122,7 @@ class _Opening:
     attempt: Attempt
     step: Begin
     given: RunInput
+    blocked: str | None
     child: ChildInput | None
     source: _Source | None
     store: str
@@ -131,7 +165,9 @@ class _Opening:
             for message in tx.state.steering:
                 given = given.replace(budget=given.budget or message.budget)
         name = before.started.agent if before else given.agent
-        agent = self.attempt.worker.agents.get(name)
+        agents = self.attempt.worker.agents
+        agent = agents.get(name)
+        family = [member.name for member in agents.family(agent)] if agent else []
         asked = _still_applies(before.started.asked_budget if before else Budget()).overridden_by(
             given.budget
         )
@@ -152,6 +188,7 @@ class _Opening:
             message_id=given.message_id,
             budget=budget,
             asked_budget=asked,
+            screened=agents.have_hook("on_input", family),
             deadline_at=min(deadlines, default=None),
             policy=given.policy,
             context=tx.state.context if before and given.context is None else given.context,
@@ -162,6 +199,8 @@ class _Opening:
         spoke_last = tx.state.transcript.view()[-1].role == "assistant" and not tx.state.steering
         if before and (before.wound_up or spoke_last):
             tx.append(e.Noticed(guard="resumed", text=_GO_ON))
+        if self.blocked is not None:
+            tx.append(e.blocked(self.blocked))
         measure_conditions(tx, agent)
         if agent and not tx.state.prepared:
             prepare_at_once(tx, self.attempt.worker, agent)
@@ -185,7 +224,8 @@ class _Opening:
             prepare=not state.prepared,
             host=place.host if (place := state.prepared or state.lineage) else None,
             in_tree=state.lineage is not None,
-            watched=worker.notifier.sends_endings and state.lineage is None,
+            watched=(worker.notifier.sends_endings and state.lineage is None)
+            or worker.agents.have_hook("on_end", state.agents),
             over=state.segment.ended is not None,
             calls=tuple(calls),
             tally=state.totals,

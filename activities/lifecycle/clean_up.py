@@ -16,12 +16,14 @@ from outlast.core.protocol.steps import CLEAN_UP_ACTIVITY, WATCH_WORKFLOW, Watch
 from outlast.executions import OPEN, closed, describe, if_there
 from outlast.store.endings import end_abandoned
 
+from .finish import tell_ending
+
 _UNWATCHED = Error(kind="rollover", message="The run goes on, and has yet to start its next watch.")
 
 
 class CleanUp:
     def __init__(self, worker: WorkerContext) -> None:
-        self._store, self._notifier = worker.store, worker.notifier
+        self._worker, self._store, self._notifier = worker, worker.store, worker.notifier
 
     @activity.defn(name=CLEAN_UP_ACTIVITY)
     async def run(self, given: Any) -> None:
@@ -45,6 +47,8 @@ class CleanUp:
             await _terminate(child, watched)
         if error or not ours:
             await self._notifier.announce_ending(run_id, watched.segment)
+        if not ours or (error and error.kind in ("terminated", "closed")):
+            await tell_ending(self._worker, run_id, watched.segment, activity.info().attempt)
 
 
 def _has_watch(described: WorkflowExecutionDescription) -> bool:

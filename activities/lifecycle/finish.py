@@ -1,13 +1,21 @@
 """Recording a run's ending."""
 
+from outlast.activities.runtime.agents import UnknownAgent
 from outlast.activities.runtime.attempts import RESET, Attempt
+from outlast.activities.runtime.errors import Retry
+from outlast.activities.runtime.run import RunContext
+from outlast.activities.runtime.worker import WorkerContext
 from outlast.core.protocol.outcomes import Error, RunResult
 from outlast.core.protocol.steps import Finish, FinishResult
+from outlast.core.replies.answers import with_typed_output
+from outlast.hooks import Blocked
 from outlast.store.endings import end
 from outlast.store.errors import StepConflict
 from outlast.store.journal import Transaction
 
 from .homeostat import measure_conditions
+
+_END_TRIES = 5
 
 
 async def finish(attempt: Attempt, step: Finish) -> FinishResult:
@@ -33,4 +41,32 @@ async def finish(attempt: Attempt, step: Finish) -> FinishResult:
         reopen = unheard and result is not None and step.cause != "failed" and not tx.state.lineage
         return FinishResult(result=result and result.for_history(), reopen=reopen)
 
-    return await attempt.transact(finished)
+    done = await attempt.transact(finished)
+    if done.result and not attempt.reset:
+        await tell_ending(attempt.worker, attempt.run_id, step.segment, attempt.number)
+    return done
+
+
+async def tell_ending(worker: WorkerContext, run_id: str, segment: int, tries: int) -> None:
+    """Run the `on_end` hooks. One that raises has a few more tries, and cannot change the ending."""
+
+    def look(tx: Transaction) -> tuple[RunContext, RunResult] | None:
+        run = RunContext.of(worker, tx.state)
+        results = (
+            each.result
+            for each in (tx.endings() if run.hooks.has("on_end") else ())
+            if each.segment == segment
+        )
+        return (run, result) if (result := next(results, None)) else None
+
+    if not worker.agents.have_hook("on_end"):
+        return
+    try:
+        if found := await worker.store.journal.transact(run_id, look):
+            run, result = found
+            await run.hooks.tell(
+                "on_end", run.tool_context(-segment), with_typed_output(result, run.agent.output)
+            )
+    except (Blocked, UnknownAgent) as error:
+        if tries < _END_TRIES:
+            raise Retry(Error(kind="hook", message=str(error)), benign=True) from None

@@ -136,7 +136,9 @@ class Models:
             draw=reserved,
         )
         request = replace(request, prompt=replace(request.prompt, max_output_tokens=limit))
-        return ModelCall(self.attempt, self.agent, card.model, request, tx.append(claim), self.ticket)
+        return ModelCall(
+            self.attempt, self.attempt.run_context(state), card.model, request, tx.append(claim), self.ticket
+        )
 
     def _wait(self, tx: Transaction) -> Retry:
         """Try again soon, and less often as the wait goes on, since very many runs may share a cap."""

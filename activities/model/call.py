@@ -9,18 +9,22 @@ from itertools import pairwise
 
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.errors import Outage, Retry, StepError
+from outlast.activities.runtime.run import RunContext
+from outlast.activities.runtime.screening import REMOVED
 from outlast.activities.runtime.streaming import LiveReply
-from outlast.agent import Agent
-from outlast.base.text import clip, scrub
-from outlast.core.context.messages import AssistantMessage, Prompt, Reply, size_of
+from outlast.base.errors import InvalidInput
+from outlast.base.text import canonical, clip, scrub
+from outlast.core.context.messages import AssistantMessage, Call, Prompt, Reply, size_of
 from outlast.core.log import entries as e
 from outlast.core.log.retries import NextTry, next_try
 from outlast.core.log.transcript import BYTES_A_TOKEN
 from outlast.core.protocol.outcomes import Error
+from outlast.core.replies.calls import read_arguments
 from outlast.core.replies.calls_in_text import has_call_in_text
 from outlast.core.replies.distinct import distinct
 from outlast.core.spending.budget import NOTHING, Amount
 from outlast.core.spending.usage import Usage
+from outlast.hooks import Blocked
 from outlast.middleware import ModelInvocation
 from outlast.models.pacer import TICKET, Ticket
 from outlast.models.protocol import Model, ModelError
@@ -55,7 +59,7 @@ class ModelCall:
     def __init__(
         self,
         attempt: Attempt,
-        agent: Agent,
+        run: RunContext,
         model: Model,
         request: ModelRequest,
         claim: e.ModelCalled,
@@ -65,13 +69,15 @@ class ModelCall:
         self.request, self._attempt, self._agent, self._model, self._claim = (
             request,
             attempt,
-            agent,
+            run.agent,
             model,
             claim,
         )
-        self._stream = LiveReply(
-            attempt.worker.deltas, attempt.run_id, claim.seq, shown=claim.purpose in e.SPOKEN
-        )
+        spoken = claim.purpose in e.SPOKEN
+        self._screening = run if spoken and run.hooks.has("on_output") else None
+        self._blocked: str | None = None
+        shown = spoken and not self._screening
+        self._stream = LiveReply(attempt.worker.deltas, attempt.run_id, claim.seq, shown=shown)
         self._text, self._usage = "", Usage()
         self._cost: float | None = None
 
@@ -89,7 +95,22 @@ class ModelCall:
         with contextlib.suppress(Exception):
             prices = prices or self._model.prices(self._usage.input_tokens)
         self._cost = prices.cost(self._usage) if prices else None
+        if self._screening:
+            self._text = ""
+            return await self._screened(self._screening, reply) if isinstance(reply, Reply) else reply
         return reply
+
+    async def _screened(self, run: RunContext, reply: Reply) -> Reply:
+        """The reply as the `on_output` hooks leave it. An echo would bring back what they took out."""
+        try:
+            text = await run.hooks.screen("on_output", run.tool_context(), reply.text)
+            calls = tuple([await _screened_call(run, call) for call in reply.calls])
+        except Blocked as blocked:
+            self._blocked = blocked.reason
+            return reply.replace(text="", calls=(), echo=None, stop="refusal", refusal=blocked.reason)
+        if (text, calls) == (reply.text, reply.calls):
+            return reply
+        return reply.replace(text=text if text.strip() or calls else REMOVED, calls=calls, echo=None)
 
     async def _complete(self) -> Reply | ModelFailure:
         attempt, timeout = self._attempt, self._agent.settings.timeout.total_seconds()
@@ -159,6 +180,8 @@ class ModelCall:
             call_in_text=call_in_text,
         )
         self._record(tx, entry)
+        if self._blocked is not None:
+            tx.append(e.blocked(self._blocked))
 
     def bill_failure(self, tx: Transaction, failure: ModelFailure) -> StepError | None:
         """Record the failure, and say whether to try again."""
@@ -215,3 +238,19 @@ class ModelCall:
         if self._stream.stored:
             tx.drop_deltas()
         tx.append(entry)
+
+
+async def _screened_call(run: RunContext, call: Call) -> Call:
+    """A question or a plan is said to a person, so it is output too."""
+    tool = run.agent.toolbox.get(call.name)
+    try:
+        arguments = read_arguments(call.arguments) if tool and tool.request else {}
+    except InvalidInput:
+        return call
+    screened = {
+        name: await run.hooks.screen("on_output", run.tool_context(), value)
+        if isinstance(value, str)
+        else value
+        for name, value in arguments.items()
+    }
+    return call if screened == arguments else call.replace(arguments=canonical(screened))

@@ -33,6 +33,11 @@ class Agents(dict[str, Agent]):
     def unknown(self, name: str) -> str:
         return f'This worker has no agent "{clip(name, 80)}". {suggest(name, self)}'
 
+    def have_hook(self, event: str, names: Iterable[str] | None = None) -> bool:
+        """Whether any of these agents, or else any at all, has a hook for the event."""
+        agents = self.values() if names is None else filter(None, map(self.get, names))
+        return any(hasattr(hook, event) for agent in agents for hook in agent.hooks)
+
     def family(self, agent: Agent) -> list[Agent]:
         """The agent, and all that it can hand tasks or its run to, however indirectly."""
         found = [agent]

@@ -9,6 +9,7 @@ from itertools import count
 from typing import TypeVar
 
 from outlast.base.errors import InvalidInput
+from outlast.base.records import InputModel
 from outlast.base.text import digest
 from outlast.core.log.state import RunState
 from outlast.core.log.transcript import OpenCall
@@ -90,3 +91,7 @@ class Attempt:
         if payload is None:
             raise InvalidInput(f"The payload must be one JSON value of at most {MAX_PAYLOAD:,} bytes.")
         return await self.worker.store.unpack(self.run_id, json.loads(payload))
+
+    async def repack(self, payload: str | None, given: InputModel) -> None:
+        """If that JSON came through the store, leave only `given` of it there."""
+        await self.worker.store.repack(self.run_id, json.loads(payload or "null"), given)

@@ -20,6 +20,7 @@ from outlast.core.policy.rules import Rule, Subject
 from outlast.core.policy.taint import Taint
 from outlast.toolkit.context import Recalled, ToolContext
 
+from .hooks import RunHooks
 from .worker import WorkerContext
 
 _PAGE_BYTES = 20 * 1024
@@ -33,6 +34,7 @@ class RunContext:
     agent: Agent
     run_id: str
     gate: Gate
+    hooks: RunHooks
     origin: str = ""
     prepared: Prepared | None = None
     workspace: Path | None = None
@@ -57,6 +59,7 @@ class RunContext:
             agent=agent,
             run_id=state.run_id,
             gate=_gate(worker, agent, state),
+            hooks=RunHooks.of(worker, state.agents, state.lineage.agents if state.lineage else ()),
             origin=state.first.execution,
             prepared=state.prepared,
             workspace=Path(place.workspace) if place and place.workspace else None,

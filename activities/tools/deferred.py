@@ -34,6 +34,8 @@ def hear(tx: Transaction) -> None:
     state = tx.state
     if not (state.steering or state.transcript.arrived):
         return
+    for reason in [each.blocked for each in state.steering if each.blocked is not None][:1]:
+        tx.append(e.blocked(reason))
     for call in state.transcript.unfinished():
         if call.call.name == WAIT_TOOL and state.has_message and not call.request:
             end_wait(tx, call)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from outlast.activities.runtime.errors import Outage
+from outlast.activities.runtime.hooks import RunHooks
 from outlast.activities.runtime.run import RunContext
 from outlast.activities.runtime.worker import WorkerContext
 from outlast.agent import Agent
@@ -17,7 +18,14 @@ from .judge import Invalid, examine
 async def dry_run(worker: WorkerContext, agent: Agent, tool: str, arguments: str) -> tuple[Gate, Facts]:
     gate = Gate(agent.policy, sealed=[Rule(act="write", pattern=seal) for seal in agent.seals])
     workspace = agent.workspace.resolve() if isinstance(agent.workspace, Path) else None
-    run = RunContext(worker=worker, agent=agent, run_id="dry-run", gate=gate, workspace=workspace)
+    run = RunContext(
+        worker=worker,
+        agent=agent,
+        run_id="dry-run",
+        gate=gate,
+        hooks=RunHooks(worker, {}),
+        workspace=workspace,
+    )
     try:
         examined = await examine(run, 0, tool, arguments)
     except Outage as outage:

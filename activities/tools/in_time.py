@@ -10,6 +10,7 @@ from temporalio.api.enums.v1 import PendingWorkflowTaskState
 
 from outlast.activities.lifecycle.subagents import runs_above
 from outlast.activities.runtime.attempts import Attempt
+from outlast.activities.runtime.screening import screen_signal
 from outlast.base.errors import InvalidInput
 from outlast.core.log import entries as e
 from outlast.core.protocol.signals import Decision
@@ -51,7 +52,12 @@ async def decisions_in_time(attempt: Attempt, now: datetime) -> list[Decision]:
         async for at, each in _sent_to(store, run_id)
         if counts(at, each.request_id)
     ]
-    return [each for _, each in sorted(found, key=lambda pair: pair[0])]
+    passed = []
+    for _, each in sorted(found, key=lambda pair: pair[0]):
+        with contextlib.suppress(InvalidInput):
+            screened, blocked = await screen_signal(attempt, each)
+            passed += [screened] if isinstance(screened, Decision) and blocked is None else []
+    return passed
 
 
 async def _wait_for_buffered(run_id: str, before: datetime) -> None:

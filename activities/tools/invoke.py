@@ -3,8 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from outlast.activities.runtime.hooks import RunHooks
 from outlast.activities.runtime.worker import WorkerContext
 from outlast.base.errors import InDoubt, NotReady, ToolError, Unreachable
 from outlast.base.limits import MAX_TEXT
@@ -13,6 +14,7 @@ from outlast.base.redaction import Redactor
 from outlast.base.text import clip, describe, head_and_tail, scrub
 from outlast.core.context.todo import show_todo
 from outlast.core.log import entries as e
+from outlast.hooks import Blocked, HookCall
 from outlast.middleware import ToolInvocation
 from outlast.toolkit.delegating import Delegation, Handoff
 from outlast.toolkit.logs import redacted_logs
@@ -41,7 +43,25 @@ def result_of(task: asyncio.Task[Result]) -> Result:
     return Result("error", "The tool cancelled itself.") if task.cancelled() else task.result()
 
 
-async def invoke(worker: WorkerContext, call: ToolInvocation) -> Result:
+async def invoke(hooks: RunHooks, call: ToolInvocation) -> Result:
+    seen = HookCall(call.tool.name, dict(call.arguments), call.number)
+    try:
+        await hooks.tell("on_call", call.ctx, seen)
+    except Blocked as blocked:
+        return Result("error", f"Not run: {blocked.reason}")
+    result = await _invoke(hooks.worker, call)
+    if not hooks.has("on_result"):
+        return result
+    try:
+        media = await hooks.screen_files("on_result", call.ctx, result.media, seen)
+        return replace(result, text=await hooks.screen("on_result", call.ctx, result.text, seen), media=media)
+    except Blocked as blocked:
+        # The record still says that the call worked, so that it is not made twice.
+        how = "worked" if result.status == "ok" else "failed"
+        return replace(result, text=f"The call {how}, and its result is withheld: {blocked.reason}", media=())
+
+
+async def _invoke(worker: WorkerContext, call: ToolInvocation) -> Result:
     redactor = worker.redactor
     try:
         with redacted_logs(redactor):

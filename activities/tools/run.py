@@ -12,6 +12,7 @@ from outlast.activities.lifecycle.subagents import hold_for_runs_above, spawn
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.calls import RunningCall
 from outlast.activities.runtime.errors import Fatal, Outage, StepError
+from outlast.activities.runtime.hooks import RunHooks
 from outlast.activities.runtime.run import RunContext
 from outlast.activities.runtime.stalls import stall
 from outlast.base.errors import InDoubt, NotReady, Unreachable
@@ -59,6 +60,7 @@ class _Claimed(NamedTuple):
     valid: Valid
     claim: e.Dispatched
     ctx: ToolContext
+    hooks: RunHooks
 
 
 async def run_call(attempt: Attempt, given: RunCall) -> CallResult:
@@ -168,15 +170,13 @@ class _CallStep:
         )
         ctx = run.tool_context(self.number, tool.name, facts, call)
         self.files = ctx.files.used
-        return _Claimed(judged.valid, tx.append(dispatch), ctx)
+        return _Claimed(judged.valid, tx.append(dispatch), ctx, run.hooks)
 
-    async def run(self, valid: Valid, claim: e.Dispatched, ctx: ToolContext) -> CallResult:
+    async def run(self, valid: Valid, claim: e.Dispatched, ctx: ToolContext, hooks: RunHooks) -> CallResult:
         attempt, tool, seconds = self.attempt, valid.tool, valid.tool.timeout.total_seconds()
         steps = attempt.worker.steps
         call = RunningCall(attempt.run_id, tool, asyncio.get_running_loop().time() + seconds)
-        task = steps.calls.start(
-            call, invoke(attempt.worker, ToolInvocation(ctx, self.number, tool, valid.values))
-        )
+        task = steps.calls.start(call, invoke(hooks, ToolInvocation(ctx, self.number, tool, valid.values)))
         if await attempt.inflight.wait(task, seconds, call):
             if done := await self._commit(claim, result_of(task)):
                 return done

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from .core.spending.budget import Budget
     from .core.spending.caps import Cap
     from .core.spending.usage import Prices, Usage
+    from .hooks import Blocked
     from .models import ModelSettings
     from .plugin import OutlastPlugin
     from .store import Store
@@ -43,6 +44,7 @@ __all__ = [
     "Agent",
     "Answer",
     "Approval",
+    "Blocked",
     "Budget",
     "BudgetExhausted",
     "Cancelled",
@@ -88,7 +90,7 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    __getattr__ = lazy_names(globals(), subpackages=("checks", "models", "testing", "toolkit"))
+    __getattr__ = lazy_names(globals(), subpackages=("checks", "hooks", "models", "testing", "toolkit"))
 
     def __dir__() -> list[str]:
         return __all__

@@ -15,6 +15,7 @@ from .core.policy.policy import Policy
 from .core.replies.answers import AnswerType
 from .core.spending.budget import Budget
 from .core.spending.caps import Cap, as_caps
+from .hooks import as_hooks
 from .models import Model, ModelSettings, with_fallbacks
 from .toolkit import people
 from .toolkit.context import ToolContext
@@ -42,6 +43,7 @@ class Agent:
         subagents: The agents that it can hand tasks to. A name stands for another agent on the worker.
         handoffs: The agents that can take its conversation over, given in the same way.
         description: What the model of a parent, or of an agent that can hand off to it, is told about it.
+        hooks: Objects with any of the methods of `outlast.hooks.Hooks`. They run in this order.
         plan_first: Only reads run until a person approves the model's plan.
         context_window: The model's window in tokens. Unset: the known one.
     """
@@ -61,6 +63,7 @@ class Agent:
     handoffs: Iterable["Agent | str"] = ()
     description: str = ""
     guards: Guards = field(default_factory=Guards)
+    hooks: Sequence[object] = ()
     plan_first: bool = False
     context_window: int | None = None
     settings: ModelSettings = field(default_factory=ModelSettings)
@@ -85,6 +88,7 @@ class Agent:
             raise InvalidInput(f'Agent "{self.name}" needs a context_window above zero.')
         object.__setattr__(self, "tools", tuple(self._flatten(self.tools)))
         object.__setattr__(self, "caps", as_caps(self.caps, self.name))
+        object.__setattr__(self, "hooks", as_hooks(self.hooks, self.name))
         if self.workspace is not None and not callable(self.workspace):
             object.__setattr__(self, "workspace", Path(self.workspace).expanduser().absolute())
         checks = [self.checks] if isinstance(self.checks, Check) or callable(self.checks) else self.checks

@@ -134,7 +134,15 @@ def describe_entry(entry: e.Entry) -> Display:
             return display("ignored", "warn", f"{entry.signal} signal: {entry.reason}", code=entry.payload)
         case e.Noticed():
             # Only a "notice" is something that the model was told.
-            word = "stuck" if entry.cause else "noted" if entry.quiet else "notice"
+            word = (
+                "blocked"
+                if entry.cause == "refused"
+                else "stuck"
+                if entry.cause
+                else "noted"
+                if entry.quiet
+                else "notice"
+            )
             return display(word, "bad" if entry.cause else "warn", entry.guard.replace("_", " "), entry.text)
         case e.Checked():
             return _describe_check(entry)

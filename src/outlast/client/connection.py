@@ -84,12 +84,12 @@ def facts_of(info: RunInfo) -> RunFacts:
 
 @dataclass(frozen=True)
 class Connection:
-    """`via` is the interface that the audit names. `outputs` has the type of each known agent's answer."""
+    """`via` is the interface that the audit names. `agents` are those that the client knows, by name."""
 
     client: Client
     store: Store
     via: str
-    outputs: Mapping[str, Any]
+    agents: Mapping[str, Any]
 
     async def info(self, run_id: str) -> RunInfo:
         """The run as the store lists it. One that only Temporal knows so far is listed first."""
@@ -153,7 +153,13 @@ class Connection:
         return update.result() if update.done() else None
 
     async def start_workflow(
-        self, run_id: str, task_queue: str, fields: Mapping[str, Any], *, steer: Signed | None = None
+        self,
+        run_id: str,
+        task_queue: str,
+        fields: Mapping[str, Any],
+        *,
+        steer: Signed | None = None,
+        agent: object = None,
     ) -> str | None:
         """Start the workflow and return its first Temporal run. To `steer` is to join one that is open."""
         check_run_id(run_id)
@@ -191,10 +197,15 @@ class Connection:
             )
         # A message may have joined a run that someone else has queued. Its worker will refuse what this does.
         first = await self._input_of(handle) if steer and not begun else given
+        # Only its agent says whether a hook has yet to see the task.
+        hooks = getattr(self.agents.get(given.agent) if isinstance(agent, str) else agent, "hooks", None)
+        listable = hooks is not None and not any(hasattr(hook, "on_input") for hook in hooks)
         if not given.resume:
             # The run has started whatever becomes of this, and its worker lists it too.
             with contextlib.suppress(StoreError):
-                await self.store.enqueue(run_id, first, task_queue)
+                await self.store.enqueue(
+                    run_id, first if listable or not first else first.replace(task=""), task_queue
+                )
         check_labels((first and first.labels) or {}, given.labels)
         return None if steer else handle.first_execution_run_id
 

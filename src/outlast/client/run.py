@@ -149,7 +149,9 @@ class Run(SignalMethods):
         return await self._connection.decide(self.id, request_id, choice, details)
 
     def _typed(self, result: RunResult, info: RunInfo) -> RunResult:
-        return with_typed_output(result, self._output or self._connection.outputs.get(info.agent))
+        return with_typed_output(
+            result, self._output or getattr(self._connection.agents.get(info.agent), "output", None)
+        )
 
     async def _signal(self, name: str, **fields: object) -> None:
         payload = SIGNALS[name].parse({"via": self._connection.via, **fields}, f'The "{name}" signal')

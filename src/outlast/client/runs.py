@@ -79,8 +79,7 @@ class Runs:
     ) -> None:
         self.client, self.store, self.task_queue = client, Store.of(store), task_queue or "outlast"
         self._given_queue = task_queue
-        outputs = {agent.name: agent.output for agent in agents}
-        self._connection = Connection(client, self.store, via, outputs)
+        self._connection = Connection(client, self.store, via, {agent.name: agent for agent in agents})
 
     async def start(
         self,
@@ -108,7 +107,7 @@ class Runs:
         """
         fields = _input(task, images, attachments, budget=budget, policy=policy, labels=labels)
         fields |= {"agent": _name(agent), "context": context, "history": tuple(history) or None}
-        return await self._create(id, self.task_queue, fields, getattr(agent, "output", None))
+        return await self._create(id, self.task_queue, fields, agent)
 
     async def resume(
         self,
@@ -184,11 +183,13 @@ class Runs:
         fields = _input(text, images, attachments, agent=_name(agent), message_id=sent.message_id)
         fields["history"] = tuple(history) or None
         sender = Signed(by=by, via=self._connection.via, signal_id=sent.signal_id)
-        await self._connection.start_workflow(id, self.task_queue, {**options, **fields}, steer=sender)
+        await self._connection.start_workflow(
+            id, self.task_queue, {**options, **fields}, steer=sender, agent=agent
+        )
         return Run(self._connection, id, output=getattr(agent, "output", None), reopened=True, sent=sent)
 
     async def _create(
-        self, run_id: str | None, task_queue: str, fields: Mapping[str, Any], output: Any = None
+        self, run_id: str | None, task_queue: str, fields: Mapping[str, Any], agent: Named | str = ""
     ) -> Run:
         if run_id is None:
             run_id = f"run-{secrets.token_hex(6)}"
@@ -197,10 +198,10 @@ class Runs:
                 if (await self.store.info(run_id)).seq:
                     raise RunExists(run_id)
         try:
-            execution = await self._connection.start_workflow(run_id, task_queue, fields)
+            execution = await self._connection.start_workflow(run_id, task_queue, fields, agent=agent)
         except WorkflowAlreadyStartedError:
             raise RunExists(run_id) from None
-        return Run(self._connection, run_id, execution=execution, output=output)
+        return Run(self._connection, run_id, execution=execution, output=getattr(agent, "output", None))
 
     def _queue_for(self, info: RunInfo) -> str:
         return self._given_queue or info.task_queue

@@ -9,8 +9,6 @@ from . import codec
 from .database import insert_new, storable
 from .schema import blobs
 
-BLOB_KEY = "$parcel"
-
 
 def put_blob(connection: sa.Connection, run_id: str, text: str) -> str:
     key = hashlib.sha256(data := codec.encode_text(text)).hexdigest()

@@ -19,9 +19,8 @@ from outlast.core.protocol.inputs import RunInput
 from outlast.core.protocol.outcomes import RunResult, Summary
 from outlast.core.protocol.requests import Request
 
-from . import audit, cursors, deltas, forks, holds, ledger, projection, queries, views
+from . import audit, cursors, deltas, forks, holds, ledger, payloads, projection, queries, views
 from .audit import Verification
-from .blobs import BLOB_KEY, get_blob, put_blob
 from .database import Database, P, Query, T
 from .errors import StoreUnavailable
 from .health import Health, HealthQuery, read_health
@@ -30,7 +29,6 @@ from .prune import Pruned, prune
 from .queries import Kinds, Labels, Place, RunFilter, read_entries
 from .records import RunInfo, ToolCall, trace_calls
 
-_INLINE = 64 * 1024
 _WARN_EVERY = 60
 logger = logging.getLogger("outlast")
 
@@ -233,19 +231,20 @@ class Store:
     async def pack(self, run_id: str, given: InputModel) -> dict[str, Any]:
         """The payload as plain JSON. A large one goes through the store and stays out of history."""
         payload = given.model_dump(mode="json", exclude_unset=True)
-        if len(text := json.dumps(payload)) <= _INLINE:
-            return payload
-        if len(text) > 8 * MAX_TEXT:
+        if (size := len(json.dumps(payload))) > 8 * MAX_TEXT:
             raise InvalidInput(f"The payload is larger than {8 * MAX_TEXT:,} bytes of JSON.")
-        return {BLOB_KEY: await self.database.write(put_blob, run_id, text)}
+        return (
+            payload if size <= payloads.INLINE else await self.database.write(payloads.pack, run_id, payload)
+        )
 
     async def unpack(self, run_id: str, payload: object) -> object:
         """The JSON that a caller gave to `pack`."""
-        key = payload.get(BLOB_KEY) if isinstance(payload, dict) else None
-        if not (isinstance(key, str) and key.isalnum()):
-            return payload
-        if (text := await self.database.read(get_blob, run_id, key)) is None:
-            raise InvalidInput(
-                "The payload is in another store than the worker's. Give both one OUTLAST_STORE."
+        packed = payloads.is_packed(payload)
+        return await self.database.read(payloads.unpack, run_id, payload) if packed else payload
+
+    async def repack(self, run_id: str, payload: object, given: InputModel) -> None:
+        """Put `given` in the place of what `pack` stored, if it stored anything."""
+        if key := payloads.key_of(payload):
+            await self.database.write(
+                payloads.replace, run_id, key, given.model_dump(mode="json", exclude_unset=True)
             )
-        return json.loads(text)

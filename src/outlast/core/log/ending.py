@@ -91,10 +91,11 @@ def _homeostat(segment: Segment) -> Homeostat | None:
 
 def ending(state: RunState, cause: StopCause, error: Error | None, now: datetime) -> e.Ended:
     segment, spend, counts, refusal = state.segment, state.spend, state.counts, _refusal(state, cause)
+    reason = refusal.refusal if refusal else segment.blocked if cause == "refused" else None
     stats = Stats(
         stop_cause="refused" if refusal else cause,
         stop_reason=segment.stop_reason,
-        refusal=clip(refusal.refusal, 4000) if refusal and refusal.refusal else None,
+        refusal=clip(reason, 4000) if reason else None,
         exhausted=cause == "max_turns",
         malformed_tool_args=counts["malformed_tool_args"],
         blocked_sends=counts["blocked_sends"],
@@ -154,6 +155,8 @@ def _outcome(state: RunState, cause: StopCause, error: Error | None) -> Outcome:
             seal_breach=state.breach,
             **work,
         )
+    if cause == "refused":
+        return Done(text="", seal_breach=state.breach, **work)
     work["last_text"] = segment.last_text
     if cause in ("max_turns", "token_budget", "cost_budget", "shared_budget", "deadline"):
         return BudgetExhausted(deadline_reached=cause == "deadline", **work)

@@ -57,6 +57,7 @@ class Started(BaseEntry):
     Attributes:
         execution: The first Temporal run of its workflow. `mark` tells which run began the segment.
         asked_budget: The caller's part of `budget`.
+        screened: Its input goes through hooks, so a worker that lacks the agent must not record any.
         today: The date in UTC. The instructions state the first segment's for the whole run.
     """
 
@@ -75,6 +76,7 @@ class Started(BaseEntry):
     budget: Budget
     asked_budget: Budget = Budget()
     deadline_at: datetime | None = None
+    screened: bool = Field(default=False, exclude_if=empty)
     message_id: str | None = None
     lineage: Lineage | None = None
     policy: Policy | None = None
@@ -317,6 +319,7 @@ class Steered(_ByPerson):
     """`policy` narrows the run at once. `budget` and `labels` apply if this message resumes it.
 
     `context` applies once it is heard. It `answers` when the model gets it as the answer to an open question.
+    If a hook has `blocked` it for that reason, hearing it ends the segment.
     """
 
     kind: Literal["steer"] = "steer"
@@ -327,6 +330,7 @@ class Steered(_ByPerson):
     labels: dict[str, str] | None = None
     attachments: tuple[Media, ...] = Field(default=(), exclude_if=empty)
     context: JsonValue = Field(default=None, exclude_if=lambda context: context is None)
+    blocked: str | None = Field(default=None, exclude_if=lambda reason: reason is None)
     answers: bool = Field(default=False, exclude_if=empty)
 
 
@@ -389,6 +393,11 @@ class Noticed(BaseEntry):
     count: int = 0
     cause: StopCause | None = None
     quiet: bool = False
+
+
+def blocked(reason: str) -> Noticed:
+    """A hook has blocked the run's input or output."""
+    return Noticed(guard="hook", text=reason, cause="refused")
 
 
 class TodoUpdated(BaseEntry):

@@ -64,6 +64,11 @@ class Segment:
     def out_of_turns(self) -> bool:
         return self.started.budget.turns is not None and self.turns >= self.started.budget.turns
 
+    @property
+    def blocked(self) -> str | None:
+        """Why a hook has ended it, if one has."""
+        return self.stuck.text if self.stuck and self.stuck.cause == "refused" else None
+
     def track_stall(self, entry: e.Entry) -> None:
         if isinstance(entry, e.Stalled):
             self.stall = entry

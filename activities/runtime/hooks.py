@@ -1,0 +1,89 @@
+"""Running a run's hooks. They fail closed: whatever goes wrong in one counts as `Blocked`."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+from outlast.base.limits import MAX_TEXT
+from outlast.base.media import Media
+from outlast.base.text import clip, scrub
+from outlast.hooks import EVENTS, Blocked
+from outlast.toolkit.context import ToolContext
+from outlast.toolkit.logs import redacted_logs
+from outlast.toolkit.threads import call_function
+
+from .worker import WorkerContext
+
+_SECONDS = 30
+_BELOW = ("on_call", "on_result")
+logger = logging.getLogger("outlast")
+
+
+@dataclass(frozen=True, slots=True)
+class RunHooks:
+    """The methods of a run's hooks, by event."""
+
+    worker: WorkerContext
+    methods: dict[str, list[Callable[..., Any]]]
+
+    @classmethod
+    def of(cls, worker: WorkerContext, agents: Iterable[str], above: Iterable[str] = ()) -> Self:
+        """Those of each agent that has had the run. The agents `above` a sub-agent see its calls too."""
+        own, inherited = (
+            [hook for name in names for hook in worker.agents[name].hooks] for names in (agents, above)
+        )
+        methods = {}
+        for event in EVENTS if own or inherited else ():
+            hooks = {id(hook): hook for hook in (*own, *(inherited if event in _BELOW else ()))}.values()
+            methods[event] = [getattr(hook, event) for hook in hooks if hasattr(hook, event)]
+        return cls(worker, methods)
+
+    def has(self, event: str) -> bool:
+        return bool(self.methods.get(event))
+
+    async def tell(self, event: str, ctx: ToolContext, *args: object) -> None:
+        for method in self.methods.get(event, ()):
+            await self._call(event, method, ctx, *args)
+
+    async def screen(self, event: str, ctx: ToolContext, text: str, *before: object) -> str:
+        """The text as the last hook leaves it."""
+        for method in self.methods.get(event, ()) if text else ():
+            given = await self._call(event, method, ctx, *before, text)
+            if not isinstance(given, str) or len(given) > MAX_TEXT:
+                raise Blocked(f"{_name(event, method)} must return the text to use.")
+            text = scrub(given)
+        return text
+
+    async def screen_files(
+        self, event: str, ctx: ToolContext, files: Iterable[Media], *before: object
+    ) -> tuple[Media, ...]:
+        """A text file is text to the model, so it is to a hook too."""
+        return tuple(
+            [
+                each.replace(data=text.encode())
+                if each.text and (text := await self.screen(event, ctx, each.text, *before)) != each.text
+                else each
+                for each in files
+            ]
+        )
+
+    async def _call(self, event: str, method: Callable[..., Any], ctx: ToolContext, *args: object) -> Any:
+        with redacted_logs(self.worker.redactor):
+            task = asyncio.ensure_future(call_function(method, ctx, *args))
+            try:
+                return await self.worker.steps.within(task, _SECONDS)
+            except Blocked as blocked:
+                raise Blocked(clip(self.worker.redactor.error(scrub(blocked.reason)), 4000)) from None
+            except Exception as error:
+                # The error's message may quote what the hook was to remove, so only the log has it.
+                logger.exception('%s raised in run "%s".', _name(event, method), ctx.run_id)
+                raise Blocked(f"{_name(event, method)} raised {type(error).__name__}.") from None
+            finally:
+                task.cancel()
+
+
+def _name(event: str, method: Callable[..., Any]) -> str:
+    owner = getattr(method, "__self__", None)
+    return f"The hook {f'{type(owner).__name__}.' if owner else ''}{event}"
