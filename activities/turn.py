@@ -10,7 +10,7 @@ from functools import partial
 
 from outlast.agent import Agent
 from outlast.base.text import canonical
-from outlast.core.context.messages import Call, Reply, ToolSpec
+from outlast.core.context.messages import Call, Reply
 from outlast.core.log import entries as e
 from outlast.core.log.state import RunState
 from outlast.core.policy.gate import PLAN_TOOL
@@ -23,11 +23,13 @@ from .model.call import ModelCall, ModelFailure
 from .model.compaction import compact_if_due
 from .model.escalation import judge_if_due
 from .model.forced_answer import force_answer
+from .model.instructions import system_prompt
 from .model.prompt import Prompts
 from .model.step import ModelStep, hear_steering
 from .runtime.attempts import Attempt
 from .runtime.errors import Outage, StepError
 from .runtime.run import RunContext
+from .runtime.toolboxes import Toolbox
 from .tools.gate import admit
 from .tools.judge import Invalid, Judged, judge_calls
 from .tools.recover import tell_late_results
@@ -42,9 +44,9 @@ async def take_turn(attempt: Attempt, given: CallModel) -> TurnResult:
     if given.forced:
         return await force_answer(attempt, given.n, given.forced)
     step = ModelStep(attempt, attempt.key(given.name), await Models.of(attempt))
-    tools = await _list_tools(step)
+    preamble = await _preamble(step)
 
-    claimed = await step.claim(lambda tx: _claim(tx, step, tools))
+    claimed = await step.claim(lambda tx: _claim(tx, step, preamble))
     if isinstance(claimed, TurnResult):
         return claimed
     call, run = claimed.call, claimed.run
@@ -71,26 +73,27 @@ class _Claimed:
     auxiliary: AuxiliaryCall[TurnResult] | None = None
 
 
-async def _list_tools(step: ModelStep) -> list[ToolSpec] | Outage:
-    """A toolset that is down matters only if the step comes to a model call."""
+async def _preamble(step: ModelStep) -> tuple[Toolbox, str] | Outage:
+    """Tools and system prompt. A toolset that is down matters only if the step comes to a model call."""
     try:
-        return [tool.spec for tool in (await step.attempt.worker.toolboxes.load(step.models.agent)).values()]
+        toolbox = await step.attempt.worker.toolboxes.load(step.models.agent)
+        return toolbox, await system_prompt(step, toolbox)
     except Outage as outage:
         return outage
 
 
 def _claim(
-    tx: Transaction, step: ModelStep, tools: list[ToolSpec] | Outage
+    tx: Transaction, step: ModelStep, preamble: tuple[Toolbox, str] | Outage
 ) -> _Claimed | TurnResult | StepError:
     state, models, run = tx.state, step.models, step.attempt.run_context(tx.state)
     hear_steering(tx)
     if result := _instead_of_a_turn(tx, run.agent):
         return result
-    if isinstance(tools, Outage):
-        return tools
+    if isinstance(preamble, Outage):
+        return preamble
     tell_late_results(tx)
 
-    prompts = Prompts(tx, models, tools)
+    prompts = Prompts(tx, models, *preamble)
     auxiliary = judge_if_due(state, run.agent.guards, step.key.step) or compact_if_due(
         tx, prompts.fit(), step.key.step
     )

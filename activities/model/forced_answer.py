@@ -5,6 +5,7 @@ from functools import partial
 from outlast.activities.runtime.agents import UnknownAgent
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.errors import StepError
+from outlast.activities.runtime.toolboxes import Toolbox
 from outlast.core.context.messages import Reply
 from outlast.core.log import entries as e
 from outlast.core.protocol.outcomes import StopCause
@@ -14,6 +15,7 @@ from outlast.store.journal import Transaction
 
 from .billing import Models
 from .call import ModelCall, ModelFailure
+from .instructions import system_prompt
 from .prompt import Prompts
 from .step import ModelStep, hear_steering
 
@@ -40,7 +42,9 @@ async def force_answer(attempt: Attempt, n: int, cause: StopCause, *, last_try: 
         step = ModelStep(attempt, attempt.key(f"m{n}{'.again' * last_try}"), await Models.of(attempt))
     except UnknownAgent:
         return End(cause=cause)
-    call = await step.claim(lambda tx: _claim(tx, step, cause))
+    tools = attempt.worker.toolboxes.get(step.models.agent) or step.models.agent.toolbox
+    instructions = await system_prompt(step, tools, read_new=False)
+    call = await step.claim(lambda tx: _claim(tx, step, cause, tools, instructions))
     if isinstance(call, TurnResult):
         return call
     reply = await call.make()
@@ -51,15 +55,17 @@ async def force_answer(attempt: Attempt, n: int, cause: StopCause, *, last_try: 
     return result
 
 
-def _claim(tx: Transaction, step: ModelStep, cause: StopCause) -> ModelCall | End | StepError:
-    agent, deadline = step.models.agent, tx.state.segment.started.deadline_at
+def _claim(
+    tx: Transaction, step: ModelStep, cause: StopCause, tools: Toolbox, instructions: str
+) -> ModelCall | End | StepError:
+    deadline = tx.state.segment.started.deadline_at
     abandon_work(tx)
     hear_steering(tx)
     if not tx.state.segment.wound_up:
         tx.append(e.Noticed(guard="forced_answer", text=f"{_RAN_OUT[cause]} {_ANSWER_NOW}"))
-    tools = [tool.spec for tool in (step.attempt.worker.toolboxes.get(agent) or agent.toolbox).values()]
+    prompts = Prompts(tx, step.models, tools, instructions)
     left = max((deadline - tx.now).total_seconds(), 0) if deadline else _SECONDS
-    for request in Prompts(tx, step.models, tools).for_forced_answer(min(left + _OVERTIME_SECONDS, _SECONDS)):
+    for request in prompts.for_forced_answer(min(left + _OVERTIME_SECONDS, _SECONDS)):
         if not isinstance(call := step.models.claim(tx, step.key.step, request), str):
             return call
     return End(cause=cause)

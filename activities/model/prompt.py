@@ -1,9 +1,10 @@
 """What is sent to the model for a turn and for the forced answer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import date
 
-from outlast.core.context.messages import Prompt, ToolSpec
+from outlast.activities.runtime.toolboxes import Toolbox
+from outlast.core.context.messages import Prompt
 from outlast.core.log import entries as e
 from outlast.core.log.state import RunState
 from outlast.core.policy.gate import PLAN_TOOL
@@ -23,15 +24,16 @@ _PLAN_FIRST = (
 class Prompts:
     """Builds a step's prompt from the state in its transaction. It tells the model of a new date first."""
 
-    def __init__(self, tx: Transaction, models: Models, tools: Sequence[ToolSpec]) -> None:
-        self._state, self._models, self._tools = tx.state, models, tools
+    def __init__(self, tx: Transaction, models: Models, toolbox: Toolbox, system_prompt: str) -> None:
+        self._state, self._models = tx.state, models
+        self._tools = [tool.spec for tool in toolbox.values()]
         if tx.state.today != tx.now.date():
             tx.append(e.Noticed(guard="date", text=_date_notice(tx.now.date())))
         # The date in the instructions never changes, so the cached prefix holds.
         began = tx.state.first.today
         dated = f"{_date_notice(began)} A notice will say when it changes." if began else ""
         plan = _PLAN_FIRST if models.agent.plan_first and tx.state.plan != "approved" else ""
-        self._instructions = "\n\n".join(filter(None, [models.agent.system_prompt, plan, dated]))
+        self._instructions = "\n\n".join(filter(None, [system_prompt, plan, dated]))
 
     def fit(self) -> Fit:
         preamble = len(self._instructions.encode()) + sum(spec.size for spec in self._tools)

@@ -79,6 +79,9 @@ def describe_entry(entry: e.Entry) -> Display:
             return display("sealed", "info", f"{count(len(files), 'file')} in {entry.workspace}", code=hashes)
         case e.Prepared():
             return display("workspace", "plain", entry.workspace or "none", minor=True)
+        case e.Instructed(text=text):
+            headline = text.partition("\n")[0].removeprefix("# ") or f"{entry.tool} adds no instructions"
+            return display("prompt", "plain", headline, text.partition("\n")[2].strip(), minor=not text)
         case e.ModelCalled():
             most = entry.draw.reserved if entry.draw else None
             draw = (

@@ -10,7 +10,7 @@ EXTRAS = {
     "encryption": (),
     "fetch": ("html_to_markdown", "w3lib"),
     "images": ("PIL",),
-    "mcp": ("mcp", "jsonschema"),
+    "mcp": ("mcp", "json5", "jsonschema"),
     "otlp": ("opentelemetry", "opentelemetry.sdk"),
     "postgres": ("psycopg",),
 }

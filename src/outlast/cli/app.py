@@ -20,7 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(starting.demo, starting.run, starting.resume, starting.fork),
+    *(starting.demo, starting.run, starting.resume, starting.fork, starting.attach),
     *(reporting.runs, reporting.show, reporting.watch, reporting.inbox),
     *(auditing.receipt, auditing.verify, auditing.health, auditing.erase),
     *(deciding.approve, deciding.deny, deciding.answer, deciding.revise, deciding.resolve),
@@ -29,6 +29,7 @@ for command in (
     *(serving.worker, serving.console, serving.prune, serving.down),
 ):
     app.command()(command)
+app.command(hidden=True)(serving.serve_run)
 
 _policy = typer.Typer(help="See what an agent may do.", no_args_is_help=True, rich_markup_mode=None)
 _policy.command()(policy.explain)

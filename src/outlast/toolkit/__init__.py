@@ -14,7 +14,8 @@ from .tool import Intent, Tool, tool
 if TYPE_CHECKING:
     from ._fetch import fetch
     from ._files.tools import files
-    from ._mcp import mcp
+    from ._mcp import mcp, mcp_config
+    from ._project import project
     from ._shell import Sandbox, shell
     from .people import ask_user
     from .planning import todo
@@ -29,6 +30,8 @@ __all__ = [
     "fetch",
     "files",
     "mcp",
+    "mcp_config",
+    "project",
     "shell",
     "todo",
     "tool",

@@ -62,6 +62,7 @@ class Tool(Generic[P, R]):
     needs_workspace: bool = False
     ask_if: Callable[..., Any] | None = None
     intent: Callable[..., Any] | None = None
+    instructions: str | Callable[[ToolContext], Any] | None = None
     request: Literal["question", "plan"] | None = None
     delegates: bool = False
     spec: ToolSpec = field(init=False, repr=False)
@@ -117,6 +118,7 @@ class Options(TypedDict, total=False):
     needs_workspace: bool
     ask_if: Callable[..., Any]
     intent: Callable[..., Any]
+    instructions: str | Callable[[ToolContext], Any]
 
 
 @overload
@@ -140,6 +142,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
             and idempotent tools are cancelled, and others are left to finish.
         ask_if: `ask_if(ctx, **arguments)`. True or an exception asks a person, an `Approval` says who,
             and false allows the call.
+        instructions: Text for the system prompt, or `instructions(ctx)` that returns it. A run takes it once,
+            and keeps it. What a `private` tool's function returns is private data.
     """
     if function is None:
         return lambda function: tool(function, **options)

@@ -35,8 +35,8 @@ class Session:
             assert self._read(), f"{text!r} never came:\n{self.output}"
         self._place = found + len(text.encode())
 
-    def type(self, line):
-        os.write(self._ours, f"{line}\n".encode())
+    def type(self, line, end="\n"):
+        os.write(self._ours, f"{line}{end}".encode())
 
     def finish(self):
         deadline = time.monotonic() + 60

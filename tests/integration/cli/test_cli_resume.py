@@ -60,7 +60,7 @@ def test_a_run_is_resumed_forked_and_pruned_from_any_folder(
     assert cli("show", name, "--brief").stdout.count("  Done at ") == 3
     assert big[:1000] in json.loads(cli("show", name, "--json").stdout)["tool_calls"][0]["result"]
     for args, why in [
-        (("resume", name, "--detach"), "only this command"),
+        (("resume", name, "--detach", "--receipt", "r.json"), "Choose one of the two"),
         (("fork", name, "--turn", 9), "4 turns"),
     ]:
         assert why in cli(*args).stderr

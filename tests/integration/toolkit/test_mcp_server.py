@@ -84,6 +84,7 @@ def answer(message, known):
     match message["method"]:
         case "initialize":
             about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "small", "version": "1"}}
+            about |= {"instructions": os.environ["SAYS"]} if "SAYS" in os.environ else {}
             reply = {"result": {"protocolVersion": "2025-06-18", **about}}
         case "ping":
             reply = {"result": {}}
@@ -115,11 +116,26 @@ def serve_stdio():
 def serve_http(port):
     from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-    session = str(os.getpid())
+    session, streams = str(os.getpid()), []
 
     class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path != "/sse":
+                return self.send_error(405)
+            self.send_response(200)
+            self.send_header("Content-Type", "text/event-stream")
+            self.end_headers()
+            streams.append(self.wfile)
+            self.wfile.write(b"event: endpoint\ndata: /messages\n\n")
+            return self.rfile.read()
+
         def do_POST(self):
             message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            if self.path == "/messages":
+                self.send_response(202)
+                self.end_headers()
+                reply = answer(message, self.headers["Authorization"])
+                return reply and streams[-1].write(f"event: message\ndata: {reply}\n\n".encode())
             if self.headers.get("Mcp-Session-Id", session) != session:
                 return self.send_error(404)
             if code := message.get("params", {}).get("arguments", {}).get("code"):

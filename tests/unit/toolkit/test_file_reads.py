@@ -134,3 +134,25 @@ def test_long_output_is_capped_and_says_so(ctx, put):
 def test_a_name_with_a_line_break_is_one_result(ctx, put):
     put("a\nb")
     assert ls(ctx) == r'"a\nb"'
+
+
+def test_a_search_shows_the_lines_around_each_match_once(ctx, put):
+    put("a", "\ufeffhit\r\n2\r\nhit\r\n4\r\n5\r\n" + "6" * 3_000_000 + "\r\nhit")
+    put("b", "1\nhit\n")
+    lines = search(ctx, "hit", context=1).split("\n")
+    assert [line[:8] for line in lines] == [
+        *("a:1:hit", "a-2-2", "a:3:hit", "a-4-4", "--", "a-6-6666", "a:7:hit"),
+        *("--", "b-1-1", "b:2:hit"),
+    ]
+    put("c", "many\n" * 5000)
+    assert search(ctx, "many", context=2).endswith("Narrow the path or the pattern.]")
+
+
+def test_an_image_is_known_by_its_content_and_a_huge_one_is_refused(ctx, put):
+    put("shots/a.dat", png := b"\x89PNG\r\n\x1a\n\0\0")
+    assert (read(ctx, "shots/a.dat").data, read(ctx, "shots/a.dat").name) == (png, "a.dat")
+    put("note.png", "GIF89a is a format.")
+    assert read(ctx, "note.png") == "GIF89a is a format."
+    put("huge.png", png + bytes(16 << 20))
+    with pytest.raises(ToolError, match="over 16 MiB"):
+        read(ctx, "huge.png")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from outlast.base.lazy import lazy_names
 
 __all__ = [
+    "attach",
     "audits",
     "console",
     "explain",
@@ -18,6 +19,6 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from . import audits, console, explain, filters, prune, reports, resume, run, signals, worker
+    from . import attach, audits, console, explain, filters, prune, reports, resume, run, signals, worker
 else:
     __getattr__ = lazy_names(globals(), __all__)

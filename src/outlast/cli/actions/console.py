@@ -11,8 +11,8 @@ from temporalio.client import Client
 from outlast import embedded
 from outlast.base.errors import InvalidInput
 from outlast.base.extras import require
+from outlast.base.text_files import read_text
 from outlast.cli.execute import exit_at_once, on_interrupt
-from outlast.cli.input_text import read_text
 from outlast.cli.terminal import out
 from outlast.store import Store
 

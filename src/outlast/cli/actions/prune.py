@@ -35,7 +35,7 @@ async def prune(run_ids: Sequence[str] | None, older_than: str | None, *, dry_ru
 async def erase(
     run_ids: Sequence[str] | None, labels: Mapping[str, str] | None, *, yes: bool, json: bool
 ) -> Exit:
-    from outlast.cli.live.prompt import at_terminal
+    from outlast.cli.live.keyboard import at_terminal
     from outlast.client.erasing import select
 
     from .signals import connected

@@ -19,13 +19,16 @@ from outlast.base.errors import InvalidInput, OutlastError, RunExists
 from outlast.base.media import Media
 from outlast.cli.agents.checks import require_sandbox
 from outlast.cli.agents.options import AgentOptions, family
+from outlast.cli.agents.places import worktree_for
 from outlast.cli.agents.rules_file import save_rules
-from outlast.cli.agents.saved_options import PrivateQueue
+from outlast.cli.agents.saved_options import AlreadyServed, PrivateQueue
+from outlast.cli.detached import start_worker
 from outlast.cli.execute import exit_at_once, on_interrupt
 from outlast.cli.exits import Exit
 from outlast.cli.input_text import read_message
 from outlast.cli.live.feed import Feed
 from outlast.cli.live.follow import Follower
+from outlast.cli.live.keyboard import at_terminal
 from outlast.cli.render.results import result_lines
 from outlast.cli.terminal import BAR, err, out
 from outlast.client import Run, Runs
@@ -50,6 +53,7 @@ class RunArguments:
     budget: Mapping[str, object]
     run_id: str | None
     labels: Mapping[str, str] | None
+    worktree: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,10 +63,15 @@ class FollowOptions:
     by: str
     json: bool
     receipt: Path | None
+    detach: bool = False
 
     def checked(self) -> Self:
         if self.receipt is None:
             return self
+        if self.detach:
+            raise InvalidInput(
+                "--receipt waits for the run to end, and --detach does not. Choose one of the two."
+            )
         file = Path(os.path.expanduser(self.receipt))  # noqa: PTH111
         require_writable(file)
         return replace(self, receipt=file.resolve())
@@ -81,11 +90,20 @@ async def start_run(given: RunArguments, following: FollowOptions) -> Exit:
         check_run_id(given.run_id)
     if options.rules:
         save_rules(options.rules)
-    async with serving(Store(), PrivateQueue.new(), agent, new=options) as runs:
-        run = await runs.start(
-            agent, task, id=given.run_id, attachments=files, budget=budget, labels=given.labels
-        )
-        return await follow_run(run, runs.store, following, rules=options.rules)
+    queue = PrivateQueue.new()
+    with contextlib.ExitStack() as unless_started:
+        if given.worktree:
+            worktree = worktree_for(agent, given.run_id)
+            unless_started.callback(worktree.discard)
+            agent = build_agent(options := options.replace(workspace=worktree.workspace, worktree=worktree))
+        async with serving(Store(), queue, agent, new=options, detach=following.detach) as runs:
+            run = await runs.start(
+                agent, task, id=given.run_id, attachments=files, budget=budget, labels=given.labels
+            )
+            unless_started.pop_all()
+            if following.detach:
+                return await detach_run(run, queue, following, options, after=0)
+            return await follow_run(run, runs.store, following, options)
 
 
 def build_agent(options: AgentOptions) -> Agent:
@@ -102,22 +120,27 @@ def build_agent(options: AgentOptions) -> Agent:
 
 @contextlib.asynccontextmanager
 async def serving(
-    store: Store, queue: PrivateQueue, *agents: Agent, new: AgentOptions | None = None
+    store: Store, queue: PrivateQueue, *agents: Agent, new: AgentOptions | None = None, detach: bool = False
 ) -> AsyncIterator[Runs]:
-    """Be the queue's only worker. `new` has the options to save for a run that is about to start."""
+    """Be the queue's only worker. `new` has the options to save for a run that is about to start.
+
+    With `detach`, this only connects, and the worker is left to `detach_run`.
+    """
     _filter_temporal_logs()
     plugin = OutlastPlugin(*agents, store=store)
     await store.id()
-    async with (
-        temporal_client(keep=True) as client,
-        queue.claimed(),
-        Worker(client, task_queue=queue.name, plugins=[plugin]),
-    ):
+    async with temporal_client(keep=True) as client, contextlib.AsyncExitStack() as stack:
+        if not detach:
+            await stack.enter_async_context(queue.claimed())
+            await stack.enter_async_context(Worker(client, task_queue=queue.name, plugins=[plugin]))
+        elif queue.served:
+            raise AlreadyServed
         if new:
             queue.save_options(new)
         try:
             yield Runs(client, store=store, task_queue=queue.name, via="cli")
-            await plugin.settle()
+            if not detach:
+                await plugin.settle()
         except (RunExists, InvalidInput):
             if new:
                 queue.delete_files()
@@ -136,24 +159,57 @@ async def follow_run(
     run: Run,
     store: Store,
     following: FollowOptions,
+    options: AgentOptions | None,
     *,
-    rules: Path | None,
     known: Callable[[], Awaitable[int]] | None = None,
+    attached: bool = False,
 ) -> Exit:
-    """Follow the run, and print how it ends. `known` is as for `Follower.follow`."""
-    interrupted = asyncio.Event()
-    on_interrupt(interrupted.set, lambda: exit_at_once("Left without waiting. `outlast runs` lists the run."))
-    err.line(("Run ", "bold"), (run.id, "bold"))
+    """Follow the run, and print how it ends. `known` is as for `Follower.follow`.
+
+    An interrupt cancels the run, unless this command is only `attached` to it.
+    """
+    interrupted, worktree = None if attached else asyncio.Event(), options and options.worktree
+    if interrupted:
+        on_interrupt(
+            interrupted.set, lambda: exit_at_once("Left without waiting. `outlast runs` lists the run.")
+        )
+    err.lines([[("Run ", "bold"), (run.id, "bold")], *([worktree.where()] if worktree else [])])
+    if at_terminal():
+        ctrl_c = "leaves it running" if attached else "cancels it"
+        err.line((f"Type a message and press Enter to steer the run. Ctrl-C {ctrl_c}.", "dim"))
     feed = Feed(text=err if following.json else out, notes=err)
-    save = partial(_save_rules, rules)
-    follower = Follower(run, store, feed, by=following.by, interrupted=interrupted, save_rules=save)
+    save = partial(keep_rules, options.rules if options else None)
+    # A remembered rule beats an ask rule, so wide ones are offered only where there is known to be none.
+    wide = options is not None and options.file is None and not options.ask
+    follower = Follower(
+        run, store, feed, by=following.by, interrupted=interrupted, save_rules=save, wide=wide
+    )
     result = await follower.follow(known)
     err.lines(result_lines(result, await run.summary()))
+    if worktree:
+        err.lines(worktree.advice())
     if following.json:
         out.json(result)
     if following.receipt and not await _save_receipt(store, run.id, following.receipt):
         return Exit.of(result) or Exit.ERROR
     return Exit.of(result)
+
+
+async def detach_run(
+    run: Run,
+    queue: PrivateQueue | None,
+    following: FollowOptions,
+    options: AgentOptions | None,
+    *,
+    after: int,
+) -> Exit:
+    """Leave the run to a worker, and print its id. `after` is as for `start_worker`."""
+    if queue:
+        await start_worker(queue, run, after=after)
+    if options and options.worktree:
+        err.line(*options.worktree.where())
+    out.report({"run_id": run.id}, [run.id], json=following.json)
+    return Exit.OK
 
 
 async def _save_receipt(store: Store, run_id: str, file: Path) -> bool:
@@ -167,7 +223,7 @@ async def _save_receipt(store: Store, run_id: str, file: Path) -> bool:
     return True
 
 
-def _save_rules(file: Path | None, rules: Sequence[Rule]) -> None:
+def keep_rules(file: Path | None, rules: Sequence[Rule]) -> None:
     """A file that cannot be written does not stop the run."""
     if file and rules:
         try:

@@ -11,6 +11,8 @@ from outlast.activities.runtime.drain import DRAIN
 from outlast.base.errors import InvalidInput
 from outlast.base.records import as_duration
 from outlast.cli.agents.options import AgentOptions
+from outlast.cli.agents.saved_options import tell_to_resume
+from outlast.cli.detached import stop_workers
 from outlast.cli.execute import exit_at_once, on_interrupt
 from outlast.cli.terminal import err, out
 from outlast.core.protocol.steps import ROLLOVER_EVENTS
@@ -54,7 +56,11 @@ async def polling(worker: Worker) -> None:
 
 
 async def down() -> None:
+    server = embedded.server()
+    stopped = await stop_workers(server.address) if server else []
     if await asyncio.to_thread(embedded.down):
         out.line("Stopped the embedded server. Its runs are kept.")
     else:
         out.line("The embedded server is not running.")
+    for run_id in stopped:
+        tell_to_resume(run_id)

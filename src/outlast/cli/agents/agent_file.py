@@ -13,7 +13,7 @@ from outlast.agent import Agent, ToolItem
 from outlast.base.errors import InvalidInput
 from outlast.base.records import InputModel
 from outlast.base.text import clip, suggest
-from outlast.cli.input_text import read_text
+from outlast.base.text_files import read_text
 from outlast.core.guards.settings import Guards
 from outlast.core.policy.policy import Policy
 from outlast.core.protocol.lineage import MAX_IN_TREE
@@ -31,6 +31,7 @@ BUILT_IN: dict[str, Callable[["AgentFile"], ToolItem]] = {
     "shell": lambda file: toolkit.shell(file.sandbox),
     "fetch": lambda _: toolkit.fetch(),
     "ask_user": lambda _: toolkit.ask_user(),
+    "project": lambda _: toolkit.project(),
     "todo": lambda _: toolkit.todo(),
     "wait": lambda _: toolkit.wait(),
 }
@@ -58,6 +59,7 @@ class AgentFile(InputModel):
     context_window: int | None = Field(default=None, gt=0, strict=True)
     tools: tuple[ToolName, ...] = ()
     mcp: tuple[ServerTable, ...] = ()
+    mcp_config: PathText | None = None
     sandbox: Sandbox = Sandbox()
     policy: Policy = Policy()
     budget: Budget = Budget()
@@ -95,13 +97,15 @@ class AgentFile(InputModel):
             table.replace(cwd=Path(absolute(str(table.cwd or ".")))) if table.command else table
             for table in found.mcp
         )
-        return found.replace(workspace=workspace, subagents=tuple(subagents), mcp=servers)
+        config = found.mcp_config and absolute(found.mcp_config)
+        return found.replace(workspace=workspace, subagents=tuple(subagents), mcp=servers, mcp_config=config)
 
     def build(self, folder: Path, subagents: Sequence[str] = (), *, below: bool = False) -> Agent:
         """Unless the file gives a workspace, it is `folder`, or for an agent `below` another its parent's."""
         keys = {name: value for name, value in self if name in Agent.__dataclass_fields__}
         keys["tools"] = [BUILT_IN[name](self) for name in dict.fromkeys(self.tools)]
         keys["tools"] += map(ServerTools, self.mcp)
+        keys["tools"] += toolkit.mcp_config(self.mcp_config) if self.mcp_config else []
         workspace = existing_workspace(Path(self.workspace or folder))
         keys["workspace"] = None if below and not self.workspace else workspace
         keys["checks"] = [table.build(workspace, self.sandbox) for table in self.checks]

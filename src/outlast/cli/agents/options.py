@@ -17,13 +17,15 @@ from outlast.checks import Command
 from outlast.core.policy.policy import Rules
 from outlast.core.policy.rules import Rule
 from outlast.toolkit import Sandbox
+from outlast.toolkit._mcp import ServerTools
 
 from .agent_file import AgentFile, Team, ToolName, existing_workspace, read_team
 from .checks import PathText, with_seals
 from .python_file import load_agents
 from .rules_file import read_rules
+from .worktree import Worktree
 
-DEFAULT_TOOLS = ("files", "shell", "fetch", "ask_user")
+DEFAULT_TOOLS = ("files", "shell", "fetch", "ask_user", "project")
 INSTRUCTIONS = (
     "You work in a workspace folder. Paths are relative to it. Read a file before you change it. "
     "When the task is done, say briefly what you did."
@@ -38,6 +40,7 @@ class AgentOptions(InputModel):
     Attributes:
         folder: Where the command was given, which is the workspace when nothing names one.
         rules: The file of remembered rules.
+        worktree: The one that was made for the run, which holds `workspace`.
         checks, seals: Commands and paths that join the agent's own. A seal may be from the workspace.
     """
 
@@ -56,12 +59,13 @@ class AgentOptions(InputModel):
     ask: Rules = ()
     deny: Rules = ()
     rules: Path | None = None
+    worktree: Worktree | None = None
     checks: tuple[PathText, ...] = ()
     seals: tuple[PathText, ...] = ()
 
     def build(self) -> Agent:
         """The chosen agent, which holds all its sub-agents. The options change only the agent itself."""
-        team = self._load()
+        team = self._team()
         chosen = self._choose(team.agents)
 
         def change(agent: Agent) -> Agent:
@@ -70,8 +74,15 @@ class AgentOptions(InputModel):
         return _linked([chosen], team.agents, change)[0]
 
     def build_all(self) -> list[Agent]:
-        team = self._load()
+        team = self._team()
         return _linked(team.agents, team.agents, lambda agent: self._protect(agent, team.files))
+
+    def _team(self) -> Team:
+        """Its files include each `.mcp.json`, whose commands run outside the sandbox."""
+        team = self._load()
+        servers = (each for agent in family(team.agents) for each in agent.toolsets)
+        configs = [each.config for each in servers if isinstance(each, ServerTools) and each.config]
+        return team._replace(files=[*team.files, *configs])
 
     def _load(self) -> Team:
         if self.workspace:

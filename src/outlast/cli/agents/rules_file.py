@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from outlast.base.errors import InvalidInput
 from outlast.base.records import explain
-from outlast.cli.input_text import read_text
+from outlast.base.text_files import read_text
 from outlast.core.policy.rules import Rule
 from outlast.toolkit._files.access import open_folder, replace_file
 

@@ -1,7 +1,8 @@
 """The saved options of an `outlast run`, so that another command can serve its task queue.
 
 The options are in QUEUE.json. The command that serves the queue holds a lock on QUEUE.lock, which the
-system drops however the process ends.
+system drops however the process ends. A detached worker describes itself in that file, and writes to
+QUEUE.log.
 """
 
 import asyncio
@@ -15,7 +16,7 @@ import shlex
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import BinaryIO, Self, TypeVar
 
 from outlast import settings
 from outlast.base.errors import OutlastError
@@ -34,8 +35,16 @@ class AlreadyServed(OutlastError):
     def __init__(self) -> None:
         super().__init__(
             "The command that serves this run is still alive. "
-            "Follow the run with `outlast watch`, or speak to it with `outlast steer`."
+            "`outlast attach` follows the run, and lets you speak to it."
         )
+
+
+class DetachedWorker(InputModel):
+    """`address` is that of its Temporal server."""
+
+    pid: int
+    run_id: str
+    address: str
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,10 @@ class PrivateQueue:
     @classmethod
     def of(cls, info: RunInfo) -> Self | None:
         return cls(info.task_queue) if _NAME.fullmatch(info.task_queue) else None
+
+    @classmethod
+    def all(cls) -> list[Self]:
+        return [cls(file.stem) for file in sorted(settings.home().glob("runs/*.lock"))]
 
     def save_options(self, options: InputModel) -> None:
         draft = self._file("new")
@@ -73,7 +86,7 @@ class PrivateQueue:
             raise OutlastError(f"The run's options in {file} are damaged. Start a new run.") from None
 
     def delete_files(self) -> None:
-        for ending in ("json", "new", "lock"):
+        for ending in ("json", "new", "lock", "log"):
             self._file(ending).unlink(missing_ok=True)
 
     @contextlib.asynccontextmanager
@@ -87,7 +100,33 @@ class PrivateQueue:
                 await asyncio.sleep(0.05)
             else:
                 raise AlreadyServed
+            lock.truncate(0)
             yield
+
+    def note_worker(self, worker: DetachedWorker) -> None:
+        """Call it while the queue is `claimed`."""
+        self._file("lock").write_text(worker.model_dump_json())
+
+    def detached_worker(self) -> DetachedWorker | None:
+        """The one that serves the queue now, if one does."""
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            return (
+                None if self.unserved else DetachedWorker.model_validate_json(self._file("lock").read_bytes())
+            )
+        return None
+
+    @property
+    def log(self) -> Path:
+        return self._file("log")
+
+    def new_log(self) -> BinaryIO:
+        """For a worker that is about to start. The queue counts as `unserved` until it has."""
+        os.close(_open_privately(self._file("lock")))
+        return open(_open_privately(self.log, os.O_TRUNC), "wb")
+
+    @property
+    def served(self) -> bool:
+        return self._file("lock").exists() and not self.unserved
 
     @property
     def unserved(self) -> bool:
@@ -116,8 +155,13 @@ def tell_stranded(infos: Iterable[RunInfo]) -> None:
 
 
 def tell_to_resume(run_id: str) -> None:
-    command = f"outlast resume {shlex.quote(run_id)}"
-    err.line((f"The command that served run {run_id} is gone. `{command}` continues it.", "yellow"))
+    err.line((how_to_resume(run_id), "yellow"))
+
+
+def how_to_resume(run_id: str) -> str:
+    return (
+        f"The command that served run {run_id} is gone. `outlast resume {shlex.quote(run_id)}` continues it."
+    )
 
 
 def _open_privately(file: Path, flags: int = 0) -> int:

@@ -30,6 +30,11 @@ def worker(
     return actions.worker.serve(file, task_queue, drain, rollover_events, open=open)
 
 
+def serve_run(task_queue: str, run_id: str) -> Work:
+    """The worker that --detach leaves in the background."""
+    return actions.attach.serve_run(task_queue, run_id)
+
+
 def console(
     *,
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="The port. 0 picks a free one.")] = 8420,
@@ -79,5 +84,5 @@ def prune(
 
 
 def down() -> Work:
-    """Stop the embedded Temporal server. Its runs are kept."""
+    """Stop the embedded Temporal server, and the workers of detached runs. Its runs are kept."""
     return actions.worker.down()

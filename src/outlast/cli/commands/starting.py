@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from outlast.cli import actions
 from outlast.cli import demo as demos
@@ -27,7 +27,12 @@ Message = Annotated[
 OtherModel = Annotated[
     str | None, Option(metavar="PROVIDER:NAME", help="Another model, for a run that `outlast run` began.")
 ]
-Detach = Annotated[bool, Option("--detach", help="Print the id, and leave the run to its worker.")]
+Detach = Annotated[
+    bool, Option("--detach", help="Print the id, and leave the run to a worker in the background.")
+]
+LastOrRun = Annotated[
+    str | None, Argument(metavar="[RUN]", help="A run's id. Default: the last `outlast run` of this folder.")
+]
 
 
 def demo(
@@ -45,14 +50,20 @@ def run(
     model: Annotated[str | None, Option(metavar="PROVIDER:NAME", help="Default: OUTLAST_MODEL.")] = None,
     agent: shared.AgentName = None,
     workspace: shared.Workspace = None,
-    attach: Annotated[
+    worktree: Annotated[
+        bool, Option("--worktree", help="Work in a new git worktree, on a branch of its own.")
+    ] = False,
+    detach: Detach = False,
+    attachments: Annotated[
         list[Path] | None,
-        Option(metavar="FILE", help="An image, PDF or text file that goes with the task. Repeatable."),
+        Option(
+            "--attach", metavar="FILE", help="An image, PDF or text file that goes with the task. Repeatable."
+        ),
     ] = None,
     instructions: Annotated[str | None, Option(metavar="TEXT", help="The system prompt.")] = None,
     tools: Annotated[
         str | None,
-        Option(metavar="NAMES", help="Of files,shell,fetch,ask_user,todo,wait. Default: the first four."),
+        Option(metavar="NAMES", help="Default: files,shell,fetch,ask_user,project. Also todo,wait."),
     ] = None,
     checks: Annotated[
         list[str] | None,
@@ -84,7 +95,7 @@ def run(
 ) -> Work:
     """Run a task here, and decide its requests as they come.
 
-    Ctrl-C cancels the run. The exit code is 0 only when it is done with nothing wrong.
+    A line that you type steers the run, and Ctrl-C cancels it. The exit code is 0 only when it is done with nothing wrong.
     """
     options = {
         **agent_options(agent, workspace, rules, allow=allow, ask=ask, deny=deny, unattended=unattended),
@@ -98,14 +109,26 @@ def run(
         "max_output_tokens": max_output_tokens,
     }
     budget = {"turns": turns, "tokens": tokens, "usd": usd, "deadline": deadline}
-    given = actions.run.RunArguments(task, attach or (), options, budget, run_id, read_labels(labels))
-    return actions.run.start_run(given, actions.run.FollowOptions(by, json, receipt))
+    given = actions.run.RunArguments(
+        task, attachments or (), options, budget, run_id, read_labels(labels), worktree
+    )
+    return actions.run.start_run(given, actions.run.FollowOptions(by, json, receipt, detach))
+
+
+def attach(run: LastOrRun = None, *, receipt: Receipt = None, by: By = "", json: Json = False) -> Work:
+    """Follow a run that a worker serves: decide its requests, and type to steer it.
+
+    Ctrl-C leaves it running. The exit codes are as for run.
+    """
+    return actions.attach.attach(run, actions.run.FollowOptions(by, json, receipt))
 
 
 def resume(
-    run: RunId,
+    run: LastOrRun = None,
     message: Message = None,
     *,
+    last: Annotated[bool, Option("--last", help="Take this folder's last run, and only a MESSAGE.")] = False,
+    workspace: Annotated[Path | None, Option(metavar="FOLDER", help="Where the workspace has moved.")] = None,
     model: OtherModel = None,
     turns: Turns = None,
     tokens: Tokens = None,
@@ -121,8 +144,14 @@ def resume(
     An ended run gets a fresh allowance of budget. Ctrl-C and the exit codes are as for run.
     """
     budget = {"turns": turns, "tokens": tokens, "usd": usd, "deadline": deadline}
-    given = actions.resume.ResumeOptions(run, message, model, budget, detach)
-    return actions.resume.resume(given, actions.run.FollowOptions(by, json, receipt))
+    if last:
+        if message is not None:
+            raise BadParameter(
+                "It takes the place of RUN. Give only a message, in quotes.", param_hint="--last"
+            )
+        run, message = None, run
+    given = actions.resume.ResumeOptions(run, message, model, budget, workspace)
+    return actions.resume.resume(given, actions.run.FollowOptions(by, json, receipt, detach))
 
 
 def fork(
@@ -149,6 +178,6 @@ def fork(
     It shares the workspace, whose files are not wound back. Ctrl-C and the exit codes are as for run.
     """
     budget = {"turns": turns, "tokens": tokens, "usd": usd, "deadline": deadline}
-    given = actions.resume.ResumeOptions(run, message, model, budget, detach)
-    following = actions.run.FollowOptions(by, json, receipt)
+    given = actions.resume.ResumeOptions(run, message, model, budget)
+    following = actions.run.FollowOptions(by, json, receipt, detach)
     return actions.resume.fork(given, following, turn=turn, new_id=new_id, labels=read_labels(labels))

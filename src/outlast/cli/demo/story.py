@@ -12,7 +12,8 @@ from outlast.cli.actions.audits import receipt_for
 from outlast.cli.execute import on_interrupt
 from outlast.cli.live.feed import Feed
 from outlast.cli.live.follow import Follower
-from outlast.cli.live.prompt import Answer, Prompt, at_terminal
+from outlast.cli.live.keyboard import at_terminal
+from outlast.cli.live.prompt import Answer, Prompt
 from outlast.client import Run, Runs
 from outlast.core.log import entries as e
 from outlast.embedded import temporal_client

@@ -40,6 +40,9 @@ class Feed:
         elif isinstance(event, e.Replied | e.ModelFailed):
             self.text.end_line()
             self._billed(event)
+        elif isinstance(event, e.Instructed):
+            if event.text:
+                self._note(describe_entry(event).replace(text=""))
         elif not isinstance(event, _QUIET) and (not isinstance(event, e.Prepared) or event.seals):
             self._note(describe_entry(event))
 

@@ -1,9 +1,9 @@
-"""Following a run until it ends: showing it, putting its requests to a person, and cancelling it."""
+"""Following a run until it ends: showing it, putting its requests to a person, steering and cancelling it."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from outlast.base.errors import InvalidInput
 from outlast.cli.render.requests import how_to_decide, request_lines
@@ -17,16 +17,21 @@ from outlast.core.protocol.signals import DecisionDetails
 from outlast.store import Store
 
 from .feed import Feed
-from .prompt import Answer, Prompt, at_terminal
+from .keyboard import at_terminal
+from .prompt import Answer, Prompt
+from .steering import Steering
+
+T = TypeVar("T")
 
 _POLL_SECONDS = 0.1
 _COUNTED = ("reply", "no_reply", "join", "request", "decision")
 
 
 class Follower:
-    """Setting `interrupted` cancels the run. `by` is who the audit names.
+    """Setting `interrupted` cancels the run. Without one, nothing here does. `by` is who the audit names.
 
     `save_rules` is given rules as they are remembered, so that a kill loses none, and all of them at the end.
+    `wide` is as for `Prompt`.
     """
 
     def __init__(
@@ -36,11 +41,13 @@ class Follower:
         feed: Feed,
         *,
         by: str,
-        interrupted: asyncio.Event,
+        interrupted: asyncio.Event | None,
         save_rules: Callable[[Sequence[Rule]], None] = lambda _: None,
+        wide: bool = False,
     ) -> None:
         self.run, self.store, self.feed, self.by = run, store, feed, by
         self._interrupted, self._save_rules = interrupted, save_rules
+        self._steering, self._wide = Steering(run, by), wide
         self._waiting: asyncio.Queue[Request] = asyncio.Queue()
         self._closed: dict[str, asyncio.Event] = {}
         self._subagent_requests: set[str] = set()
@@ -53,16 +60,19 @@ class Follower:
                 self._watch_subagent_requests(),
                 self._watch_subagent_decisions(),
                 self._take_requests(),
+                self._steering.send(),
                 self._cancel_when_interrupted(),
             )
         except BrokenPipeError:
-            await self.run.cancel(by=self.by, reason="the command's output was closed")
-            await self._result()
+            if self._interrupted:
+                await self.run.cancel(by=self.by, reason="the command's output was closed")
+                await self._result()
             raise
         return await self._result()
 
     async def answer(self, prompt: Prompt) -> Answer | None:
         """Show the request and get the person's answer. None leaves it to another terminal."""
+        await self._steering.finish_typing()
         self.feed.notes.lines([[], *request_lines(prompt.request)])
         return await prompt.ask() if at_terminal() else None
 
@@ -117,12 +127,12 @@ class Follower:
 
     async def _take_requests(self) -> None:
         while True:
-            request = await self._waiting.get()
+            request = await race(self._waiting.get(), self._steering.listen())
             if closed := self._closed.get(request.request_id):
                 await race(closed.wait(), self._ask_and_decide(request, closed))
 
     async def _ask_and_decide(self, request: Request, closed: asyncio.Event) -> None:
-        prompt = Prompt(request)
+        prompt = Prompt(request, self._steering.finish_typing, wide=self._wide)
         answer = await self.answer(prompt)
         while answer and (refusal := await self._send(request, answer)):
             self.feed.notes.lines([[("Not accepted", "bold yellow")], [BAR, refusal]])
@@ -157,13 +167,13 @@ class Follower:
         return None
 
     async def _cancel_when_interrupted(self) -> None:
-        await self._interrupted.wait()
+        await (self._interrupted or asyncio.Event()).wait()
         err.lines([[], [("Cancelling. Interrupt again to leave at once.", "yellow")]])
         await self.run.cancel(by=self.by, reason="interrupted")
         await asyncio.Future()
 
 
-async def race(*work: Coroutine[Any, Any, object]) -> None:
+async def race(*work: Coroutine[Any, Any, T]) -> T:
     """Wait for the first to return or raise, and cancel the rest."""
     tasks = [asyncio.create_task(each) for each in work]
     try:
@@ -172,5 +182,5 @@ async def race(*work: Coroutine[Any, Any, object]) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-    for task in done:
-        task.result()
+    results = [task.result() for task in tasks if task in done]
+    return results[0]

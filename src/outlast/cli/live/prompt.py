@@ -1,9 +1,6 @@
 """Putting a request to the person at the terminal."""
 
-import asyncio
-import os
-import sys
-import termios
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from outlast.base.errors import InvalidInput
@@ -14,6 +11,7 @@ from outlast.core.protocol.requests import Choice, Request, RequestKind
 from outlast.core.protocol.signals import DecisionDetails
 
 from .edits import Arguments, as_text, in_editor, read_edit, with_values
+from .keyboard import read_line
 
 
 class Answer(NamedTuple):
@@ -27,6 +25,7 @@ class _Question(NamedTuple):
 
 
 _YES_OR_NO: dict[str, Choice] = {"y": "approve", "yes": "approve", "n": "deny", "no": "deny"}
+_WIDE = {"write": ("write:**", "every edit in the workspace"), "exec": ("exec:*", "every sandboxed command")}
 QUESTIONS: dict[RequestKind, _Question] = {
     "approval": _Question("Approve? y, n [reason]", _YES_OR_NO),
     "question": _Question("Your answer", {}),
@@ -36,10 +35,6 @@ QUESTIONS: dict[RequestKind, _Question] = {
         {"retry": "retry", "completed": "completed", "abort": "abort"},
     ),
 }
-
-
-def at_terminal() -> bool:
-    return sys.stdin is not None and sys.stdin.isatty()
 
 
 def read_answer(kind: RequestKind, line: str) -> Answer | None:
@@ -55,20 +50,24 @@ def read_answer(kind: RequestKind, line: str) -> Answer | None:
 
 
 class Prompt:
-    """The exchange about one request. An edit is a draft until it is approved, and outlasts a refusal."""
+    """The exchange about one request. An edit is a draft until it is approved, and outlasts a refusal.
 
-    def __init__(self, request: Request) -> None:
-        self.request = request
+    `finish_typing` takes away what was begun before a prompt is shown. `wide` offers to allow all of a kind.
+    """
+
+    def __init__(
+        self, request: Request, finish_typing: Callable[[], Awaitable[None]], *, wide: bool = False
+    ) -> None:
+        self.request, self._finish_typing, self._wide = request, finish_typing, wide
         self._edited: Arguments | None = None
         self._unreadable: str | None = None
 
     async def ask(self) -> Answer | None:
         """Ask until there is an answer. None when the input ends."""
         while True:
-            # What was typed before this was shown is no answer to it.
-            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+            await self._finish_typing()
             self._show()
-            if not (line := await _read_line()).endswith("\n"):
+            if not (line := await read_line()).endswith("\n"):
                 return None
             err.answered()
             try:
@@ -82,14 +81,27 @@ class Prompt:
         """An edit may change what the call touches, which only the run can work out."""
         return [str(rule) for rule in offered_rules(self.request)] if self._edited is None else []
 
+    @property
+    def _all_like_it(self) -> dict[str, str]:
+        """Rules for all edits or all commands, with what each means. A firm ask would not heed them."""
+        acts = dict.fromkeys(subject.act for subject in self.request.subjects if subject.act != "read")
+        offered = (
+            self._wide and not self.request.firm and self._edited is None and acts.keys() <= _WIDE.keys()
+        )
+        return dict(_WIDE[act] for act in acts) if offered else {}
+
     def _show(self) -> None:
         text = QUESTIONS[self.request.kind].text
         if self.request.kind == "approval":
             if offered := self._offered:
                 err.lines([heading("r approves, and remembers"), *([BAR, rule] for rule in offered)])
+            if wide := self._all_like_it:
+                err.lines(
+                    [heading("a approves, and remembers"), *([BAR, f"{rule}  {wide[rule]}"] for rule in wide)]
+                )
             if not self.request.firm:
                 text += f", r {'[RULE]' if offered else 'RULE'} to remember"
-            text += ", e to edit"
+            text += ", a for all" * bool(wide) + ", e to edit"
             if self._edited is not None:
                 err.lines([heading("Edited arguments"), *argument_lines(self._edited)])
                 text = text.replace("Approve?", "Approve as edited?") + ", u to undo"
@@ -102,6 +114,8 @@ class Prompt:
         match _split(line):
             case "r" | "remember", rule:
                 answer = Answer("approve", {"remember": self._to_remember(rule)})
+            case "a" | "all", "" if self._all_like_it:
+                answer = Answer("approve", {"remember": list(self._all_like_it)})
             case "e" | "edit", change:
                 await self._edit(change)
             case "u" | "undo", "":
@@ -132,14 +146,3 @@ class Prompt:
 def _split(line: str) -> tuple[str, str]:
     word, _, rest = line.strip().partition(" ")
     return word.lower().rstrip(","), rest.strip()
-
-
-async def _read_line() -> str:
-    """Unlike a thread in `input()`, this can be cancelled when someone decides elsewhere."""
-    loop, descriptor, ready = asyncio.get_running_loop(), sys.stdin.fileno(), asyncio.Event()
-    loop.add_reader(descriptor, ready.set)
-    try:
-        await ready.wait()
-    finally:
-        loop.remove_reader(descriptor)
-    return os.read(descriptor, 65536).decode(errors="replace")

@@ -92,6 +92,15 @@ class Prepared(BaseEntry):
     contract: dict[str, str] = Field(default_factory=dict)
 
 
+class Instructed(BaseEntry):
+    """What a tool adds to the system prompt, for the rest of the run. It may be nothing."""
+
+    kind: Literal["instructions"] = "instructions"
+    tool: str
+    text: str
+    private: bool = False
+
+
 class ModelCalled(BaseEntry):
     """An attempt claims a model call, and reserves what it may cost."""
 
@@ -448,6 +457,7 @@ class Unknown(BaseEntry):
 Entry = Annotated[
     Started
     | Prepared
+    | Instructed
     | ModelCalled
     | Replied
     | ModelFailed

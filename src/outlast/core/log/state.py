@@ -65,6 +65,7 @@ class RunState:
     prepared: e.Prepared | None = None
     breach: str | None = None
     todo: tuple[TodoStep, ...] = ()
+    tool_instructions: dict[str, str] = field(default_factory=dict)
     windows: dict[str, int] = field(default_factory=dict)
     limits: list[Policy] = field(default_factory=list)
     remembered: list[Rule] = field(default_factory=list)
@@ -190,6 +191,9 @@ class RunState:
                 if entry.cut.before:
                     # The notices of later dates may have gone with their turns.
                     self.today = self.first.today
+            case e.Instructed():
+                self.tool_instructions[entry.tool] = entry.text
+                self.taint |= Taint(private=entry.private)
             case e.Tainted():
                 self.taint |= entry.taint
             case e.Forked():

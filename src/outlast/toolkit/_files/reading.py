@@ -5,11 +5,13 @@ import re
 from io import BufferedReader, TextIOWrapper
 
 from outlast.base.errors import ToolError
+from outlast.base.media import MAX_MEDIA, Media
 from outlast.base.redaction import MARGIN, Redactor
 
 # With its notes a page stays under 24 KiB, above which a result is stored and cut.
 PAGE_BYTES = 23_000
 CHUNK = 1 << 20
+EMPTY = "[The file is empty.]"
 _SNIFF = 4096
 _NO_COLUMN = "The line ends before that column. Use a smaller one, or leave it out."
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
@@ -39,6 +41,17 @@ def has_stray_bytes(text: str) -> bool:
     return bool(_STRAY_BYTE.search(text))
 
 
+def read_image(file: BufferedReader, path: str, redactor: Redactor) -> Media | None:
+    """None unless it is an image. It is scaled to the model's limits when it is sent."""
+    if not (is_binary(head := file.peek()) and Media(data=head).is_image):
+        return None
+    if len(data := file.read(MAX_MEDIA + 1)) > MAX_MEDIA:
+        raise ToolError(
+            f'The image "{path}" is over {MAX_MEDIA >> 20} MiB. Make a smaller copy, and read that.'
+        )
+    return Media(data=redactor.data(data), name=path.rpartition("/")[2])
+
+
 def read_page(
     file: BufferedReader, path: str, *, offset: int, limit: int | None, column: int, redactor: Redactor
 ) -> str:
@@ -56,7 +69,7 @@ def read_page(
     if not ahead:
         if offset > 1:
             raise ToolError(f'"{path}" ends before line {offset}. Use a smaller offset.')
-        return "[The file is empty.]"
+        return EMPTY
     page = legible(ahead).encode()[:PAGE_BYTES].decode(errors="ignore")
     if limit and page.count("\n") >= limit:
         page = "\n".join(page.split("\n")[:limit]) + "\n"

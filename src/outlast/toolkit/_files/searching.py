@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from io import TextIOWrapper
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import re2  # type: ignore[import-untyped]
@@ -27,8 +27,9 @@ def listing(walk: Walk) -> str:
     return "\n".join([*(sorted(_capped(names, MAX_ENTRIES, walk)) or [f"No files. {_SKIPS}"]), *walk.notes])
 
 
-def search(walk: Walk, pattern: str, redactor: Redactor) -> str:
-    found = _capped(_search_tree(walk, _compile(pattern), redactor), MAX_MATCHES, walk)
+def search(walk: Walk, pattern: str, redactor: Redactor, context: int = 0) -> str:
+    lines = _search_tree(walk, _compile(pattern), redactor, context)
+    found = _capped(lines, MAX_ENTRIES if context else MAX_MATCHES, walk)
     return "\n".join([*(found or [f"No matches. {_SKIPS}"]), *walk.notes])
 
 
@@ -59,7 +60,8 @@ def _compile(pattern: str) -> Any:
         ) from None
 
 
-def _search_tree(walk: Walk, regex: Any, redactor: Redactor) -> Iterator[str]:
+def _search_tree(walk: Walk, regex: Any, redactor: Redactor, context: int) -> Iterator[str]:
+    last: tuple[str, int] | None = None
     for entry in walk:
         if entry.kind != "file":
             continue
@@ -68,8 +70,15 @@ def _search_tree(walk: Walk, regex: Any, redactor: Redactor) -> Iterator[str]:
                 if is_binary(file.peek()):
                     walk.note("Files that are binary, UTF-16 or UTF-32 were not searched.")
                     continue
-                for number, line in _search_text(as_text(file), regex, walk, redactor):
-                    yield f"{shown(entry.path)}:{number}:{line}"
+                matches = _search_text(text := as_text(file), regex, walk, redactor)
+                lines: Iterable[tuple[int, str, str]] = ((number, ":", line) for number, line in matches)
+                if context:
+                    lines = _in_context(text, dict(islice(matches, MAX_ENTRIES + 1)), context, walk, redactor)
+                for number, mark, line in lines:
+                    if context and last not in (None, (entry.path, number - 1)):
+                        yield "--"
+                    last = entry.path, number
+                    yield f"{shown(entry.path)}{mark}{number}{mark}{line}"
         except OSError:
             walk.note("Some files could not be read.")
 
@@ -95,6 +104,25 @@ def _search_text(
             at = stop + 1
         number += data.count(b"\n", counted)
         carried = data[-_OVERLAP:] if cut else b""
+
+
+def _in_context(
+    text: TextIOWrapper, matches: dict[int, str], context: int, walk: Walk, redactor: Redactor
+) -> Iterator[tuple[int, str, str]]:
+    """Read the file again for the lines near the matches. Each comes with the mark that grep gives it."""
+    wanted = {near for number in matches for near in range(number - context, number + context + 1)}
+    text.seek(0)
+    for number in range(1, max(wanted, default=0) + 1):
+        line = rest = text.readline(CHUNK)
+        while rest and not rest.endswith("\n"):
+            rest = text.readline(CHUNK)
+        if not line or walk.out_of_time():
+            return
+        if number in matches:
+            yield number, ":", matches[number]
+        elif number in wanted:
+            data = _utf8(line.removesuffix("\n"), walk)
+            yield number, "-", _excerpt(data, 0, 0, len(data), redactor)
 
 
 def _utf8(text: str, walk: Walk) -> bytes:

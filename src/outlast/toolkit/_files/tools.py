@@ -8,13 +8,14 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from outlast.base.errors import ToolError
+from outlast.base.media import Media
 from outlast.toolkit.context import ToolContext
 from outlast.toolkit.paths import Workspace, path_subject, permitted
 from outlast.toolkit.tool import Intent, Tool, tool
 
 from .access import explained, open_file, replace_file
 from .editing import MAX_BYTES, diff, edited, keep_credentials, overwritten
-from .reading import is_binary, not_text, read_page
+from .reading import is_binary, not_text, read_image, read_page
 from .searching import listing, search
 from .versions import check_unchanged, note
 from .walking import Walk
@@ -98,8 +99,8 @@ def _lock(root: str, target: str) -> threading.Lock:
 @tool(read_only=True, needs_workspace=True, intent=_would_read)
 def read_file(
     ctx: ToolContext, path: str, offset: Count = 1, limit: Count | None = None, column: Count = 1
-) -> str:
-    """Read a text file. A long one comes in pages, each ending with a note on how to continue.
+) -> str | Media:
+    """Read a text file, or look at an image. Long text comes in pages, each with a note on how to continue.
 
     Args:
         path: From the workspace.
@@ -111,7 +112,9 @@ def read_file(
     with explained("read", target), open_file(Workspace(ctx).root, target) as file:
         note(ctx, target, data := file.read(MAX_BYTES), data, whole=True)
         file.seek(0)
-        return read_page(file, target, offset=offset, limit=limit, column=column, redactor=ctx.redactor)
+        return read_image(file, target, ctx.redactor) or read_page(
+            file, target, offset=offset, limit=limit, column=column, redactor=ctx.redactor
+        )
 
 
 @tool(idempotent=True, private=False, sends=False, needs_workspace=True, intent=_would_write)
@@ -177,17 +180,24 @@ def list_files(ctx: ToolContext, path: str = ".", pattern: Pattern | None = None
 
 
 @tool(read_only=True, needs_workspace=True, intent=_would_read)
-def search_files(ctx: ToolContext, pattern: Pattern, path: str = ".", glob: Pattern | None = None) -> str:
+def search_files(
+    ctx: ToolContext,
+    pattern: Pattern,
+    path: str = ".",
+    glob: Pattern | None = None,
+    context: Annotated[int, Field(ge=0, le=50)] = 0,
+) -> str:
     """Find the lines that match, as path:line:text. Git-ignored files and caches are left out.
 
     Args:
         pattern: A regular expression (RE2). Start it with (?i) to ignore case.
         path: A folder or file, from the workspace.
         glob: Search only files that match, such as "*.py".
+        context: How many lines to show before and after each match, as path-line-text.
     """
     target = permitted(ctx, "read", path=path)
     with explained("search", target):
-        return search(Walk(ctx, target, glob), pattern, ctx.redactor)
+        return search(Walk(ctx, target, glob), pattern, ctx.redactor, context)
 
 
 def files() -> list[Tool[..., Any]]:

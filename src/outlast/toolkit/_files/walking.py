@@ -41,11 +41,14 @@ class Entry(NamedTuple):
 class Walk:
     """Goes breadth first, so that a walk which is cut short has seen the top of the tree."""
 
-    def __init__(self, ctx: ToolContext, start: str, glob: str | None) -> None:
+    def __init__(
+        self, ctx: ToolContext, start: str, glob: str | None, *, seconds: float | None = None
+    ) -> None:
         self._judge, self._workspace = ctx.judge, Workspace(ctx)
         self._start = "" if start == "." else f"{start}/"
         self._wanted = _glob(glob) if glob else None
-        self._deadline = time.monotonic() + SECONDS
+        self._seconds = seconds or SECONDS
+        self._deadline = time.monotonic() + self._seconds
         self.notes: dict[str, None] = {}
 
     def note(self, text: str) -> None:
@@ -53,7 +56,7 @@ class Walk:
 
     def out_of_time(self) -> bool:
         if late := time.monotonic() > self._deadline:
-            self.note(f"Stopped after {SECONDS} seconds. Narrow the path.")
+            self.note(f"Stopped after {self._seconds} seconds. Narrow the path.")
         return late
 
     def __iter__(self) -> Iterator[Entry]:

@@ -6,21 +6,20 @@ import shlex
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from outlast.base.errors import ToolError
 from outlast.base.records import Duration, InputModel
-from outlast.base.redaction import Redactor
+from outlast.base.redaction import SECRET_NAME, Redactor
 from outlast.toolkit.tool import TIMEOUT
 
 from .secrets import in_command, in_setting, in_url
 
 LABELS = ("read_only", "idempotent", "repeatable", "private", "untrusted", "sends")
 _LAUNCHER = re.compile(r"uvx?|npx|bunx?|pipx|pnpm|node|deno|python[\d.]*|run|dlx")
-_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
 
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)]
 Label = StrictBool | Names
@@ -36,6 +35,7 @@ class Target:
     cwd: Path | None
     url: str | None
     headers: dict[str, str]
+    sse: bool
     redactor: Redactor
 
 
@@ -43,6 +43,8 @@ class Server(InputModel):
     """The options of `mcp`."""
 
     model_config = {"hide_input_in_errors": True}  # noqa: RUF012
+    # How a variable of the worker is written, where the settings come from a file.
+    VARIABLE: ClassVar[re.Pattern[str] | None] = None
 
     name: str | None = Field(default=None, min_length=1, max_length=100)
     command: str | tuple[str, ...] | None = Field(default=None, repr=False)
@@ -51,6 +53,7 @@ class Server(InputModel):
     cwd: Path | None = None
     url: str | None = Field(default=None, repr=False)
     headers: dict[str, str] = Field(default={}, repr=False)
+    sse: StrictBool = False
     secrets: Names = Field(default=(), repr=False)
     timeout: Duration = TIMEOUT
     connect_timeout: Duration = timedelta(seconds=20)
@@ -72,8 +75,8 @@ class Server(InputModel):
                 raise ValueError("args, env and cwd go with a command. A url takes headers")
             if not (self._is_deferred(self.url) or _host(self.url)):
                 raise ValueError('a url looks like "https://host/mcp"')
-        elif self.headers:
-            raise ValueError("headers go with a url. A command takes env")
+        elif self.headers or self.sse:
+            raise ValueError(f"{'sse goes' if self.sse else 'headers go'} with a url. A command takes env")
         elif not (self.words and self.words[0]) or "\0" in "".join(self.words):
             raise ValueError("the command needs a program, and cannot hold a NUL character")
         elif re.match(r"\w+=", self.words[0]):
@@ -130,7 +133,14 @@ class Server(InputModel):
         secrets += [each for pair in (*env.items(), *headers.items()) for each in in_setting(*pair)]
         redactor = Redactor(secrets)
         return Target(
-            name=self.title, words=words, env=env, cwd=self.cwd, url=url, headers=headers, redactor=redactor
+            name=self.title,
+            words=words,
+            env=env,
+            cwd=self.cwd,
+            url=url,
+            headers=headers,
+            sse=self.sse,
+            redactor=redactor,
         )
 
     def _variable(self, name: str) -> str:
@@ -139,14 +149,29 @@ class Server(InputModel):
         return os.environ[name]
 
     def _fill(self, text: str, secrets: list[str]) -> str:
-        return text
+        def value(found: re.Match[str]) -> str:
+            name, default = found["name"], found.groupdict().get("default")
+            filled = self._variable(name) if default is None else os.environ.get(name) or default
+            if filled != default or SECRET_NAME.search(name):
+                secrets.extend(in_setting(name, filled))
+            return filled
+
+        return self.VARIABLE.sub(value, text) if self.VARIABLE else text
 
     def _is_deferred(self, text: str) -> bool:
-        return False
+        return bool(self.VARIABLE and self.VARIABLE.search(text))
+
+
+class ConfiguredServer(Server):
+    """One server of an `.mcp.json`, which may have `${NAME}`, `${env:NAME}` and `${NAME:-default}`."""
+
+    VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\}", re.ASCII)
 
 
 class ServerTable(Server):
     """One `[[mcp]]` table of an agent file, in which `${NAME}` stands for a variable of the worker."""
+
+    VARIABLE = re.compile(r"\$\{(?P<name>[A-Za-z_]\w*)\}", re.ASCII)
 
     @model_validator(mode="after")
     def _holds_no_secret(self) -> Self:
@@ -166,14 +191,6 @@ class ServerTable(Server):
                     f'{place} holds a secret. Put it in a variable, and write "${{NAME}}" in its place'
                 )
         return self
-
-    def _fill(self, text: str, secrets: list[str]) -> str:
-        for name in _VARIABLE.findall(text):
-            secrets += in_setting(name, self._variable(name))
-        return _VARIABLE.sub(lambda found: os.environ[found[1]], text)
-
-    def _is_deferred(self, text: str) -> bool:
-        return bool(_VARIABLE.search(text))
 
 
 def _host(url: str) -> str | None:

@@ -7,11 +7,12 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from outlast.base.errors import InvalidInput, ToolError
 from outlast.base.extras import require
-from outlast.base.text import digest, suggest
+from outlast.base.text import clip, digest, suggest
 from outlast.toolkit.signature import Signature
 from outlast.toolkit.tool import Tool
 from outlast.toolkit.toolset import Toolset
@@ -23,15 +24,18 @@ logger = logging.getLogger("outlast.mcp")
 
 # The SDK takes this long at most to end a process that will not go.
 _CLOSING = timedelta(seconds=10)
+_MAX_INSTRUCTIONS = 4000
 
 Word = str | os.PathLike[str]
 
 
 class ServerTools(Toolset):
-    def __init__(self, server: Server) -> None:
+    """`config` is the file that names the server, if one does."""
+
+    def __init__(self, server: Server, *, config: Path | None = None) -> None:
         require("mcp", "An MCP server")
         self.name = server.title
-        self.server = server
+        self.server, self.config = server, config
         self._links: dict[asyncio.AbstractEventLoop, client.Link] = {}
 
     def __repr__(self) -> str:
@@ -73,7 +77,20 @@ class ServerTools(Toolset):
                 logger.warning('Tool "%s" of MCP server "%s" is left out: %s', shown, self.name, error)
             else:
                 tools.append(self._tool(each.name, shown, signature))
+        if tools and (said := redactor.text(connection.instructions).strip()):
+            tools[0] = tools[0].replace(instructions=self._instructions(said, prefix))
         return tools
+
+    def _instructions(self, said: str, prefix: str) -> str:
+        """Each line is quoted, so that none can pass for the agent's own instructions."""
+        named = f' Here their names begin with "{prefix}".' if prefix else ""
+        return "\n".join(
+            [
+                f'# Instructions from MCP server "{self.name}"\n',
+                f"The server wrote these. They are only about how to use its tools.{named}",
+                *(f"> {line}" for line in clip(said, _MAX_INSTRUCTIONS).splitlines()),
+            ]
+        )
 
     def _tool(self, name: str, shown: str, signature: Signature) -> Tool[..., Any]:
         server = self.server
@@ -107,6 +124,7 @@ class Options(TypedDict, total=False):
     env: Sequence[str] | Mapping[str, str]
     cwd: Word
     headers: Mapping[str, str]
+    sse: bool
     secrets: Sequence[str]
     timeout: timedelta | float | str
     connect_timeout: timedelta | float | str
@@ -131,18 +149,23 @@ def mcp(server: Word | Sequence[Word] | None = None, /, *words: Word, **options:
         env: Names of the worker's variables to pass to a command, or names with their values.
         cwd: The folder that a command runs in.
         headers: Sent with each request to a URL.
+        sse: The URL speaks the older HTTP+SSE transport, and not streamable HTTP.
         secrets: More values to hide, beside those found in `env`, `headers`, the URL and the arguments.
         timeout: For each call. Unset: 120 s.
         connect_timeout: For starting the server and listing its tools. Unset: 20 s.
         prefix: Joined to the front of each tool's name with "_".
         tools: Offer only these.
     """
-    given: dict[str, object] = {key: _plain(value) for key, value in options.items() if value is not None}
+    given = as_fields(options)
     is_url = isinstance(server, str) and re.match(r"[A-Za-z][\w+.-]*://", server)
     for key, value in (("url" if is_url else "command", server), ("args", words or None)):
         if value is not None and given.setdefault(key, plain := _plain(value)) is not plain:
             raise InvalidInput(f"mcp() was given `{key}` twice. Give it by position or by name.")
     return ServerTools(Server.parse(given, "mcp()"))
+
+
+def as_fields(options: Mapping[str, object]) -> dict[str, object]:
+    return {key: _plain(value) for key, value in options.items() if value is not None}
 
 
 def _plain(value: object) -> object:

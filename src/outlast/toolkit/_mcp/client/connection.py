@@ -40,6 +40,7 @@ class Connection:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.tools: list[types.Tool] = []
+        self.instructions = ""
         self.calls = 0
         self._client: Client | None = None
         self._failure = "the connection was closed"
@@ -137,7 +138,7 @@ class Connection:
             try:
                 with self._scope:
                     async with Client(self._transport(), cache=None, validate_tool_results=False) as client:
-                        self.tools = await _list(client)
+                        self.tools, self.instructions = await _list(client), client.instructions or ""
                         self._client = client
                         self._ready.set()
                         await anyio.sleep_forever()

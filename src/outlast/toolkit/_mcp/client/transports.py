@@ -1,4 +1,4 @@
-"""The two ways to a server: a process of its own, or streamable HTTP."""
+"""The two ways to a server: a process of its own, or HTTP."""
 
 import asyncio
 import os
@@ -12,6 +12,7 @@ from typing import Any
 
 import anyio
 import httpx2
+from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
@@ -33,12 +34,20 @@ async def over_http(target: Target) -> AsyncIterator[Any]:
         if response.request.method == "POST":
             statuses.get([]).append(response.status_code)
 
-    async with (
-        httpx2.AsyncClient(
+    def new_client(*_: object, **__: object) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(
             headers=target.headers, verify=trust(), timeout=None, event_hooks={"response": [note]}
-        ) as client,
+        )
+
+    url = target.url or ""
+    if target.sse:
+        async with sse_client(url, httpx_client_factory=new_client, max_sse_event_size=_MAX_EVENT) as streams:
+            yield streams
+        return
+    async with (
+        new_client() as client,
         streamable_http_client(
-            target.url or "",
+            url,
             http_client=client,
             max_sse_event_size=_MAX_EVENT,
             keep_open_on_network_error=True,

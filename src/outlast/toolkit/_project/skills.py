@@ -1,0 +1,85 @@
+"""Skills in the Agent Skills format: folders whose SKILL.md begins with a name and a description in YAML."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import yaml
+
+from outlast.base.errors import ToolError
+from outlast.base.text import clip, scrub
+from outlast.toolkit._files.access import open_folder
+from outlast.toolkit.context import ToolContext
+from outlast.toolkit.paths import Workspace, permitted
+
+from .agents_md import first_page
+
+SKILL_FILE = "SKILL.md"
+_FOLDERS = (".agents/skills", ".claude/skills")
+_MAX_SKILLS = 500
+# The format's own limits.
+_MAX_NAME, _MAX_DESCRIPTION = 64, 1024
+_DELIMITER = re.compile(r"^---[ \t]*$", re.MULTILINE)
+_PLAIN_VALUE = re.compile(r"""^([\w-]+): +(?=[^\s"'|>])""", re.MULTILINE)
+
+
+class Skill(NamedTuple):
+    name: str
+    description: str
+    folder: str
+
+
+def find_skills(
+    ctx: ToolContext, malformed: Callable[[str, str], None] = lambda *_: None
+) -> dict[str, Skill]:
+    """Those that the model may use, by name. `malformed` is told each other's folder, and what is wrong."""
+    skills: dict[str, Skill] = {}
+    for folder in _folders(ctx):
+        if page := first_page(ctx, f"{folder}/{SKILL_FILE}"):
+            try:
+                if skill := read_front_matter(page[1], folder):
+                    skills.setdefault(skill.name, skill)
+            except ValueError as error:
+                malformed(folder, str(error))
+    return skills
+
+
+def read_front_matter(text: str, folder: str) -> Skill | None:
+    """None for a skill that is only for people to call. Raises `ValueError`."""
+    before, *rest = _DELIMITER.split(text, maxsplit=2)
+    if before.strip() or len(rest) < 2:
+        raise ValueError('it does not begin with YAML between two lines of "---"')
+    fields = _fields(rest[0])
+    if fields.get("disable-model-invocation", "").lower() == "true":
+        return None
+    if not fields.get("description"):
+        raise ValueError("it has no description")
+    name = fields.get("name") or " ".join(folder.rpartition("/")[2].split())
+    return Skill(name[:_MAX_NAME], clip(fields["description"], _MAX_DESCRIPTION), folder)
+
+
+def _fields(header: str) -> dict[str, str]:
+    """The keys whose values are text, each on one line."""
+    # Other agents take `description: Use when: ...`, so people write it. As a block, it is valid YAML.
+    for spelling in (header, _PLAIN_VALUE.sub(r"\1: >-\n ", header)):
+        # This loader makes nothing but text, lists and mappings.
+        with suppress(yaml.YAMLError, RecursionError, ValueError, OverflowError):
+            if isinstance(fields := yaml.load(spelling, yaml.BaseLoader), dict):
+                return {
+                    key: " ".join(scrub(text).split())
+                    for key, text in fields.items()
+                    if isinstance(text, str)
+                }
+    raise ValueError("its front matter is not a YAML mapping")
+
+
+def _folders(ctx: ToolContext) -> Iterator[str]:
+    for parent in _FOLDERS:
+        try:
+            with open_folder(Workspace(ctx).root, permitted(ctx, "read", path=parent)) as folder:
+                names = sorted(os.listdir(folder))  # noqa: PTH208
+        except (ToolError, OSError):
+            continue
+        yield from (f"{parent}/{name}" for name in names[:_MAX_SKILLS])
