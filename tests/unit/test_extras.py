@@ -55,4 +55,4 @@ def test_the_console_command_names_its_missing_extra():
 def test_the_default_agent_goes_without_fetch_where_that_is_missing(remove):
     assert "fetch" in default_tools()
     remove("fetch")
-    assert default_tools() == ["files", "shell", "ask_user"]
+    assert default_tools() == ["files", "shell", "ask_user", "project"]

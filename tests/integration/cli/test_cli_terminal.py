@@ -82,6 +82,7 @@ def test_a_detached_run_in_a_worktree_outlives_its_terminals(
     (worker,) = workers()
     assert (os.getsid(worker.pid), psutil.Process(worker.pid).terminal()) == (worker.pid, None)
     assert "still alive" in cli("resume", "--detach").stderr
+    assert "keeps its workspace" in cli("resume", "--workspace", ".").stderr
 
     session = spawn("attach", cwd=repo, terminal=True)
     session.expect("Approve?")

@@ -59,6 +59,11 @@ async def resume(given: ResumeOptions, following: FollowOptions) -> Exit:
             f'Run "{info.run_id}" has not ended, so it keeps its budget. '
             "Leave out the budget options, or cancel it first."
         )
+    if was_live and given.workspace:
+        raise InvalidInput(
+            f'Run "{info.run_id}" has not ended, so it keeps its workspace. '
+            "End it with `outlast cancel`, and then resume it with --workspace."
+        )
     if queue and not was_live:
         await let_worker_leave(queue)
     async with _runs(store, queue, options, following) as runs:
@@ -97,7 +102,7 @@ async def fork(
     if new_id is not None:
         check_run_id(new_id)
     source = PrivateQueue.of(info)
-    options = _options(source, given.model) if source else None
+    options = _options(source, given.model).replace(worktree=None) if source else None
     queue = source and PrivateQueue.new()
     async with _runs(store, queue, options, following, new=True) as runs:
         run = await runs.fork(info.run_id, message, turn=turn, id=new_id, budget=budget, labels=labels)

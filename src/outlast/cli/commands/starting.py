@@ -95,7 +95,8 @@ def run(
 ) -> Work:
     """Run a task here, and decide its requests as they come.
 
-    A line that you type steers the run, and Ctrl-C cancels it. The exit code is 0 only when it is done with nothing wrong.
+    A line that you type steers the run, and Ctrl-C cancels it.
+    The exit code is 0 only when it is done with nothing wrong.
     """
     options = {
         **agent_options(agent, workspace, rules, allow=allow, ask=ask, deny=deny, unattended=unattended),
