@@ -51,6 +51,7 @@ class _Work:
     answer: e.Replied
     sealed: e.Prepared | None
     breach: str | None
+    borrowed: bool
 
 
 async def check_work(attempt: Attempt, step: CheckWork) -> TurnResult:
@@ -68,6 +69,8 @@ async def check_work(attempt: Attempt, step: CheckWork) -> TurnResult:
             state.segment.answer,
             state.prepared,
             state.breach,
+            borrowed=state.lineage is not None
+            and (state.prepared or state.lineage).workspace == state.lineage.workspace,
         )
 
     work = await attempt.transact(look)
@@ -102,6 +105,8 @@ class _Checker:
 
     async def check(self) -> e.Checked:
         agent, results, output = self._work.run.agent, {}, None
+        if agent.all_checks and self._work.run.workspace:
+            await self._stop_background()
         if not (breach := self._work.breach or await self._breach()):
             try:
                 output = agent.answer_type and await call_function(
@@ -121,6 +126,13 @@ class _Checker:
             output=agent.answer_type.to_json(output) if agent.answer_type and typed else None,
             breach=breach,
         )
+
+    async def _stop_background(self) -> None:
+        """A job of this run, or of one above it that lent it the workspace, could change what is checked."""
+        worker, run_id = self._attempt.worker, self._attempt.run_id
+        await worker.sandboxes.stop_background(run_id, "so that the checks could run")
+        while self._work.borrowed and (run_id := (await worker.store.info(run_id)).parent_id or ""):
+            await worker.sandboxes.stop_background(run_id, "so that a sub-agent's checks could run")
 
     async def _breach(self) -> str | None:
         sealed, workspace = self._work.sealed, self._work.run.workspace

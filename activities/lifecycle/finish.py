@@ -33,4 +33,7 @@ async def finish(attempt: Attempt, step: Finish) -> FinishResult:
         reopen = unheard and result is not None and step.cause != "failed" and not tx.state.lineage
         return FinishResult(result=result and result.for_history(), reopen=reopen)
 
-    return await attempt.transact(finished)
+    done = await attempt.transact(finished)
+    if done.result:
+        await attempt.worker.sandboxes.end(attempt.run_id, step.segment)
+    return done

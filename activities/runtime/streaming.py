@@ -1,8 +1,10 @@
-"""A reply on its way, from the provider to the store."""
+"""A reply or a tool's output, on its way to the store and so to watchers."""
 
 import asyncio
 import contextlib
 
+from outlast.base.redaction import MARGIN, Redactor
+from outlast.base.text import scrub
 from outlast.core.spending.usage import Usage
 from outlast.store import Store
 from outlast.store.deltas import Delta
@@ -11,6 +13,7 @@ from outlast.store.errors import StoreUnavailable
 _FLUSH_SECONDS = 0.04
 # With hundreds of streams, writing each that often would take the time that their runs need.
 _SECONDS_A_STREAM = 0.001
+_MAX_LIVE_OUTPUT = 256 * 1024
 
 
 class LiveReply:
@@ -46,6 +49,35 @@ class LiveReply:
         delta = Delta(self._run_id, self._claim, self._position, "".join(self._pieces[self._taken :]))
         self._taken, self._position, self.stored = len(self._pieces), self._position + len(delta.text), True
         return delta
+
+
+class LiveOutput:
+    """What a tool shows as it works. It goes on in whole lines, so that no secret is cut in two."""
+
+    def __init__(self, writer: "DeltaWriter", run_id: str, claim: int, redactor: Redactor) -> None:
+        self._live, self._redactor = LiveReply(writer, run_id, claim, shown=True), redactor
+        self._loop = asyncio.get_running_loop()
+        self._before = self._held = ""
+        self._room = _MAX_LIVE_OUTPUT
+
+    def write(self, text: str) -> None:
+        """Any thread may call this."""
+        self._loop.call_soon_threadsafe(self._write, text)
+
+    def close(self) -> None:
+        self._live.close()
+
+    def _write(self, text: str) -> None:
+        if self._room <= 0:
+            return
+        new, self._room = scrub(text[: self._room]), self._room - len(text)
+        if end := max(new.rfind("\n"), new.rfind("\r")) + 1:
+            lines, self._held = self._held + new[:end], ""
+            self._live.text(self._redactor.error(self._redactor.part(self._before, lines, "")))
+            self._before = (self._before + lines)[-MARGIN:]
+        self._held += new[end:]
+        if self._room <= 0:
+            self._live.text("[… the rest comes with the result …]\n")
 
 
 class DeltaWriter:

@@ -27,6 +27,7 @@ from .agents import Agents
 from .drain import Drain
 from .inflight import StepsInFlight
 from .quarantine import Quarantine
+from .sandboxes import Sandboxes
 from .streaming import DeltaWriter
 from .toolboxes import Toolboxes
 
@@ -63,6 +64,7 @@ class WorkerContext:
         self.drain = Drain(self.steps)
         self.quarantine = Quarantine()
         self.deltas = DeltaWriter(store)
+        self.sandboxes = Sandboxes(store, settings.home())
         self.pacer = Pacer()
         self.notifier = Notifier(store, webhook)
         self._telemetry = Telemetry(store)
@@ -85,7 +87,7 @@ class WorkerContext:
             await asyncio.to_thread(
                 warm_up, [model for each in self.agents.values() for model in each.models]
             )
-        async with connections(), self._telemetry.running():
+        async with connections(), self._telemetry.running(), self.sandboxes.running():
             try:
                 with self.steps.heartbeats.watching(workers):
                     async with self.drain.serving(workers):

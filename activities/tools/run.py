@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -13,10 +14,13 @@ from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.calls import RunningCall
 from outlast.activities.runtime.errors import Fatal, Outage, StepError
 from outlast.activities.runtime.run import RunContext
+from outlast.activities.runtime.sandboxes import SandboxCall, SandboxOwner
 from outlast.activities.runtime.stalls import stall
+from outlast.activities.runtime.streaming import LiveOutput
 from outlast.base.errors import InDoubt, NotReady, Unreachable
 from outlast.base.text import clip
 from outlast.core.context.file_versions import FileUse
+from outlast.core.context.sandbox import SandboxState
 from outlast.core.log import entries as e
 from outlast.core.log.state import MAX_DEATHS, RunState
 from outlast.core.log.transcript import OpenCall
@@ -56,6 +60,7 @@ class _Claimed(NamedTuple):
     valid: Valid
     claim: e.Dispatched
     ctx: ToolContext
+    sandbox: SandboxCall
 
 
 async def run_call(attempt: Attempt, given: RunCall) -> CallResult:
@@ -82,6 +87,7 @@ class _CallStep:
     number: int
     key: StepKey
     files: Mapping[str, FileUse] | None = None
+    sandbox: SandboxState | None = None
     asks: bool = False
     shown: str | None = None
 
@@ -161,15 +167,27 @@ class _CallStep:
         )
         ctx = run.tool_context(self.number, tool.name, facts, call)
         self.files = ctx.files.used
-        return _Claimed(judged.valid, tx.append(dispatch), ctx)
+        sandbox = SandboxCall(run.worker.sandboxes, SandboxOwner.of(tx.state), run.gate, facts, run.taint)
+        return _Claimed(judged.valid, tx.append(dispatch), ctx, sandbox)
 
-    async def run(self, valid: Valid, claim: e.Dispatched, ctx: ToolContext) -> CallResult:
+    async def _invoke(
+        self, valid: Valid, claim: e.Dispatched, ctx: ToolContext, sandbox: SandboxCall
+    ) -> Result:
+        worker = self.attempt.worker
+        await worker.sandboxes.review(ctx.run_id, sandbox.gate, sandbox.taint)
+        with closing(LiveOutput(worker.deltas, ctx.run_id, claim.seq, worker.redactor)) as live:
+            ctx = replace(ctx, stream=live.write, sandbox=sandbox.open)
+            result = await invoke(worker, ToolInvocation(ctx, self.number, valid.tool, valid.values))
+        self.sandbox = sandbox.close()
+        return result
+
+    async def run(
+        self, valid: Valid, claim: e.Dispatched, ctx: ToolContext, sandbox: SandboxCall
+    ) -> CallResult:
         attempt, tool, seconds = self.attempt, valid.tool, valid.tool.timeout.total_seconds()
         steps = attempt.worker.steps
         call = RunningCall(attempt.run_id, tool, asyncio.get_running_loop().time() + seconds)
-        task = steps.calls.start(
-            call, invoke(attempt.worker, ToolInvocation(ctx, self.number, tool, valid.values))
-        )
+        task = steps.calls.start(call, self._invoke(valid, claim, ctx, sandbox))
         if await attempt.inflight.wait(task, seconds, call):
             if done := await self._commit(claim, result_of(task)):
                 return done
@@ -221,7 +239,9 @@ class _CallStep:
                 return recover(tx, self.attempt.run_context(tx.state), call, clip(result.text, 2000))
             case e.TodoUpdated() as todo:
                 tx.append(todo)
-        tx.answer(call, result.status, result.text, media=result.media, files=self.files)
+        tx.answer(
+            call, result.status, result.text, media=result.media, files=self.files, sandbox=self.sandbox
+        )
         return CallResult()
 
     def _superseded(self, tx: Transaction) -> CallResult:

@@ -136,6 +136,12 @@ class Agent:
         for item in self._flatten([own, [read_result] * bool(own), [people.PROPOSE_PLAN] * self.plan_first]):
             if isinstance(item, Tool) and found.setdefault(item.name, item) is not item:
                 raise InvalidInput(f'Agent "{self.name}" has two tools named "{item.name}". Rename one.')
+        # Tools may share a companion. It gives their results, so it is untrusted if any of them is.
+        for owner in list(found.values()):
+            for each in owner.companions:
+                first = found.setdefault(each.name, each)
+                if owner.untrusted and not first.untrusted:
+                    found[each.name] = first.replace(untrusted=True)
         return found
 
     def _flatten(self, item: ToolItem) -> Iterator[Tool[..., Any] | Toolset]:

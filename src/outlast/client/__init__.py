@@ -1,8 +1,8 @@
 """Starting, watching and directing runs from Python."""
 
-from .events import Event, TextDelta, TextReset
+from .events import Event, TextDelta, TextReset, ToolOutput
 from .requests import OpenRequest
 from .run import Run
 from .runs import Runs
 
-__all__ = ["Event", "OpenRequest", "Run", "Runs", "TextDelta", "TextReset"]
+__all__ = ["Event", "OpenRequest", "Run", "Runs", "TextDelta", "TextReset", "ToolOutput"]

@@ -1,4 +1,4 @@
-"""A run as a stream: its entries, with the model's text among them as it arrives."""
+"""A run as a stream: its entries, with the model's text and tools' output among them as they arrive."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -25,7 +25,21 @@ class TextReset(Record):
     kind: Literal["text_reset"] = "text_reset"
 
 
-Event = e.Entry | TextDelta | TextReset
+class ToolOutput(Record):
+    """More of what a running call has printed. It is a preview: the call's result is the record.
+
+    Attributes:
+        seq: That of the latest entry before it.
+    """
+
+    kind: Literal["output"] = "output"
+    seq: int
+    call: int
+    tool: str
+    text: str
+
+
+Event = e.Entry | TextDelta | TextReset | ToolOutput
 
 
 class Cursor:
@@ -38,6 +52,8 @@ class Cursor:
         self._claim: e.ModelCalled | None = None
         self._shown: list[str] = []
         self._length = 0
+        # Each running call's dispatch, and how much of its output has been given.
+        self._running: dict[int, tuple[e.Dispatched, int]] = {}
 
     async def read(self, store: Store) -> list[Event]:
         """What is new, up to a page of it."""
@@ -45,10 +61,20 @@ class Cursor:
         events = [event for entry in entries for event in self._take(entry) if entry.seq > self._after]
         if self._claim and len(entries) < _PAGE:
             events += self._show(await store.read_deltas(self.run_id, self._claim.seq, self._length))
+        for call, (claim, length) in list(self._running.items()) if len(entries) < _PAGE else ():
+            if text := await store.read_deltas(self.run_id, claim.seq, length):
+                self._running[call] = claim, length + len(text)
+                events.append(ToolOutput(seq=self.seq, call=call, tool=claim.tool, text=text))
         return events
 
     def _take(self, entry: e.Entry) -> Iterator[Event]:
         self.seq = entry.seq
+        if isinstance(entry, e.Dispatched):
+            self._running[entry.call] = entry, 0
+        elif isinstance(entry, e.Returned | e.Sleeping | e.Spawned):
+            self._running.pop(entry.call, None)
+        elif isinstance(entry, e.Ended):
+            self._running.clear()
         if isinstance(entry, e.ModelCalled | e.Replied | e.ModelFailed) and entry.purpose in e.SPOKEN:
             if not isinstance(entry, e.ModelCalled):
                 void = entry.call_in_text or (isinstance(entry, e.ModelFailed) and entry.retry_at)

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from pydantic import AwareDatetime
 
-from outlast.client import TextDelta, TextReset
+from outlast.client import TextDelta, TextReset, ToolOutput
 from outlast.client.events import stored_events
 from outlast.core.log.receipts import Receipt
 from outlast.core.protocol.outcomes import State
@@ -147,13 +147,13 @@ async def series(temporal: Backend, info: TheRun) -> Series:
 
 @router.get("/runs/{run_id}/events", response_class=EventSourceResponse)
 async def events(temporal: Backend, info: TheRun, after: Seq = None) -> AsyncIterator[ServerSentEvent]:
-    """Each event is JSON with a `kind`: an entry as in `/entries`, `text`, `text_reset`, and last `end`."""
+    """Each event has a `kind`: an entry as in `/entries`, `text`, `text_reset`, `output`, and last `end`."""
     if runs := await temporal.runs():
         stream = (await runs.get(info.run_id)).events(after or 0)
     else:
         stream = stored_events(temporal.store, info.run_id, after or 0)
     async for event in stream:
-        if isinstance(event, TextDelta | TextReset):
+        if isinstance(event, TextDelta | TextReset | ToolOutput):
             yield ServerSentEvent(data=event)
         else:
             yield ServerSentEvent(data=show_entry(event.model_dump_json()), id=str(event.seq))

@@ -1,4 +1,4 @@
-"""Text that a model is still streaming. It is marked by the claim of the attempt that streams it."""
+"""Text that a model or a tool is still streaming. It is marked by the claim of its attempt."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -15,6 +15,7 @@ from outlast.base.records import Record
 from outlast.base.text import clip
 from outlast.core.context.file_versions import FileUse
 from outlast.core.context.results import MAX_RESULT, excerpt
+from outlast.core.context.sandbox import SandboxState
 from outlast.core.log import entries as e
 from outlast.core.log.state import RunState
 from outlast.core.log.transcript import OpenCall
@@ -121,6 +122,7 @@ class Transaction:
         blocked_send: bool = False,
         media: tuple[Media, ...] = (),
         files: Mapping[str, FileUse] | None = None,
+        sandbox: SandboxState | None = None,
     ) -> None:
         """Give a call its result. A long one is stored whole, and the model sees its two ends."""
         blob = None
@@ -137,6 +139,7 @@ class Transaction:
             untrusted=call.untrusted,
             blocked_send=blocked_send,
             files=dict(files or {}),
+            sandbox=sandbox,
         )
         self.append(result)
 

@@ -3,13 +3,16 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from outlast.base.redaction import Redactor
 from outlast.core.context.file_versions import FileVersions
 from outlast.core.context.results import mark_as_data
 from outlast.core.policy.policy import Gate, Ruling
 from outlast.core.policy.rules import Rule, Subject
+
+if TYPE_CHECKING:
+    from ._jobs.session import Session
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +46,9 @@ class ToolContext:
         recall: Fetches an earlier result of this run by its id.
         files: The versions of files that the model and an approver have seen.
         redactor: Hides secrets. Every result goes through it, so only a tool that cuts text needs it.
+        stream: Shows text to the run's watchers while the tool works, a line at a time, with secrets
+            hidden. The model does not see it.
+        sandbox: Opens what the shell keeps between the calls of this run.
     """
 
     run_id: str
@@ -58,3 +64,5 @@ class ToolContext:
     recall: Callable[[int], Awaitable[Recalled | None]] | None = None
     files: FileVersions = field(default_factory=FileVersions)
     redactor: Redactor = field(default_factory=Redactor)
+    stream: Callable[[str], None] = lambda _: None
+    sandbox: Callable[[], Awaitable["Session"]] | None = None

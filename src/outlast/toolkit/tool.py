@@ -32,11 +32,13 @@ class Intent:
         subjects: What the policy judges. With none, it judges `tool:NAME`.
         doubt: Why a person must look at the call whatever the rules allow.
         preview: Works out what an approver should see beside the arguments, such as a diff.
+        offline: This call can carry nothing out, though other calls of its tool can.
     """
 
     subjects: tuple[Subject, ...] = ()
     doubt: str | None = None
     preview: Callable[[], str] | None = None
+    offline: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +47,7 @@ class Tool(Generic[P, R]):
 
     `intent` and `ask_if` take the context and then the validated arguments by name. A tool with a `request`
     puts its function's text to a person, whose decision is the result. Change a label with `replace`.
+    An agent that has the tool has its `companions` too.
     """
 
     function: Callable[P, R]
@@ -64,6 +67,7 @@ class Tool(Generic[P, R]):
     intent: Callable[..., Any] | None = None
     request: Literal["question", "plan"] | None = None
     delegates: bool = False
+    companions: tuple["Tool[..., Any]", ...] = ()
     spec: ToolSpec = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

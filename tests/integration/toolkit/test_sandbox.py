@@ -15,8 +15,8 @@ import pytest
 
 from outlast import Agent, Policy, ToolError
 from outlast.toolkit._shell import Sandbox, run_command, shell
-from outlast.toolkit._shell.network import temporal_ports
 from outlast.toolkit._shell.shielding import system_secrets
+from outlast.toolkit.ports import temporal_ports
 from support import MODEL, call, next_request, say
 
 BOX, NETWORKED = Sandbox(), Sandbox(network=True)

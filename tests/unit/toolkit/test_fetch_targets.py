@@ -10,8 +10,8 @@ from outlast import Policy
 from outlast.base.errors import InvalidInput
 from outlast.core.policy.policy import Gate
 from outlast.toolkit._fetch import fetch, net_subject
-from outlast.toolkit._fetch.addresses import is_public
 from outlast.toolkit._fetch.targets import parse
+from outlast.toolkit.addresses import is_public
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 from outlast import toolkit
 from outlast.agent import Agent, ToolItem
 from outlast.base.errors import InvalidInput
-from outlast.base.records import InputModel
+from outlast.base.records import Duration, InputModel
 from outlast.base.text import clip, suggest
 from outlast.cli.input_text import read_text
 from outlast.core.guards.settings import Guards
@@ -28,7 +28,7 @@ from .checks import CheckTable, PathText
 # Each takes the file, so that it can read its own table.
 BUILT_IN: dict[str, Callable[["AgentFile"], ToolItem]] = {
     "files": lambda _: toolkit.files(),
-    "shell": lambda file: toolkit.shell(file.sandbox),
+    "shell": lambda file: toolkit.shell(file.sandbox, timeout=file.shell_timeout),
     "fetch": lambda _: toolkit.fetch(),
     "ask_user": lambda _: toolkit.ask_user(),
     "todo": lambda _: toolkit.todo(),
@@ -59,6 +59,7 @@ class AgentFile(InputModel):
     tools: tuple[ToolName, ...] = ()
     mcp: tuple[ServerTable, ...] = ()
     sandbox: Sandbox = Sandbox()
+    shell_timeout: Duration | None = None
     policy: Policy = Policy()
     budget: Budget = Budget()
     caps: tuple[Allowance, ...] = ()

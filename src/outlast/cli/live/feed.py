@@ -34,6 +34,8 @@ class Feed:
         self.count(event)
         if event.kind == "text":
             self.text.stream(event.text)
+        elif event.kind == "output":
+            self.notes.lines([(f"  {line}", "dim")] for line in event.text.splitlines())
         elif event.kind == "text_reset":
             self.text.end_line()
             self._note(display("void", "warn", "The reply above does not count."))

@@ -17,6 +17,7 @@ from outlast.base.text import digest
 from outlast.core.context.compaction import Cut
 from outlast.core.context.file_versions import FileUse
 from outlast.core.context.messages import Reply
+from outlast.core.context.sandbox import SandboxState
 from outlast.core.context.todo import TodoStep
 from outlast.core.policy.approvers import Approval
 from outlast.core.policy.policy import Policy, Ruling
@@ -181,6 +182,7 @@ class Returned(CallEntry):
 
     `shown` has the positions in `media` of what the model gets. Without it, that is the small images.
     `files` has the versions of the files that the call read or wrote.
+    `sandbox` is the run's sandbox as the call left it, when that has changed.
     """
 
     kind: Literal["result"] = "result"
@@ -192,6 +194,7 @@ class Returned(CallEntry):
     untrusted: bool = False
     blocked_send: bool = False
     files: dict[str, FileUse] = Field(default_factory=dict, exclude_if=empty)
+    sandbox: SandboxState | None = Field(default=None, exclude_if=empty)
 
     @property
     def shown_media(self) -> list[Media]:

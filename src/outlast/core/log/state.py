@@ -12,6 +12,7 @@ from typing import Literal
 from outlast.base.text import head_and_tail
 from outlast.core.context.file_versions import SeenFiles, follow
 from outlast.core.context.messages import AssistantMessage, UserMessage
+from outlast.core.context.sandbox import SandboxState
 from outlast.core.context.todo import TodoStep
 from outlast.core.policy.gate import PLAN_TOOL
 from outlast.core.policy.policy import Policy
@@ -70,6 +71,7 @@ class RunState:
     remembered: list[Rule] = field(default_factory=list)
     denials: dict[str, str] = field(default_factory=dict)
     files: SeenFiles = field(default_factory=SeenFiles)
+    sandbox: SandboxState = field(default_factory=SandboxState)
     doubts: set[str] = field(default_factory=set)
     effects: Effects = field(default_factory=Effects)
     interrupted: dict[int, OpenCall] = field(default_factory=dict)
@@ -352,6 +354,7 @@ class RunState:
                 self.counts["blocked_sends"] += entry.blocked_send
                 if entry.tool == PLAN_TOOL and entry.status == "denied":
                     self.plan = self.plan or "refused"
+                self.sandbox = entry.sandbox or self.sandbox
                 self.files.note(entry.files)
                 for other in self.transcript.calls.values() if entry.files else ():
                     follow(other.versions, entry.files)

@@ -8,11 +8,11 @@ import psutil
 
 from outlast.base.errors import InvalidInput, ToolError
 from outlast.core.policy.rules import Subject, canonical_host
+from outlast.toolkit.addresses import Address, destination, is_public, literal
 from outlast.toolkit.context import ToolContext
 from outlast.toolkit.ports import own_ports
 from outlast.toolkit.threads import call_function
 
-from .addresses import Address, destination, is_public, literal
 from .targets import Target, parse
 
 _TEMPORAL = "it is the Temporal server, through which requests are answered"

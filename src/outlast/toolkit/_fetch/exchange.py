@@ -9,9 +9,9 @@ import httpx
 from outlast.base.errors import ToolError
 from outlast.base.text import clip
 from outlast.tls import trust
+from outlast.toolkit.addresses import Address
 from outlast.toolkit.threads import call_function
 
-from .addresses import Address
 from .targets import Target
 
 _CONNECT_SECONDS = 4

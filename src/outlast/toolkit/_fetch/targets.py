@@ -8,8 +8,7 @@ import httpx
 from outlast.base.errors import InvalidInput
 from outlast.base.text import clip
 from outlast.core.policy.rules import Subject, canonical_host
-
-from .addresses import is_public, literal
+from outlast.toolkit.addresses import is_public, literal
 
 MAX_URL = 8192
 

@@ -29,7 +29,7 @@ def check_command(command: str) -> None:
         raise ToolError("The command is empty.")
 
 
-def command_intent(ctx: ToolContext, command: str, sandbox: Sandbox) -> Intent:
+def command_intent(ctx: ToolContext, command: str, sandbox: Sandbox, *, read_only: bool = False) -> Intent:
     """One `exec` subject for each command of the line, and a `read` or `write` for each redirect."""
     check_command(command)
     workspace, line = Workspace(ctx), parse(command)

@@ -24,11 +24,9 @@ def reserved_paths(ctx: ToolContext) -> list[str]:
     return [f"{path}{suffix}" for path in real for suffix in ("", "-wal", "-shm", "-journal")]
 
 
-def mounts(ctx: ToolContext, root: str, sandbox: Sandbox) -> list[str]:
+def mounts(ctx: ToolContext, root: str, sandbox: Sandbox, *, read_only: bool = False) -> list[str]:
     reserved = [path for path in reserved_paths(ctx) if os.path.lexists(path)]
-    arguments, home = [*KERNEL_FOLDERS, "--tmpfs", "/tmp"], str(Path.home())
-    if home != "/":
-        arguments += ["--tmpfs", home]
+    arguments = [*KERNEL_FOLDERS]
     hidden: list[str] = []
     secrets = [*reserved, *system_secrets()]
     for place, source in _shown(root, sandbox, reserved).items():
@@ -36,7 +34,7 @@ def mounts(ctx: ToolContext, root: str, sandbox: Sandbox) -> list[str]:
         for secret in _outermost([path for path in secrets if inside(path, source)]):
             if not inside(secret, root):
                 hidden += _hide(arguments, secret, place + secret.removeprefix(source))
-    arguments += ["--bind", root, root]
+    arguments += ["--ro-bind" if read_only else "--bind", root, root]
     for path, shield in _in_workspace(ctx, root, reserved):
         if shield == "hide":
             hidden += _hide(arguments, path, path)
@@ -53,7 +51,7 @@ def _shown(root: str, sandbox: Sandbox, reserved: list[str]) -> dict[str, str]:
         if not path.exists():
             raise ToolError(f'The sandbox is to read "{path}", which does not exist on this worker.')
     wanted = [*SYSTEM, _OWN_PACKAGE, *map(str, toolchains(Path(root))), *map(str, sandbox.read)]
-    if sandbox.network:
+    if sandbox.network is True:
         wanted.append(os.path.realpath("/etc/resolv.conf"))
     real = {place: os.path.realpath(place) for place in set(wanted) if os.access(place, os.F_OK)}
     real |= {source: source for source in real.values()}

@@ -10,9 +10,6 @@ import threading
 from contextlib import suppress
 from functools import cache, lru_cache
 from io import FileIO
-from urllib.parse import urlsplit
-
-from outlast.toolkit.ports import own_ports
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _RULE_NET_PORT, _CONNECT_TCP, _SCOPE_ABSTRACT_SOCKETS = 2, 2, 1
@@ -25,15 +22,6 @@ _building = threading.Lock()
 
 def can_block_ports() -> bool:
     return platform.machine() in _MACHINES and _landlock_version() >= 4
-
-
-def temporal_ports(address: str | None) -> frozenset[int]:
-    """The port of `address`, and Outlast's own on this machine."""
-    ports: set[int] = set()
-    if address:
-        url = urlsplit(address if "://" in address else f"//{address}")
-        ports |= {url.port} if url.port else {7233, 80, 443}
-    return own_ports() | ports
 
 
 def block_ports(ports: frozenset[int]) -> None:

@@ -1,33 +1,33 @@
-"""Running a command line to its end, and leaving nothing of it behind."""
+"""Starting a command line in its sandbox."""
 
 import asyncio
 import os
-import selectors
 import shutil
-import signal
-import subprocess
 import tempfile
-import threading
-import time
-from concurrent.futures import Future
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, ExitStack, contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
-
-import psutil
+from itertools import pairwise
 
 from outlast.base.errors import ToolError
+from outlast.toolkit._jobs.job import Job
+from outlast.toolkit._jobs.loopback import Loopback
+from outlast.toolkit._jobs.processes import Confinement, Processes
+from outlast.toolkit._jobs.session import Session
 from outlast.toolkit.context import ToolContext
 from outlast.toolkit.paths import Workspace
+from outlast.toolkit.ports import temporal_ports
+from outlast.toolkit.threads import call_function
 
 from .judging import check_command
 from .mounts import mounts
-from .network import block_ports, can_block_ports, plain_tcp_filter, temporal_ports
-from .sandbox import ISOLATION, Sandbox, find_bubblewrap
+from .network import block_ports, can_block_ports, plain_tcp_filter
+from .sandbox import ISOLATION, Sandbox, search_path
+from .scratch import cache_variables, scratch_mounts
 
-MAX_OUTPUT = 1_000_000
-_POLL_SECONDS = 0.02
-_DRAIN_SECONDS = 1
+# The machine's own settings name indexes and proxies that the list may lack, and can hold their passwords.
+_OWN_SETTINGS = {"PIP_CONFIG_FILE": os.devnull, "npm_config_globalconfig": os.devnull}
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,123 +39,112 @@ class Completed:
     timed_out: bool
 
 
+@dataclass(frozen=True, slots=True)
+class _Place:
+    """Where a line runs. With no `session`, it shares nothing with any other."""
+
+    sandbox: Sandbox
+    bubblewrap: str | None
+    session: Session | None
+    loopback: Loopback | None
+    read_only: bool
+
+
 async def run_command(
     ctx: ToolContext, command: str, sandbox: Sandbox, timeout: timedelta | float
 ) -> Completed:
     """Run a line of bash in the workspace. This does not judge it: `command_intent` is for that.
 
-    Where there is no working sandbox, it runs without one.
+    It has a /tmp, caches and a loopback of its own, and its end kills all that it started. Where there is no
+    working sandbox, it runs without one.
     """
-    check_command(command)
     seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-    stop, result = threading.Event(), Future[Completed]()
+    job = Job(command, seconds=seconds)
+    await run_job(ctx, job, sandbox)
+    notes = [f"It was stopped {job.stopped}."] * bool(job.stopped and not job.timed_out) + job.notes
+    code = None if job.timed_out else 137 if job.stopped else job.exit_code
+    return Completed(code, with_notes(job.output.take(), notes), job.timed_out)
 
-    def work() -> None:
+
+def with_notes(text: str, notes: list[str]) -> str:
+    return "\n".join(filter(None, [text.rstrip("\n"), *(f"[{note}]" for note in notes)])) if notes else text
+
+
+async def run_job(
+    ctx: ToolContext, job: Job, sandbox: Sandbox, session: Session | None = None, *, read_only: bool = False
+) -> None:
+    """Start the job, and wait until it has ended or has gone into the background."""
+    check_command(job.command)
+    bubblewrap, loopback = await call_function(sandbox.bubblewrap), None
+    async with AsyncExitStack() as stack:
+        if bubblewrap and not read_only and sandbox.network is not True:
+            if session:
+                loopback = await session.loopback(bubblewrap, sandbox.hosts, ctx.temporal_address)
+            elif sandbox.hosts:
+                loopback = await Loopback(sandbox.hosts, ctx.temporal_address).open(bubblewrap)
+                stack.push_async_callback(loopback.aclose)
+        if session:
+            session.add(job)
+        job.start(_processes(ctx, job, _Place(sandbox, bubblewrap, session, loopback, read_only)))
         try:
-            result.set_result(_run(ctx, command, sandbox, seconds, stop))
-        except Exception as error:
-            result.set_exception(error)
-
-    # The thread is the command's own: Landlock binds it for good, and bubblewrap dies when it ends.
-    threading.Thread(target=work, name="outlast-command", daemon=True).start()
-    finished = asyncio.wrap_future(result)
-    try:
-        return await asyncio.shield(finished)
-    except asyncio.CancelledError:
-        stop.set()
-        await asyncio.wait([finished])
-        raise
+            await job.follow(job.returned, ctx.stream)
+        except asyncio.CancelledError:
+            await job.stop("because its call was cancelled")
+            raise
+        if job.error:
+            raise job.error
+        if loopback and not session:
+            job.notes += loopback.proxy.refusals
 
 
-def _run(
-    ctx: ToolContext, command: str, sandbox: Sandbox, seconds: float, stop: threading.Event
-) -> Completed:
-    deadline, output = time.monotonic() + seconds, _Output()
+@contextmanager
+def _processes(ctx: ToolContext, job: Job, place: _Place) -> Iterator[Processes]:
+    """This runs in the job's thread, from before its first process starts until its last has gone."""
     with ExitStack() as stack:
         try:
-            process = stack.enter_context(_start(ctx, command, sandbox, stack))
+            processes = _start(stack, ctx, job.command, place)
         except OSError as error:
             raise ToolError(f"The command could not be started: {error}") from error
-        assert process.stdout
-        pipe, ready = process.stdout.fileno(), stack.enter_context(selectors.DefaultSelector())
-        ready.register(pipe, selectors.EVENT_READ)
-        try:
-            while process.poll() is None and not stop.is_set() and time.monotonic() < deadline:
-                if ready.select(_POLL_SECONDS) and not output.read(pipe):
-                    with suppress(subprocess.TimeoutExpired):
-                        process.wait(_POLL_SECONDS)
-            code = process.poll()
-        finally:
-            _kill(process)
-        deadline = time.monotonic() + _DRAIN_SECONDS
-        while (left := deadline - time.monotonic()) > 0 and ready.select(left) and output.read(pipe):
-            pass
-    return Completed(128 - code if code and code < 0 else code, output.text(), timed_out=code is None)
+        yield processes
 
 
-def _start(ctx: ToolContext, command: str, sandbox: Sandbox, stack: ExitStack) -> subprocess.Popen[bytes]:
-    root = Workspace(ctx).root
-    bash = shutil.which("bash", path=os.defpath) or shutil.which("bash")
-    if bash is None:
-        raise ToolError("The shell needs bash, and this worker has none. Install it.")
-    arguments, descriptors = [bash, "--noprofile", "--norc", "-c", "--", command], []
-    if not sandbox.isolated and (bubblewrap := find_bubblewrap().program):
-        scratch, options = "/tmp", [*ISOLATION, *mounts(ctx, root, sandbox)]
-        if sandbox.network:
-            options.append("--share-net")
-        if sandbox.network and can_block_ports():
+def _start(stack: ExitStack, ctx: ToolContext, command: str, place: _Place) -> Processes:
+    root, sandbox, session = Workspace(ctx).root, place.sandbox, place.session
+    bash = _program("bash", "bash")
+    if place.bubblewrap is None:
+        own = stack.enter_context(tempfile.TemporaryDirectory(prefix="outlast-", ignore_cleanup_errors=True))
+        env = sandbox.environment(root, own, {"TMPDIR": str(session.tmp) if session else own})
+        return Processes(stack, bash, command, root, env, None)
+    variables = {"TMPDIR": "/tmp", **(cache_variables(read_only=place.read_only) if session else {})}
+    if place.loopback and sandbox.hosts:
+        variables |= {**place.loopback.variables, **_OWN_SETTINGS, "NODE_USE_ENV_PROXY": "1"}
+    env = sandbox.environment(root, "/dev/shm", variables)
+    return Processes(stack, bash, command, root, env, _confine(stack, ctx, root, place.bubblewrap, place))
+
+
+def _confine(stack: ExitStack, ctx: ToolContext, root: str, bubblewrap: str, place: _Place) -> Confinement:
+    sandbox, read_only = place.sandbox, place.read_only
+    files = mounts(ctx, root, sandbox, read_only=read_only)
+    options = [*ISOLATION, *scratch_mounts(stack, place.session, files, read_only=read_only), *files]
+    tmpfs = ["/dev", *(folder for option, folder in pairwise(options) if option == "--tmpfs")]
+    frozen = {folder for option, folder in pairwise(options) if option == "--remount-ro"}
+    program, descriptors = [bubblewrap], []
+    if place.loopback:
+        program[:0] = place.loopback.joining(_program("nsenter", "util-linux"))
+        descriptors += place.loopback.namespaces
+        options.append("--share-net")
+    elif sandbox.network is True and not read_only:
+        options.append("--share-net")
+        if can_block_ports():
             rules = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             os.pwrite(rules.fileno(), plain_tcp_filter(), 0)
             descriptors.append(rules.fileno())
             options += ["--seccomp", str(rules.fileno())]
             block_ports(temporal_ports(ctx.temporal_address))
-        arguments = [bubblewrap, *options, *arguments]
-    else:
-        scratch = stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="outlast-", ignore_cleanup_errors=True)
-        )
-    return subprocess.Popen(
-        arguments,
-        cwd=root,
-        env=sandbox.environment(root, scratch),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        pass_fds=descriptors,
-        start_new_session=True,
-    )
+    return Confinement(program, options, descriptors, list(set(tmpfs) - frozen), sandbox.limit)
 
 
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    """In a sandbox the group holds process 1, whose end is that of all. Outside, children can leave it."""
-    children: list[psutil.Process] = []
-    if process.returncode is None:
-        with suppress(psutil.Error):
-            children = psutil.Process(process.pid).children(recursive=True)
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-    for child in children:
-        with suppress(psutil.Error):
-            child.kill()
-
-
-@dataclass(slots=True)
-class _Output:
-    """The two ends of a stream."""
-
-    head: bytearray = field(default_factory=bytearray)
-    tail: bytearray = field(default_factory=bytearray)
-    size: int = 0
-
-    def read(self, pipe: int) -> bool:
-        data, room = os.read(pipe, 65536), MAX_OUTPUT // 2 - len(self.head)
-        self.size += len(data)
-        self.head += data[:room]
-        self.tail += data[room:]
-        del self.tail[: -MAX_OUTPUT // 2]
-        return bool(data)
-
-    def text(self) -> str:
-        omitted = self.size - len(self.head) - len(self.tail)
-        gap = f"\n[… {omitted:,} bytes left out …]\n" if omitted else ""
-        return (self.head + gap.encode() + self.tail).decode(errors="replace")
+def _program(name: str, package: str) -> str:
+    if found := shutil.which(name, path=os.pathsep.join([os.defpath, *search_path()])):
+        return found
+    raise ToolError(f"The shell needs {name}, and this worker has none. Install {package}.")

@@ -4,15 +4,18 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import ByteSize, Field, field_validator, model_validator
 
 from outlast.base.records import InputModel
 from outlast.base.text import clip
+from outlast.toolkit._jobs.hosts import Host
+from outlast.toolkit._jobs.usage import Usage, available_memory
 
 from .network import can_block_ports
 
@@ -22,6 +25,14 @@ _INSTALL = (
     "Install bubblewrap on Linux (`apt install bubblewrap`, `dnf install bubblewrap` or "
     "`conda install -c conda-forge bubblewrap`), or use Sandbox.external() if the worker is isolated already"
 )
+_APPARMOR_SETTING = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_APPARMOR = (
+    "AppArmor keeps it from using user namespaces, as on Ubuntu 24.04. To let it, run `sudo apt install "
+    "bubblewrap apparmor-profiles && sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict "
+    "/etc/apparmor.d/ && sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`, and restart the "
+    "worker. That profile is for /usr/bin/bwrap, which must be the first bwrap on PATH"
+)
+PROCESSES = 4096
 _INHERITED = (
     *("LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "PYENV_ROOT", "PYENV_VERSION"),
     *("CARGO_HOME", "RUSTUP_HOME", "GOROOT", "JAVA_HOME"),
@@ -32,13 +43,19 @@ class Sandbox(InputModel):
     """What a command may reach besides the workspace, the system and the toolchains on PATH.
 
     Attributes:
-        network: It may use the network, except to reach Temporal.
+        network: The hosts that it may reach, such as `["packages.example.com"]`. True is the whole network,
+            except Temporal.
+        memory: What a run's commands may use together: bytes, or text such as `"4GiB"`. Unset: half of what
+            the worker has.
+        processes: How many processes and threads they may have together. Unset: 4,096.
         read: Absolute paths that it may also read.
         env: Names of the worker's variables to pass through, or names with their values.
         isolated: The worker is isolated already, so commands run as they are. See `external`.
     """
 
-    network: bool = False
+    network: bool | tuple[str, ...] = False
+    memory: ByteSize | None = Field(default=None, ge=16 * 2**20)
+    processes: int | None = Field(default=None, gt=0, strict=True)
     read: tuple[Path, ...] = ()
     env: tuple[str, ...] | dict[str, str] = Field(default=(), repr=False)
     isolated: bool = False
@@ -47,6 +64,15 @@ class Sandbox(InputModel):
     def external(cls, *, env: tuple[str, ...] | list[str] | dict[str, str] = ()) -> Self:
         """Declare that the worker is isolated already, as in a container of its own."""
         return cls.model_validate({"isolated": True, "env": env})
+
+    @field_validator("network", mode="before")
+    @classmethod
+    def _hosts(cls, network: object) -> object:
+        if isinstance(network, str):
+            raise ValueError('give true, false or a list of hosts, as in ["packages.example.com"]')
+        for entry in network if isinstance(network, list | tuple) else ():
+            Host.parse(str(entry))
+        return network
 
     @field_validator("read")
     @classmethod
@@ -66,37 +92,52 @@ class Sandbox(InputModel):
                 )
         if self.isolated and self.read:
             raise ValueError("an isolated worker's commands can read all that it can, so leave out `read`")
+        if self.isolated and (self.hosts or self.memory or self.processes):
+            raise ValueError("nothing confines an isolated worker's commands, so give it no hosts or limits")
         return self
 
     @property
     def reaches_out(self) -> bool:
-        return self.network or self.isolated
+        """Whether a command can reach hosts that nobody has named."""
+        return self.network is True or self.isolated
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return () if isinstance(self.network, bool) else self.network
+
+    @property
+    def limit(self) -> Usage:
+        return Usage(self.memory or available_memory() // 2, self.processes or PROCESSES)
+
+    def bubblewrap(self) -> str | None:
+        """The program that confines a command, if one does."""
+        return None if self.isolated else find_bubblewrap().program
 
     def shortfall(self) -> str | None:
         """Why this machine cannot confine a command as described, if it cannot."""
         if self.isolated:
             return None
-        if problem := find_bubblewrap().problem:
-            return f"the command would run with no sandbox, because {problem}. {_INSTALL}"
-        if self.network and not can_block_ports():
+        if (found := find_bubblewrap()).problem:
+            return f"the command would run with no sandbox, because {found.problem}. {found.remedy}"
+        if self.network is True and not can_block_ports():
             return (
                 "the command could reach Temporal and answer its own requests, because blocking that "
                 "needs Landlock's network rules (Linux 6.7 or later, on x86-64 or ARM64)"
             )
         return None
 
-    def environment(self, workspace: str, scratch: str) -> dict[str, str]:
+    def environment(self, workspace: str, scratch: str, more: dict[str, str]) -> dict[str, str]:
         """All the variables that a command gets. `scratch` is an empty folder that lasts as long as it."""
         return {
             "LANG": "C.UTF-8",
             **{name: os.environ[name] for name in _INHERITED if name in os.environ},
             "PATH": os.pathsep.join([f"{workspace}/.venv/bin", *search_path()]),
             "HOME": str(Path.home()),
-            "TMPDIR": scratch,
             "TERM": "dumb",
             # Bytecode in the workspace may be stale or planted, and this keeps Python from reading it.
             "PYTHONPYCACHEPREFIX": f"{scratch}/pycache",
             "PYTHONUNBUFFERED": "1",
+            **more,
             **(
                 self.env
                 if isinstance(self.env, dict)
@@ -116,6 +157,7 @@ class Bubblewrap:
 
     program: str | None = None
     problem: str | None = None
+    remedy: str = _INSTALL
 
 
 def find_bubblewrap() -> Bubblewrap:
@@ -132,5 +174,13 @@ def _try_out(program: str) -> Bubblewrap:
         return Bubblewrap(problem=f"{program} cannot be started ({error.strerror})")
     if done.returncode:
         said = clip(done.stderr.decode(errors="replace").strip(), 200)
-        return Bubblewrap(problem=f"bwrap, which needs user namespaces, fails here ({said})")
+        problem = f"bwrap, which needs user namespaces, fails here ({said})"
+        return Bubblewrap(problem=problem, remedy=_APPARMOR if _is_apparmor(said) else _INSTALL)
     return Bubblewrap(program=program)
+
+
+def _is_apparmor(said: str) -> bool:
+    """AppArmor lets the namespace be made, and then refuses the first thing that is done in it."""
+    with suppress(OSError):
+        return _APPARMOR_SETTING.read_text().strip() == "1" and bool(re.search("uid map|RTM_NEW", said))
+    return False

@@ -7,6 +7,7 @@ import { block, folded, visible } from "../lib/text.js";
 
 export const PAGE = 150;
 const MOST = 3 * PAGE;
+const OUTPUT_LINES = 20;
 
 const body = ({ text, code }) => [text && folded(text), code && folded(code, block)];
 
@@ -37,8 +38,10 @@ export function timeline(api) {
   const list = h("ol.timeline");
   const stream = h("p.prose");
   const writing = h("ol.timeline", { hidden: true }, h("li", h("time", "now"), badge("Writing", "info"), stream));
+  const running = h("ol.timeline");
+  const outputs = new Map();
   const waiting = loading();
-  const log = h(".log", { tabindex: 0, role: "group", "aria-label": "Entries" }, waiting, earlier, list, writing, later);
+  const log = h(".log", { tabindex: 0, role: "group", "aria-label": "Entries" }, waiting, earlier, list, running, writing, later);
   const detailed = h("input", { type: "checkbox", onchange: () => pinned(() => list.classList.toggle("detailed", detailed.checked)) });
   const head = h(".pad.log-head.row.spread", h("h2", "Timeline"), h(".row", jump, h("label.row.muted", detailed, "Every entry")));
   let shown = [];
@@ -106,13 +109,25 @@ export function timeline(api) {
     });
   }
 
+  /** Shows the last lines of each running call, until its result comes or the stream starts again. */
+  function showOutput(event) {
+    if (event.kind === "output") {
+      const text = `${outputs.get(event.call) ?? ""}${event.text}`;
+      outputs.set(event.call, text.split(/\r\n?|\n/).slice(-OUTPUT_LINES - 1).join("\n"));
+    } else if (event.kind === "result") outputs.delete(event.call);
+    else if (["text_reset", "ended"].includes(event.kind)) outputs.clear();
+    else return;
+    fill(running, [...outputs.values()].map((text) => h("li", h("time", "now"), badge("Running", "info"), h(".body", block(text)))));
+  }
+
   /** Takes a batch of the run's events. It says false when entries are missing before them. */
   function take(events) {
     if (!later.hidden) return true;
-    const entries = newer(events.filter((event) => event.seq));
+    const entries = newer(events.filter((event) => event.seq && event.kind !== "output"));
     if (entries.length && entries[0].seq !== lastSeq() + 1) return false;
     pinned(() => {
       for (const event of events) {
+        showOutput(event);
         if (event.kind === "text") stream.append(h("span", visible(event.text)));
         else if (["text_reset", "model_call", "reply", "no_reply", "ended"].includes(event.kind)) fill(stream);
       }

@@ -1,0 +1,1 @@
+"""Running commands, and what lasts between those of a run. Nothing here knows a policy or a workspace."""
