@@ -3,12 +3,16 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from datetime import timedelta
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
+
+from temporalio.client import Client
+from temporalio.service import RPCError
 
 from outlast.base.text import canonical, digest
 from outlast.core.context.sandbox import SandboxState
@@ -16,6 +20,7 @@ from outlast.core.log.state import RunState
 from outlast.core.policy.gate import Facts, judge
 from outlast.core.policy.policy import Gate
 from outlast.core.policy.taint import Taint
+from outlast.executions import OPEN, describe
 from outlast.store import Store
 from outlast.store.errors import StoreUnavailable
 from outlast.toolkit._jobs.folders import Folders
@@ -23,7 +28,9 @@ from outlast.toolkit._jobs.job import Job
 from outlast.toolkit._jobs.session import Session
 
 _SWEEP_SECONDS = 1
-_TIDY_SECONDS = 600
+# Temporal is asked about runs that have jobs at every fifth sweep. Idle runs and caches wait longer.
+_ASK_EVERY, _TIDY_EVERY = 5, 600
+_ASK_TIMEOUT = timedelta(seconds=5)
 # With thousands of waiting runs, asking after them all each second would keep the store busy.
 _SECONDS_A_RUN = 0.01
 logger = logging.getLogger("outlast")
@@ -120,8 +127,8 @@ class Sandboxes:
                 await job.stop("because the policy has become stricter since it began. Start it again")
 
     @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        sweeping = asyncio.create_task(self._sweep())
+    async def running(self, client: Client) -> AsyncIterator[None]:
+        sweeping = asyncio.create_task(self._sweep(client))
         try:
             yield
         finally:
@@ -132,16 +139,16 @@ class Sandboxes:
             await asyncio.gather(*(each.session.aclose() for each in held.values()))
             await asyncio.to_thread(self._folders.close)
 
-    async def _sweep(self) -> None:
-        """A run can end on another worker, or be terminated or erased, and only the store shows it."""
-        tidy_at = 0.0
-        while True:
+    async def _sweep(self, client: Client) -> None:
+        """A run can end on another worker, or be erased or terminated, with no word to this one."""
+        for sweep in count():
             try:
-                if time.monotonic() >= tidy_at:
-                    tidy_at = time.monotonic() + _TIDY_SECONDS
+                if tidy := sweep % _TIDY_EVERY == 0:
                     await self._tidy()
                 await self._end_finished()
-            except StoreUnavailable:
+                if sweep % _ASK_EVERY == 0:
+                    await self._end_terminated(client, idle_too=tidy)
+            except (StoreUnavailable, RPCError):
                 pass
             except Exception:
                 logger.exception("Sandboxes could not be cleared away.")
@@ -157,6 +164,14 @@ class Sandboxes:
                 await self.end(run_id, held.owner.segment)
                 if info is None:
                     await self._tidy()
+
+    async def _end_terminated(self, client: Client, *, idle_too: bool) -> None:
+        """The store has no ending for such a run until somebody looks at it."""
+        for run_id, held in list(self._held.items()):
+            if idle_too or held.session.running():
+                described = await describe(client, run_id, _ASK_TIMEOUT)
+                if described and described.status not in OPEN:
+                    await self.end(run_id, held.owner.segment)
 
     async def _tidy(self) -> None:
         """Remove what killed workers left, old caches, and the caches that a removed run could write to."""

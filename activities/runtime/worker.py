@@ -87,7 +87,7 @@ class WorkerContext:
             await asyncio.to_thread(
                 warm_up, [model for each in self.agents.values() for model in each.models]
             )
-        async with connections(), self._telemetry.running(), self.sandboxes.running():
+        async with connections(), self._telemetry.running(), self.sandboxes.running(workers[0].client):
             try:
                 with self.steps.heartbeats.watching(workers):
                     async with self.drain.serving(workers):

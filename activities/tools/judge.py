@@ -113,7 +113,7 @@ async def examine(
         tool=name,
         subjects=intent.subjects or (Subject(act="tool", target=name),),
         read_only=tool.read_only,
-        sends=tool.sends and not intent.offline,
+        sends=tool.sends and not intent.read_only,
         reads=Taint(private=tool.private, untrusted=tool.untrusted),
         for_person=tool.request,
         doubt=_IN_DOUBT if key in run.doubts and not gated else doubt,

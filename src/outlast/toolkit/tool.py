@@ -32,13 +32,13 @@ class Intent:
         subjects: What the policy judges. With none, it judges `tool:NAME`.
         doubt: Why a person must look at the call whatever the rules allow.
         preview: Works out what an approver should see beside the arguments, such as a diff.
-        offline: This call can carry nothing out, though other calls of its tool can.
+        read_only: This call changes nothing and reaches no network, whatever the tool's other calls do.
     """
 
     subjects: tuple[Subject, ...] = ()
     doubt: str | None = None
     preview: Callable[[], str] | None = None
-    offline: bool = False
+    read_only: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -119,7 +119,7 @@ async def test_a_read_only_line_has_no_network_leaves_nothing_and_does_not_send(
     assert await sh("cat /tmp/old /tmp/new 2>&-; true") == "old\n"
     assert "leaves no job" in await sh("true", read_only=True, background=True)
     for each, offline in ((box, True), (Sandbox.external(), False)):
-        assert (await shell(each).inspect(ctx, {"command": "ls", "read_only": True})).offline == offline
+        assert (await shell(each).inspect(ctx, {"command": "ls", "read_only": True})).read_only == offline
 
 
 async def test_a_read_only_line_cannot_talk_to_a_job_through_tmp(start_shell):

@@ -16,7 +16,7 @@ from outlast.base.redaction import Redactor
 from outlast.checks import Command
 from outlast.core.context.sandbox import SandboxState
 from outlast.toolkit import Sandbox, ask_user, shell
-from support import MODEL, call, eventually, next_request, say, turns
+from support import MODEL, call, eventually, next_request, reaches, say, turns
 from support.sandboxes import Nap, Shell, needs_sandbox
 
 pytestmark = needs_sandbox
@@ -135,9 +135,10 @@ async def test_a_job_is_stopped_when_the_policy_narrows_or_it_could_send_what_th
     assert "the policy has become stricter" in (await results(run))[1]
 
     model_server.script(sh(f"{Nap()} &"), look, call("ask_user", question="Go on?"), look, say("Done."))
-    run = await runs.send("coder", "chat", "Go.")
+    run = await runs.send("coder", "Go.", id=f"{run.id}-chat")
     request = await next_request(run)
-    await runs.send("coder", "chat", "Careful.", policy=Policy(deny="write:src/**"))
+    await runs.send("coder", "Careful.", id=run.id, policy=Policy(deny="write:src/**"))
+    await reaches(runs, run, "steer")
     await request.answer("Yes.")
     await run.result()
     _, before, _, after = await results(run)
@@ -159,11 +160,11 @@ class Records:
 
 
 @pytest.fixture
-async def workers(ctx, outlast_home):
+async def workers(ctx, outlast_home, client):
     async with contextlib.AsyncExitStack() as stack:
 
         async def start(store):
-            await stack.enter_async_context((held := Sandboxes(store, outlast_home)).running())
+            await stack.enter_async_context((held := Sandboxes(store, outlast_home)).running(client))
 
             async def use(run_id, expected=SandboxState()):  # noqa: B008
                 owner = SandboxOwner(run_id, 1, "key", lambda: run_id, expected)

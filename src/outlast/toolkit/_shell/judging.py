@@ -48,7 +48,10 @@ def command_intent(ctx: ToolContext, command: str, sandbox: Sandbox, *, read_onl
     ]
     doubts = [f"the command cannot be judged: {doubt}" for doubt in line.doubts[:1]]
     doubts += filter(None, [sandbox.shortfall()])
-    return Intent(subjects=tuple(dict.fromkeys(subjects)), doubt="; and ".join(doubts) or None)
+    read_only = read_only and sandbox.bubblewrap() is not None
+    return Intent(
+        subjects=tuple(dict.fromkeys(subjects)), doubt="; and ".join(doubts) or None, read_only=read_only
+    )
 
 
 def _is_scratch(ctx: ToolContext, root: str, path: str) -> bool:

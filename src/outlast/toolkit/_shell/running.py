@@ -102,13 +102,15 @@ def _processes(ctx: ToolContext, job: Job, place: _Place) -> Iterator[Processes]
     """This runs in the job's thread, from before its first process starts until its last has gone."""
     with ExitStack() as stack:
         try:
-            processes = _start(stack, ctx, job.command, place)
+            root = Workspace(ctx).root
+            files = mounts(ctx, root, place.sandbox, read_only=place.read_only) if place.bubblewrap else []
+            processes = _start(stack, ctx, job.command, place, files)
         except OSError as error:
             raise ToolError(f"The command could not be started: {error}") from error
         yield processes
 
 
-def _start(stack: ExitStack, ctx: ToolContext, command: str, place: _Place) -> Processes:
+def _start(stack: ExitStack, ctx: ToolContext, command: str, place: _Place, files: list[str]) -> Processes:
     root, sandbox, session = Workspace(ctx).root, place.sandbox, place.session
     bash = _program("bash", "bash")
     if place.bubblewrap is None:
@@ -119,12 +121,13 @@ def _start(stack: ExitStack, ctx: ToolContext, command: str, place: _Place) -> P
     if place.loopback and sandbox.hosts:
         variables |= {**place.loopback.variables, **_OWN_SETTINGS, "NODE_USE_ENV_PROXY": "1"}
     env = sandbox.environment(root, "/dev/shm", variables)
-    return Processes(stack, bash, command, root, env, _confine(stack, ctx, root, place.bubblewrap, place))
+    return Processes(stack, bash, command, root, env, _confine(stack, ctx, place.bubblewrap, place, files))
 
 
-def _confine(stack: ExitStack, ctx: ToolContext, root: str, bubblewrap: str, place: _Place) -> Confinement:
+def _confine(
+    stack: ExitStack, ctx: ToolContext, bubblewrap: str, place: _Place, files: list[str]
+) -> Confinement:
     sandbox, read_only = place.sandbox, place.read_only
-    files = mounts(ctx, root, sandbox, read_only=read_only)
     options = [*ISOLATION, *scratch_mounts(stack, place.session, files, read_only=read_only), *files]
     tmpfs = ["/dev", *(folder for option, folder in pairwise(options) if option == "--tmpfs")]
     frozen = {folder for option, folder in pairwise(options) if option == "--remount-ro"}

@@ -1,6 +1,5 @@
 """The tool that `shell()` returns, and the two that come with it."""
 
-from dataclasses import replace
 from datetime import timedelta
 from typing import Annotated, Any
 
@@ -57,8 +56,7 @@ def shell(
     longest, usual = limit.total_seconds(), (TIMEOUT if timeout is None else limit).total_seconds()
 
     def intent(ctx: ToolContext, command: str, read_only: bool = False, **_: Any) -> Intent:
-        found = command_intent(ctx, command, box, read_only=read_only)
-        return replace(found, offline=read_only and box.bubblewrap() is not None)
+        return command_intent(ctx, command, box, read_only=read_only)
 
     async def run(
         ctx: ToolContext,
