@@ -124,8 +124,9 @@ async def test_a_read_only_line_has_no_network_leaves_nothing_and_does_not_send(
 
 async def test_a_read_only_line_cannot_talk_to_a_job_through_tmp(start_shell):
     sh, bind = start_shell(), "import socket; socket.socket(socket.AF_UNIX).bind('/tmp/d/socket')"
-    await sh(f'mkdir /tmp/d; echo a >/tmp/d/file; mkfifo /tmp/d/pipe; {PYTHON} -c "{bind}"; {Nap()} &')
-    assert await sh("ls /tmp/d/; cat /tmp/d/file", read_only=True) == "file\na\n"
+    await sh("mkdir /tmp/d; echo a >/tmp/d/file; mkfifo /tmp/d/pipe $XDG_CACHE_HOME/pipe")
+    await sh(f'{PYTHON} -c "{bind}"; {Nap()} &')
+    assert await sh("ls /tmp/d/; cat /tmp/d/file; ls /.outlast/cache 2>&-; :", read_only=True) == "file\na\n"
     assert await sh("ls /tmp/d") == "file\npipe\nsocket\n"
 
 

@@ -24,7 +24,7 @@ def scratch_mounts(
         return ["--tmpfs", "/tmp", *home]
     taken = _names_in_tmp([*home, *later])
     if read_only:
-        return [*_view_of_tmp(stack, session, taken), "--ro-bind-try", str(session.cache), _CACHE, *home]
+        return [*_read_only_view(stack, session, taken), *home]
     session.cache.mkdir(parents=True, exist_ok=True)
     tmp = ["--bind", str(session.tmp), "/tmp", *_mount_points(session, taken)]
     return [*tmp, "--bind", str(session.cache), _CACHE, *home]
@@ -62,18 +62,18 @@ def _mount_points(session: Session, names: set[str]) -> Iterator[str]:
             yield from ("--tmpfs", f"/tmp/{name}")
 
 
-def _view_of_tmp(stack: ExitStack, session: Session, taken: set[str]) -> list[str]:
+def _read_only_view(stack: ExitStack, session: Session, taken: set[str]) -> list[str]:
     """A /tmp of the line's own, with links to what the run's has. So it reads those, and leaves nothing."""
-    source = session.tmp
+    source, cache = session.tmp, ["--ro-bind-try", str(session.cache), _CACHE]
     source.chmod(0o700)
     if any(job.in_background for job in session.running()):
         # A read-only mount would still let it talk to them, through their sockets and named pipes.
-        source = Path(tempfile.mkdtemp(dir=session.folder))
+        source, cache = Path(tempfile.mkdtemp(dir=session.folder)), []
         stack.callback(remove, source)
         _link_files(session.tmp, source)
     names = sorted({entry.name for entry in source.iterdir()} - taken)[:_MAX_LINKS]
     links = [word for name in names for word in ("--symlink", f"{_LASTING_TMP}/{name}", f"/tmp/{name}")]
-    return ["--ro-bind", str(source), _LASTING_TMP, "--tmpfs", "/tmp", *links]
+    return ["--ro-bind", str(source), _LASTING_TMP, *cache, "--tmpfs", "/tmp", *links]
 
 
 def _link_files(source: Path, copy: Path) -> None:
