@@ -42,6 +42,8 @@ async def finish(attempt: Attempt, step: Finish) -> FinishResult:
         return FinishResult(result=result and result.for_history(), reopen=reopen)
 
     done = await attempt.transact(finished)
+    if done.result:
+        await attempt.worker.sandboxes.end(attempt.run_id, step.segment)
     if done.result and not attempt.reset:
         await tell_ending(attempt.worker, attempt.run_id, step.segment, attempt.number)
     return done

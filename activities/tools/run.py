@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -14,10 +15,13 @@ from outlast.activities.runtime.calls import RunningCall
 from outlast.activities.runtime.errors import Fatal, Outage, StepError
 from outlast.activities.runtime.hooks import RunHooks
 from outlast.activities.runtime.run import RunContext
+from outlast.activities.runtime.sandboxes import SandboxCall, SandboxOwner
 from outlast.activities.runtime.stalls import stall
+from outlast.activities.runtime.streaming import LiveOutput
 from outlast.base.errors import InDoubt, NotReady, Unreachable
 from outlast.base.text import clip
 from outlast.core.context.file_versions import FileUse
+from outlast.core.context.sandbox import SandboxState
 from outlast.core.log import entries as e
 from outlast.core.log.state import MAX_DEATHS, RunState
 from outlast.core.log.transcript import OpenCall
@@ -61,6 +65,7 @@ class _Claimed(NamedTuple):
     claim: e.Dispatched
     ctx: ToolContext
     hooks: RunHooks
+    sandbox: SandboxCall
 
 
 async def run_call(attempt: Attempt, given: RunCall) -> CallResult:
@@ -77,7 +82,7 @@ async def run_call(attempt: Attempt, given: RunCall) -> CallResult:
             if step.asks and seen and isinstance(examined, Valid):
                 step.shown = await preview(seen.run, examined)
             claimed = await attempt.transact(partial(step.claim, seen, examined))
-            seen = await step.run(*claimed) if isinstance(claimed, _Claimed) else claimed
+            seen = await step.run(claimed) if isinstance(claimed, _Claimed) else claimed
     return seen
 
 
@@ -89,6 +94,7 @@ class _CallStep:
     number: int
     key: StepKey
     files: Mapping[str, FileUse] | None = None
+    sandbox: SandboxState | None = None
     asks: bool = False
     shown: str | None = None
 
@@ -170,13 +176,26 @@ class _CallStep:
         )
         ctx = run.tool_context(self.number, tool.name, facts, call)
         self.files = ctx.files.used
-        return _Claimed(judged.valid, tx.append(dispatch), ctx, run.hooks)
+        sandbox = SandboxCall(run.worker.sandboxes, SandboxOwner.of(tx.state), run.gate, facts, run.taint)
+        return _Claimed(judged.valid, tx.append(dispatch), ctx, run.hooks, sandbox)
 
-    async def run(self, valid: Valid, claim: e.Dispatched, ctx: ToolContext, hooks: RunHooks) -> CallResult:
-        attempt, tool, seconds = self.attempt, valid.tool, valid.tool.timeout.total_seconds()
-        steps = attempt.worker.steps
+    async def _invoke(self, claimed: _Claimed) -> Result:
+        worker, (valid, claim, ctx, hooks, sandbox) = self.attempt.worker, claimed
+        await worker.sandboxes.review(ctx.run_id, sandbox.gate, sandbox.taint)
+        with closing(LiveOutput(worker.deltas, ctx.run_id, claim.seq, worker.redactor)) as live:
+            # A hook sees a result only when it is whole, so nothing streams past one.
+            ctx = replace(
+                ctx, stream=ctx.stream if hooks.has("on_result") else live.write, sandbox=sandbox.open
+            )
+            result = await invoke(hooks, ToolInvocation(ctx, self.number, valid.tool, valid.values))
+        self.sandbox = sandbox.close()
+        return result
+
+    async def run(self, claimed: _Claimed) -> CallResult:
+        attempt, tool, claim = self.attempt, claimed.valid.tool, claimed.claim
+        steps, seconds = attempt.worker.steps, tool.timeout.total_seconds()
         call = RunningCall(attempt.run_id, tool, asyncio.get_running_loop().time() + seconds)
-        task = steps.calls.start(call, invoke(hooks, ToolInvocation(ctx, self.number, tool, valid.values)))
+        task = steps.calls.start(call, self._invoke(claimed))
         if await attempt.inflight.wait(task, seconds, call):
             if done := await self._commit(claim, result_of(task)):
                 return done
@@ -232,7 +251,9 @@ class _CallStep:
                 return recover(tx, self.attempt.run_context(tx.state, call), call, clip(result.text, 2000))
             case e.TodoUpdated() as todo:
                 tx.append(todo)
-        tx.answer(call, result.status, result.text, media=result.media, files=self.files)
+        tx.answer(
+            call, result.status, result.text, media=result.media, files=self.files, sandbox=self.sandbox
+        )
         return CallResult()
 
     def _superseded(self, tx: Transaction) -> CallResult:
