@@ -31,7 +31,7 @@ def admit(tx: Transaction, run: RunContext, call: OpenCall, judged: Judged | Inv
     facts, tool, ruling = judged.valid.facts, judged.valid.tool, judged.ruling
     known: dict[str, Any] = {
         "subjects": facts.subjects,
-        "read_only": tool.read_only and not tool.delegates,
+        "read_only": facts.read_only and not tool.delegates,
         "ask_if": facts.ask_if,
     }
     tx.append(e.CallJudged(call=call.number, tool=name, ruling=ruling, **known))
@@ -47,7 +47,7 @@ def admit(tx: Transaction, run: RunContext, call: OpenCall, judged: Judged | Inv
         request = ask_approval(tx, run, call, judged) if ruling.effect == "ask" else None
     lane = (
         "alone"
-        if not tool.read_only or tool.name == WAIT_TOOL
+        if not facts.read_only or tool.name == WAIT_TOOL
         else "quick"
         if tool.quick and not request
         else "together"
@@ -59,7 +59,8 @@ def refuse(tx: Transaction, call: OpenCall, judged: Judged | Invalid) -> None:
     if isinstance(judged, Invalid):
         tx.answer(call, "invalid", judged.problem)
     else:
-        tx.answer(call, "denied", f"Denied: {judged.ruling.reason}.", blocked_send=judged.ruling.interlock)
+        text = f"Denied: {judged.ruling.reason}. {judged.advice}".rstrip()
+        tx.answer(call, "denied", text, blocked_send=judged.ruling.interlock)
 
 
 def ask_approval(tx: Transaction, run: RunContext, call: OpenCall, judged: Judged) -> Pending:

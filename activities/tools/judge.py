@@ -13,7 +13,7 @@ from outlast.core.context.file_versions import FileUse
 from outlast.core.context.messages import Call
 from outlast.core.log import entries as e
 from outlast.core.policy.approvers import Approval
-from outlast.core.policy.gate import Facts, judge, taints_in_turn
+from outlast.core.policy.gate import Facts, advice, judge, taints_in_turn
 from outlast.core.policy.policy import Ruling
 from outlast.core.policy.rules import Subject
 from outlast.core.policy.taint import Taint
@@ -49,18 +49,25 @@ class Valid:
 
 @dataclass(frozen=True, slots=True)
 class Judged:
-    """`shown` is what a person sees beside the arguments: a preview, a question or a plan."""
+    """`shown` is what a person sees beside the arguments: a preview, a question or a plan.
+
+    `advice` tells the model what is allowed, when the call is denied.
+    """
 
     valid: Valid
     taint: Taint
     ruling: Ruling
     shown: str | None = None
+    advice: str = ""
 
     @classmethod
     def of(cls, run: RunContext, valid: Valid, taint: Taint) -> "Judged":
         if valid.tool.must_not_repeat:
             valid = replace(valid, facts=replace(valid.facts, done_at=run.done_at(valid.key)))
-        return cls(valid, taint, judge(run.gate, valid.facts, taint))
+        ruling = judge(run.gate, valid.facts, taint)
+        return cls(
+            valid, taint, ruling, advice=advice(run.gate, valid.facts) if ruling.effect == "deny" else ""
+        )
 
 
 async def read_call(run: RunContext, name: str, text: str) -> tuple[Tool[..., Any], dict[str, Any]] | Invalid:
@@ -112,9 +119,10 @@ async def examine(
     facts = Facts(
         tool=name,
         subjects=intent.subjects or (Subject(act="tool", target=name),),
-        read_only=tool.read_only,
-        sends=tool.sends,
-        reads=Taint(private=tool.private, untrusted=tool.untrusted),
+        read_only=tool.read_only or intent.read_only,
+        confined=intent.read_only,
+        sends=tool.sends and not intent.read_only,
+        reads=Taint(private=tool.private, untrusted=tool.untrusted and not intent.read_only),
         for_person=tool.request,
         doubt=_IN_DOUBT if key in run.doubts and not gated else doubt,
         ask_if=asks,

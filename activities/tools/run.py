@@ -156,7 +156,7 @@ class _CallStep:
             tool=tool.name,
             step=self.key.step,
             attempt=self.attempt.number,
-            repeatable=tool.safe_to_rerun,
+            repeatable=tool.safe_to_rerun or facts.read_only,
             taint=facts.reads,
         )
         ctx = run.tool_context(self.number, tool.name, facts, call)

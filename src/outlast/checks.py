@@ -118,7 +118,8 @@ class Command(Check):
             raise ToolError(f"It was not run: {why}")
         done = await run_command(ctx, self.command, sandbox, timedelta(seconds=self.seconds))
         how = f"timed out after {self.seconds:g} s" if done.timed_out else f"exited with {done.exit_code}"
-        passed = done.exit_code == 0 and not done.timed_out
+        how += ", and wrote where the policy does not allow it" * done.undone
+        passed = done.exit_code == 0 and not done.timed_out and not done.undone
         return Verdict(passed=passed, reason=f"It {how}." if passed else f"It {how}:\n{done.output}")
 
 

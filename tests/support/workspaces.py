@@ -1,9 +1,16 @@
 """Fixtures for calling tools directly, on a workspace of the test's own."""
 
+import os
+
 import pytest
 
 from outlast.core.policy.policy import Gate, Policy
 from outlast.toolkit import ToolContext
+
+
+def require(sandbox):
+    if problem := sandbox.shortfall():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(problem)
 
 
 @pytest.fixture
@@ -23,7 +30,9 @@ def outside(tmp_path):
 def context(root):
     def make(*, reserved=(), **rules):
         gate = Gate(Policy(**{"allow": ["write:**"], **rules}))
-        return ToolContext(run_id="run", workspace=root, judge=gate.judge_subject, reserved=reserved)
+        return ToolContext(
+            run_id="run", workspace=root, judge=gate.judge_subject, gate=gate, reserved=reserved
+        )
 
     return make
 

@@ -38,6 +38,9 @@ class ToolContext:
         judge: What the run's policy says about something that this call comes across as it works,
             such as a file in a folder that it lists. What a person approved for this call is allowed.
         denied: Every rule that can make `judge` deny a subject, besides the default denials.
+        gate: All the policy behind `judge`, for a tool that must know the rules themselves.
+        approved: A person approved this call.
+        agent: The name of the agent that makes the call.
         reserved: Outlast's own data, which no tool may touch.
         temporal_address: The `host:port` through which requests are answered, which no tool may reach.
         recall: Fetches an earlier result of this run by its id.
@@ -53,6 +56,9 @@ class ToolContext:
     deps: Any = None
     judge: Callable[[Subject], Ruling] = Gate().judge_subject
     denied: tuple[Rule, ...] = ()
+    gate: Gate = field(default_factory=Gate)
+    approved: bool = False
+    agent: str = "agent"
     reserved: tuple[Path, ...] = ()
     temporal_address: str | None = None
     recall: Callable[[int], Awaitable[Recalled | None]] | None = None

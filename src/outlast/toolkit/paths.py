@@ -2,19 +2,24 @@
 
 import os
 import posixpath
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from outlast import settings
 from outlast.base.errors import ToolError
-from outlast.base.text import clip, scrub
+from outlast.base.text import clip, digest, scrub
 from outlast.core.policy.guarded import is_secret, why_guarded
 from outlast.core.policy.rules import Subject
 
 from .context import ToolContext
+from .repository import Repository, inside
 
 PathAct = Literal["read", "write"]
 MAX_PATH = 4096
 MAX_NAME = 255
+RUN_BY_GIT = "git runs it, or takes settings from it"
 _DATABASE_SUFFIXES = ("", "-wal", "-shm", "-journal")
 
 
@@ -26,6 +31,7 @@ class Workspace:
             raise ToolError("This agent has no workspace, so it cannot use files.")
         self.root = os.path.realpath(ctx.workspace)
         self._prefix = self.root.rstrip("/") + "/"
+        self._hooks_by_top: dict[str, set[str]] = {}
         self._reserved = tuple(
             f"{spelling}{suffix}/".casefold()
             for path in ctx.reserved
@@ -48,11 +54,22 @@ class Workspace:
         if scrub(real) != real:
             raise ToolError(f'"{clip(path, 200)}" leads to a name that is not UTF-8.')
         subject = self.resolved(act, real[len(self._prefix) :] or ".", folder=os.path.isdir(real))  # noqa: PTH112
+        if act == "write" and any(
+            inside(subject.target.casefold(), hook.casefold()) for hook in self._hooks(real)
+        ):
+            return subject.replace(guarded=RUN_BY_GIT)
         name = os.path.relpath(written, self.root)
         if name != subject.target.rstrip("/") and not why_guarded(subject):
             why = why_guarded(Subject(act=act, target=scrub(name)))
             return subject.replace(guarded=why and f'"{clip(name, 200)}" leads to it, and {why}')
         return subject
+
+    def _hooks(self, path: str) -> Iterator[str]:
+        for folder in map(str, Path(path).parents):
+            if folder not in self._hooks_by_top:
+                repository = inside(folder, self.root) and Repository.at(folder)
+                self._hooks_by_top[folder] = repository.hooks_in(self.root) if repository else set()
+            yield from self._hooks_by_top[folder]
 
     def resolved(self, act: PathAct, target: str, *, folder: bool = False) -> Subject:
         """The subject for a path from the workspace that is known to hold no link."""
@@ -80,7 +97,16 @@ def permitted(ctx: ToolContext, *acts: PathAct, path: str) -> str:
             raise ToolError(f"Refused: {ruling.reason}.")
         if subject.target != subjects[0].target:
             raise ToolError(f'"{clip(path, 200)}" changed while it was being checked. Try again.')
+    # A command may be running here, and this write must not be taken for one of its own.
+    for baseline in command_state(ctx).parent.glob("*/baseline") if "write" in acts else ():
+        with suppress(FileNotFoundError), baseline.with_name("accepted").open("ab") as accepted:
+            accepted.write(f"{subjects[0].target}\0".encode())
     return subjects[0].target.rstrip("/")
+
+
+def command_state(ctx: ToolContext) -> Path:
+    """The folder where the sandbox keeps what it knows of this run's workspace."""
+    return settings.home() / "commands" / digest(ascii(ctx.workspace))[:32] / digest(ctx.run_id)[:32]
 
 
 def _check(path: str) -> None:

@@ -32,11 +32,13 @@ class Intent:
         subjects: What the policy judges. With none, it judges `tool:NAME`.
         doubt: Why a person must look at the call whatever the rules allow.
         preview: Works out what an approver should see beside the arguments, such as a diff.
+        read_only: This call changes nothing and reaches no network, whatever the tool's other calls do.
     """
 
     subjects: tuple[Subject, ...] = ()
     doubt: str | None = None
     preview: Callable[[], str] | None = None
+    read_only: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

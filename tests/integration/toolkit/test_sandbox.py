@@ -18,14 +18,10 @@ from outlast.toolkit._shell import Sandbox, run_command, shell
 from outlast.toolkit._shell.network import temporal_ports
 from outlast.toolkit._shell.shielding import system_secrets
 from support import MODEL, call, next_request, say
+from support.workspaces import require
 
 BOX, NETWORKED = Sandbox(), Sandbox(network=True)
 either = pytest.mark.parametrize("sandbox", [BOX, Sandbox.external()], ids=["bubblewrap", "external"])
-
-
-def require(sandbox):
-    if problem := sandbox.shortfall():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(problem)
 
 
 @pytest.fixture(autouse=True)

@@ -69,8 +69,9 @@ def test_secrets_and_reserved_data_are_refused(call, context, root, put):
 
 def test_git_is_closed_to_writes_until_a_rule_names_it(ctx, context):
     with pytest.raises(ToolError, match="belongs to git"):
-        write(ctx, ".git/config", "x")
-    assert write(context(allow=["write:.git/**"]), ".git/config", "x").startswith("Wrote")
+        write(ctx, ".git/HEAD", "x")
+    assert write(context(allow=["write:.git/**"]), ".git/HEAD", "x").startswith("Wrote")
+    assert write(context(allow=["write:.git/config"]), ".git/config", "x").startswith("Wrote")
 
 
 def test_a_write_that_nobody_allowed_does_not_run(context, root):

@@ -10,19 +10,22 @@ from hypothesis import strategies as st
 
 from outlast import Policy, ToolError
 from outlast.base.errors import InvalidInput
-from outlast.core.policy.gate import Facts, judge
+from outlast.core.policy.gate import Facts, advice, judge
 from outlast.core.policy.policy import Gate
+from outlast.core.policy.rules import Subject
 from outlast.core.policy.taint import Taint
 from outlast.toolkit._shell import Sandbox, command_intent, shell
 from outlast.toolkit._shell.parsing import parse
+from support.workspaces import require
 
-EXTERNAL = Sandbox.external()
+EXTERNAL, CONFINED = Sandbox.external(), Sandbox()
 
 
 @pytest.fixture
 def effect(ctx):
-    def rule_on(command, **rules):
-        intent = command_intent(ctx, command, EXTERNAL)
+    def rule_on(command, sandbox=EXTERNAL, **rules):
+        require(sandbox)
+        intent = command_intent(ctx, command, sandbox)
         facts = Facts(tool="shell", subjects=intent.subjects, read_only=False, doubt=intent.doubt)
         return judge(Gate(Policy(**rules)), facts, Taint()).effect
 
@@ -75,7 +78,8 @@ def test_each_command_and_redirect_is_a_subject(ctx, command, subjects):
     ],
 )
 def test_a_deny_rule_holds_however_the_command_is_spelled(effect, command):
-    assert effect(command, allow="exec:*", deny="exec:rm *") == "deny"
+    for sandbox in (EXTERNAL, CONFINED):
+        assert effect(command, sandbox, allow="exec:*", deny="exec:rm *") == "deny"
 
 
 @pytest.mark.parametrize(
@@ -91,14 +95,76 @@ def test_a_deny_rule_holds_however_the_command_is_spelled(effect, command):
             "set -k",
             "a \r",
             "a {fd}>x",
-            "echo ${a:-b}",
+            "echo ${a:b}",
         ),
         *("(" * 3000 + "a" + ")" * 3000, "a && " * 200 + "a", "env " * 400),
     ],
     ids=lambda command: command[:20],
 )
-def test_what_cannot_be_judged_asks_whatever_is_allowed(effect, command):
+def test_with_no_sandbox_what_cannot_be_judged_asks_whatever_is_allowed(effect, command):
     assert effect(command, allow=["exec:*", "write:**"]) == "ask"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "$X y",
+        "source x && a",
+        "((x))",
+        "a ${b:c}",
+        "eval a",
+        "sh -c a",
+        "for PATH in .; do a; done",
+        "[[ $x -eq 1 ]]",
+    ],
+)
+def test_in_a_sandbox_only_the_widest_rule_allows_a_command_that_cannot_be_seen(effect, command):
+    assert effect(command, CONFINED, allow="exec:*") == "allow"
+    assert effect(command, CONFINED, allow=["exec:**", "exec:a *", "exec:$*", "exec:* *"]) == "ask"
+    assert effect(f"{command}; rm x", CONFINED, allow="exec:*", deny="exec:rm *") == "deny"
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        *('for f in *.py $(a); do X "$f"; done', "a | while read -r f; do X ${f%.py}; done", "a {x,y} $(X)"),
+        *(
+            'a "$(a `X`)"',
+            "a <(X) > $OUT",
+            "until a; do X; done",
+            "f() { X $1; }; f x",
+            "case $v in x|y) a;; *) X;; esac",
+        ),
+        *("[[ -f x && $v == y* ]] && X", 'if [ -f "$f" ]; then X; fi', "a \"$(X <<'E'\nb\nE\n)\""),
+    ],
+)
+def test_in_a_sandbox_narrow_rules_judge_the_commands_inside_a_line(effect, shape):
+    allow = ["exec:a *", "exec:read *", "exec:*[ -f *"]
+    assert effect(shape.replace("X", "a"), CONFINED, allow=allow) == "allow"
+    assert effect(shape.replace("X", "b"), CONFINED, allow=allow) == "ask"
+    assert effect(shape.replace("X", "b"), CONFINED, allow="exec:*", deny="exec:b *") == "deny"
+
+
+def test_a_function_that_may_not_be_defined_does_not_stand_for_a_command(effect):
+    for command in ("a && b() { a; }; b", "b() { a; } & b", "b; b() { a; }", "(b() { a; }); b"):
+        assert effect(command, CONFINED, allow="exec:a") == "ask"
+
+
+def test_a_read_only_line_is_a_read_only_in_a_sandbox(ctx, monkeypatch):
+    require(CONFINED)
+    assert command_intent(ctx, "$X > y", Sandbox(network=True), read_only=True).read_only
+    assert not command_intent(ctx, "ls", EXTERNAL, read_only=True).read_only
+    monkeypatch.setenv("PATH", str(ctx.workspace))
+    assert not command_intent(ctx, "ls", CONFINED, read_only=True).read_only
+
+
+def test_a_refusal_lists_a_few_of_the_nearest_rules_and_none_of_the_callers():
+    own = Policy(allow=[*(f"exec:tool{n} *" for n in range(500)), "exec:git status", "write:src/**"])
+    gate = Gate(own, limits=[Policy(allow="exec:theirs", deny="exec:private")])
+    facts = Facts(tool="shell", subjects=(Subject(act="exec", target="git push"),), read_only=False)
+    said = advice(gate, facts)
+    assert said.startswith('The rules allow "exec:git status", "exec:tool0 *"')
+    assert said.endswith('"exec:tool10 *" and 489 more, less what is denied.')
 
 
 def test_an_allow_rule_covers_its_command_and_nothing_more(effect):
@@ -177,6 +243,11 @@ ARGUMENTS = st.sampled_from(
     ]
 )
 COMMANDS = st.builds(lambda name, rest: name + "".join(rest), NAMES, st.lists(ARGUMENTS, max_size=3))
+BLOCKS = [
+    *("for v in 1 2; do {}; done; {}", "for v in $({})\ndo {}\ndone", "while {}; do {}; break; done >n"),
+    *("case 1 in 2) {};; *) {};; esac", "f() {{ {}; }}; f && {}", "[[ -n 1 && 2 ]] && {} || {}"),
+    *('echo "$({})" && {}', "V=$({}) {}", "echo `{}`; {}", "echo <({}) >$({})"),
+]
 JOINS = ["{};{}", "{} && {}", "{} || {}", "{} | {}", "{}\n{}", "{} & {}", "({}) >m; {}", "{{ {}; }} && {}"]
 LINES = st.recursive(
     COMMANDS,
@@ -191,16 +262,13 @@ exec 9>>"$LOG"
 """
 
 
-@settings(max_examples=400)
-@given(LINES, NOISE)
-def test_bash_runs_and_writes_nothing_that_a_line_without_doubt_does_not_list(tmp_path_factory, text, noise):
+def noisy(text, noise):
     for at, character in noise:
         text = text[:at] + character + text[at:]
-    line = parse(text)
-    assert all(program.target for program in line.programs)
-    if line.doubts or not all(word.literal for program in line.programs for word in program.words):
-        return
-    folder = tmp_path_factory.mktemp("line")
+    return text
+
+
+def bash(folder, text):
     (folder / "in/d").mkdir(parents=True)
     subprocess.run(
         [shutil.which("bash"), "-c", f"{STUB}eval {shlex.quote(text)}; wait"],
@@ -209,11 +277,37 @@ def test_bash_runs_and_writes_nothing_that_a_line_without_doubt_does_not_list(tm
         stdin=subprocess.DEVNULL,
         capture_output=True,
         check=False,
+        timeout=60,
     )
     ran = {tuple(call.split("\1")) for call in (folder / "log").read_bytes().decode().split("\0")[:-1]}
     written = {str(path.relative_to(folder / "in")) for path in (folder / "in").rglob("*") if path.is_file()}
+    return ran, written
+
+
+@settings(max_examples=400)
+@given(LINES, NOISE)
+def test_bash_runs_and_writes_nothing_that_a_line_without_doubt_does_not_list(tmp_path_factory, text, noise):
+    line = parse(text := noisy(text, noise))
+    assert all(program.target for program in line.programs)
+    if (
+        line.doubts
+        or line.computed
+        or not all(word.literal for program in line.programs for word in program.words)
+    ):
+        return
+    ran, written = bash(tmp_path_factory.mktemp("line"), text)
     assert ran <= {tuple(word.value for word in program.words) for program in line.programs}
     assert written <= {path for act, path in line.files if act == "write"}
+
+
+@settings(max_examples=300)
+@given(st.builds(str.format, st.sampled_from(BLOCKS), LINES, COMMANDS), NOISE)
+def test_bash_runs_no_command_in_a_loop_or_substitution_that_is_not_listed(tmp_path_factory, text, noise):
+    line = parse(text := noisy(text, noise))
+    if not line.doubts and ("while" not in text or "; break; done" in text):
+        ran, _ = bash(tmp_path_factory.mktemp("line"), text)
+        names = {program.words[0].value for program in line.programs if program.words}
+        assert {call[0] for call in ran} <= names
 
 
 @given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0")), max_size=4))

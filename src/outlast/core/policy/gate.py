@@ -17,6 +17,7 @@ class Facts:
     """What is known about a valid call.
 
     Attributes:
+        confined: A sandbox keeps it from changing or sending anything, so its commands need no rule.
         reads: The taint that running it brings.
         for_person: What it puts to a person, when that is all it does.
         doubt: Why its subjects may not be all that it does.
@@ -28,6 +29,7 @@ class Facts:
     tool: str
     subjects: tuple[Subject, ...]
     read_only: bool
+    confined: bool = False
     sends: bool = False
     reads: Taint = field(default_factory=Taint)
     for_person: str | None = None
@@ -71,13 +73,26 @@ def taints_in_turn(gate: Gate, turn: Sequence[Facts], taint: Taint) -> list[Tain
     ]
 
 
+def advice(gate: Gate, facts: Facts) -> str:
+    """What the model may do instead, when the rules stop one of the call's subjects."""
+    stopped = {
+        subject.act: subject.target
+        for subject in reversed(facts.subjects)
+        if subject.act in ("write", "exec", "net") and _on_subject(gate, facts, subject).effect != "allow"
+    }
+    return " ".join(gate.what_is_allowed(act, target) for act, target in sorted(stopped.items()))
+
+
+def _on_subject(gate: Gate, facts: Facts, subject: Subject) -> Ruling:
+    reads = facts.confined if subject.act == "exec" else facts.read_only and subject.act == "tool"
+    return gate.judge_subject(subject, tool=facts.tool, harmless=facts.ask_if is False or reads)
+
+
 def _rulings(gate: Gate, facts: Facts) -> list[Ruling]:
     rulings = []
     if facts.for_person:
         rulings.append(Ruling(effect="ask", reason=f"the agent has a {facts.for_person}", firm=True))
-    for subject in facts.subjects:
-        harmless = facts.ask_if is False or (facts.read_only and subject.act == "tool")
-        rulings.append(gate.judge_subject(subject, tool=facts.tool, harmless=harmless))
+    rulings += [_on_subject(gate, facts, subject) for subject in facts.subjects]
     if gate.planning and not facts.read_only:
         rulings.append(Ruling(effect="deny", reason="only reads may run until a person has approved a plan"))
     if facts.denied is not None:

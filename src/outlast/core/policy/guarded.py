@@ -25,6 +25,16 @@ SECRET_NAMES = (
     ".outlast-*.tmp",  # a draft that a crash left behind, which may be of any file
 )
 _SECRET = re.compile("|".join(fnmatch.translate(name) for name in SECRET_NAMES), re.IGNORECASE)
+_TEMPLATE = re.compile(
+    r"(?:\.env(?:[._-][\w-]+)?[._-](?:example|sample|template|tmpl|tpl|dist)(?:\.(?:local|dev|test|prod))?"
+    r"|\.envrc\.(?:example|sample|template)|\.?(?:example|sample|template)\.env)",
+    re.IGNORECASE,
+)
+# What committing writes in a git folder. Git takes no setting and no command from any of these.
+GIT_DATA = re.compile(
+    r"objects|refs|logs|reftable|lfs|rr-cache|packed-refs(\.new)?|shallow|gc\.(pid|log)|.*\.lock"
+    r"|index(\.stash\.\d+)?|sharedindex\.\w+|(\w+_)?HEAD|\w+MSG|MERGE_\w+|AUTO_MERGE|BISECT_\w+"
+)
 
 
 def is_secret(path: str) -> bool:
@@ -37,7 +47,9 @@ def why_guarded(subject: Subject) -> str | None:
         return subject.guarded
     if is_secret(subject.target):
         return "it may hold secrets"
-    return "it belongs to git" if _git_parts(subject) else None
+    if len(parts := _git_parts(subject)) > 1:
+        return "git takes settings or commands from it"
+    return "it belongs to git" if parts else None
 
 
 def lifts(rule: Rule, subject: Subject) -> bool:
@@ -46,7 +58,7 @@ def lifts(rule: Rule, subject: Subject) -> bool:
         return False
     if subject.act == "net":
         return f"{rule.pattern}:".startswith(f"{subject.target.rpartition(':')[0] or subject.target}:")
-    if subject.guarded:
+    if subject.guarded or rule.pattern == subject.target:
         return rule.pattern == subject.target
     return {*_secret_parts(subject.target), *_git_parts(subject)} <= set(rule.pattern.split("/"))
 
@@ -54,8 +66,19 @@ def lifts(rule: Rule, subject: Subject) -> bool:
 def _secret_parts(path: str) -> list[str]:
     parts = path.split("/")
     # A folder named "credentials" is usually source code; a file of that name is not.
-    return [part for part in parts if _SECRET.match(part)] + parts[-1:] * (parts[-1].lower() == "credentials")
+    secret = [part for part in parts if _SECRET.match(part) and not _TEMPLATE.fullmatch(part)]
+    return secret + parts[-1:] * (parts[-1].lower() == "credentials")
 
 
 def _git_parts(subject: Subject) -> list[str]:
-    return [part for part in subject.target.split("/") if subject.act == "write" and part.lower() == ".git"]
+    """`.git`, and then the name of whatever in it is not plain data."""
+    parts = subject.target.split("/") if subject.act == "write" else []
+    for at, part in enumerate(parts):
+        if part.lower() == ".git":
+            inner = parts[at + 1 :]
+            if not inner:
+                return [part, "config"]  # As a file, it says where the settings are.
+            if not GIT_DATA.fullmatch(inner[0]):
+                return [part, inner[0]]
+            return [part, *(name for name in inner if name.lower() in ("alternates", ".git"))]
+    return []

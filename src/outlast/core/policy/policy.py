@@ -9,12 +9,14 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
 from outlast.base.records import Duration, InputModel, Record, empty, listed
+from outlast.base.text import clip
 
 from .approvers import Approval
 from .guarded import lifts, why_guarded
-from .rules import Effect, Rule, Subject
+from .rules import Act, Effect, Rule, Subject
 
 REQUEST_TIMEOUT = timedelta(days=7)
+_RULES_SHOWN = 12
 
 
 Rules = Annotated[
@@ -105,6 +107,36 @@ class Gate:
         return (*self.sealed, *(rule for policy in (self.policy, *self.limits) for rule in policy.deny))
 
     @property
+    def allowed(self) -> tuple[Rule, ...]:
+        return (*self.policy.allow, *self.policy.remembered, *self.remembered)
+
+    @property
+    def restricted(self) -> tuple[Rule, ...]:
+        """Every rule that denies or asks."""
+        policies = (self.policy, *self.limits)
+        asked = (rule for policy in policies for rule in (*policy.ask, *map(_rule, policy.approvers)))
+        return (*self.denied, *asked)
+
+    @property
+    def lists_writes(self) -> bool:
+        """Whether programs may write only what is allowed. Remembered rules and rules on git do not count."""
+        return any(
+            rule.act == "write" and ".git" not in rule.pattern.split("/") for rule in self.policy.allow
+        )
+
+    def what_is_allowed(self, act: Act, near: str = "") -> str:
+        """A sentence for the model, with the rules that start like `near` first. It names none that deny."""
+        patterns = list(dict.fromkeys(rule.pattern for rule in self.allowed if rule.act == act))
+        patterns.sort(key=lambda pattern: pattern[:3] != near[:3])
+        shown = ", ".join(f'"{act}:{clip(pattern, 80)}"' for pattern in patterns[:_RULES_SHOWN])
+        more = f" and {len(patterns) - _RULES_SHOWN} more" if len(patterns) > _RULES_SHOWN else ""
+        return (
+            f"The rules allow {shown}{more}, less what is denied."
+            if shown
+            else f'No "{act}" rule allows anything.'
+        )
+
+    @property
     def unattended(self) -> bool:
         return any(policy.unattended for policy in (self.policy, *self.limits))
 
@@ -159,4 +191,7 @@ class Gate:
             return Ruling(effect="allow", reason=f'the rule "{rule}" allows {subject}', rule=rule)
         if harmless or subject.act == "read":
             return Ruling(effect="allow", reason=f"{subject} is allowed by default")
+        if subject.unseen:
+            reason = f'only "exec:*" allows a line whose commands cannot all be seen: {subject.unseen}'
+            return Ruling(effect="ask", reason=reason)
         return Ruling(effect="ask", reason=f"no rule allows {subject}")

@@ -7,10 +7,10 @@ from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, Literal, get_args
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from wcmatch import glob
 
-from outlast.base.records import InputModel, Record
+from outlast.base.records import InputModel, Record, empty
 from outlast.base.text import clip, suggest
 
 Act = Literal["read", "write", "exec", "net", "tool"]
@@ -26,6 +26,7 @@ class Subject(Record):
     The target of a `read` or `write` is the resolved path from the workspace, with forward slashes.
     `barred` says why it is denied whatever the rules say, and `guarded` why it is denied unless a
     rule names it literally. `aliases` are other spellings of the target, for rules that restrict.
+    `unseen` says why a line may run commands that cannot be named, so that only `exec:*` matches it.
     """
 
     act: Act
@@ -33,6 +34,7 @@ class Subject(Record):
     barred: str | None = None
     guarded: str | None = None
     aliases: tuple[str, ...] = ()
+    unseen: str = Field(default="", exclude_if=empty)
 
     def __str__(self) -> str:
         return f"{self.act}:{clip(self.target, 300)}"
@@ -68,8 +70,20 @@ class Rule(InputModel):
         """`widely` is for rules that restrict: any letter case, and all that is inside a matching folder."""
         if self.act != subject.act:
             return False
+        if subject.unseen:
+            return self.pattern == "*"
         match = _matcher(self.act, self.pattern, widely)
         return match(subject.target) or (widely and any(map(match, subject.aliases)))
+
+    def reaches(self, folder: str, *, widely: bool = False) -> bool:
+        """Whether this rule on paths may match something inside the folder."""
+        parts, names = self.pattern.split("/"), folder.split("/")
+        for part, name in zip(parts, names, strict=False):
+            if part == "**":
+                return True
+            if not _matcher(self.act, part, widely)(name):
+                return False
+        return len(parts) > len(names)
 
 
 def _tidy(act: str, pattern: str) -> str:

@@ -130,10 +130,14 @@ class Walk:
                 lines = legible(file.read(CHUNK)).split("\n")
         except OSError:
             return ignores
-        with suppress(Exception):
-            return ((prefix, _spec(lines)), *ignores)
-        # Git passes over a line that it cannot read, and obeys the rest.
-        return ((prefix, _spec(list(filter(_is_pattern, lines)))), *ignores)
+        return ((prefix, ignore_spec(lines)), *ignores)
+
+
+def ignore_spec(lines: list[str]) -> GitIgnoreSpec:
+    with suppress(Exception):
+        return _spec(lines)
+    # Git passes over a line that it cannot read, and obeys the rest.
+    return _spec(list(filter(_is_pattern, lines)))
 
 
 def shown(path: str) -> str:

@@ -5,13 +5,15 @@ import posixpath
 import re
 
 from outlast.base.errors import ToolError
-from outlast.base.text import scrub
+from outlast.base.text import clip, scrub
 from outlast.core.policy.rules import Subject
 from outlast.toolkit.context import ToolContext
 from outlast.toolkit.paths import Workspace
+from outlast.toolkit.repository import inside
 from outlast.toolkit.tool import Intent
 
-from .mounts import inside, reserved_paths
+from .access import approval_opens
+from .mounts import reserved_paths
 from .parsing import parse
 from .sandbox import Sandbox, find_bubblewrap
 
@@ -29,26 +31,42 @@ def check_command(command: str) -> None:
         raise ToolError("The command is empty.")
 
 
-def command_intent(ctx: ToolContext, command: str, sandbox: Sandbox) -> Intent:
-    """One `exec` subject for each command of the line, and a `read` or `write` for each redirect."""
+def command_intent(ctx: ToolContext, command: str, sandbox: Sandbox, read_only: bool = False) -> Intent:
+    """One `exec` subject for each command of the line, and a `read` or `write` for each redirect.
+
+    What cannot be told from the words is left to the sandbox, and is a doubt where there is none. A
+    `read_only` line counts as a read only where a sandbox holds it to that.
+    """
     check_command(command)
     workspace, line = Workspace(ctx), parse(command)
     subjects = [
         Subject(act="exec", target=program.target, aliases=tuple(dict.fromkeys(program.aliases)))
         for program in line.programs
     ] or [Subject(act="exec", target=command.strip())]
-    files = dict.fromkeys(line.files)
+    has_bubblewrap = not sandbox.isolated and find_bubblewrap().program is not None
+    reads = read_only and has_bubblewrap
+    shortfall = None if reads else sandbox.shortfall()
+    confined = has_bubblewrap and not shortfall
+    if confined and line.doubts:
+        subjects.append(Subject(act="exec", target=clip(command.strip(), 300), unseen=line.doubts[0]))
+    files = dict.fromkeys((act, path) for act, path in line.files if act == "read" or not reads)
     if len(set(subjects)) + len(files) > MAX_SUBJECTS:
         raise ToolError(f"The line has over {MAX_SUBJECTS} commands and redirects. Split it up.")
-    has_scratch = sandbox.isolated or find_bubblewrap().program is not None
+    has_scratch = sandbox.isolated or has_bubblewrap
     subjects += [
         workspace.subject(act, path)
         for act, path in files
         if not _STREAMS.fullmatch(path) and not (has_scratch and _is_scratch(ctx, workspace.root, path))
     ]
-    doubts = [f"the command cannot be judged: {doubt}" for doubt in line.doubts[:1]]
-    doubts += filter(None, [sandbox.shortfall()])
-    return Intent(subjects=tuple(dict.fromkeys(subjects)), doubt="; and ".join(doubts) or None)
+    unknown = [] if confined else [*line.doubts, *line.computed][:1]
+    doubts = [*(f"the command cannot be judged: {why}" for why in unknown), *filter(None, [shortfall])]
+    opens = approval_opens(ctx, command) if confined and not reads else None
+    return Intent(
+        subjects=tuple(dict.fromkeys(subjects)),
+        doubt="; and ".join(doubts) or None,
+        preview=(lambda: opens) if opens else None,
+        read_only=reads,
+    )
 
 
 def _is_scratch(ctx: ToolContext, root: str, path: str) -> bool:

@@ -5,18 +5,17 @@ from pathlib import Path
 
 from outlast.base.errors import ToolError
 from outlast.toolkit.context import ToolContext
+from outlast.toolkit.repository import inside
 
+from .access import Access
+from .ignoring import Ignored
 from .sandbox import KERNEL_FOLDERS, Sandbox
-from .shielding import Shield, shields, system_secrets
+from .shielding import Shields, choose_shields, system_secrets
+from .surveying import Survey
 from .toolchains import SYSTEM, toolchains
 
-MAX_MOUNTS = 1000
 # A pytest that shares Outlast's environment loads its plugin, which an editable install keeps elsewhere.
 _OWN_PACKAGE = str(Path(__file__).parents[2])
-
-
-def inside(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def reserved_paths(ctx: ToolContext) -> list[str]:
@@ -24,7 +23,10 @@ def reserved_paths(ctx: ToolContext) -> list[str]:
     return [f"{path}{suffix}" for path in real for suffix in ("", "-wal", "-shm", "-journal")]
 
 
-def mounts(ctx: ToolContext, root: str, sandbox: Sandbox) -> list[str]:
+def mounts(
+    ctx: ToolContext, root: str, sandbox: Sandbox, read_only: bool = False, shields: Shields | None = None
+) -> list[str]:
+    """Mounts alone do not protect a path that does not exist yet, so a command takes them from `protect`."""
     reserved = [path for path in reserved_paths(ctx) if os.path.lexists(path)]
     arguments, home = [*KERNEL_FOLDERS, "--tmpfs", "/tmp"], str(Path.home())
     if home != "/":
@@ -36,12 +38,12 @@ def mounts(ctx: ToolContext, root: str, sandbox: Sandbox) -> list[str]:
         for secret in _outermost([path for path in secrets if inside(path, source)]):
             if not inside(secret, root):
                 hidden += _hide(arguments, secret, place + secret.removeprefix(source))
-    arguments += ["--bind", root, root]
-    for path, shield in _in_workspace(ctx, root, reserved):
+    shields = shields or choose_shields(Survey(root, Access(ctx), Ignored(), reserved), read_only=read_only)
+    for path, shield in sorted(shields.mounts.items()):
         if shield == "hide":
             hidden += _hide(arguments, path, path)
         else:
-            arguments += ["--ro-bind" if shield else "--bind", path, path]
+            arguments += ["--bind" if shield == "open" else "--ro-bind-try", path, path]
     for folder in [*hidden, "/"]:
         arguments += ["--remount-ro", folder]
     return [*arguments, "--chdir", root]
@@ -66,27 +68,6 @@ def _shown(root: str, sandbox: Sandbox, reserved: list[str]) -> dict[str, str]:
         if place == source or not inside(root, source)
     ]
     return {place: real[place] for place in _outermost(places)}
-
-
-def _in_workspace(ctx: ToolContext, root: str, reserved: list[str]) -> list[tuple[str, Shield | None]]:
-    """Shields, and with None the folders above them: a mount point cannot be renamed or removed."""
-    found: dict[str, Shield | None] = {path: "hide" for path in reserved if inside(path, root)}
-    for path, shield in shields(ctx, root):
-        found[path] = found.get(path) if found.get(path) == "hide" else shield
-    kept: dict[str, Shield | None] = {}
-    for path in sorted(found):
-        parents = [str(parent) for parent in Path(path).parents if inside(str(parent), root)]
-        above = {found.get(parent) for parent in parents}
-        if "hide" not in above:
-            if "freeze" not in above:
-                kept |= dict.fromkeys(parent for parent in parents if parent != root)
-            kept[path] = found[path]
-        if len(kept) > MAX_MOUNTS:
-            raise ToolError(
-                f"The sandbox can shield {MAX_MOUNTS:,} paths, and the policy denies more in this workspace. "
-                "Deny whole folders rather than the files in them."
-            )
-    return sorted(kept.items())
 
 
 def _hide(arguments: list[str], source: str, place: str) -> list[str]:

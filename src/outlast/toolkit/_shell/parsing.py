@@ -1,23 +1,25 @@
 """Reading a line of bash into the commands that it runs and the files that it opens. No I/O.
 
-Unless the result has a doubt, bash runs no command and opens no file that is not listed. So only
-syntax that is named here passes, and the text between tree-sitter's nodes is checked too.
+Unless the result has a doubt, bash runs no command that is not listed. Unless part of it is also
+computed, bash opens no file that is not listed. So only syntax that is named here passes, and the
+text between tree-sitter's nodes is checked too.
 """
 
 import posixpath
 import re
 import time
-from dataclasses import dataclass, field
+from bisect import bisect_left
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
 from outlast.base.errors import ToolError
 from outlast.base.text import clip
 from outlast.toolkit.paths import PathAct
 
-from .programs import Program, read_program
+from .programs import PLAIN_VARIABLE, Program, read_program
 from .words import Redirect, Word, read_command
 
 _BASH = Language(tree_sitter_bash.language())
@@ -31,7 +33,12 @@ _SIMPLE = {
     *("variable_assignment", "variable_assignments"),
 }
 _SEQUENCES = {"program", "subshell", "compound_statement", "if_statement", "elif_clause", "else_clause"}
-_KEYWORDS = {"if", "then", "elif", "else", "fi", "{", "}", "!"}
+_BLOCKS = {"while_statement", "for_statement", "do_group", "case_statement", "function_definition"}
+_KEYWORDS = {"if", "then", "elif", "else", "fi", "{", "}", "!", "while", "until", "do", "done"}
+_SUBSTITUTIONS = Query(_BASH, "[(command_substitution) (process_substitution)] @found")
+_STAND_IN = re.compile(r"\$\{__(\d{1,9})\}")
+_FUNCTION = re.compile(r"(?:function +([\w-]+)(?: *\(\)| )|([\w-]+) *\(\))[ \n]*", re.ASCII)
+_CASE_PATTERN = re.compile(r"""\(?(?:[\w*?.|/\[\]=+ -]|"[\w ./-]*"|'[\w ./-]*')+\)[ \t\n]*""", re.ASCII)
 _PUNCTUATION = {";", "&", "&&", "||", "|", "|&", "(", ")"}
 _GAP = re.compile(rb"(?:[ \t\n](?:\\\n)*)*")
 _HEREDOC = re.compile(rb"""<<(-?)[ \t]*(['"]?)([\w.-]+)\2(?=[ \t\n])""")
@@ -50,11 +57,16 @@ Folders = frozenset[str | None]
 
 @dataclass(slots=True)
 class Line:
-    """`files` are redirects' paths, which are absolute or start from the folder that the line starts in."""
+    """`files` are redirects' paths, which are absolute or start from the folder that the line starts in.
+
+    `doubts` say why it may run a command that is not listed. `computed` says why its arguments and
+    redirects, or how often its commands run, are not known until it runs.
+    """
 
     programs: list[Program] = field(default_factory=list)
     files: list[tuple[PathAct, str]] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
+    computed: list[str] = field(default_factory=list)
 
 
 def parse(command: str) -> Line:
@@ -74,9 +86,13 @@ class _Reader:
     deadline: float
     depth: int = 0
     piped: int = 0
+    substitutions: list[Node] = field(default_factory=list)
+    functions: set[str] = field(default_factory=set)
 
     def read(self) -> None:
         root = _tree(self.source, self.deadline)
+        found = QueryCursor(_SUBSTITUTIONS).captures(root).get("found", [])
+        self.substitutions = sorted(found, key=lambda node: node.start_byte)
         self._visit(root, frozenset({""}))
         if root.has_error:
             self.line.doubts.append("it does not parse as bash")
@@ -108,8 +124,108 @@ class _Reader:
             for child in self._parts(node):
                 inside = self._either(*self._visit(child, inside))
             return (here, here) if node.type == "subshell" else (inside, inside)
+        if node.type in _BLOCKS:
+            return self._block(node, here, end)
         self._salvage(node, here, _unknown(node))
         return here, here
+
+    def _block(self, node: Node, here: Folders, end: int) -> tuple[Folders, Folders]:
+        """A loop, `case` or function. Its commands may run any number of times."""
+        self.line.computed.append(_unknown(node))
+        self._redirects_only(node.end_byte, end, here)
+        moves = re.search(rb"\bcd\b", self.source if node.type == "function_definition" else node.text or b"")
+        inside: Folders = frozenset({None}) if moves else here
+        if node.type == "for_statement":
+            parts = self._for(node, here)
+        elif node.type == "case_statement":
+            parts = self._case(node, here)
+        elif node.type == "function_definition":
+            parts = self._function(node)
+        else:
+            parts = self._parts(node)
+        if parts is None:
+            self._salvage(node, inside, _unknown(node))
+        for part in parts or ():
+            self._visit(part, inside)
+        return inside, inside
+
+    def _for(self, node: Node, here: Folders) -> list[Node] | None:
+        body = node.children[-1]
+        head = self.source[node.start_byte : body.start_byte].rstrip(b" \t\n")
+        match self._heading(node.start_byte, node.start_byte + len(head.removesuffix(b";")), here):
+            case ["for", name, "in", *_] if PLAIN_VARIABLE.fullmatch(name):
+                return [body]
+        return None
+
+    def _case(self, node: Node, here: Folders) -> list[Node] | None:
+        items = [child for child in node.children if child.type == "case_item"]
+        opening = next((child for child in node.children if child.type == "in"), node)
+        if len(self._heading(node.start_byte, opening.end_byte, here)) != 3 or not items:
+            return None
+        parts: list[Node] = []
+        at = opening.end_byte
+        for item in items:
+            start = next((n for n, child in enumerate(item.children, 1) if child.type == ")"), 0)
+            body = [child for child in item.children[start:] if child.type != ";;"]
+            pattern = self._text(at, item.children[start - 1].end_byte).lstrip(" \t\n")
+            if not start or not _CASE_PATTERN.fullmatch(pattern):
+                return None
+            parts += self._parts(item, body)
+            at = item.children[start - 1].end_byte
+            self._expect(not body or self._blank(at, body[0].start_byte))
+            at = body[-1].end_byte if body else at
+            if item.children[-1].type == ";;":
+                self._expect(self._blank(at, item.children[-1].start_byte))
+                at = item.end_byte
+            else:
+                self._expect(item == items[-1] and b"\n" in self.source[at : node.end_byte])
+        return parts if self._text(at, node.end_byte).strip(" \t\n") == "esac" else None
+
+    def _function(self, node: Node) -> list[Node] | None:
+        body = node.children[-1]
+        if not (head := _FUNCTION.fullmatch(self._text(node.start_byte, body.start_byte))):
+            return None
+        # A call is no command of its own only if the function is sure to be defined by then.
+        if self.depth == 2 and not (node.next_sibling and node.next_sibling.type == "&"):
+            self.functions.add(head[1] or head[2])
+        return [body]
+
+    def _heading(self, start: int, end: int, here: Folders) -> list[str]:
+        read = self._words(start, end, here)
+        return [word.shown for word in read[0]] if read and not read[1] else []
+
+    def _words(self, start: int, end: int, here: Folders) -> tuple[list[Word], list[Redirect]] | None:
+        """Read a command in which each substitution stands as a variable, and list the commands in those."""
+        text, at, inner = "", start, list[str]()
+        while (n := bisect_left(self.substitutions, at, key=lambda node: node.start_byte)) < len(
+            self.substitutions
+        ) and (node := self.substitutions[n]).end_byte <= end:
+            whole = self._text(node.start_byte, node.end_byte)
+            self._expect(bool(re.fullmatch(r"[$<>]\((?!\().*\)|`[^\\`#]*`", whole, re.DOTALL)))
+            self.line.computed.append(_unknown(node))
+            first, *body, last = node.children
+            self._expect(bool(body) and body[-1].type != "comment")
+            if body:
+                self._expect(self._blank(first.end_byte, body[0].start_byte))
+                self._expect(self._blank(body[-1].end_byte, last.start_byte))
+            inside = here
+            for part in self._parts(node, body):
+                inside = self._either(*self._visit(part, inside))
+            text += f"{self._text(at, node.start_byte)}${{__{len(inner)}}}"
+            inner.append(whole)
+            at = max(node.end_byte, at + 1)
+        text += self._text(at, end)
+        if text.startswith("[[ "):
+            text = re.sub(r" (&&|\|\|) (?=.* \]\])", r" '\1' ", text) if text.count("]]") == 1 else "("
+        if (read := read_command(text)) is None or not inner:
+            return read
+        if len(_STAND_IN.findall(text)) != len(inner):
+            return None
+        words = [
+            replace(word, shown=_STAND_IN.sub(lambda found: "".join(inner[int(found[1]) :][:1]), word.shown))
+            for word in read[0]
+        ]
+        return words, read[1]
 
     def _chain(self, node: Node, here: Folders, end: int) -> tuple[Folders, Folders]:
         """Tree-sitter gives a chain the redirects that bash gives to its last command."""
@@ -162,7 +278,7 @@ class _Reader:
         return max(newline, start)
 
     def _simple(self, node: Node, here: Folders, end: int) -> tuple[Folders, Folders]:
-        read = read_command(self._text(node.start_byte, end))
+        read = self._words(node.start_byte, end, here)
         if read is None:
             self._salvage(node, here, _unknown(node))
             return here, here
@@ -182,7 +298,7 @@ class _Reader:
         return bool(around and any(child.type == "heredoc_redirect" for child in around.children))
 
     def _redirects_only(self, start: int, end: int, here: Folders) -> None:
-        read = read_command(self._text(start, end))
+        read = self._words(start, end, here)
         self._expect(read is not None and not read[0] and self._ends_word(end))
         if read:
             self._add([], read[1], here)
@@ -190,11 +306,12 @@ class _Reader:
     def _add(self, words: list[Word], redirects: list[Redirect], here: Folders) -> Program | None:
         for redirect in redirects:
             self._open(redirect, here)
-        if not words:
+        if not words or (words[0].shown in self.functions and not self.line.doubts):
             return None
         program = read_program(words)
         self.line.programs.append(program)
         self.line.doubts += program.doubts
+        self.line.computed += program.computed
         return program
 
     def _open(self, redirect: Redirect, here: Folders) -> None:
@@ -206,19 +323,19 @@ class _Reader:
             self._expect(False)
         for folder in [""] if path.startswith("/") else sorted(here, key=str):
             if folder is None or not redirect.target.literal:
-                self.line.doubts.append(f'where "{clip(path, 60)}" leads is not known until it runs')
+                self.line.computed.append(f'where "{clip(path, 60)}" leads is not known until it runs')
             else:
                 self.line.files += [(act, posixpath.join(folder, path)) for act in acts]
 
-    def _parts(self, node: Node) -> list[Node]:
+    def _parts(self, node: Node, among: list[Node] | None = None) -> list[Node]:
         """The statements in a node, once all that stands between them is seen to be what it seems."""
-        children = node.children
+        children = node.children if among is None else among
         for before, child in pairwise(children):
             gap = self.source[before.end_byte : child.start_byte]
             self._expect(self._blank(before.end_byte, child.start_byte))
             broken = b"\n" in gap.replace(b"\\\n", b"")
             if before.is_named and child.is_named and child.type != "comment":
-                self._expect(broken or child.type.endswith("_clause"))
+                self._expect(broken or child.type.endswith(("_clause", "do_group")))
             if before.type in _SIMPLE | {"redirected_statement"} and child.type in _KEYWORDS:
                 self._expect(broken)
             if before.type == "!" or (child.type in _PUNCTUATION - {")"}):
@@ -263,7 +380,7 @@ class _Reader:
         return start >= end or bool(_GAP.fullmatch(self.source, start, end))
 
     def _ends_word(self, at: int) -> bool:
-        return self.source[at : at + 1] in b" \t\n;&|)"
+        return self.source[at : at + 1] in b" \t\n;&|)`"
 
     def _expect(self, agreed: bool) -> None:
         if not agreed:

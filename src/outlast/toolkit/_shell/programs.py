@@ -33,18 +33,24 @@ _OPAQUE = _names(
 _SPECIAL = re.compile(
     r"BASH\w*|PS\d|S?RANDOM|OPTIND|HISTCMD|SECONDS|MAILCHECK|CDPATH|ENV|SHELLOPTS|POSIXLY_CORRECT"
 )
+# A name that neither bash nor a program takes for a setting, as they take PATH.
+PLAIN_VARIABLE = re.compile(r"[a-z][a-z0-9_]*|[A-Z_]")
 _SAFE_OPTIONS = re.compile(r"[-+][euxv]*o?|pipefail|errexit|nounset|xtrace")
 
 
 @dataclass(slots=True)
 class Program:
-    """`words` leaves out the leading assignments. `lines` are arguments that are run as shell lines."""
+    """`words` leaves out the leading assignments. `lines` are arguments that are run as shell lines.
+
+    `doubts` say why it may run a command that is not listed, and `computed` why an argument is not known.
+    """
 
     target: str
     words: Sequence[Word]
     aliases: list[str] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
+    computed: list[str] = field(default_factory=list)
 
 
 def read_program(words: Sequence[Word]) -> Program:
@@ -57,7 +63,9 @@ def read_program(words: Sequence[Word]) -> Program:
     if "=" in name.value:
         program.doubts.append(f"{_named(name)} may be an assignment")
     if name.value != "echo" and (unknown := next((word for word in arguments if word.unknown), None)):
-        program.doubts.append(f"the value of {_named(unknown)} is not known until it runs")
+        program.computed.append(f"the value of {_named(unknown)} is not known until it runs")
+    if name.value in ("read", "[["):
+        program.computed.append(f"what {_named(name)} does cannot be told from its words")
     room = _MAX_ALIASES + 2 * len(program.target)
     for at in _starts(program.words):
         first, *rest = program.words[at:]
@@ -110,6 +118,8 @@ def _look_inside(program: Program, at: int) -> None:
 
 def _builtin_doubts(first: Word, rest: Sequence[Word], *, wrapped: bool) -> Iterator[str]:
     name, values = first.value, [word.value for word in rest]
+    if not wrapped and _evaluates_nothing(first, rest):
+        return
     if name in _OPAQUE or (wrapped and name == "cd"):
         # After a wrapper, a dot at the end is a folder.
         if rest or not wrapped:
@@ -122,6 +132,19 @@ def _builtin_doubts(first: Word, rest: Sequence[Word], *, wrapped: bool) -> Iter
         options = rest[:1] if name == "printf" else rest
         if any(not word.literal or re.match(r"-(v|[fn]*p)", word.value) for word in options):
             yield f"{_named(first)} may evaluate or set a variable"
+
+
+def _evaluates_nothing(first: Word, rest: Sequence[Word]) -> bool:
+    """Whether it is a plain `read` or test. Other forms do arithmetic, which can run commands."""
+    values = [word.value for word in rest]
+    if first.value == "read":
+        return all(value == "-r" or PLAIN_VARIABLE.fullmatch(value) for value in values)
+    if first.value == "[[":
+        return not any(re.fullmatch(r"-(v|R|eq|ne|[lg][te])", value) for value in values)
+    operands = rest[:-1] if first.value == "[" else rest
+    whole = all(word.literal or re.fullmatch(r'"[^"@]*"', word.shown) for word in operands)
+    operator = operands[-2].value if len(operands) in (2, 3) else ""
+    return first.value in ("[", "test") and whole and bool(re.fullmatch(r"-[defnrswxzL]|!?=", operator))
 
 
 def _assignment_doubts(words: Sequence[Word]) -> Iterator[str]:

@@ -21,8 +21,8 @@ from outlast.toolkit.context import ToolContext
 from outlast.toolkit.paths import Workspace
 
 from .judging import check_command
-from .mounts import mounts
 from .network import block_ports, can_block_ports, plain_tcp_filter, temporal_ports
+from .protection import protect
 from .sandbox import ISOLATION, Sandbox, find_bubblewrap
 
 MAX_OUTPUT = 1_000_000
@@ -32,15 +32,19 @@ _DRAIN_SECONDS = 1
 
 @dataclass(frozen=True, slots=True)
 class Completed:
-    """`exit_code` is None when the command timed out, and 128 + N when signal N ended it."""
+    """`exit_code` is None when the command timed out, and 128 + N when signal N ended it.
+
+    `undone` is true when it wrote where it may not, and that was undone. The output then says where.
+    """
 
     exit_code: int | None
     output: str
     timed_out: bool
+    undone: bool = False
 
 
 async def run_command(
-    ctx: ToolContext, command: str, sandbox: Sandbox, timeout: timedelta | float
+    ctx: ToolContext, command: str, sandbox: Sandbox, timeout: timedelta | float, read_only: bool = False
 ) -> Completed:
     """Run a line of bash in the workspace. This does not judge it: `command_intent` is for that.
 
@@ -52,7 +56,7 @@ async def run_command(
 
     def work() -> None:
         try:
-            result.set_result(_run(ctx, command, sandbox, seconds, stop))
+            result.set_result(_run(ctx, command, sandbox, seconds, stop, read_only))
         except Exception as error:
             result.set_exception(error)
 
@@ -68,12 +72,12 @@ async def run_command(
 
 
 def _run(
-    ctx: ToolContext, command: str, sandbox: Sandbox, seconds: float, stop: threading.Event
+    ctx: ToolContext, command: str, sandbox: Sandbox, seconds: float, stop: threading.Event, read_only: bool
 ) -> Completed:
     deadline, output = time.monotonic() + seconds, _Output()
-    with ExitStack() as stack:
+    with protect(ctx, sandbox, command, read_only) as protection, ExitStack() as stack:
         try:
-            process = stack.enter_context(_start(ctx, command, sandbox, stack))
+            process = stack.enter_context(_start(ctx, command, sandbox, protection.mounts, stack))
         except OSError as error:
             raise ToolError(f"The command could not be started: {error}") from error
         assert process.stdout
@@ -90,17 +94,24 @@ def _run(
         deadline = time.monotonic() + _DRAIN_SECONDS
         while (left := deadline - time.monotonic()) > 0 and ready.select(left) and output.read(pipe):
             pass
-    return Completed(128 - code if code and code < 0 else code, output.text(), timed_out=code is None)
+    return Completed(
+        128 - code if code and code < 0 else code,
+        protection.explain(output.text()),
+        timed_out=code is None,
+        undone=bool(protection.undone),
+    )
 
 
-def _start(ctx: ToolContext, command: str, sandbox: Sandbox, stack: ExitStack) -> subprocess.Popen[bytes]:
+def _start(
+    ctx: ToolContext, command: str, sandbox: Sandbox, mounts: list[str], stack: ExitStack
+) -> subprocess.Popen[bytes]:
     root = Workspace(ctx).root
     bash = shutil.which("bash", path=os.defpath) or shutil.which("bash")
     if bash is None:
         raise ToolError("The shell needs bash, and this worker has none. Install it.")
     arguments, descriptors = [bash, "--noprofile", "--norc", "-c", "--", command], []
     if not sandbox.isolated and (bubblewrap := find_bubblewrap().program):
-        scratch, options = "/tmp", [*ISOLATION, *mounts(ctx, root, sandbox)]
+        scratch, options = "/tmp", [*ISOLATION, *mounts]
         if sandbox.network:
             options.append("--share-net")
         if sandbox.network and can_block_ports():

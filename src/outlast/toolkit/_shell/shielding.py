@@ -1,64 +1,159 @@
-"""Finding the paths in a workspace that a command must not read or change."""
+"""Choosing the mounts that protect a workspace.
+
+Each mount slows the start of a command, so their number is bounded. A folder in which nothing may be
+written is frozen whole. A folder that must stay open has its protected files frozen one by one, and
+those that no mount is left for are copied, to be put back if a command changes them.
+"""
 
 import os
 import stat
 from collections.abc import Iterator
-from typing import Literal
+from dataclasses import dataclass, field
+from functools import partial
 
-from outlast.base.text import scrub
+from outlast.base.errors import ToolError
 from outlast.core.policy.guarded import is_secret
-from outlast.core.policy.rules import Subject
-from outlast.toolkit.context import ToolContext
-from outlast.toolkit.paths import PathAct
+from outlast.toolkit.repository import Repository, inside
 
-Shield = Literal["hide", "freeze"]
-# Names in these only look secret, as certifi's cacert.pem does, so only deny rules reach inside.
-_LIBRARIES = ("site-packages", "node_modules", ".git")
+from .git import git_shields
+from .surveying import Folder, Survey
+
+MAX_HIDDEN = 1000
+MAX_MOUNTS = 400
+# How many of those may go to keeping folders open only so that ignored files can be made in them.
+SPARE_MOUNTS = 150
+# Files that mark a folder as one where things are built.
+_PROJECTS = frozenset(
+    {
+        ".gitignore",
+        "package.json",
+        "pyproject.toml",
+        "setup.py",
+        "Cargo.toml",
+        "go.mod",
+        "Makefile",
+        "pom.xml",
+    }
+    | {"build.gradle", "build.gradle.kts", "CMakeLists.txt", "Gemfile", "composer.json", "conf.py"}
+)
 
 
-def shields(ctx: ToolContext, root: str) -> Iterator[tuple[str, Shield]]:
-    """Each path to shield, a folder before what is in it. Only likely paths are put to `ctx.judge`."""
-    rules = {act: [rule for rule in ctx.denied if rule.act == act] for act in ("read", "write")}
+@dataclass(slots=True)
+class Shields:
+    """Paths are absolute, except those of `copied`.
 
-    def denies(act: PathAct, path: str, *, guarded: bool, folder: bool) -> bool:
-        if not guarded and not rules[act]:
-            return False
-        subject = Subject(act=act, target=scrub(path))
-        if any(rule.matches(subject, widely=True) for rule in rules[act]):
-            return ctx.judge(subject).effect == "deny"
-        # A rule such as `write:.git/**` lifts the guard on what is in a folder, and not on its name.
-        probe = Subject(act=act, target=f"{subject.target}/*") if folder else subject
-        return guarded and ctx.judge(probe).effect == "deny"
+    Attributes:
+        mounts: Whether to "hide", "freeze" or "open" each path.
+        open: The folders of the survey that a command can write in.
+        copied: The protected files and links in them that have no mount.
+        committing: The repositories that a command may commit to.
+    """
 
-    if all_frozen := denies("write", ".", guarded=False, folder=True):
-        yield root, "freeze"
-    stack = [("", all_frozen, False)]
-    while stack:
-        prefix, frozen, library = stack.pop()
-        try:
-            with os.scandir(f"{root}/{prefix}") as listing:
-                entries = list(listing)
-        except FileNotFoundError:
+    root: str
+    mounts: dict[str, str] = field(default_factory=dict)
+    open: list[Folder] = field(default_factory=list)
+    copied: list[str] = field(default_factory=list)
+    committing: list[Repository] = field(default_factory=list)
+
+    def add(self, path: str, shield: str) -> None:
+        self.mounts[path] = shield
+        # A mount point cannot be renamed or removed, so the open folders above become mounts too.
+        above: list[str] = []
+        while shield != "open" and (path := path.rpartition("/")[0]) and path not in self.mounts:
+            above.append(path)
+        if self.mounts.get(path) == "open":
+            self.mounts |= dict.fromkeys(above, "open")
+
+
+def choose_shields(survey: Survey, *, read_only: bool) -> Shields:
+    root = survey.root
+    shields = Shields(root, {root: "freeze" if read_only or survey.folders[0].new == "denied" else "open"})
+    if not read_only:
+        _shield_files(shields, survey)
+    _shield_git(shields, survey, read_only=read_only)
+    if len(survey.hidden) > MAX_HIDDEN:
+        raise ToolError(
+            f"The sandbox can hide {MAX_HIDDEN:,} paths, and the policy denies reading more in this workspace. "
+            "Deny whole folders rather than the files in them."
+        )
+    folders = tuple(f"{path}/" for path in survey.hidden)
+    for path in survey.hidden:
+        shields.add(path, "hide")
+    shields.mounts = {path: shield for path, shield in shields.mounts.items() if not path.startswith(folders)}
+    return shields
+
+
+def _shield_files(shields: Shields, survey: Survey) -> None:
+    root, wanted = survey.root, _folders_to_open(survey)
+    opened = {""} if shields.mounts[root] == "open" else set()
+    for folder in survey.folders[1:]:
+        assert folder.parent
+        place, around = f"{root}/{folder.path}", folder.parent.path in opened
+        if folder.path in wanted and not around:
+            shields.add(place, "open")
+        elif folder.path not in wanted and around and len(shields.mounts) < MAX_MOUNTS:
+            shields.add(place, "freeze")
             continue
-        except OSError:
-            yield f"{root}/{prefix}".rstrip("/"), "hide"
+        if around or folder.path in wanted:
+            opened.add(folder.path)
+    shields.open = [folder for folder in survey.folders if folder.path in opened]
+    files = [(folder, name) for folder in shields.open for name in folder.protected]
+    hidden = set(survey.hidden)
+    for folder, name in sorted(files, key=lambda each: each[0].protected[each[1]] != "denied"):
+        if (place := f"{root}/{folder.child(name)}") in hidden:
             continue
-        for entry in entries:
-            path, folder = prefix + entry.name, entry.is_dir(follow_symlinks=False)
-            secret = not library and is_secret(entry.name)
-            if denies("read", path, guarded=secret, folder=folder) or _is_socket(entry):
-                if not entry.is_symlink():
-                    yield entry.path, "hide"
-                elif os.path.isfile(real := os.path.realpath(entry)) and real.startswith(f"{root}/"):  # noqa: PTH113
-                    yield real, "hide"
-                continue
-            guarded = secret or entry.name.lower() == ".git"
-            freeze = not frozen and denies("write", path, guarded=guarded, folder=folder)
-            if freeze and not entry.is_symlink():
-                yield entry.path, "freeze"
-            within = library or entry.name in _LIBRARIES
-            if folder and (not within or rules["read"] or (rules["write"] and not (frozen or freeze))):
-                stack.append((f"{path}/", frozen or freeze, within))
+        if name not in folder.links and (len(shields.mounts) < MAX_MOUNTS or name == ".git"):
+            shields.add(place, "freeze")
+        else:
+            shields.copied.append(folder.child(name))
+
+
+def _folders_to_open(survey: Survey) -> set[str]:
+    """Those that rules open, then as many as can be spared, the likeliest to get ignored files first."""
+    opened: set[str] = set()
+    spare: list[Folder] = []
+    for folder in survey.folders:
+        if folder.new == "allowed" or (
+            folder.new == "unlisted" and (not folder.path or survey.access.may_fill(folder.path))
+        ):
+            opened.add(folder.path)
+        elif folder.new == "unlisted" and not (folder.ignored and folder.parent and folder.parent.ignored):
+            spare.append(folder)
+        elif folder.new == "denied" and folder.wanted:
+            opened.add(folder.path)
+    left = SPARE_MOUNTS
+    # Python in the sandbox keeps its bytecode elsewhere, and a tree can have thousands of these folders.
+    for folder in sorted(
+        spare,
+        key=lambda each: (
+            each.path.endswith("__pycache__"),
+            not each.ignored,
+            not (each.wanted or _PROJECTS.intersection(each.names)),
+        ),
+    ):
+        cost = (
+            1 if folder.ignored else 1 + len(folder.protected) + sum(name[-1] == "/" for name in folder.names)
+        )
+        if cost <= left:
+            opened.add(folder.path)
+            left -= cost
+    for folder in survey.folders:
+        if folder.ignored and folder.new == "unlisted" and folder.parent and folder.parent.path in opened:
+            opened.add(folder.path)
+    return opened
+
+
+def _shield_git(shields: Shields, survey: Survey, *, read_only: bool) -> None:
+    def may_write(top: str, path: str) -> bool:
+        return not read_only and survey.access.in_git(top[len(survey.root) + 1 :], path)
+
+    for repository in survey.repositories:
+        # A submodule's data is in the git folder of the checkout around it, whose rule covers both.
+        owner = next(each for each in survey.repositories if inside(repository.git_dir, each.common_dir))
+        if may_write(owner.top, "HEAD"):
+            shields.committing.append(repository)
+        for path, shield in git_shields(repository, survey.root, partial(may_write, owner.top)):
+            shields.add(path, shield)
 
 
 def system_secrets(folder: str = "/etc") -> Iterator[str]:
@@ -74,9 +169,3 @@ def system_secrets(folder: str = "/etc") -> Iterator[str]:
             yield entry.path
         elif stat.S_ISDIR(mode):
             yield from system_secrets(entry.path)
-
-
-def _is_socket(entry: os.DirEntry[str]) -> bool:
-    if entry.is_file(follow_symlinks=False) or entry.is_dir(follow_symlinks=False) or entry.is_symlink():
-        return False
-    return stat.S_ISSOCK(entry.stat().st_mode)

@@ -8,7 +8,7 @@ import re
 import shlex
 from dataclasses import dataclass
 
-_VARIABLE = r"\$(?:[A-Za-z_]\w*+|[?#$!]|\{[A-Za-z_]\w*+\})"
+_VARIABLE = r"\$(?:[A-Za-z_]\w*+|[?#$!@*0-9]|\{[A-Za-z_]\w*+(?:(?::-|[%#/])[\w%#/.*?,:=+-]*+)?\})"
 _PIECE = re.compile(
     rf"""'(?P<single>[^']*+)'
     |"(?P<double>(?:[^"\\$`]++|\\.|{_VARIABLE}|\$(?=["\s|/)]))*+)"
@@ -109,6 +109,6 @@ def _read_word(text: str, start: int) -> tuple[Word, int]:
 def _quote(value: str) -> str:
     return (
         value
-        if re.fullmatch(r"[\w@%+=:,./^-][\w@%+=:,./^~#-]*|\[|\]|!=?|\{\}", value)
+        if re.fullmatch(r"[\w@%+=:,./^-][\w@%+=:,./^~#-]*|\[\[?|\]\]?|!=?|\{\}", value)
         else shlex.quote(value)
     )

@@ -1,0 +1,339 @@
+"""Write rules bind programs, and git works without being a way out. Each repository is the test's own."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from outlast import Agent, Policy, ToolError, settings
+from outlast.checks import Command
+from outlast.core.policy.policy import Gate
+from outlast.core.policy.rules import Rule
+from outlast.toolkit import ToolContext, tool
+from outlast.toolkit._shell import Sandbox, command_intent, protection, run_command, shell, shielding
+from outlast.toolkit.paths import command_state, permitted
+from support import MODEL, call, next_request, say
+from support.workspaces import require
+
+BOX, COMMIT = Sandbox(), "write:.git/**"
+SECRET = "TOKEN=not-for-the-model\n"
+
+
+@pytest.fixture(autouse=True)
+def _user(tmp_path, monkeypatch):
+    require(BOX)
+    (tmp_path / "gitconfig").write_text("[user]\nname = The User\nemail = user@example.com\n")
+    for name in [name for name in os.environ if name.startswith("GIT_") or name == "EMAIL"]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("OUTLAST_HOME", str(tmp_path / "data"))
+
+
+def git(folder, *arguments):
+    command = ["git", "-C", folder, "-c", "protocol.file.allow=always", *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True, timeout=60).stdout
+
+
+@pytest.fixture
+def repo(root, put):
+    for name in ("README.md", "src/a.py", "docs/a.md", "docs/deep/b.py", "kept.log", ".env.example"):
+        put(name, "old\n")
+    put(".env", SECRET)
+    put(".gitignore", "*.log\nbuild/\n")
+    git(root, "init", "-qb", "main")
+    git(root, "add", "-Af")
+    git(root, "commit", "-qm", "First")
+    return root
+
+
+def under(root, *allow, approved=False, gate=None, **rules):
+    gate = Gate(Policy(allow=allow, **rules), **(gate or {}))
+    return ToolContext(run_id="run", workspace=root, judge=gate.judge_subject, gate=gate, approved=approved)
+
+
+async def sh(ctx, command, **options):
+    return (await run_command(ctx, command, BOX, 60, **options)).output
+
+
+async def works(ctx, command):
+    done = await run_command(ctx, f"set -e; {command}", BOX, 60)
+    assert (done.exit_code, done.undone) == (0, False), done.output
+    return done.output
+
+
+def changed(root):
+    return sorted(line[3:] for line in git(root, "status", "--porcelain", "-uall").splitlines())
+
+
+def set_aside():
+    found = (settings.home() / "set-aside").glob("*/**/*")
+    return {path.name: path.read_text() for path in found if path.is_file()}
+
+
+WRITE_ALL = (
+    "for f in README.md kept.log src/{a,new}.py docs/{a,new}.md docs/deep/{b,new}.py; do echo new >$f; done"
+)
+
+
+@pytest.mark.parametrize("mounts", [shielding.MAX_MOUNTS, 0], ids=["mounted", "copied"])
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [("write:src/**", "src/a.py src/new.py"), ("write:**/*.md", "README.md docs/a.md docs/new.md")],
+)
+async def test_a_program_changes_only_what_write_rules_allow(repo, monkeypatch, mounts, rule, expected):
+    monkeypatch.setattr(shielding, "MAX_MOUNTS", mounts)
+    moves = "chmod +x kept.log; ln kept.log src/h.log; mv docs/deep docs/x; ln -s . docs/deep; rm .gitignore"
+    text = await sh(under(repo, rule), f"{WRITE_ALL}; {moves}")
+    assert changed(repo) == expected.split()
+    assert "Undone, because the policy" in text
+    assert f'The rules allow "{rule}"' in text
+    assert set_aside()["new.py"] == "new\n"
+
+
+async def test_without_a_rule_that_lists_writes_programs_are_free(repo):
+    await works(under(repo, "exec:*", COMMIT, gate={"remembered": [Rule.parse("write:x", "")]}), WRITE_ALL)
+    assert len(changed(repo)) == 8
+
+
+async def test_narrowing_policies_bind_programs_and_remembered_rules_free_them(repo):
+    limits = [Policy(allow="write:**", deny="write:src/new.py"), Policy(ask="write:src/a.py")]
+    remembered = [Rule.parse("write:docs/*.md", "")]
+    await sh(under(repo, "write:src/**", gate={"limits": limits, "remembered": remembered}), WRITE_ALL)
+    assert changed(repo) == ["docs/a.md", "docs/new.md"]
+
+
+async def test_an_approval_opens_what_would_ask_unless_approvers_are_named(repo):
+    rules = {"ask": "write:docs/**", "deny": "write:src/**", "approvers": {"write:docs/deep": {"count": 2}}}
+    await sh(under(repo, **rules), WRITE_ALL)
+    assert changed(repo) == ["README.md", "kept.log"]
+    await sh(under(repo, approved=True, **rules), WRITE_ALL)
+    assert changed(repo) == ["README.md", "docs/a.md", "docs/new.md", "kept.log"]
+
+
+async def test_ignored_files_can_be_made_and_a_program_cannot_ignore_more(repo):
+    ctx = under(repo, "write:src/**", "write:.gitignore", COMMIT, deny="write:no.log")
+    made = "a.log docs/deep/a.log docs/build/x/key.pem node_modules/p/index.js .pytest_cache/v"
+    await works(ctx, f"for f in {made}; do mkdir -p $(dirname $f); echo x >$f; done")
+    await works(ctx, "echo y >a.log; rm -r node_modules; printf '*.md\\nextra\\n' >>.gitignore")
+    await sh(ctx, "git rm -q --cached README.md kept.log; echo '*' | tee .git/info/exclude docs/.gitignore")
+    await sh(ctx, "echo new | tee README.md kept.log extra docs/new.md no.log")
+    assert [(repo / name).read_text() for name in ("README.md", "kept.log")] == ["old\n"] * 2
+    assert set(set_aside()) == {".gitignore", "extra", "new.md", "no.log"}
+
+
+async def test_a_denied_path_is_protected_before_it_exists(root, put):
+    put("real/b/x")
+    ctx = under(root, deny=["write:deploy/**", "write:**/conftest.py", "write:a/b/**"])
+    await sh(
+        ctx, "mkdir -p deploy/x n; touch deploy/x/y n/{conftest,free}.py .envrc; ln -s real a; chmod 0 n"
+    )
+    (root / "n").chmod(0o700)
+    assert sorted(path.name for path in root.iterdir()) == ["n", "real"]
+    assert [path.name for path in (root / "n").iterdir()] == ["free.py"]
+
+
+async def test_outlasts_own_new_files_are_left_alone(root):
+    ctx = replace(under(root, "write:src/**"), reserved=(root / "store.db",))
+    with protection.protect(ctx, BOX) as guard:
+        (root / "store.db-wal").touch()
+    assert not guard.undone
+
+
+async def test_a_wide_tree_needs_a_bounded_number_of_mounts(root, put):
+    for n in range(600):
+        put(f"packages/p{n}/docs/a.md", "old")
+    ctx = under(root, "write:packages/*/src/**")
+    with protection.protect(ctx, BOX) as guard:
+        assert sum(str(root) in each for each in guard.mounts) <= 2 * shielding.MAX_MOUNTS + 10
+    await sh(ctx, "for p in packages/*; do echo new >$p/docs/a.md; done; mkdir $p/src; touch $p/src/a")
+    assert {path.read_text() for path in root.rglob("a.md")} == {"old"}
+    assert len(list(root.rglob("a"))) == 1
+
+
+async def test_what_a_background_command_writes_is_undone_at_each_later_chance(repo, put):
+    ctx = under(repo, "write:src/**")
+    with protection.protect(ctx, BOX) as background:
+        git(repo, "init", "-q", "src/fresh")
+        put("early.txt")
+        assert '"early.txt".' in await sh(ctx, "true")
+        put("late.txt")
+        put("src/fresh/.git/hooks/pre-commit")
+        put(permitted(under(repo, "write:**"), "write", path="approved.txt"))
+    assert '"late.txt", "src/fresh/.git".' in background.explain("")
+    put("users.txt")
+    assert protection.release(ctx) == []
+    assert changed(repo) == ["approved.txt", "users.txt"]
+    assert not command_state(ctx).exists()
+
+
+def test_what_a_dead_worker_left_is_undone_by_the_next(repo):
+    program = (
+        "import os, pathlib, sys; from outlast import Policy, ToolContext\n"
+        "from outlast.core.policy.policy import Gate; from outlast.toolkit._shell import Sandbox, protection\n"
+        "gate, root = Gate(Policy(allow='write:.git/**')), pathlib.Path(sys.argv[1])\n"
+        "ctx = ToolContext(run_id='run', workspace=root, gate=gate, judge=gate.judge_subject)\n"
+        "with protection.protect(ctx, Sandbox()): (root / '.git/commondir').write_text('x'); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", program, repo], check=True, timeout=120)
+    assert '".git/commondir"' in protection.release(under(repo, COMMIT))[0]
+    assert git(repo, "ls-files", "-t", ".env") == "H .env\n"
+
+
+async def test_a_read_only_line_changes_nothing_and_git_reads_on(repo):
+    ctx = under(repo, "write:**", COMMIT)
+    text = await sh(
+        ctx, f"{WRITE_ALL}; git branch x; mkdir build; echo ok >/tmp/t && cat /tmp/t", read_only=True
+    )
+    assert text.endswith("ok\n[This call is read-only, so it can write only in /tmp.]")
+    assert await sh(ctx, "git status -s; git diff; git branch", read_only=True) == "* main\n"
+    assert changed(repo) == []
+
+
+async def test_git_works_around_secrets_and_commits_as_the_user(repo, put):
+    put(".env", "TOKEN=changed-by-the-user\n")
+    put("new key.pem")
+    ctx = under(repo, "write:src/**", COMMIT)
+    text = await works(
+        ctx,
+        "cat .env.example; echo new >src/a.py; git stash -qu; git stash pop -q; git checkout -qb night\n"
+        "git status -s; git add -A; git commit -qam Work; git checkout -q main; git checkout -q night",
+    )
+    assert text == "old\n M src/a.py\n"
+    shown = git(repo, "show", "--format=%an %ae", "--name-status").split()
+    assert shown == ["The", "User", "user@example.com", "M", "src/a.py"]
+    assert changed(repo) == ['"new key.pem"', ".env"]
+    put(".env", SECRET)
+    text = await sh(ctx, "cat .env; git log -p; git grep TOKEN HEAD; git show HEAD:.env")
+    assert "not-for-the-model" not in text
+    assert text.endswith("[hidden]\n")
+
+
+async def test_to_commit_takes_the_rule_or_an_approval_and_names_the_agent_if_need_be(repo, tmp_path):
+    (tmp_path / "gitconfig").write_text("")
+    line = "git commit --allow-empty -qm Work"
+    assert 'takes the rule "write:.git/**"' in await sh(under(repo, "write:**"), line)
+    assert "Read-only" in await sh(under(repo, approved=True, deny=COMMIT), line)
+    assert "Read-only" in await sh(under(repo, approved=True), "touch .git/ORIG_HEAD")
+    await works(replace(under(repo, approved=True), agent="coder"), line)
+    assert git(repo, "log", "--format=%an").splitlines() == ["coder (Outlast agent)", "The User"]
+
+
+async def test_a_linked_worktree_works_and_the_main_checkout_is_out_of_reach(repo, tmp_path):
+    git(repo, "worktree", "add", "-q", tree := tmp_path.resolve() / "tree")
+    ctx = under(tree, COMMIT)
+    await works(ctx, "echo new >src/a.py; git stash -q; git stash pop -q; git commit -qam Work")
+    own = f"{repo}/.git/worktrees/tree"
+    targets = f".git {repo}/.git/{{HEAD,config,hooks/pre-commit}} {own}/{{commondir,config.worktree}}"
+    text = await sh(ctx, f"cat {repo}/README.md; echo planted | tee {targets} >/dev/null")
+    assert "old" not in text.split()
+    assert (changed(repo), changed(tree), git(tree, "log", "-1", "--format=%s")) == ([], [], "Work\n")
+    assert set_aside() == {"config.worktree": "planted\n"}
+
+
+async def test_a_git_file_cannot_open_a_repository_that_does_not_point_back(repo, outside):
+    (outside / ".git").write_text(f"gitdir: {repo}/.git\n")
+    assert "No such file" in await sh(under(outside, COMMIT), f"ls {repo}/.git")
+
+
+async def test_a_submodule_works_and_its_settings_are_kept(repo, tmp_path):
+    git(repo, "clone", "-q", ".", tmp_path / "library")
+    git(repo, "submodule", "add", "-q", tmp_path / "library", "lib")
+    ctx = under(repo, COMMIT)
+    await works(ctx, "echo new >lib/src/a.py; git -C lib commit -qam Inner; git commit -qam Outer")
+    await sh(
+        ctx, "echo planted | tee lib/.git .git/modules/lib/{config,hooks/post-commit,commondir}; mv lib x"
+    )
+    assert (changed(repo), set_aside()) == ([], {"commondir": "planted\n"})
+
+
+PLANTS = [
+    *(
+        ".git/config",
+        ".git/config.worktree",
+        ".git/commondir",
+        ".git/hooks/pre-commit",
+        ".git/info/attributes",
+    ),
+    *(".git/modules/m/config", ".git/worktrees/w/commondir", ".git/objects/info/alternates", "src/.git"),
+    *(".git/rebase-merge/git-rebase-todo", ".git/rebase-merge/strategy", "build/n/.git/config"),
+    *(".husky/_/pre-commit", ".husky/pre-push", "shared.gitconfig"),
+]
+
+
+async def test_an_agent_that_may_commit_cannot_plant_what_git_runs_later(repo, put):
+    git(repo, "config", "core.hooksPath", ".husky/_")
+    git(repo, "config", "include.path", "../shared.gitconfig")
+    put(".husky/_/.gitignore", "*")
+    ctx = under(repo, "write:**", COMMIT, "write:**/.git/**")
+    for path in PLANTS:
+        with pytest.raises(ToolError, match="denied unless a rule names it"):
+            permitted(ctx, "write", path=path)
+
+    await sh(
+        ctx,
+        f"for f in {' '.join(PLANTS)}; do mkdir -p $(dirname $f); echo 'exec planted' >>$f; done\n"
+        "mv .git moved; mv .git/hooks .git/old; ln -sf ../../README.md .git/logs/HEAD; r=$PWD; cd /\n"
+        "git init -q --bare $r/bare; git -C $r/bare config core.pager planted; git init -q $r/plain",
+    )
+
+    assert [path for path in repo.rglob("*") if path.is_file() and b"planted" in path.read_bytes()] == [
+        repo / "bare/config"
+    ]
+    assert not any(os.path.lexists(repo / name) for name in ("moved", ".git/logs/HEAD", "bare/HEAD"))
+    assert (repo / "plain/.git/config").exists()
+
+
+async def test_a_link_to_the_hooks_cannot_be_replaced_or_written_through(repo, put):
+    put("hooks/pre-commit", "old")
+    (repo / ".git/hooks").rename(repo.parent / "unused")
+    (repo / ".git/hooks").symlink_to("../hooks")
+    await sh(
+        under(repo, COMMIT),
+        "echo x >hooks/pre-commit; rm .git/hooks; mkdir .git/hooks; touch .git/hooks/pre-commit",
+    )
+    assert (repo / ".git/hooks/pre-commit").read_text() == "old"
+
+
+@tool(intent=lambda ctx, command: command_intent(ctx, command, BOX, read_only=True), needs_workspace=True)
+async def look(ctx: ToolContext, command: str) -> str:
+    """Run a line that changes nothing."""
+    return await sh(ctx, command, read_only=True)
+
+
+async def test_a_run_is_told_what_is_allowed_and_a_check_that_breaks_the_rules_fails(
+    serve, model_server, repo
+):
+    policy = Policy(allow="write:src/**", deny="exec:rm *", unattended=True)
+    checks = [Command("echo new >README.md; echo new >NEWS.md")]
+    lines = [
+        call("look", command="wc -l $(ls *.md)"),
+        call("look", command="rm x"),
+        call("shell", command="ls >x"),
+    ]
+    model_server.script(*lines, *[say("Done.")] * 5)
+    agent = Agent("coder", model=MODEL, tools=[shell(), look], workspace=repo, policy=policy, checks=checks)
+    run = await (await serve(agent)).start("coder", "Go.")
+
+    assert not (await asyncio.wait_for(run.result(), 120)).ok
+
+    assert [made.status for made in await run.tool_calls()] == ["ok", "denied", "denied"]
+    assert (
+        'No "exec" rule allows anything. The rules allow "write:src/**"'
+        in model_server.requests[3].tool_results[-1]
+    )
+    assert changed(repo) == []
+
+
+async def test_an_approver_is_told_what_the_approval_opens(serve, model_server, repo):
+    model_server.script(call("shell", command="git rm -q README.md && git commit -qm Work"), say("Done."))
+    agent = Agent("coder", model=MODEL, tools=[shell()], workspace=repo, policy=Policy(ask="write:**"))
+    run = await (await serve(agent)).start("coder", "Go.")
+    request = await next_request(run)
+    assert "change files that the policy asks about, and commit" in request.preview
+    await request.approve()
+    assert (await asyncio.wait_for(run.result(), 120)).ok
+    assert git(repo, "show", "--format=", "--name-status") == "D\tREADME.md\n"
