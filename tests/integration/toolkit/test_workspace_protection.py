@@ -14,6 +14,7 @@ from outlast.core.policy.policy import Gate
 from outlast.core.policy.rules import Rule
 from outlast.toolkit import ToolContext, tool
 from outlast.toolkit._shell import Sandbox, command_intent, protection, run_command, shell, shielding
+from outlast.toolkit._shell.sandbox import ISOLATION
 from outlast.toolkit.paths import command_state, permitted
 from support import MODEL, call, next_request, say
 from support.workspaces import require
@@ -170,10 +171,41 @@ async def test_what_a_background_command_writes_is_undone_at_each_later_chance(r
     assert not command_state(ctx).exists()
 
 
+async def test_a_folder_that_is_swapped_for_a_link_as_a_command_starts_is_not_mounted(
+    root, put, outside, monkeypatch
+):
+    put("a b/tests/t.py")
+    put("a b/.env")
+    ctx, chosen = under(root, deny="write:a b/tests/**"), protection.mounts
+
+    def swap(*arguments):
+        mounts = chosen(*arguments)
+        (root / "a b/tests").rename(root / "moved")
+        (root / "a b/tests").symlink_to("../../outside")
+        return mounts
+
+    with protection.protect(ctx, BOX):
+        assert await sh(ctx, "echo fine$BASH_ENV") == "fine\n"
+        monkeypatch.setattr(protection, "mounts", swap)
+        text = await sh(ctx, f"echo ran; cat 'a b/tests/note.txt' {outside}/note.txt")
+    assert text.startswith(("Not run", "bwrap:"))
+
+
+async def test_a_command_does_not_run_when_a_mount_comes_from_elsewhere(root, put, outside):
+    put("tests/t.py")
+    ctx = under(root, deny="write:tests/**")
+    with protection.protect(ctx, BOX), protection.protect(ctx, BOX) as guard:
+        guard.mounts[guard.mounts.index(f"{root}/tests")] = str(outside)
+        command = ["bwrap", *ISOLATION, *guard.mounts, "/bin/bash", "--norc", "-c", "cat tests/note.txt"]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert (done.returncode, done.stdout[:8]) == (125, "Not run:")
+
+
 def test_what_a_dead_worker_left_is_undone_by_the_next(repo):
     program = (
         "import os, pathlib, sys; from outlast import Policy, ToolContext\n"
-        "from outlast.core.policy.policy import Gate; from outlast.toolkit._shell import Sandbox, protection\n"
+        "from outlast.core.policy.policy import Gate\n"
+        "from outlast.toolkit._shell import Sandbox, protection\n"
         "gate, root = Gate(Policy(allow='write:.git/**')), pathlib.Path(sys.argv[1])\n"
         "ctx = ToolContext(run_id='run', workspace=root, gate=gate, judge=gate.judge_subject)\n"
         "with protection.protect(ctx, Sandbox()): (root / '.git/commondir').write_text('x'); os._exit(0)"
@@ -232,6 +264,17 @@ async def test_a_linked_worktree_works_and_the_main_checkout_is_out_of_reach(rep
     assert "old" not in text.split()
     assert (changed(repo), changed(tree), git(tree, "log", "-1", "--format=%s")) == ([], [], "Work\n")
     assert set_aside() == {"config.worktree": "planted\n"}
+
+
+async def test_a_rebase_goes_on_in_a_later_command_and_denying_git_hides_its_history(repo):
+    ctx = under(repo, COMMIT)
+    await works(
+        ctx,
+        "echo new >src/a.py; git commit -qam Work; GIT_SEQUENCE_EDITOR='sed -i s/^pick/edit/' git rebase -qi HEAD~",
+    )
+    await works(ctx, "git commit -q --amend -m Better; git rebase --continue")
+    assert git(repo, "log", "--format=%s", "main") == "Better\nFirst\n"
+    assert "not a git repository" in await sh(under(repo, COMMIT, deny="read:.git/**"), "git show HEAD:.env")
 
 
 async def test_a_git_file_cannot_open_a_repository_that_does_not_point_back(repo, outside):

@@ -123,3 +123,9 @@ def test_a_rule_that_could_never_match_is_refused(text):
 def test_a_deny_rule_cannot_be_listed_as_an_allow():
     with pytest.raises(ValueError, match="effect deny"):
         Policy(allow=[{"act": "write", "pattern": "**", "effect": "deny"}])
+
+
+def test_templates_are_not_secrets():
+    templates = [".env.example", "a/.ENV.Sample", ".env.local.template", "example.env", ".envrc.example"]
+    secrets = [".env", ".env.local", ".env.example.bak", ".env.example/id_rsa", ".env/.env.example", "a.env"]
+    assert [path for path in templates + secrets if is_secret(path)] == secrets

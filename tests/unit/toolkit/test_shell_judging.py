@@ -158,6 +158,15 @@ def test_a_read_only_line_is_a_read_only_in_a_sandbox(ctx, monkeypatch):
     assert not command_intent(ctx, "ls", CONFINED, read_only=True).read_only
 
 
+def test_a_read_only_line_needs_no_rule_even_while_planning_but_rules_still_restrict_it(ctx):
+    require(CONFINED)
+    subjects = command_intent(ctx, "source x; rm y > z", CONFINED, read_only=True).subjects
+    facts = Facts(tool="shell", subjects=subjects, read_only=True, confined=True)
+    policies = [Policy(), Policy(ask="exec:rm *"), Policy(deny="exec:rm *")]
+    effects = [judge(Gate(policy, planning=True), facts, Taint()).effect for policy in policies]
+    assert effects == ["allow", "ask", "deny"]
+
+
 def test_a_refusal_lists_a_few_of_the_nearest_rules_and_none_of_the_callers():
     own = Policy(allow=[*(f"exec:tool{n} *" for n in range(500)), "exec:git status", "write:src/**"])
     gate = Gate(own, limits=[Policy(allow="exec:theirs", deny="exec:private")])
@@ -255,9 +264,9 @@ LINES = st.recursive(
     max_leaves=4,
 )
 NOISE = st.lists(st.tuples(st.integers(0, 60), st.sampled_from(" \t\n\r\\'\"#;&|(){}<>$!-=\xa0")), max_size=2)
-# PATH is empty, so this stands in for every program.
+# PATH is empty, so this stands in for every program. A line break would split its write in two.
 STUB = """
-command_not_found_handle() { local IFS=$'\\1'; printf '%s\\0' "$*" >&9; [[ $1 = a ]]; }
+command_not_found_handle() { local IFS=$'\\1'; printf '%s\\0' "${*//$'\\n'/$'\\2'}" >&9; [[ $1 = a ]]; }
 exec 9>>"$LOG"
 """
 
@@ -279,7 +288,10 @@ def bash(folder, text):
         check=False,
         timeout=60,
     )
-    ran = {tuple(call.split("\1")) for call in (folder / "log").read_bytes().decode().split("\0")[:-1]}
+    ran = {
+        tuple(call.split("\1"))
+        for call in (folder / "log").read_bytes().decode().replace("\2", "\n").split("\0")[:-1]
+    }
     written = {str(path.relative_to(folder / "in")) for path in (folder / "in").rglob("*") if path.is_file()}
     return ran, written
 
@@ -303,8 +315,9 @@ def test_bash_runs_and_writes_nothing_that_a_line_without_doubt_does_not_list(tm
 @settings(max_examples=300)
 @given(st.builds(str.format, st.sampled_from(BLOCKS), LINES, COMMANDS), NOISE)
 def test_bash_runs_no_command_in_a_loop_or_substitution_that_is_not_listed(tmp_path_factory, text, noise):
-    line = parse(text := noisy(text, noise))
-    if not line.doubts and ("while" not in text or "; break; done" in text):
+    # Noise could make a `while` endless.
+    line = parse(text := text if text.startswith("while") else noisy(text, noise))
+    if not line.doubts:
         ran, _ = bash(tmp_path_factory.mktemp("line"), text)
         names = {program.words[0].value for program in line.programs if program.words}
         assert {call[0] for call in ran} <= names

@@ -33,6 +33,7 @@ from .sandbox import Sandbox, find_bubblewrap
 from .shielding import Shields, choose_shields
 from .surveying import Survey
 from .undoing import Baseline, Undo
+from .verifying import verification
 
 _REFUSALS = re.compile(r"Read-only file system|Device or resource busy|EROFS|EBUSY")
 _PATHS_SHOWN = 10
@@ -75,6 +76,10 @@ def protect(
             protection.advice = _advice(ctx, survey, shields, read_only=read_only)
             system = mounts(ctx, state.root, sandbox, read_only, shields)
             protection.mounts = _with_git(system, state, survey, shields, Path(scratch), protection.secrets)
+            if any(
+                running for folder, running in _RUNNING.copy().items() if folder.parent == state.folder.parent
+            ):
+                protection.mounts[:0] = verification(shields, Path(scratch))
             if not read_only:
                 state.watch(survey, shields, approved=ctx.approved)
                 _RUNNING.setdefault(state.folder, {})[token] = ctx.approved

@@ -73,7 +73,7 @@ def choose_shields(survey: Survey, *, read_only: bool) -> Shields:
     _shield_git(shields, survey, read_only=read_only)
     if len(survey.hidden) > MAX_HIDDEN:
         raise ToolError(
-            f"The sandbox can hide {MAX_HIDDEN:,} paths, and the policy denies reading more in this workspace. "
+            f"The sandbox can hide {MAX_HIDDEN:,} paths, and the policy hides more in this workspace. "
             "Deny whole folders rather than the files in them."
         )
     folders = tuple(f"{path}/" for path in survey.hidden)

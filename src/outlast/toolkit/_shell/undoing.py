@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from outlast.base.text import digest
-from outlast.toolkit._files.access import open_folder
+from outlast.toolkit._files.access import open_folder, open_in
 from outlast.toolkit.repository import read_text
 
 from .git import LINK, TODO_LISTS, commands_in, is_plain, settings_in
@@ -48,12 +48,11 @@ class Baseline:
         copies.mkdir(exist_ok=True)
         have, copied = {copy.name for copy in copies.iterdir()}, {}
         for path in shields.copied:
-            source = f"{survey.root}/{path}"
-            if version := _version(source):
-                if version not in have:
-                    shutil.copy2(source, copies / "draft", follow_symlinks=False)
-                    (copies / "draft").rename(copies / version)
-                copied[path] = version
+            if version := _version(f"{survey.root}/{path}"):
+                with suppress(FileNotFoundError, NotADirectoryError):
+                    if version not in have:
+                        _copy(survey.root, path, copies / version)
+                    copied[path] = version
         for name in have.difference(copied.values()):
             (copies / name).unlink(missing_ok=True)
         lists = [f"{folder}/{name}" for folder in folders for name in TODO_LISTS]
@@ -161,6 +160,19 @@ class Undo:
                     shutil.copyfileobj(source, file)
                     os.fchmod(made, mode)
         self.paths[count:] = [path]
+
+
+def _copy(root: str, path: str, copy: Path) -> None:
+    """No link is followed, or a background process could have a file from outside copied and put back."""
+    parent, _, name = path.rpartition("/")
+    with open_folder(root, parent) as folder:
+        if stat.S_ISLNK(mode := os.lstat(name, dir_fd=folder).st_mode):
+            copy.symlink_to(os.readlink(name, dir_fd=folder))
+            return
+        with open_in(folder, name) as source, (draft := copy.with_name("draft")).open("wb") as file:
+            shutil.copyfileobj(source, file)
+    draft.chmod(stat.S_IMODE(mode))
+    draft.rename(copy)
 
 
 def _strays(survey: Survey, folder: Folder, known: set[str]) -> Iterator[str]:
