@@ -270,7 +270,8 @@ async def test_a_rebase_goes_on_in_a_later_command_and_denying_git_hides_its_his
     ctx = under(repo, COMMIT)
     await works(
         ctx,
-        "echo new >src/a.py; git commit -qam Work; GIT_SEQUENCE_EDITOR='sed -i s/^pick/edit/' git rebase -qi HEAD~",
+        "echo new >src/a.py; git commit -qam Work\n"
+        "GIT_SEQUENCE_EDITOR='sed -i s/^pick/edit/' git rebase -qi HEAD~",
     )
     await works(ctx, "git commit -q --amend -m Better; git rebase --continue")
     assert git(repo, "log", "--format=%s", "main") == "Better\nFirst\n"

@@ -266,7 +266,9 @@ LINES = st.recursive(
 NOISE = st.lists(st.tuples(st.integers(0, 60), st.sampled_from(" \t\n\r\\'\"#;&|(){}<>$!-=\xa0")), max_size=2)
 # PATH is empty, so this stands in for every program. A line break would split its write in two.
 STUB = """
-command_not_found_handle() { local IFS=$'\\1'; printf '%s\\0' "${*//$'\\n'/$'\\2'}" >&9; [[ $1 = a ]]; }
+command_not_found_handle() {
+  local IFS=$'\\1'; local call="$*"; printf '%s\\0' "${call//$'\\n'/$'\\2'}" >&9; [[ $1 = a ]]
+}
 exec 9>>"$LOG"
 """
 

@@ -53,7 +53,7 @@ class Access:
         self.hooks: set[str] = set()
         self._git_gate = gate
         if ctx.approved and _runs_git(command):
-            policy = gate.policy.model_copy(update={"allow": (*gate.policy.allow, _ANY_GIT)})
+            policy = gate.policy.replace(allow=(*gate.policy.allow, _ANY_GIT))
             self._git_gate = replace(gate, policy=policy)
         named = {_last_name(rule) for rule in (*self._allowed, *self._restricted, *self.unreadable)}
         self._names = re.compile("|".join(map(fnmatch.translate, {*named, "credentials"})), re.IGNORECASE)
