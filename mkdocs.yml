@@ -79,6 +79,7 @@ nav:
       - reference/policy-rules.md
       - reference/built-in-tools.md
       - reference/shell.md
+      - reference/workspace-protection.md
       - reference/guards.md
       - reference/settings.md
       - reference/store.md

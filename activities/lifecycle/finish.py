@@ -1,10 +1,14 @@
 """Recording a run's ending."""
 
+import contextlib
+from functools import partial
+
 from outlast.activities.runtime.agents import UnknownAgent
 from outlast.activities.runtime.attempts import RESET, Attempt
 from outlast.activities.runtime.errors import Retry
 from outlast.activities.runtime.run import RunContext
 from outlast.activities.runtime.worker import WorkerContext
+from outlast.base.errors import ToolError
 from outlast.core.protocol.outcomes import Error, RunResult
 from outlast.core.protocol.steps import Finish, FinishResult
 from outlast.core.replies.answers import with_typed_output
@@ -12,6 +16,8 @@ from outlast.hooks import Blocked
 from outlast.store.endings import end
 from outlast.store.errors import StepConflict
 from outlast.store.journal import Transaction
+from outlast.toolkit.paths import command_state
+from outlast.toolkit.threads import call_function
 
 from .homeostat import measure_conditions
 
@@ -41,12 +47,27 @@ async def finish(attempt: Attempt, step: Finish) -> FinishResult:
         reopen = unheard and result is not None and step.cause != "failed" and not tx.state.lineage
         return FinishResult(result=result and result.for_history(), reopen=reopen)
 
+    if await attempt.peek(
+        lambda state: attempt.current(state) and not (step.cause == "completed" and state.steering)
+    ):
+        await close_sandbox(attempt.worker, attempt.run_id, step.segment)
     done = await attempt.transact(finished)
-    if done.result:
-        await attempt.worker.sandboxes.end(attempt.run_id, step.segment)
     if done.result and not attempt.reset:
         await tell_ending(attempt.worker, attempt.run_id, step.segment, attempt.number)
     return done
+
+
+async def close_sandbox(worker: WorkerContext, run_id: str, segment: int) -> None:
+    """Kill the run's jobs on this worker, and undo what they and its commands wrote against the policy."""
+    await worker.sandboxes.end(run_id, segment)
+    with contextlib.suppress(UnknownAgent, ToolError):
+        run = await worker.store.journal.peek(run_id, partial(RunContext.of, worker))
+        if run.workspace and command_state(ctx := run.tool_context()).is_dir():
+            from outlast.toolkit._shell.protection import (
+                release,
+            )  # Only agents with a shell wait for its imports.
+
+            await call_function(release, ctx)
 
 
 async def tell_ending(worker: WorkerContext, run_id: str, segment: int, tries: int) -> None:

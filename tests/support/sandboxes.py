@@ -7,8 +7,9 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from outlast import ToolError
+from outlast import Policy, ToolContext, ToolError
 from outlast.core.context.sandbox import SandboxState
+from outlast.core.policy.policy import Gate
 from outlast.toolkit import Sandbox, shell
 from outlast.toolkit._jobs.folders import Folders
 from outlast.toolkit._jobs.session import Session
@@ -71,3 +72,8 @@ async def start_shell(ctx, outlast_home):
     for session in sessions:
         await session.aclose()
     folders.close()
+
+
+def under(root, *allow, approved=False, gate=None, **rules):
+    gate = Gate(Policy(allow=allow, **rules), **(gate or {}))
+    return ToolContext(run_id="run", workspace=root, judge=gate.judge_subject, gate=gate, approved=approved)

@@ -9,10 +9,10 @@ import pytest
 from outlast import Agent, InvalidInput
 from outlast.cli.agents.agent_file import AgentFile
 from outlast.toolkit import Sandbox, shell
-from outlast.toolkit._jobs import session
+from outlast.toolkit._jobs import job, session
 from outlast.toolkit._shell import run_command, sandbox
 from support import MODEL, eventually
-from support.sandboxes import Nap, needs_sandbox, start_shell
+from support.sandboxes import Nap, needs_sandbox, start_shell, under
 
 __all__ = ["start_shell"]
 pytestmark = needs_sandbox
@@ -130,11 +130,38 @@ async def test_a_read_only_line_cannot_talk_to_a_job_through_tmp(start_shell):
     assert await sh("ls /tmp/d") == "file\npipe\nsocket\n"
 
 
-async def test_shields_are_worked_out_anew_and_a_jobs_view_is_out_of_reach(start_shell, put):
-    sh = start_shell()
+async def test_shields_are_worked_out_anew_and_a_jobs_view_is_out_of_reach(start_shell, ctx, put):
+    sh = start_shell(ctx=under(ctx.workspace, deny="read:late.txt"))
     await sh(Nap(), background=True)
-    put(".env")
-    assert await sh("cat .env /proc/*/cwd/.env 2>&-; echo /proc/[0-9]*") == "/proc/1 /proc/2\n"
+    put("late.txt")
+    assert await sh("cat late.txt /proc/*/cwd/late.txt 2>&-; set -- /proc/[0-9]*; echo $#") == "2\n"
+
+
+async def test_a_job_is_held_to_the_write_rules_while_it_lives_and_allowed_edits_stay(
+    start_shell, ctx, put, monkeypatch
+):
+    monkeypatch.setattr(job, "_PATROL_SECONDS", 0)
+    monkeypatch.setattr(job, "_PATROL_SHARE", 1)
+    root = ctx.workspace
+    put("README.md")
+    put("src/a.py")
+    before = (root / "README.md").read_text()
+    sh = start_shell(ctx=under(root, "exec:*", "write:src/**"))
+
+    await sh(
+        f"until [ -e src/go ]; do sleep 0.02; done; echo x >README.md; touch stray src/done; {Nap()}",
+        background=True,
+    )
+    put("src/go")
+    await eventually(lambda: (root / "src/done").exists() and sh.session.jobs[1].notes)
+
+    told = await sh.output(1)
+    assert ("Read-only file system" in told, '"stray"' in told, 'allow "write:src/**"' in told) == (True,) * 3
+    assert ((root / "README.md").read_text(), (root / "stray").exists(), (root / "src/go").exists()) == (
+        before,
+        False,
+        True,
+    )
 
 
 async def test_links_left_in_tmp_do_not_move_the_next_commands_mounts(start_shell, root, outside):

@@ -22,6 +22,8 @@ _MEASURE_SECONDS = 0.1
 # A pipeline's helpers, as in `tee >(cat)`, end a moment after their line.
 _LINGER_SECONDS = 0.1
 _DRAIN_SECONDS = 1
+# A patrol takes longer in a larger workspace, and gets at most this share of the time.
+_PATROL_SECONDS, _PATROL_SHARE = 2, 0.02
 
 
 class Keeper(Protocol):
@@ -43,6 +45,9 @@ class Job:
         exit_code: That of its line, once the line has ended by itself.
         stopped: Why it was killed, to follow "it was stopped".
         notes: What the model should hear with its next result.
+        undone: Whether any of its writes had to be undone.
+        advice_on: Gives notes that explain some of its output.
+        patrol: Called now and then while it is in the background.
     """
 
     def __init__(
@@ -60,6 +65,10 @@ class Job:
         self.error: Exception | None = None
         self.timed_out = self.in_background = False
         self.notes: list[str] = []
+        self.undone = False
+        self.advice_on: Callable[[str], list[str]] = lambda _: []
+        self.patrol: Callable[[], None] = lambda: None
+        self._patrol_due = 0.0
         self.started = time.monotonic()
         self._seconds, self._keeper, self.background = seconds, keeper, background
         self._stop: str | None = None
@@ -142,8 +151,16 @@ class Job:
             due = time.monotonic() + _MEASURE_SECONDS
             if self._keeper and not self.in_background and (self.background or self.exit_code is not None):
                 summons, self.in_background = self._keeper.adopt(self, kept), True
+                self._patrol()
                 self.returned.set_result(None)
+            elif self.in_background and time.monotonic() > self._patrol_due:
+                self._patrol()
         return self._stop
+
+    def _patrol(self) -> None:
+        began = time.monotonic()
+        self.patrol()
+        self._patrol_due = time.monotonic() + max(_PATROL_SECONDS, (time.monotonic() - began) / _PATROL_SHARE)
 
     def _read(self, processes: Processes, ready: selectors.BaseSelector) -> None:
         if not (data := os.read(processes.output, 65536)):

@@ -92,7 +92,8 @@ class Session:
             if job.ended.done() and number not in self._told:
                 self._told.add(number)
                 notes += [f"Job {number} ({clip(job.command, 80)}) {standing(job)}."] * (number != reported)
-                notes += job.notes
+            while job.notes:
+                notes.append(f"Job {number}: {job.notes.pop(0)}")
         for loopback in self._loopbacks.values():
             notes += loopback.proxy.refusals
             loopback.proxy.refusals = []

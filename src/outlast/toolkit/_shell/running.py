@@ -21,8 +21,8 @@ from outlast.toolkit.ports import temporal_ports
 from outlast.toolkit.threads import call_function
 
 from .judging import check_command
-from .mounts import mounts
 from .network import block_ports, can_block_ports, plain_tcp_filter
+from .protection import protect, settle
 from .sandbox import ISOLATION, Sandbox, search_path
 from .scratch import cache_variables, scratch_mounts
 
@@ -32,11 +32,15 @@ _OWN_SETTINGS = {"PIP_CONFIG_FILE": os.devnull, "npm_config_globalconfig": os.de
 
 @dataclass(frozen=True, slots=True)
 class Completed:
-    """`exit_code` is None when the command timed out, and 128 + N when signal N ended it."""
+    """`exit_code` is None when the command timed out, and 128 + N when signal N ended it.
+
+    `undone` is true when it wrote where it may not, and that was undone. The output then says where.
+    """
 
     exit_code: int | None
     output: str
     timed_out: bool
+    undone: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +55,7 @@ class _Place:
 
 
 async def run_command(
-    ctx: ToolContext, command: str, sandbox: Sandbox, timeout: timedelta | float
+    ctx: ToolContext, command: str, sandbox: Sandbox, timeout: timedelta | float, read_only: bool = False
 ) -> Completed:
     """Run a line of bash in the workspace. This does not judge it: `command_intent` is for that.
 
@@ -60,10 +64,11 @@ async def run_command(
     """
     seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
     job = Job(command, seconds=seconds)
-    await run_job(ctx, job, sandbox)
+    await run_job(ctx, job, sandbox, read_only=read_only)
+    output = job.output.take()
     notes = [f"It was stopped {job.stopped}."] * bool(job.stopped and not job.timed_out) + job.notes
     code = None if job.timed_out else 137 if job.stopped else job.exit_code
-    return Completed(code, with_notes(job.output.take(), notes), job.timed_out)
+    return Completed(code, with_notes(output, notes + job.advice_on(output)), job.timed_out, job.undone)
 
 
 def with_notes(text: str, notes: list[str]) -> str:
@@ -100,14 +105,20 @@ async def run_job(
 @contextmanager
 def _processes(ctx: ToolContext, job: Job, place: _Place) -> Iterator[Processes]:
     """This runs in the job's thread, from before its first process starts until its last has gone."""
-    with ExitStack() as stack:
+
+    def report(undone: list[str]) -> None:
+        job.notes += [f"{' '.join(undone)} {protection.advice}"] * bool(undone)
+        job.undone |= bool(undone)
+
+    with protect(ctx, place.sandbox, job.command, place.read_only) as protection, ExitStack() as stack:
+        job.output.hidden, job.advice_on = protection.secrets, protection.advice_on
+        job.patrol = lambda: report(settle(ctx))
         try:
-            root = Workspace(ctx).root
-            files = mounts(ctx, root, place.sandbox, read_only=place.read_only) if place.bubblewrap else []
-            processes = _start(stack, ctx, job.command, place, files)
+            processes = _start(stack, ctx, job.command, place, protection.mounts)
         except OSError as error:
             raise ToolError(f"The command could not be started: {error}") from error
         yield processes
+    report(protection.undone)
 
 
 def _start(stack: ExitStack, ctx: ToolContext, command: str, place: _Place, files: list[str]) -> Processes:

@@ -130,12 +130,12 @@ def _describe(box: Sandbox, usual: float, longest: float) -> str:
 
 
 def _report(job: Job, session: Session | None, longest: float) -> str:
-    output, notes = job.output.take(whole_lines=job.in_background), [] if job.in_background else job.notes
-    if session:
-        notes = [*notes, *session.news()]
-        if job.in_background:
-            what = "It runs" if job.background else "What it started goes on"
-            notes.insert(0, f"{what} in the background as job {session.number(job)}.")
+    output = job.output.take(whole_lines=job.in_background)
+    notes = [*([] if job.in_background else job.notes), *job.advice_on(output)]
+    if session and job.in_background:
+        what = "It runs" if job.background else "What it started goes on"
+        notes.insert(0, f"{what} in the background as job {session.number(job)}.")
+    notes += session.news() if session else []
     if job.stopped and not job.in_background:
         more = f" A call's timeout may be up to {longest:g} s, and one in the background needs none."
         failure = f"The command was stopped {job.stopped}.{more * job.timed_out}"
@@ -160,4 +160,5 @@ def _job_report(session: Session, number: int) -> str:
     job = session.jobs[number]
     ended, state = job.ended.done(), standing(job)
     output = job.output.take(whole_lines=not ended) or "There is no new output."
-    return with_notes(f"Job {number} {state}.\n{output}", session.news(reported=number if ended else None))
+    notes = [*job.advice_on(output), *session.news(reported=number if ended else None)]
+    return with_notes(f"Job {number} {state}.\n{output}", notes)
