@@ -9,6 +9,7 @@ from .checks import check_work
 from .lifecycle.begin import begin
 from .lifecycle.clean_up import CleanUp
 from .lifecycle.finish import finish
+from .lifecycle.restoring import in_workspace, move
 from .lifecycle.subagents import join_child
 from .lifecycle.workspace import prepare
 from .runtime.activity import as_activity
@@ -25,9 +26,10 @@ def activities_of(worker: WorkerContext) -> list[Callable[..., Any]]:
     return [
         as_activity(worker, steps.Begin, begin),
         as_activity(worker, steps.Prepare, prepare),
-        as_activity(worker, steps.CallModel, take_turn),
-        as_activity(worker, steps.RunCall, run_call),
-        as_activity(worker, steps.CheckWork, check_work),
+        as_activity(worker, steps.Move, move),
+        as_activity(worker, steps.CallModel, in_workspace(take_turn)),
+        as_activity(worker, steps.RunCall, in_workspace(run_call)),
+        as_activity(worker, steps.CheckWork, in_workspace(check_work)),
         as_activity(worker, steps.JoinChild, join_child),
         as_activity(worker, steps.RecordSignals, record_signals),
         as_activity(worker, steps.Finish, finish),

@@ -117,7 +117,8 @@ class Loop:
         if done and done.stall:
             self._count += 1
             return done.stall
-        self._steps.begun = self._steps.begun.replace(prepare=False, host=done and done.host)
+        self._steps.begun = self._steps.begun.replace(prepare=False)
+        self._steps.place(done or steps.PrepareResult())
         return End(cause="failed", error=done.error) if done and done.error else None
 
     async def _call_model(self, forced: StopCause | None = None) -> TurnResult | None:
@@ -138,7 +139,8 @@ class Loop:
             if control.stop in ("cancelled", "failed"):
                 cause, error = control.stop, control.error
         try:
-            finished = await self._steps.take(steps.Finish(cause=cause, error=error), local=True)
+            step = steps.Finish(cause=cause, error=error)
+            finished = await self._steps.take(step, local=True, prefer_host=self._steps.begun.checkpoints)
         except StepFailed as failure:
             return RunResult.unstarted(workflow.info().workflow_id, failure.error)
         control.reopen |= finished.reopen

@@ -24,9 +24,10 @@ from outlast.store.endings import end_abandoned
 from outlast.store.forks import Fork, copy_fork
 from outlast.store.journal import Transaction
 
+from .folders import result_for
 from .homeostat import measure_conditions
 from .subagents import ChildInput, child_input
-from .workspace import prepare_at_once
+from .workspace import needs_preparing, open_workspace
 
 _Source = tuple[Fork, Bounds, e.Prepared | None, dict[str, datetime]]
 _GO_ON = "The run has been resumed, and you can call tools again. Carry on from where it stopped."
@@ -162,8 +163,8 @@ class _Opening:
         if before and (before.wound_up or spoke_last):
             tx.append(e.Noticed(guard="resumed", text=_GO_ON))
         measure_conditions(tx, agent)
-        if agent and not tx.state.prepared:
-            prepare_at_once(tx, self.attempt.worker, agent)
+        if agent:
+            open_workspace(tx, self.attempt.worker, agent, given.fork.run_id if given.fork else None)
 
     def _begun(self, state: RunState) -> BeginResult:
         worker, started = self.attempt.worker, state.segment.started
@@ -171,13 +172,19 @@ class _Opening:
             PendingCall(call=call.number, tool=call.call.name, lane="agent" if call.spawned else "alone")
             for call in state.transcript.unfinished()
         ]
+        prepare, place = needs_preparing(state), state.prepared or state.lineage
+        placed = result_for(worker, None if prepare else state.prepared)
+        # Any machine can make a fork's folder, given a function and a checkpoint.
+        anywhere = prepare and state.checkpoints.whole and state.prepared and state.prepared.ownership
         return BeginResult(
             segment=started.segment,
             store=self.store,
             rollover_events=worker.rollover_events,
             deadline_at=started.deadline_at,
-            prepare=not state.prepared,
-            host=place.host if (place := state.prepared or state.lineage) else None,
+            prepare=prepare,
+            host=place.host if place and not (anywhere and anywhere.restorable) else None,
+            checkpoints=placed.checkpoints,
+            move_after=placed.move_after,
             in_tree=state.lineage is not None,
             watched=worker.notifier.sends_endings and state.lineage is None,
             over=state.segment.ended is not None,

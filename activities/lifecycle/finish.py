@@ -1,13 +1,19 @@
 """Recording a run's ending."""
 
+import contextlib
+
 from outlast.activities.runtime.attempts import RESET, Attempt
+from outlast.activities.runtime.errors import StepError
+from outlast.core.log.state import RunState
 from outlast.core.protocol.outcomes import Error, RunResult
 from outlast.core.protocol.steps import Finish, FinishResult
 from outlast.store.endings import end
 from outlast.store.errors import StepConflict
 from outlast.store.journal import Transaction
 
+from .checkpoints import place_of, record
 from .homeostat import measure_conditions
+from .workspace import needs_preparing
 
 
 async def finish(attempt: Attempt, step: Finish) -> FinishResult:
@@ -33,4 +39,19 @@ async def finish(attempt: Attempt, step: Finish) -> FinishResult:
         reopen = unheard and result is not None and step.cause != "failed" and not tx.state.lineage
         return FinishResult(result=result and result.for_history(), reopen=reopen)
 
+    await _last_checkpoint(attempt)
     return await attempt.transact(finished)
+
+
+async def _last_checkpoint(attempt: Attempt) -> None:
+    """For what checks, background processes and stopped calls have changed. A run can end without it."""
+
+    def is_not_ours(state: RunState) -> bool:
+        return attempt.current(state) and state.prepared is not None and state.prepared.owner != state.run_id
+
+    if attempt.reset or await attempt.peek(lambda state: is_not_ours(state) and not needs_preparing(state)):
+        return
+    with contextlib.suppress(StepError):
+        place = await place_of(attempt, attempt.run_id)
+        if place and place.ownership.run_id == attempt.run_id and place.here and not place.is_gone():
+            await record(attempt, place.ownership)

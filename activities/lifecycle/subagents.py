@@ -66,6 +66,7 @@ async def child_input(attempt: Attempt, parent_id: str, number: int) -> ChildInp
             remembered=tuple(state.remembered),
             workspace=prepared and prepared.workspace,
             host=prepared and prepared.host,
+            ownership=prepared.ownership if prepared else None,
         )
         given = RunInput(
             agent=spawned.agent, task=spawned.task, context=started.context, labels=started.labels

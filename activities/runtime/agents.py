@@ -38,6 +38,13 @@ class Agents(dict[str, Agent]):
             found += [self[name] for name in _subagents(member) if self[name] not in found]
         return found
 
+    def can_write(self, agent: Agent) -> bool:
+        """Whether it or one below it has a tool that may change files."""
+        family = self.family(agent)
+        return any(
+            each.toolsets or not all(tool.read_only for tool in each.toolbox.values()) for each in family
+        )
+
     def _add(self, agent: Agent) -> None:
         if not isinstance(agent, Agent):
             raise InvalidInput(f"A worker serves Agents, not {agent!r}.")

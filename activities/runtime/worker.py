@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import socket
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from outlast import settings
 from outlast.activities.webhooks import Notifier
 from outlast.agent import Agent
 from outlast.base.redaction import Redactor, in_environment, is_distinctive
+from outlast.checkpoints.recording import Recorder
 from outlast.core.context.messages import Reply
 from outlast.middleware import Middleware, ModelInvocation, Next, ToolInvocation, chain
 from outlast.models import connections, warm_up
@@ -25,6 +25,7 @@ from outlast.webhook import Webhook
 
 from .agents import Agents
 from .drain import Drain
+from .hosts import beating
 from .inflight import StepsInFlight
 from .quarantine import Quarantine
 from .streaming import DeltaWriter
@@ -50,9 +51,9 @@ class WorkerContext:
         middleware: Iterable[Middleware] = (),
     ) -> None:
         self.agents = Agents(agents)
-        self.host = (
-            (os.environ.get("OUTLAST_HOST") or socket.gethostname()) if store.database.shared else None
-        )
+        self.host = settings.host() if store.database.shared else None
+        self.host_timeout = settings.host_timeout()
+        self.recorder = Recorder(store)
         self.store, self.deps, self.rollover_events = store, deps, rollover_events
         self.temporal_address: str | None = None
         self.reserved: tuple[Path, ...] = (settings.home().resolve(), *store.database.files)
@@ -85,7 +86,9 @@ class WorkerContext:
             await asyncio.to_thread(
                 warm_up, [model for each in self.agents.values() for model in each.models]
             )
-        async with connections(), self._telemetry.running():
+        async with connections(), self._telemetry.running(), contextlib.AsyncExitStack() as stack:
+            for own in workers[1:]:
+                await stack.enter_async_context(beating(self.store, own.task_queue, self.host_timeout))
             try:
                 with self.steps.heartbeats.watching(workers):
                     async with self.drain.serving(workers):

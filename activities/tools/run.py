@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from temporalio.exceptions import ApplicationError
 
+from outlast.activities.lifecycle.checkpoints import checkpoint
 from outlast.activities.lifecycle.subagents import spawn
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.calls import RunningCall
@@ -76,7 +77,10 @@ async def run_call(attempt: Attempt, given: RunCall) -> CallResult:
 
 @dataclass(slots=True)
 class _CallStep:
-    """`asks` says that the call turns out to need a person, and `shown` is the preview for them."""
+    """`asks` says that the call turns out to need a person, and `shown` is the preview for them.
+
+    `writes_in` is the workspace, for a call that may change it.
+    """
 
     attempt: Attempt
     number: int
@@ -84,6 +88,7 @@ class _CallStep:
     files: Mapping[str, FileUse] | None = None
     asks: bool = False
     shown: str | None = None
+    writes_in: e.Prepared | None = None
 
     def copy_call(self, state: RunState) -> _Unexamined | None:
         if (call := state.transcript.calls.get(self.number)) is None:
@@ -160,7 +165,7 @@ class _CallStep:
             taint=facts.reads,
         )
         ctx = run.tool_context(self.number, tool.name, facts, call)
-        self.files = ctx.files.used
+        self.files, self.writes_in = ctx.files.used, None if facts.read_only else run.prepared
         return _Claimed(judged.valid, tx.append(dispatch), ctx)
 
     async def run(self, valid: Valid, claim: e.Dispatched, ctx: ToolContext) -> CallResult:
@@ -171,6 +176,7 @@ class _CallStep:
             call, invoke(attempt.worker, ToolInvocation(ctx, self.number, tool, valid.values))
         )
         if await attempt.inflight.wait(task, seconds, call):
+            await checkpoint(attempt, self.writes_in, after_call=True)
             if done := await self._commit(claim, result_of(task)):
                 return done
             await record_late(attempt, claim, result_of(task))
@@ -228,7 +234,9 @@ class _CallStep:
         return tx.recorded(self.key, CallResult) or CallResult(retry_in=0)
 
     async def _await_late(self, claim: e.Dispatched, task: asyncio.Task[Result]) -> None:
-        await record_late(self.attempt, claim, await task)
+        result = await task
+        await checkpoint(self.attempt, self.writes_in, after_call=True)
+        await record_late(self.attempt, claim, result)
 
 
 def _deaths(call: OpenCall) -> int:

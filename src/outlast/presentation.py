@@ -12,6 +12,7 @@ from typing import Literal
 from .base.records import Record
 from .core.context.todo import show_todo
 from .core.log import entries as e
+from .core.log.checkpoints import listed
 from .core.protocol.outcomes import Done, Failed, RunResult, Stuck, Verdict
 from .store import RunInfo
 
@@ -79,6 +80,13 @@ def describe_entry(entry: e.Entry) -> Display:
             return display("sealed", "info", f"{count(len(files), 'file')} in {entry.workspace}", code=hashes)
         case e.Prepared():
             return display("workspace", "plain", entry.workspace or "none", minor=True)
+        case e.Checkpoint(problem=str(problem)):
+            return display("checkpoint", "warn", "not taken", problem)
+        case e.Checkpoint():
+            return _describe_checkpoint(entry)
+        case e.Undone():
+            headline = f"{count(entry.changed, 'file')} put back {entry.how} {_signature(entry)}"
+            return display("undone", "warn", headline, listed(entry.paths, entry.changed))
         case e.ModelCalled():
             most = entry.draw.reserved if entry.draw else None
             draw = (
@@ -181,6 +189,14 @@ def describe_entry(entry: e.Entry) -> Display:
             return display("unknown", "plain", "a later release wrote it", code=stored, minor=True)
     word = re.sub(r"\B([A-Z])", r" \1", type(entry).__name__).lower()
     return display(word, "info", _signature(entry), getattr(entry, "text", None) or "")
+
+
+def _describe_checkpoint(entry: e.Checkpoint) -> Display:
+    large = bool(entry.too_large) and f"Too large to keep: {listed(entry.too_large, entry.too_large_count)}"
+    if not entry.changed:
+        return display("checkpoint", "plain", count(entry.files, "file"), large or "", minor=not large)
+    headline = f"{count(entry.changed, 'file')} changed{'' if entry.by_run else ' while the run stood still'}"
+    return display("checkpoint", "info", headline, _lines(listed(entry.paths, entry.changed), large))
 
 
 def _describe_check(entry: e.Checked) -> Display:

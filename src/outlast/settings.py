@@ -1,6 +1,7 @@
 """Where Outlast keeps its data. Temporal's own settings are read in `outlast.embedded`."""
 
 import os
+import socket
 from pathlib import Path
 
 import platformdirs
@@ -20,6 +21,21 @@ def home() -> Path:
             "Set OUTLAST_HOME to a folder that you can write to."
         ) from error
     return folder
+
+
+def host() -> str:
+    """The name under which this machine's workspaces are known to workers on others."""
+    return os.environ.get("OUTLAST_HOST") or socket.gethostname()
+
+
+def host_timeout() -> float:
+    """The seconds for which a machine must be silent before another takes its runs over."""
+    given = os.environ.get("OUTLAST_HOST_TIMEOUT") or "60"
+    if not (given.isdecimal() and 1 <= int(given) <= 10**7):
+        raise OutlastError(
+            f'OUTLAST_HOST_TIMEOUT is "{given}". Give a number of seconds, from 1 to 10,000,000.'
+        )
+    return int(given)
 
 
 def store_keys() -> list[str]:

@@ -8,7 +8,7 @@ import typer
 
 from outlast.core.protocol.signal_methods import PLAIN_SIGNALS
 
-from .commands import auditing, deciding, policy, reporting, serving, starting
+from .commands import auditing, deciding, policy, reporting, reviewing, serving, starting
 from .exits import Work
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app = typer.Typer(
 for command in (
     *(starting.demo, starting.run, starting.resume, starting.fork),
     *(reporting.runs, reporting.show, reporting.watch, reporting.inbox),
+    *(reviewing.diff, reviewing.undo),
     *(auditing.receipt, auditing.verify, auditing.health, auditing.erase),
     *(deciding.approve, deciding.deny, deciding.answer, deciding.revise, deciding.resolve),
     *(deciding.send, deciding.steer),

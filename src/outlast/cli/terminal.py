@@ -110,6 +110,12 @@ class Output:
             self._write(visible(text, keep="\n\t\u200c\u200d"))
             self._mid_line = not text.endswith("\n")
 
+    def exact(self, text: str) -> None:
+        """UTF-8 with nothing spelled out, for a program to read. It must not go to a terminal."""
+        stream = getattr(sys, self._name).buffer
+        stream.write(text.encode())
+        stream.flush()
+
     def end_line(self) -> None:
         if self._mid_line:
             self.stream("\n")

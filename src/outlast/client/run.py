@@ -5,7 +5,9 @@ import time
 from collections.abc import AsyncIterator
 from typing import Any, Unpack
 
-from outlast.base.errors import OutlastError, RunEnded
+from outlast.base.errors import OutlastError, RunEnded, RunLive
+from outlast.checkpoints.reviewing import Diff, diff
+from outlast.checkpoints.undoing import Undo, plan_undo
 from outlast.core.log.receipts import Receipt
 from outlast.core.protocol.outcomes import RunResult, Summary
 from outlast.core.protocol.requests import Choice
@@ -93,6 +95,24 @@ class Run(SignalMethods):
 
     async def tool_calls(self) -> list[ToolCall]:
         return await self._store.tool_calls(self.id)
+
+    async def diff(self, turn: int | None = None) -> Diff:
+        """What the run has changed in its workspace so far, or what one turn did."""
+        return await diff(self._store, self.id, turn)
+
+    async def undo(
+        self, turn: int | None = None, *, redo: bool = False, force: bool = False, by: str | None = None
+    ) -> Undo:
+        """Put the files that an ended run changed back as they were after `turn`, or at its start.
+
+        Args:
+            redo: Reverse the last undo instead.
+            force: Also put back files that someone else has changed. A redo brings their version back.
+        """
+        if (await self.info()).state != "ended":
+            raise RunLive(self.id)
+        plan = await plan_undo(self._store, self.id, turn, redo=redo, force=force)
+        return await plan.carry_out(by=by, via=self._connection.via)
 
     async def events(self, after: int = 0) -> AsyncIterator[Event]:
         """Each entry whose `seq` is above `after`, and the streamed text, until the run ends."""

@@ -134,6 +134,9 @@ class RunDetail(_Live):
     temporal_url: str | None
     queued: list[Queued] | None = Field(description=_QUEUED)
     refused: list[Refusal] = Field(description="The latest signals that changed nothing.")
+    checkpoint: int | None = Field(
+        description="The `seq` of its last checkpoint. With one, it has a `/diff`."
+    )
 
     @computed_field(description="`result` in words.")
     def result_display(self) -> Display | None:

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from pydantic import AwareDatetime
 
+from outlast.checkpoints import reviewing
 from outlast.client import TextDelta, TextReset
 from outlast.client.events import stored_events
 from outlast.core.log.receipts import Receipt
@@ -26,6 +27,7 @@ router = APIRouter(tags=["reading"])
 Seq = Annotated[int | None, Query(ge=0, le=LAST_SEQ)]
 Text = Annotated[str | None, Query(max_length=300)]
 _MAX_TREE = 500
+_MAX_DIFF = 2_000_000
 
 
 @router.get("/me")
@@ -109,6 +111,7 @@ async def run(who: Who, temporal: Backend, known: TheRun) -> RunDetail:
         temporal_url=None if who.limited else temporal.link(run_id),
         queued=queued,
         refused=await show_refusals(store, run_id),
+        checkpoint=await store.last_checkpoint(run_id),
         temporal_up=up,
     )
 
@@ -143,6 +146,12 @@ async def entry(temporal: Backend, info: TheRun, seq: int) -> ShownEntry:
 async def series(temporal: Backend, info: TheRun) -> Series:
     """Context size, window and cost by turn, for about 300 turns at most."""
     return await temporal.store.series(info)
+
+
+@router.get("/runs/{run_id}/diff")
+async def diff(temporal: Backend, info: TheRun, turn: Seq = None) -> reviewing.Diff:
+    """What the run changed in its workspace, or one turn. Binary data and very long patches are left out."""
+    return await reviewing.diff(temporal.store, info.run_id, turn, room=_MAX_DIFF)
 
 
 @router.get("/runs/{run_id}/events", response_class=EventSourceResponse)

@@ -13,6 +13,7 @@ from . import codec, projection
 from .blobs import blob_is_whole
 from .database import storable
 from .fold import Folded, link
+from .objects import MissingObject, Objects
 from .queries import LAST_SEQ, endings, hash_at, read_entries, read_rows
 from .schema import entries, runs
 
@@ -37,7 +38,7 @@ class _Broken(Exception):
 def make_receipt(connection: sa.Connection, run_id: str, ended: e.Ended) -> Receipt:
     before = takewhile(lambda entry: entry.seq < ended.seq, read_entries(connection, run_id, kinds=KINDS))
     head = connection.scalars(sa.select(entries.c.hash).filter_by(run_id=run_id, seq=ended.seq)).one()
-    return receipt_of(before, ended, head)
+    return receipt_of(list(before), ended, head, Objects(connection).tree)
 
 
 def verify(connection: sa.Connection, run_id: str, receipt: Receipt | None = None) -> Verification:
@@ -110,6 +111,9 @@ def _check_receipt(connection: sa.Connection, receipt: Receipt, count: int) -> N
     if ended is None:
         problem = f"The receipt's seq is {receipt.seq}, which ends no segment of the {count} entries."
         raise _Broken(problem, receipt.seq)
-    real = make_receipt(connection, receipt.run_id, ended)
+    try:
+        real = make_receipt(connection, receipt.run_id, ended)
+    except MissingObject as error:
+        raise _Broken(str(error), receipt.seq) from None
     for place, said, found in differences(receipt.model_dump(), real.model_dump()):
         raise _Broken(f"The receipt's {place} is {said}, but the record has {found}.", receipt.seq)

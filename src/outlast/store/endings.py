@@ -21,7 +21,8 @@ def end(tx: Transaction, cause: StopCause, error: Error | None = None) -> e.Ende
     tx.drop_deltas()
     for notice in observations(tx.state, cause):
         tx.append(notice)
-    return tx.append(ending(tx.state, cause, error, tx.now))
+    refused = tx.state.counts["refused_calls"]
+    return tx.append(ending(tx.state, cause, error, tx.now).replace(refused_calls=refused))
 
 
 def abandon_work(tx: Transaction) -> None:

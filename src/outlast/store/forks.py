@@ -20,6 +20,7 @@ from .errors import StoreUnavailable
 from .fold import Folded, link
 from .holds import pin
 from .journal import Transaction
+from .objects import Objects
 from .queries import hash_at, read_rows
 from .schema import blobs, entries
 
@@ -33,6 +34,8 @@ class Fork:
 
     Attributes:
         source_head: The hash that the last of them has in the source.
+        trees: Those that the entries name.
+        later: The checkpoints of that turn which come after them.
     """
 
     source: str
@@ -40,17 +43,23 @@ class Fork:
     source_head: str
     folded: Folded
     hashes: list[str]
+    trees: set[str | None]
+    later: list[e.Checkpoint]
 
 
 def read_fork(connection: sa.Connection, run_id: str, source: str, turn: int) -> Fork:
     folded, source_head, hashes = Folded(run_id), "", []
+    trees: set[str | None] = set()
     for row in read_rows(connection, source, 0):
         if folded.state and folded.state.turns >= turn and not folded.state.transcript.calls:
             break
-        folded.take(codec.decode_entry(row.body), row.body)
+        folded.take(entry := codec.decode_entry(row.body), row.body)
+        if isinstance(entry, e.Checkpoint | e.Undone):
+            trees.update([entry.tree] if isinstance(entry, e.Checkpoint) else [entry.before, entry.after])
         source_head = link(source_head, source, row.body)
         hashes.append(folded.head)
-    return Fork(source, turn, source_head, folded, hashes)
+    later = [each for each in Objects(connection).history(source).up_to(turn) if each.seq > folded.seq]
+    return Fork(source, turn, source_head, folded, hashes, trees | {each.tree for each in later}, later)
 
 
 def forks_of(connection: sa.Connection, sources: Collection[str]) -> dict[str, str]:
@@ -77,6 +86,9 @@ def copy_fork(
     tx.append(e.Forked(source=source, source_seq=tx.seq, bounds=bounds, done_later=done_later))
     if prepared and not tx.state.prepared:
         tx.append(prepared)
+    tx.put_objects([], list(filter(None, fork.trees)))
+    for checkpoint in fork.later:
+        tx.append(checkpoint)
     for entry in loose_ends(tx.state):
         tx.append(entry)
     for call in tx.state.transcript.unfinished():

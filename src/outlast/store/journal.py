@@ -1,7 +1,7 @@
 """Writing to a run: one transaction at a time, on the state that its entries add up to."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Any, Protocol, TypeVar
@@ -20,7 +20,7 @@ from outlast.core.log.state import RunState
 from outlast.core.log.transcript import OpenCall
 from outlast.core.protocol.requests import Request
 
-from . import codec, cursors, ledger, projection, queries, schema
+from . import codec, cursors, ledger, objects, projection, queries, schema
 from .blobs import put_blob
 from .cursors import Cursor
 from .database import Database, insert_new
@@ -154,6 +154,9 @@ class Transaction:
         text = codec.encode(result, defaults=False)
         self.connection.execute(_RECORD, {"run_id": self.run_id, **row, "result": text})
         return result
+
+    def put_objects(self, batch: Sequence[objects.Packed], pinned: Collection[str]) -> None:
+        objects.put(self.connection, self.run_id, batch, pinned)
 
     def drop_deltas(self) -> None:
         drop_deltas(self.connection, self.run_id)

@@ -15,6 +15,7 @@ from . import codec, schema
 from .database import insert_new, storable
 from .health import record_health
 from .holds import release
+from .workspaces import note_use
 
 
 def preview(text: str) -> str:
@@ -89,6 +90,8 @@ def note(connection: sa.Connection, state: RunState, entry: e.Entry) -> None:
     match entry:
         case e.Started():
             set_labels(connection, state.run_id, entry.labels)
+        case e.Prepared(workspace=str(folder)) if entry.owner == state.run_id:
+            note_use(connection, state.run_id, entry.host, folder)
         case e.Ended():
             record_health(connection, state, entry)
         case e.Requested(request=request):

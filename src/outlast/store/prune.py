@@ -12,6 +12,7 @@ from outlast.base.errors import InvalidInput
 from outlast.base.records import LONGEST, Record
 from outlast.base.text import scrub
 
+from . import objects
 from .database import Database
 from .holds import LONGEST_HOLD
 from .ledger import forget
@@ -53,6 +54,8 @@ async def prune(
             await asyncio.sleep(time.monotonic() - began)
     while not dry_run and await database.write(pruning.sweep):
         pass
+    if not dry_run:
+        await objects.sweep(database)
     return Pruned(
         removed=[run_id for run_id, reason in verdicts.items() if reason is None],
         kept={run_id: reason for run_id, reason in verdicts.items() if reason},

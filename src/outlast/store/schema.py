@@ -136,6 +136,32 @@ blobs = sa.Table(
     sa.Column("data", SealedBytes, nullable=False),
 )
 
+objects = sa.Table(
+    "outlast_objects",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("data", SealedBytes, nullable=False),
+)
+
+
+def _pairs(name: str, first: str, second: str) -> sa.Table:
+    columns = (sa.Column(each, sa.Text, primary_key=True) for each in (first, second))
+    return sa.Table(
+        name, metadata, *columns, sa.Index(f"{name}_by_{second}", second), sqlite_with_rowid=False
+    )
+
+
+links = _pairs("outlast_object_links", "parent", "child")
+pins = _pairs("outlast_object_pins", "run_id", "digest")
+workspaces = _pairs("outlast_workspaces", "run_id", "folder")
+
+hosts = sa.Table(
+    "outlast_hosts",
+    metadata,
+    sa.Column("queue", sa.Text, primary_key=True),
+    sa.Column("beat", sa.Text, nullable=False),
+)
+
 holds = sa.Table(
     "outlast_holds",
     metadata,

@@ -60,7 +60,7 @@ class SealedText(sa.TypeDecorator[str]):
 
 
 class SealedBytes(sa.TypeDecorator[bytes]):
-    """It holds UTF-8."""
+    """It holds UTF-8 or zlib's format, and neither begins with the mark."""
 
     impl = sa.LargeBinary
     cache_ok = True

@@ -19,7 +19,7 @@ from outlast.core.protocol.inputs import RunInput
 from outlast.core.protocol.outcomes import RunResult, Summary
 from outlast.core.protocol.requests import Request
 
-from . import audit, cursors, deltas, forks, holds, ledger, projection, queries, views
+from . import audit, cursors, deltas, forks, holds, ledger, objects, projection, queries, views, workspaces
 from .audit import Verification
 from .blobs import BLOB_KEY, get_blob, put_blob
 from .database import Database, P, Query, T
@@ -191,6 +191,11 @@ class Store:
     write_deltas = _writes(deltas.write_deltas)
     enqueue = _writes(projection.enqueue)
 
+    put_objects = _writes(objects.put)
+    last_checkpoint = _reads(objects.last_checkpoint)
+    beat = _writes(workspaces.beat)
+    last_beat = _reads(workspaces.last_beat)
+
     entries_as_json = _reads(views.entries_as_json)
     first_and_last_start = _reads(views.first_and_last_start)
     used = _reads(views.used)
@@ -201,6 +206,15 @@ class Store:
     lease_cursors = _writes(cursors.lease)
     renew_cursors = _writes(cursors.renew)
     release_cursors = _writes(cursors.release)
+
+    async def read_objects(self, function: Callable[[objects.Objects], T]) -> T:
+        """Call the function on a thread, with the files and folders of checkpoints."""
+        return await self.database.read(lambda connection: function(objects.Objects(connection)))
+
+    async def claim_folder(self, run_id: str, host: str | None, folder: str) -> bool:
+        """Whether the run is alone in using it. Of two that claim it at once, at most one is."""
+        await self.database.write(workspaces.note_use, run_id, host, folder)
+        return not await self.database.read(workspaces.used_by_others, run_id, host, folder)
 
     async def wipe_free_space(self) -> None:
         """Leave no byte of what was deleted in a SQLite store's files."""

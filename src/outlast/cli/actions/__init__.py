@@ -6,6 +6,7 @@ from outlast.base.lazy import lazy_names
 
 __all__ = [
     "audits",
+    "changes",
     "console",
     "explain",
     "filters",
@@ -18,6 +19,6 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from . import audits, console, explain, filters, prune, reports, resume, run, signals, worker
+    from . import audits, changes, console, explain, filters, prune, reports, resume, run, signals, worker
 else:
     __getattr__ = lazy_names(globals(), __all__)

@@ -11,10 +11,12 @@ from pathlib import Path
 from outlast.base.errors import InvalidInput, RunNotFound
 from outlast.base.records import read_duration
 from outlast.base.text import clip
+from outlast.checkpoints.reviewing import folder_differences
 from outlast.cli.exits import Exit
-from outlast.cli.render.audits import verification_lines
+from outlast.cli.render.audits import folder_lines, verification_lines
 from outlast.cli.render.health import health_lines
 from outlast.cli.terminal import err, json_text, out
+from outlast.core.log.checkpoints import first_names, listed
 from outlast.core.log.receipts import Receipt
 from outlast.store import HealthQuery, Store, read_receipt
 
@@ -37,7 +39,7 @@ async def receipt_for(store: Store, run_id: str) -> Receipt:
     return receipt
 
 
-async def verify(target: str, *, json: bool) -> Exit:
+async def verify(target: str, folder: Path | None, *, json: bool) -> Exit:
     store = Store()
     receipt = await _receipt_named(store, target)
     try:
@@ -47,7 +49,17 @@ async def verify(target: str, *, json: bool) -> Exit:
             f'There is no file or run "{clip(target, 200)}". '
             "Give a receipt's path, or an id from `outlast runs`."
         ) from None
-    out.report(found, *verification_lines(found, receipt), json=json)
+    lines = verification_lines(found, receipt)
+    if folder and found.ok:
+        receipt = receipt or await receipt_for(store, target)
+        differing = await folder_differences(store, receipt, folder)
+        lines += folder_lines(folder, receipt, differing)
+        if differing:
+            problem = (
+                f"The folder differs from the receipt in {listed(first_names(differing), len(differing))}."
+            )
+            found = found.replace(ok=False, problem=problem)
+    out.report(found, *lines, json=json)
     return Exit.OK if found.ok else Exit.VERIFY_FAILED
 
 

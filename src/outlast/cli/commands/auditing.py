@@ -1,5 +1,6 @@
 """Commands about the record of runs."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Option
@@ -20,13 +21,17 @@ def receipt(run: RunId) -> Work:
 def verify(
     target: Annotated[str, Argument(metavar="RUN|FILE", help="A run's id, or a saved receipt.")],
     *,
+    workspace: Annotated[
+        Path | None,
+        Option(metavar="FOLDER", help="Also check that it has the files that the run ended with."),
+    ] = None,
     json: Json = False,
 ) -> Work:
     """Check that a run's record, or a receipt, is unaltered.
 
     The exit code is 11 when it is not.
     """
-    return actions.audits.verify(target, json=json)
+    return actions.audits.verify(target, workspace, json=json)
 
 
 def health(

@@ -40,6 +40,9 @@ class Feed:
         elif isinstance(event, e.Replied | e.ModelFailed):
             self.text.end_line()
             self._billed(event)
+        elif isinstance(event, e.Checkpoint):
+            if not (shown := describe_entry(event)).minor:
+                self._note(shown)
         elif not isinstance(event, _QUIET) and (not isinstance(event, e.Prepared) or event.seals):
             self._note(describe_entry(event))
 

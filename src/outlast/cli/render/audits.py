@@ -1,5 +1,8 @@
 """Receipts, and what verifying found."""
 
+from collections.abc import Mapping
+from pathlib import Path
+
 from outlast.core.log.receipts import Receipt
 from outlast.presentation import count, spend, standing
 from outlast.store import Verification
@@ -23,6 +26,20 @@ def verification_lines(found: Verification, receipt: Receipt | None) -> list[Lin
     if found.entries > receipt.seq:
         lines.append([f"  The record goes on past the receipt, which covers entries 1 to {receipt.seq:,}."])
     return lines
+
+
+def folder_lines(folder: Path, receipt: Receipt, differing: Mapping[str, str]) -> list[Line]:
+    if differing:
+        head: Line = [("Folder differs", "bold red"), f": {folder} is not as the run left its workspace."]
+        return [head, *([f"  {status:<9}", path] for path, status in differing.items())]
+    large = receipt.files.too_large if receipt.files else []
+    return [
+        [
+            ("Folder verified", "bold green"),
+            f": {folder} has the run's files, ignored and secret ones aside.",
+        ],
+        *([f"  Only the size of {path} was compared, as it is over the limit."] for path in large),
+    ]
 
 
 def receipt_lines(receipt: Receipt) -> list[Line]:

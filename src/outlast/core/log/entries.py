@@ -22,7 +22,7 @@ from outlast.core.policy.approvers import Approval
 from outlast.core.policy.policy import Policy, Ruling
 from outlast.core.policy.rules import Rule, Subject
 from outlast.core.policy.taint import Taint
-from outlast.core.protocol.lineage import Bounds, Lineage
+from outlast.core.protocol.lineage import Bounds, Lineage, Ownership
 from outlast.core.protocol.outcomes import Conditions, Error, Halt, RunResult, StopCause, Summary, Verdict
 from outlast.core.protocol.requests import Choice, Request
 from outlast.core.spending.budget import NOTHING, Amount, Budget, Reservation
@@ -90,6 +90,46 @@ class Prepared(BaseEntry):
     host: str | None = None
     seals: tuple[str, ...] = ()
     contract: dict[str, str] = Field(default_factory=dict)
+    ownership: Ownership | None = Field(default=None, exclude_if=empty)
+
+    @property
+    def owner(self) -> str | None:
+        """The run that has its checkpoints, if it has any."""
+        return self.ownership.run_id if self.ownership else None
+
+
+class Checkpoint(BaseEntry):
+    """The workspace's files are recorded as `tree`, unless there is a `problem`.
+
+    Attributes:
+        sha256: A hash of the `files` that it holds: their paths, modes and content.
+        by_run: What has `changed` since the last is the run's doing. `paths` has the first of those.
+        too_large: The first of the files that it has no copy of.
+        denied: The rules by which paths are left out.
+    """
+
+    kind: Literal["checkpoint"] = "checkpoint"
+    tree: str | None = None
+    sha256: str | None = None
+    problem: str | None = None
+    files: int = 0
+    by_run: bool = False
+    changed: int = 0
+    paths: tuple[str, ...] = ()
+    too_large: tuple[str, ...] = ()
+    too_large_count: int = 0
+    denied: tuple[Rule, ...] = ()
+
+
+class Undone(_ByPerson):
+    """Files are put back. `before` and `after` are trees of those alone, and `paths` names the first."""
+
+    kind: Literal["undo"] = "undo"
+    before: str
+    after: str
+    how: str
+    changed: int = 0
+    paths: tuple[str, ...] = ()
 
 
 class ModelCalled(BaseEntry):
@@ -431,6 +471,7 @@ class Ended(BaseEntry):
     summary: Summary
     in_doubt: bool = False
     bounds: Bounds | None = None
+    refused_calls: int | None = Field(default=None, exclude_if=lambda count: count is None)
 
 
 class Unknown(BaseEntry):
@@ -448,6 +489,8 @@ class Unknown(BaseEntry):
 Entry = Annotated[
     Started
     | Prepared
+    | Checkpoint
+    | Undone
     | ModelCalled
     | Replied
     | ModelFailed

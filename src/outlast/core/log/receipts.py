@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -15,8 +15,10 @@ from outlast.core.protocol.outcomes import Done, StopCause, Verdict
 from outlast.core.spending.usage import Usage
 
 from . import entries as e
+from .checkpoints import History
+from .trees import Load, Status, legible
 
-KINDS = ("started", "prepared", "request", "approved", "decision", "ended")
+KINDS = ("started", "prepared", "request", "approved", "decision", "checkpoint", "undo", "ended")
 
 
 class Approval(Record):
@@ -37,6 +39,23 @@ class Approval(Record):
     via: str | None
     at: datetime
     approved_by: list[str] = Field(default_factory=list, exclude_if=empty)
+
+
+class Files(Record):
+    """The workspace as the run left it.
+
+    Attributes:
+        tree_sha256: A hash of the paths, modes and content of its files, but for ignored and secret ones.
+        not_recorded: Why there is no hash. `changed` then goes as far as the last checkpoint.
+        too_large: The first files that are over the limit, which the hash does not cover.
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    tree_sha256: str | None
+    changed: dict[str, Status]
+    not_recorded: str | None = Field(default=None, exclude_if=empty)
+    too_large: list[str] = Field(default_factory=list, exclude_if=empty)
 
 
 class Receipt(Record):
@@ -61,12 +80,14 @@ class Receipt(Record):
     verdict: Verdict | None
     seal_breach: str | None
     approvals: list[Approval]
+    refused_calls: int | None = Field(default=None, exclude_if=lambda count: count is None)
+    files: Files | None = Field(default=None, exclude_if=empty)
     ended_at: datetime
     seq: int
     head: str
 
 
-def receipt_of(entries: Iterable[e.Entry], ended: e.Ended, head: str) -> Receipt:
+def receipt_of(entries: Sequence[e.Entry], ended: e.Ended, head: str, load: Load) -> Receipt:
     """`entries` are those of `KINDS`, up to `ended`."""
     tasks, contract, asked, approvals = [], {}, {}, []
     for entry in entries:
@@ -103,8 +124,22 @@ def receipt_of(entries: Iterable[e.Entry], ended: e.Ended, head: str) -> Receipt
         verdict=outcome.verified if isinstance(outcome, Done) else None,
         seal_breach=outcome.seal_breach if isinstance(outcome, Done) else None,
         approvals=approvals,
+        refused_calls=ended.refused_calls,
+        files=_files(History(entries), load),
         seq=ended.seq,
         head=head,
+    )
+
+
+def _files(history: History, load: Load) -> Files | None:
+    if not history.checkpoints:
+        return None
+    last, changed = history.checkpoints[-1], history.changes(load)
+    return Files(
+        tree_sha256=last.sha256,
+        changed={legible(path): change.status for path, change in changed.items()},
+        not_recorded=last.problem,
+        too_large=list(last.too_large),
     )
 
 

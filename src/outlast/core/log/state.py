@@ -25,6 +25,7 @@ from outlast.core.replies.calls import call_key, late_note
 from outlast.core.spending.budget import NOTHING, Budget
 
 from . import entries as e
+from .checkpoints import Checkpoints, told_of
 from .effects import Effects
 from .segment import Segment
 from .spend import Spend
@@ -63,6 +64,7 @@ class RunState:
     calls: int = 0
     asked: str = ""
     prepared: e.Prepared | None = None
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
     breach: str | None = None
     todo: tuple[TodoStep, ...] = ()
     windows: dict[str, int] = field(default_factory=dict)
@@ -155,6 +157,7 @@ class RunState:
 
     def apply(self, entry: e.Entry) -> None:
         self.segment.track_stall(entry)
+        self.checkpoints.apply(entry)
         match entry:
             case e.ModelCalled() | e.Replied() | e.ModelFailed():
                 self._apply_model(entry)
@@ -183,6 +186,8 @@ class RunState:
                 self._start(entry)
             case e.Prepared():
                 self.prepared = entry
+            case e.Undone():
+                self._notify(told_of(entry))
             case e.Compacted():
                 self.transcript.compact(entry.cut, entry.summary, entry.tokens_after)
                 self.counts["compactions"] += entry.summarised
@@ -349,6 +354,7 @@ class RunState:
                     self._succeeded(call, entry.at)
                 call.running = call.sleeping = None
                 self.counts["tool_errors"] += entry.status == "error"
+                self.counts["refused_calls"] += entry.status == "denied"
                 self.counts["blocked_sends"] += entry.blocked_send
                 if entry.tool == PLAN_TOOL and entry.status == "denied":
                     self.plan = self.plan or "refused"

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import Field
 
-from outlast.base.records import Record
+from outlast.base.records import Record, empty
 from outlast.core.context.results import IN_DOUBT
 from outlast.core.policy.policy import Policy
 from outlast.core.policy.rules import Rule
@@ -33,6 +33,25 @@ class Bounds(Record):
     breach: str | None = None
 
 
+class Ownership(Record):
+    """Of a workspace that has checkpoints.
+
+    Attributes:
+        run_id: The run whose record has them. A sub-agent may share its folder.
+        named: The folder that the agent gave, which is not the workspace if the run needed one of its own.
+        restorable: A function makes the folder, so it can be made again.
+        moves: How often a checkpoint has been restored to make it.
+        restored, replaced: The trees that were last put in the folder, and that it held before.
+    """
+
+    run_id: str
+    named: str | None = None
+    restorable: bool = False
+    moves: int = 0
+    restored: str | None = None
+    replaced: str | None = None
+
+
 class Lineage(Record):
     """A sub-agent's place in its tree.
 
@@ -52,6 +71,7 @@ class Lineage(Record):
     remembered: tuple[Rule, ...] = ()
     workspace: str | None = None
     host: str | None = None
+    ownership: Ownership | None = Field(default=None, exclude_if=empty)
 
 
 def report(result: RunResult, *, in_doubt: bool) -> str:

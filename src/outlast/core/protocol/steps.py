@@ -26,6 +26,8 @@ REQUESTS_BELOW = "$requests"
 PROBE = "$probe"
 # Histories from 0.1.0 hold this one, which no longer does anything.
 LATE_RESULT = "$late"
+# The kind of error from a step that has come to a machine which no longer has the workspace.
+MOVED = "workspace_moved"
 MAX_PAYLOAD = 1_500_000
 ROLLOVER_EVENTS = 1000
 
@@ -80,6 +82,8 @@ class BeginResult(Record):
 
     Attributes:
         host: The machine whose workers must take the steps that use the workspace.
+        checkpoints: That machine should end the run too, so that it can take the last checkpoint.
+        move_after: The seconds for which a step waits for that machine, before another looks into it.
         in_tree: It is a sub-agent.
         watched: Something must be done even if its workflow is terminated.
         over: The segment has ended already, and the workflow has only its result to give.
@@ -92,6 +96,8 @@ class BeginResult(Record):
     deadline_at: datetime | None = None
     prepare: bool = False
     host: str | None = None
+    checkpoints: bool = False
+    move_after: float | None = None
     in_tree: bool = False
     watched: bool = False
     over: bool = False
@@ -162,6 +168,8 @@ class PrepareResult(Record):
     """`host` is the machine that has the workspace, and `error` why there is none."""
 
     host: str | None = None
+    checkpoints: bool = False
+    move_after: float | None = None
     cause: Literal["failed"] | None = None
     error: Error | None = None
     stall: Stall | None = None
@@ -258,6 +266,14 @@ class Prepare(Step[PrepareResult]):
     @property
     def name(self) -> str:
         return f"p{self.n}"
+
+
+class Move(Step[PrepareResult]):
+    """`host` has not taken a step that needs the workspace, or says that it no longer has that."""
+
+    activity = "outlast.move"
+    returns = PrepareResult
+    host: str
 
 
 class CallModel(Step[TurnResult]):

@@ -10,6 +10,7 @@ import { queuedNote } from "../lib/sent.js";
 import { canAct } from "../lib/session.js";
 import { oneLine, prose, visible } from "../lib/text.js";
 import { actions } from "./actions.js";
+import { changes } from "./changes.js";
 import { ending } from "./ending.js";
 import { follower } from "./follow.js";
 import { budget, byTurn, details, tree } from "./side.js";
@@ -34,11 +35,12 @@ function attention({ info, requests, queued }) {
 export function runPage({ id }, signal) {
   const api = runApi(id);
   const entries = timeline(api);
+  const changed = changes(api);
   const [title, state, buttons, needs] = [h(".stack.tight"), h(".row", { role: "status" }), h(".row"), h(".stack")];
   const [outcome, gauges, family, plots, about] = Array.from({ length: 5 }, () => h("div"));
   const layout = [
     h(".run-head.stack.tight", title, h(".row.spread", state, buttons)),
-    h(".run", h(".stack", needs, outcome, entries.node), h("aside.stack", gauges, family, plots, about)),
+    h(".run", h(".stack", needs, outcome, changed.node, entries.node), h("aside.stack", gauges, family, plots, about)),
   ];
   const node = h("div", loading());
   let run = null;
@@ -63,6 +65,7 @@ export function runPage({ id }, signal) {
     redraw(family, run.tree.map((each) => [each.run_id, each.display]), () => tree(run));
     redraw(plots, series, () => byTurn(series));
     redraw(about, [info.model, info.turns, info.usage, run.summary, run.temporal_url], () => details(run));
+    changed.update(run.checkpoint);
     follow(info);
   }
 
