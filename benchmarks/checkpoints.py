@@ -30,8 +30,8 @@ def make_repository(root: Path, files: int) -> None:
         subprocess.run(["git", command, "."], cwd=root, check=True, capture_output=True)
 
 
-async def measure(root: Path, *, recorded: bool) -> tuple[float, list[float]]:
-    """The seconds until the first call, and those from each call to the next."""
+async def measure(root: Path, *, recorded: bool) -> tuple[float, list[float], list[float]]:
+    """The seconds until the first call, from each call to the next, and from each dispatch to its result."""
     times: list[float] = []
 
     @tool(repeatable=True)
@@ -43,7 +43,7 @@ async def measure(root: Path, *, recorded: bool) -> tuple[float, list[float]]:
 
     agent = Agent(
         "editor",
-        model=ScriptedModel(lambda _: call("edit", n=len(times)) if len(times) <= TURNS else "Done."),
+        model=ScriptedModel(*(call("edit", n=n) for n in range(TURNS + 1)), "Done."),
         tools=[edit],
         policy=Policy(allow=["tool:edit"]),
         budget=Budget(turns=TURNS + 2),
@@ -51,23 +51,21 @@ async def measure(root: Path, *, recorded: bool) -> tuple[float, list[float]]:
     )
     async with outlast.local(agent) as runs:
         began = time.perf_counter()
-        assert (await (await runs.start(agent, "Edit.")).result()).ok
-    return times[0] - began, [b - a for a, b in pairwise(times)]
+        result = await (run := await runs.start(agent, "Edit.")).result()
+        calls = [each.duration_seconds or 0 for each in await run.tool_calls()]
+    assert result.ok, result.outcome
+    return times[0] - began, [b - a for a, b in pairwise(times)], calls
 
 
 async def main(files: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["OUTLAST_HOME"] = f"{folder}/home"
         await asyncio.to_thread(make_repository, root := Path(folder, "repository"), files)
-        medians = []
         try:
             for name, recorded in (("No workspace", False), ("First run", True), ("Second run", True)):
-                first, turns = await measure(root, recorded=recorded)
-                medians.append(median := statistics.median(turns) * 1000)
-                print(
-                    f"{name}: {first:.2f} s to the first call, {median:.0f} ms a turn "
-                    f"(+{median - medians[0]:.0f}), slowest {max(turns) * 1000:.0f} ms"
-                )
+                first, *spans = await measure(root, recorded=recorded)
+                turn, tool_call = (statistics.median(each) * 1000 for each in spans)
+                print(f"{name}: {first:.2f} s to start, {turn:.0f} ms a turn, {tool_call:.0f} ms a call")
         finally:
             DevServer(Path(folder, "home/temporal")).kill()
 

@@ -174,8 +174,9 @@ async def _own_folder(place: Place, named: Path, *, forked: bool) -> Path:
     taken = not callable(run.agent.workspace) or (forked and source and Path(source).is_relative_to(named))
     if not taken and await worker.store.claim_folder(run.run_id, worker.host, str(named)):
         return named
+    usable = os.access(named.parent, os.W_OK) and not any((each / ".git").exists() for each in named.parents)
     # Tools may not touch Outlast's data folder, so the second choice is beside that.
-    parent = named.parent if os.access(named.parent, os.W_OK) else Path(f"{settings.home()}-workspaces")
+    parent = named.parent if usable else Path(f"{settings.home()}-workspaces")
     folder = parent / f"{named.name[:50]}.{digest(run.run_id)[:8]}"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder

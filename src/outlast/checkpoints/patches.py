@@ -7,22 +7,25 @@ import os
 import re
 import string
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import takewhile
-from typing import Any
 
 from outlast.core.log.trees import LINK, Change
 
-BINARY = "GIT binary patch\n"
-# Matching lines takes quadratic time, so a longer stretch of changes is shown as replaced whole.
-_MAX_MATCHED = 8000
+# difflib takes quadratic time or worse, so a longer stretch is split at a line that each side has once.
+_MAX_MATCHED = 1000
+_MAX_SPLITS = 20
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
-def patch(path: str, change: Change, content: Callable[[str], bytes]) -> str:
+def patch(path: str, change: Change, content: Callable[[str], bytes], *, exact: bool = True) -> str:
+    """Unless it is `exact`, a line stands in for binary data."""
     old, new = change
     if old and new and (old.mode == LINK) != (new.mode == LINK):
-        return patch(path, Change(old, None), content) + patch(path, Change(None, new), content)
+        return "".join(
+            patch(path, half, content, exact=exact) for half in (Change(old, None), Change(None, new))
+        )
     a, b = _quoted(f"a/{path}"), _quoted(f"b/{path}")
     head = f"diff --git {a} {b}\n"
     if old and new:
@@ -33,17 +36,13 @@ def patch(path: str, change: Change, content: Callable[[str], bytes]) -> str:
     if before == after:
         return head
     if (lines_before := _lines(before)) is None or (lines_after := _lines(after)) is None:
+        if not exact:
+            return f"{head}A binary file changed.\n"
         ids = (_blob_id(data) if side else "0" * 40 for side, data in ((old, before), (new, after)))
-        return f"{head}index {'..'.join(ids)}\n{BINARY}{_literal(after)}{_literal(before)}"
+        return f"{head}index {'..'.join(ids)}\nGIT binary patch\n{_literal(after)}{_literal(before)}"
     end = "\t\n" if " " in path else "\n"
     head += f"--- {a if old else '/dev/null'}{end}+++ {b if new else '/dev/null'}{end}"
     return head + "".join(_hunks(lines_before, lines_after))
-
-
-def for_people(text: str) -> str:
-    """A file's patch, with a line in place of any binary data."""
-    head, binary, _ = text.partition(f"\n{BINARY}")
-    return f"{head}\nA binary file changed.\n" if binary else text
 
 
 def _quoted(path: str) -> str:
@@ -63,23 +62,43 @@ def _lines(data: bytes) -> list[str] | None:
 
 
 class _Matcher(difflib.SequenceMatcher[str]):
-    """Matches only what lies between the first and last lines that differ."""
+    """Groups the matches of `_matches` into hunks."""
 
     def __init__(self, a: list[str], b: list[str]) -> None:
-        def common(x: list[str], y: list[str]) -> int:
-            return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(x, y, strict=False)))
+        super().__init__()
+        self._blocks = [difflib.Match(0, 0, 0)]
+        for i, j, size in _matches(a, b, 0, 0, _MAX_SPLITS):
+            last = self._blocks[-1]
+            if (last.a + last.size, last.b + last.size) == (i, j):
+                self._blocks[-1] = difflib.Match(last.a, last.b, last.size + size)
+            elif size:
+                self._blocks.append(difflib.Match(i, j, size))
+        self._blocks.append(difflib.Match(len(a), len(b), 0))
 
-        start = common(a, b)
-        end = common(a[start:][::-1], b[start:][::-1])
-        i, j = len(a) - end, len(b) - end
-        middle: list[Any] = [("replace", 0, i - start, 0, j - start)]
-        if min(i, j) - start <= _MAX_MATCHED:
-            middle = difflib.SequenceMatcher(None, a[start:i], b[start:j]).get_opcodes()
-        shifted = [(tag, *(at + start for at in places)) for tag, *places in middle]
-        self._codes: list[Any] = [("equal", 0, start, 0, start), *shifted, ("equal", i, len(a), j, len(b))]
+    def get_matching_blocks(self) -> list[difflib.Match]:
+        return self._blocks
 
-    def get_opcodes(self) -> list[Any]:
-        return self._codes
+
+def _matches(a: list[str], b: list[str], i: int, j: int, splits: int) -> Iterator[tuple[int, int, int]]:
+    """The runs of equal lines in two stretches, which start at lines `i` and `j`."""
+
+    def common(x: list[str], y: list[str]) -> int:
+        return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(x, y, strict=False)))
+
+    yield i, j, (start := common(a, b))
+    end = common(a[start:][::-1], b[start:][::-1])
+    a, b, i, j = a[start : len(a) - end], b[start : len(b) - end], i + start, j + start
+    if max(len(a), len(b)) <= _MAX_MATCHED:
+        yield from (
+            (i + x, j + y, size) for x, y, size in difflib.SequenceMatcher(None, a, b).get_matching_blocks()
+        )
+    elif splits:
+        in_b = Counter(b)
+        if unique := [line for line, times in Counter(a).items() if times == in_b[line] == 1]:
+            x, y = a.index(middle := unique[len(unique) // 2]), b.index(middle)
+            yield from _matches(a[:x], b[:y], i, j, splits - 1)
+            yield from _matches(a[x:], b[y:], i + x, j + y, splits - 1)
+    yield i + len(a), j + len(b), end
 
 
 def _hunks(a: list[str], b: list[str]) -> Iterator[str]:

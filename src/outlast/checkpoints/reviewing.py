@@ -1,6 +1,7 @@
 """What a run changed, and whether a folder holds its result. Both need only the store."""
 
 import asyncio
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from outlast.store.objects import Objects
 
 from .files import MAX_FILE
 from .ignoring import by_folder
-from .patches import for_people, patch
+from .patches import patch
 from .scanning import Folder, Private, Scan
 
 TOO_LARGE = f"over the limit of {MAX_FILE >> 20} MiB for a file"
@@ -74,15 +75,14 @@ async def diff(store: Store, run_id: str, turn: int | None = None, *, room: int 
     _, history = await history_of(store, run_id, turn)
 
     def files(objects: Objects) -> Iterator[FileDiff]:
-        left = 0 if room is None else room
+        left = room or math.inf
         for path, change in history.changes(objects.tree, turn).items():
-            problem, text = why_unrecorded(change), ""
-            if not problem and (room is None or left > 0):
-                text = patch(path, change, objects.read)
-                text = text if room is None else for_people(text)
-            if not problem and room is not None and not 0 < len(text) <= left:
+            problem = why_unrecorded(change)
+            text = patch(path, change, objects.read, exact=not room) if left > 0 and not problem else ""
+            if not problem and not 0 < len(text) <= left:
                 problem = "it is too long to show here, and `outlast diff` has it"
-            left -= len(text) if not problem else len(text) // 16
+            # One that is not shown counts a little, which bounds the work and leaves room for short ones.
+            left -= len(text) // 16 if problem else len(text)
             yield FileDiff(
                 path=legible(path), status=change.status, patch="" if problem else text, problem=problem
             )

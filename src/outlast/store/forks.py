@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from outlast.base.errors import InvalidInput, RunNotFound
 from outlast.core.context.results import IN_DOUBT
 from outlast.core.log import entries as e
+from outlast.core.log.checkpoints import History
 from outlast.core.log.ending import loose_ends
 from outlast.core.protocol.lineage import Bounds
 
@@ -20,8 +21,7 @@ from .errors import StoreUnavailable
 from .fold import Folded, link
 from .holds import pin
 from .journal import Transaction
-from .objects import Objects
-from .queries import hash_at, read_rows
+from .queries import hash_at, read_entries, read_rows
 from .schema import blobs, entries
 
 _BATCH = 200
@@ -58,7 +58,8 @@ def read_fork(connection: sa.Connection, run_id: str, source: str, turn: int) ->
             trees.update([entry.tree] if isinstance(entry, e.Checkpoint) else [entry.before, entry.after])
         source_head = link(source_head, source, row.body)
         hashes.append(folded.head)
-    later = [each for each in Objects(connection).history(source).up_to(turn) if each.seq > folded.seq]
+    history = History(read_entries(connection, source, kinds=["checkpoint"]))
+    later = [each for each in history.up_to(turn) if each.seq > folded.seq]
     return Fork(source, turn, source_head, folded, hashes, trees | {each.tree for each in later}, later)
 
 

@@ -210,6 +210,33 @@ async def test_a_fork_gets_the_files_of_its_turn_in_a_folder_of_its_own(serve, m
     assert (texts(folder), texts(source)["a"]) == ({"seed": "0"}, "2")
 
 
+async def test_a_forks_sub_agent_that_names_the_sources_folder_works_in_the_forks(
+    serve, model_server, tmp_path
+):
+    source = write(tmp_path / "source", {"a": "0"})
+    lead = Agent(
+        "lead", model=MODEL, subagents=[writer(source)], workspace=source, policy=Policy(allow=["tool:put"])
+    )
+    model_server.respond = turns(DONE)
+    runs = await serve(lead)
+    run = await finished(runs.start(lead, "Lead."))
+    above, below = turns(DONE, call("writer", task="Write."), DONE), turns(puts(a="1"), DONE)
+    model_server.respond = lambda request: (above if b"Lead." in request.raw else below)(request)
+
+    fork = await finished(runs.fork(run.id, "More."))
+
+    assert (statuses(await fork.diff(turn=2)), texts(source)) == ({"a": "modified"}, {"a": "0"})
+
+
+async def test_a_path_that_is_denied_later_is_hidden_in_earlier_turns_too(serve, model_server, tmp_path):
+    model_server.respond = turns(puts(a="1", pay="1"), DONE)
+    runs = await serve(writer(tmp_path))
+    run = await finished(runs.start("writer", "Go."))
+    await finished(runs.resume(run.id, "More.", policy=Policy(deny=["read:pay"])))
+
+    assert statuses(await run.diff(turn=1)) == statuses(await run.diff()) == {"a": "added"}
+
+
 async def test_a_run_from_before_checkpoints_is_forked_from_a_copy(
     serve, model_server, tmp_path, monkeypatch
 ):

@@ -7,15 +7,16 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from temporalio.api.workflowservice.v1 import ResetStickyTaskQueueRequest
 from temporalio.client import Client
 from temporalio.worker import Replayer, Worker
 
-from outlast import Agent, InvalidInput, OutlastPlugin, Policy, Runs, Store
+from outlast import Agent, InvalidInput, OutlastPlugin, Policy, Runs, Store, ToolContext, tool
 from outlast.activities.runtime.hosts import beating
 from outlast.workflows import AgentRun
-from support import MODEL, call, clones, eventually, histories, kinds, next_request, turns
+from support import MODEL, call, clones, eventually, histories, kinds, next_request, reaches, turns
 from support.clones import clone_on
-from support.folders import DONE, gate, put, puts, texts, writer
+from support.folders import DONE, gate, put, puts, texts, write, writer
 
 STORY = (puts(edited="2", deleted=None, added="2", log="ignored"), call("gate"), puts(last="3"), DONE)
 RIGHT = {".gitignore": "log", "kept": "1", "edited": "2", "added": "2", "last": "3"}
@@ -40,6 +41,10 @@ async def test_another_worker_finishes_the_run_of_one_that_is_killed_and_loses_i
 
     first.kill()
     shutil.rmtree(east)
+    # This only saves the seconds for which Temporal would wait for the dead worker.
+    await client.workflow_service.reset_sticky_task_queue(
+        ResetStickyTaskQueueRequest(namespace=client.namespace, execution={"workflow_id": run.id})
+    )
     monkeypatch.setenv("OUTLAST_HOST", "west")
     await serve(writer(clone_on(west)))
     await request.approve()
@@ -76,7 +81,11 @@ def machine(temporal_server, task_queue, store_url, tmp_path, monkeypatch):
         client = await Client.connect(temporal_server.address)
         with contextlib.closing(plugin.store):
             async with Worker(
-                client, task_queue=task_queue, plugins=[plugin], graceful_shutdown_timeout=brief
+                client,
+                task_queue=task_queue,
+                plugins=[plugin],
+                graceful_shutdown_timeout=brief,
+                max_cached_workflows=0,
             ):
                 yield
 
@@ -89,7 +98,7 @@ async def test_a_busy_machine_keeps_its_run_and_one_that_comes_back_does_not(
 ):
     def respond(request):
         if b"Help." in request.raw and b"Lead." not in request.raw:
-            return STORY[request.turn]
+            return (*STORY[:2], *STORY[1:])[request.turn]
         return (call("helper", task="Help."), DONE)[request.turn]
 
     async def moves(run_id):
@@ -116,12 +125,11 @@ async def test_a_busy_machine_keeps_its_run_and_one_that_comes_back_does_not(
                 await request.approve()
                 await eventually(looked_twice)
                 assert len(await kinds(runs, run, "prepared")) == 1
-                # The lead hears of the move only when it next needs the workspace.
-                await run.pause()
-            await eventually(lambda: (tmp_path / "west" / run.id / "last").exists())
+            await reaches(runs, await runs.get(request.run_id), "request", 2)
+            # The lead hears of the move only when it next needs the workspace, and east is back by then.
             monkeypatch.setenv("OUTLAST_HOST_TIMEOUT", "600")
             await stack.enter_async_context(machine("east"))
-            await run.unpause()
+            await (await next_request(run)).approve()
             assert (await run.result()).ok
 
         assert texts(tmp_path / "west" / run.id) == RIGHT
@@ -157,3 +165,29 @@ async def test_a_folder_that_is_lost_on_the_same_machine_is_made_again(serve, mo
 
     assert (await run.result()).ok
     assert texts(tmp_path / "disk" / run.id) == RIGHT
+
+
+async def test_a_call_that_finishes_in_a_folder_that_the_run_has_left_is_not_done(
+    serve, model_server, tmp_path
+):
+    def move_on(tx):
+        was = tx.state.prepared
+        tx.append(was.replace(workspace=str(tmp_path / "new"), ownership=was.ownership.replace(moves=1)))
+
+    @tool
+    async def slow(ctx: ToolContext) -> str:
+        """Write, while another worker takes the run over."""
+        shutil.copytree(ctx.workspace, tmp_path / "new")
+        await runs.store.journal.transact(ctx.run_id, move_on)
+        write(ctx.workspace, {"stale": "1"})
+        return "Written."
+
+    model_server.respond = turns(call("slow"), DONE)
+    policy = Policy(allow=["tool:slow"], unattended=True)
+    runs = await serve(Agent("a", model=MODEL, tools=[slow], policy=policy, workspace=clone_on(tmp_path)))
+    await (run := await runs.start("a", "Go.")).result()
+
+    assert ([each.status for each in await run.tool_calls()], (await run.diff()).files) == (
+        ["interrupted"],
+        [],
+    )
