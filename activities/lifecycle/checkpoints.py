@@ -120,7 +120,8 @@ def _append(place: Place, taken: Taken, tx: Transaction) -> bool:
     state, entry, last = tx.state, taken.entry, place.checkpoints.last
     if (state.checkpoints.last, state.prepared) != (last, place.prepared):
         return False
-    same = last and (last.problem, last.denied) == (entry.problem, entry.denied) and not entry.changed
+    facts = {"sha256", "problem", "denied"}
+    same = last and last.model_dump(include=facts) == entry.model_dump(include=facts) and not entry.changed
     if not state.segment.ended and (state.checkpoints.due or not same):
         if entry.tree:
             tx.put_objects(taken.objects, [entry.tree])

@@ -228,6 +228,16 @@ async def test_a_forks_sub_agent_that_names_the_sources_folder_works_in_the_fork
     assert (statuses(await fork.diff(turn=2)), texts(source)) == ({"a": "modified"}, {"a": "0"})
 
 
+async def test_a_file_is_recorded_once_it_holds_no_secret(serve, model_server, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "sk-12345678")
+    model_server.respond = turns(puts(config="from the environment"), DONE)
+    runs = await serve(writer(write(tmp_path, {"config": "sk-12345678"})))
+    run = await finished(runs.start("writer", "Go."))
+
+    assert [each.files for each in await kinds(runs, run, "checkpoint")] == [0, 1]
+    assert (await run.diff()).files == []
+
+
 async def test_a_path_that_is_denied_later_is_hidden_in_earlier_turns_too(serve, model_server, tmp_path):
     model_server.respond = turns(puts(a="1", pay="1"), DONE)
     runs = await serve(writer(tmp_path))
