@@ -2,17 +2,32 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from wcmatch import glob
 
 from outlast.base.text import digest
+from outlast.checks import Check
 
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".DS_Store"})
 _FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.NODOTDIR
 _NAMED = 10
 _DEEPEST = 200
+
+
+def seals_of(workspace: Path, checks: Iterable[Check]) -> tuple[str, ...]:
+    """Their seals, with a `seal_existing` glob replaced by what it matches now."""
+    seals = []
+    for check in checks:
+        found = sorted(glob.glob(check.seal_existing, flags=_FLAGS, root_dir=workspace))
+        # A rule cannot spell a backslash or a byte that is not text, but a wildcard matches one.
+        seals += [
+            *check.seal,
+            *(re.sub(r"[\\\udc80-\udcff]", "?", path) for path in found if not CACHES & set(path.split("/"))),
+        ]
+    return tuple(dict.fromkeys(seals))
 
 
 def hash_sealed(workspace: Path, seals: Iterable[str]) -> dict[str, str]:

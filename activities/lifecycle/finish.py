@@ -5,10 +5,11 @@ from functools import partial
 
 from outlast.activities.runtime.agents import UnknownAgent
 from outlast.activities.runtime.attempts import RESET, Attempt
-from outlast.activities.runtime.errors import Retry
+from outlast.activities.runtime.errors import Retry, StepError
 from outlast.activities.runtime.run import RunContext
 from outlast.activities.runtime.worker import WorkerContext
 from outlast.base.errors import ToolError
+from outlast.core.log.state import RunState
 from outlast.core.protocol.outcomes import Error, RunResult
 from outlast.core.protocol.steps import Finish, FinishResult
 from outlast.core.replies.answers import with_typed_output
@@ -19,7 +20,9 @@ from outlast.store.journal import Transaction
 from outlast.toolkit.paths import command_state
 from outlast.toolkit.threads import call_function
 
+from .checkpoints import place_of, record
 from .homeostat import measure_conditions
+from .workspace import needs_preparing
 
 _END_TRIES = 5
 
@@ -51,6 +54,7 @@ async def finish(attempt: Attempt, step: Finish) -> FinishResult:
         lambda state: attempt.current(state) and not (step.cause == "completed" and state.steering)
     ):
         await close_sandbox(attempt.worker, attempt.run_id, step.segment)
+    await _last_checkpoint(attempt)
     done = await attempt.transact(finished)
     if done.result and not attempt.reset:
         await tell_ending(attempt.worker, attempt.run_id, step.segment, attempt.number)
@@ -63,9 +67,8 @@ async def close_sandbox(worker: WorkerContext, run_id: str, segment: int) -> Non
     with contextlib.suppress(UnknownAgent, ToolError):
         run = await worker.store.journal.peek(run_id, partial(RunContext.of, worker))
         if run.workspace and command_state(ctx := run.tool_context()).is_dir():
-            from outlast.toolkit._shell.protection import (
-                release,
-            )  # Only agents with a shell wait for its imports.
+            # Only an agent with a shell waits for this import.
+            from outlast.toolkit._shell.protection import release
 
             await call_function(release, ctx)
 
@@ -93,3 +96,17 @@ async def tell_ending(worker: WorkerContext, run_id: str, segment: int, tries: i
     except (Blocked, UnknownAgent) as error:
         if tries < _END_TRIES:
             raise Retry(Error(kind="hook", message=str(error)), benign=True) from None
+
+
+async def _last_checkpoint(attempt: Attempt) -> None:
+    """For what checks, background processes and stopped calls have changed. A run can end without it."""
+
+    def is_not_ours(state: RunState) -> bool:
+        return attempt.current(state) and state.prepared is not None and state.prepared.owner != state.run_id
+
+    if attempt.reset or await attempt.peek(lambda state: is_not_ours(state) and not needs_preparing(state)):
+        return
+    with contextlib.suppress(StepError):
+        place = await place_of(attempt, attempt.run_id)
+        if place and place.ownership.run_id == attempt.run_id and place.here and not place.is_gone():
+            await record(attempt, place.ownership)

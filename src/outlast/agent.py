@@ -104,7 +104,11 @@ class Agent:
     def needs_workspace(self) -> str | None:
         """Why it cannot run with no workspace. As a sub-agent it can use its parent's."""
         users = [f'tool "{item.name}"' for item in self.toolbox.values() if item.needs_workspace]
-        users += [f'check "{check.name}"' for check in self.all_checks if check.needs_workspace or check.seal]
+        users += [
+            f'check "{check.name}"'
+            for check in self.all_checks
+            if check.needs_workspace or check.seal or check.seal_existing
+        ]
         return f'Agent "{self.name}" has the {users[0]}, so give it a workspace.' if users else None
 
     @cached_property
@@ -123,7 +127,9 @@ class Agent:
 
     @cached_property
     def seals(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(seal for check in self.all_checks for seal in check.seal))
+        return tuple(
+            dict.fromkeys(seal for check in self.all_checks for seal in (*check.seal, *check.seal_existing))
+        )
 
     @cached_property
     def models(self) -> tuple[Model, ...]:

@@ -55,6 +55,7 @@ class Check:
 
     Args:
         seal: The files, folders and globs that the check depends on. The agent must not change them.
+        seal_existing: Globs, of which only what matches as the run begins is sealed. So files can be added.
     """
 
     needs_workspace = False
@@ -64,6 +65,7 @@ class Check:
         function: Callable[..., Any],
         *,
         seal: Paths = (),
+        seal_existing: Paths = (),
         timeout: timedelta | float | str = 600,
         name: str = "",
     ) -> None:
@@ -71,8 +73,11 @@ class Check:
         self.seconds = as_duration(timeout, f'The timeout of check "{self.name}"').total_seconds()
         if not callable(function):
             raise InvalidInput(f'Check "{self.name}" needs a function.')
-        self.seal = tuple(
-            Rule.parse({"act": "write", "pattern": p}, f'The seal "{p}"').pattern for p in _paths(seal)
+        self.seal, self.seal_existing = (
+            tuple(
+                Rule.parse({"act": "write", "pattern": p}, f'The seal "{p}"').pattern for p in _paths(given)
+            )
+            for given in (seal, seal_existing)
         )
         self._function = function
 
@@ -102,12 +107,13 @@ class Command(Check):
         command: str,
         *,
         seal: Paths = (),
+        seal_existing: Paths = (),
         timeout: timedelta | float | str = 600,
         sandbox: "Sandbox | None" = None,
     ) -> None:
         if not command.strip():
             raise InvalidInput("A Command check needs a command.")
-        super().__init__(self._run, seal=seal, timeout=timeout, name=command)
+        super().__init__(self._run, seal=seal, seal_existing=seal_existing, timeout=timeout, name=command)
         self.command, self.sandbox = command, sandbox
 
     async def _run(self, ctx: CheckContext) -> Verdict:

@@ -1,7 +1,7 @@
 """Writing to a run: one transaction at a time, on the state that its entries add up to."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Any, Protocol, TypeVar
@@ -22,7 +22,7 @@ from outlast.core.log.transcript import OpenCall
 from outlast.core.protocol.requests import Request
 from outlast.core.protocol.signals import Ack, Signed
 
-from . import codec, cursors, ledger, projection, queries, schema
+from . import codec, cursors, ledger, objects, projection, queries, schema
 from .blobs import put_blob
 from .cursors import Cursor
 from .database import Database, insert_new
@@ -169,6 +169,9 @@ class Transaction:
 
     def keep_answer(self, given: Signed, ack: Ack) -> Ack:
         return self.record(_signal_key(given.signal_id), ack) if given.signal_id else ack
+
+    def put_objects(self, batch: Sequence[objects.Packed], pinned: Collection[str]) -> None:
+        objects.put(self.connection, self.run_id, batch, pinned)
 
     def drop_deltas(self) -> None:
         drop_deltas(self.connection, self.run_id)

@@ -8,7 +8,7 @@ from temporalio.client import ScheduleOverlapPolicy, WorkflowFailureError
 
 from outlast import Store
 from outlast.toolkit import Sandbox
-from support import call, eventually, say, turns
+from support import call, calls, eventually, say, turns
 
 FIXED = "def double(n):\n    return 2 * n\n"
 PROJECT = {
@@ -47,14 +47,27 @@ async def test_the_schedule_publishes_verified_work_and_nothing_else(example, mo
         handle = client.get_workflow_handle(action.workflow_id, run_id=action.first_execution_run_id)
         return await handle.result()
 
-    model_server.respond = turns(call("write_file", path="src/sums.py", content=FIXED), say("Fixed."))
+    lines = [
+        "for f in $(git ls-files '*.py'); do wc -l \"$f\"; done > /tmp/sizes",
+        "[[ -s /tmp/sizes ]] && printf 'def test_more():\\n    pass\\n' > tests/test_more.py",
+        'git checkout -qb nightly && git add -A && git commit -qm "$(echo Double it)"',
+    ]
+    work = [
+        call("write_file", path="src/sums.py", content=FIXED),
+        *(call("shell", command=each) for each in lines),
+    ]
+    model_server.respond = turns(calls(*work), say("Fixed."))
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    worker = example("nightly.py", NIGHTLY_REPOSITORY=origin, PATH=path)
+    worker = example("nightly.py", NIGHTLY_REPOSITORY=origin, NIGHTLY_SETUP="true", PATH=path)
     await eventually(lambda: "Serving" in worker.output, 60)
     try:
         branch = await night(0)
         assert git(origin, "show", f"{branch}:src/sums.py") == FIXED
-        assert git(origin, "diff", "--name-only", "HEAD", branch).split() == ["src/sums.py"]
+        assert git(origin, "diff", "--name-only", "HEAD", branch).split() == [
+            "src/sums.py",
+            "tests/test_more.py",
+        ]
+        assert git(origin, "log", "-1", "--format=%an: %s", branch) == "coder (Outlast agent): Double it\n"
 
         model_server.respond = turns(call("write_file", path="tests/test_sums.py", content=""), say("Fixed."))
         await schedule.trigger(overlap=ScheduleOverlapPolicy.ALLOW_ALL)

@@ -7,6 +7,7 @@ from outlast.base.lazy import lazy_names
 __all__ = [
     "attach",
     "audits",
+    "changes",
     "console",
     "explain",
     "filters",
@@ -19,6 +20,19 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from . import attach, audits, console, explain, filters, prune, reports, resume, run, signals, worker
+    from . import (
+        attach,
+        audits,
+        changes,
+        console,
+        explain,
+        filters,
+        prune,
+        reports,
+        resume,
+        run,
+        signals,
+        worker,
+    )
 else:
     __getattr__ = lazy_names(globals(), __all__)

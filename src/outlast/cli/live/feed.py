@@ -45,6 +45,9 @@ class Feed:
         elif isinstance(event, e.Instructed):
             if event.text:
                 self._note(describe_entry(event).replace(text=""))
+        elif isinstance(event, e.Checkpoint):
+            if not (shown := describe_entry(event)).minor:
+                self._note(shown)
         elif not isinstance(event, _QUIET) and (not isinstance(event, e.Prepared) or event.seals):
             self._note(describe_entry(event))
 

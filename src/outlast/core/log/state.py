@@ -29,6 +29,7 @@ from outlast.core.replies.calls import call_key, late_note
 from outlast.core.spending.budget import NOTHING, Budget
 
 from . import entries as e
+from .checkpoints import Checkpoints, told_of
 from .effects import Effects
 from .segment import Segment
 from .spend import Spend
@@ -69,6 +70,7 @@ class RunState:
     asked: str = ""
     context: JsonValue = None
     prepared: e.Prepared | None = None
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
     breach: str | None = None
     todo: tuple[TodoStep, ...] = ()
     tool_instructions: dict[str, str] = field(default_factory=dict)
@@ -173,6 +175,7 @@ class RunState:
     def apply(self, entry: e.Entry) -> None:
         self.segment.track_stall(entry)
         self.segment.track_replying(entry)
+        self.checkpoints.apply(entry)
         match entry:
             case e.ModelCalled() | e.Replied() | e.ModelFailed():
                 self._apply_model(entry)
@@ -201,6 +204,8 @@ class RunState:
                 self._start(entry)
             case e.Prepared():
                 self.prepared = entry
+            case e.Undone():
+                self._notify(told_of(entry))
             case e.Compacted():
                 self.transcript.compact(entry.cut, entry.summary, entry.tokens_after)
                 self.counts["compactions"] += entry.summarised
@@ -392,6 +397,7 @@ class RunState:
                     self._succeeded(call, entry.at)
                 call.running = call.sleeping = None
                 self.counts["tool_errors"] += entry.status == "error"
+                self.counts["refused_calls"] += entry.status == "denied"
                 self.counts["blocked_sends"] += entry.blocked_send
                 if entry.tool == PLAN_TOOL and entry.status == "denied":
                     self.plan = self.plan or "refused"
