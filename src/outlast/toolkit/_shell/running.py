@@ -128,7 +128,12 @@ def _start(stack: ExitStack, ctx: ToolContext, command: str, place: _Place, file
         own = stack.enter_context(tempfile.TemporaryDirectory(prefix="outlast-", ignore_cleanup_errors=True))
         env = sandbox.environment(root, own, {"TMPDIR": str(session.tmp) if session else own})
         return Processes(stack, bash, command, root, env, None)
-    variables = {"TMPDIR": "/tmp", **(cache_variables(read_only=place.read_only) if session else {})}
+    # npm would look for a newer npm, and each refusal of that would reach the model.
+    variables = {
+        "TMPDIR": "/tmp",
+        "npm_config_update_notifier": "false",
+        **(cache_variables(read_only=place.read_only) if session else {}),
+    }
     if place.loopback and sandbox.hosts:
         variables |= {**place.loopback.variables, **_OWN_SETTINGS, "NODE_USE_ENV_PROXY": "1"}
     env = sandbox.environment(root, "/dev/shm", variables)
