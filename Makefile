@@ -10,7 +10,7 @@ NEW_VENV = $(or $(PYTHON),$(error Outlast needs Python 3.11 or later with its ve
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test unit docs lint chaos long-tree bench scale install sandbox postgres pgbouncer browser compose constraints
+.PHONY: demo test unit docs lint chaos long long-tree bench scale install sandbox postgres pgbouncer browser compose constraints
 
 demo: install
 	$(BIN)/outlast demo $(ARGS)
@@ -32,6 +32,10 @@ docs: install
 # `make chaos ARGS="--seed 2 --runs 500 --faults 500"`
 chaos: install postgres
 	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
+
+# The tests that `make test` runs small, at their full size.
+long: install postgres
+	OUTLAST_TEST_FULL_SIZE=1 $(BIN)/pytest -n 2 -m long tests/integration $(ARGS)
 
 # One sub-agent that asks for many approvals. `make long-tree APPROVALS=1000`
 APPROVALS ?= 20000

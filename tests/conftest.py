@@ -33,6 +33,11 @@ PERSONAL = re.compile(
 )
 
 
+def pytest_collection_modifyitems(items):
+    """A long test that began last would keep the suite waiting."""
+    items.sort(key=lambda item: item.get_closest_marker("long") is None)
+
+
 def pytest_collection_finish():
     """A collection of all that is imported can take so long that Temporal takes a workflow for deadlocked."""
     gc.collect()

@@ -60,7 +60,7 @@ class Run(SignalMethods):
 
     async def info(self) -> RunInfo:
         """The run's line in the list of runs."""
-        return await self._read_info(reconcile=True)
+        return (await self._connection.with_tasks([await self._read_info(reconcile=True)]))[0]
 
     async def status(self) -> Status:
         info, requests = await self.info(), await self._store.requests(self.id)

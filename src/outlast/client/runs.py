@@ -240,8 +240,12 @@ class Runs:
         wanted = RunFilter(**where)
         found = await self.store.runs(wanted, limit=limit)
         if await self._connection.reconcile_all([info.run_id for info in found if info.state != "ended"]):
-            return await self.store.runs(wanted, limit=limit)
-        return found
+            found = await self.store.runs(wanted, limit=limit)
+        return await self._connection.with_tasks(found)
+
+    async def with_tasks(self, infos: builtins.list[RunInfo]) -> builtins.list[RunInfo]:
+        """The same runs from the store, with the tasks of those that are queued and have none there yet."""
+        return await self._connection.with_tasks(infos)
 
     async def spend(
         self,

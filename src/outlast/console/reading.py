@@ -75,7 +75,7 @@ async def runs(
     workers, changed = await asyncio.gather(temporal.workers(found), temporal.reconcile(live))
     if changed:
         found = await temporal.store.runs(wanted, limit=limit + 1)
-    page = found[:limit]
+    page = await up.with_tasks(found[:limit]) if up else found[:limit]
     return RunPage(
         runs=[show_run(info, workers) for info in page],
         next=cursor_at(page[-1].started_at, page[-1].run_id) if len(found) > limit else None,
@@ -86,13 +86,14 @@ async def runs(
 @router.get("/runs/{run_id}")
 async def run(who: Who, temporal: Backend, known: TheRun) -> RunDetail:
     """All about a run but its entries."""
-    run_id, up = known.run_id, await temporal.runs() is not None
+    run_id, up = known.run_id, await temporal.runs()
     live = [] if known.state == "ended" else [run_id]
     # Temporal is asked before the store, so that what has left the queue is on the record.
     workers, queued, _ = await asyncio.gather(
         temporal.workers([known]), temporal.queued(known), temporal.reconcile(live)
     )
     info = await (store := temporal.store).info(run_id)
+    info = (await up.with_tasks([info]))[0] if up else info
     root = await store.info(info.root_id) if info.root_id else info
     below = await store.runs(RunFilter(root=root.run_id), limit=_MAX_TREE)
     starts, ended = await store.first_and_last_start(run_id), await store.ending(run_id)
@@ -112,7 +113,7 @@ async def run(who: Who, temporal: Backend, known: TheRun) -> RunDetail:
         queued=queued,
         refused=await show_refusals(store, run_id),
         checkpoint=await store.last_checkpoint(run_id),
-        temporal_up=up,
+        temporal_up=up is not None,
     )
 
 

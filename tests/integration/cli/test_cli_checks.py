@@ -48,7 +48,7 @@ def test_every_kind_of_check_reaches_the_agent_and_the_options_survive_json(tmp_
     assert contains.pattern.search("w\nx\ny")
     assert make.sandbox == added.sandbox == Sandbox(env=["CI"])
     assert agent.seals == ("Makefile", "docs/**", "tests", "**/conftest.py")
-    assert (list(agent.toolbox), agent.guards.monotony) == (["todo", "read_result"], True)
+    assert (list(agent.toolbox), agent.guards.monotony) == (["todo", "read_result", "withdraw_call"], True)
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ async def test_a_workers_runs_are_watched_and_decided(model_server, client, task
     assert (await command("approve", approved.id)).stdout.startswith("Accepted")
     late = await command("deny", request.request_id)
     assert late.exit_code == 10
-    assert f"approve by {getpass.getuser()}" in late.stderr
+    assert f"{getpass.getuser()} has already approved" in late.stderr
     assert watcher.finish() == 0
     assert "via cli" in watcher.output
     assert "Heard: paid 5" in watcher.output

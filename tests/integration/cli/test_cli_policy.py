@@ -100,7 +100,10 @@ def test_every_key_reaches_the_agent_and_the_options_survive_json(tmp_path):
     options = AgentOptions(file=file, allow=["tool:x"], rules=Path("kept").absolute(), folder=tmp_path)
     agent = AgentOptions.model_validate_json(options.model_dump_json()).build()
     assert (agent.name, agent.instructions, agent.workspace) == ("writer", "Hi", tmp_path / "project")
-    assert (list(agent.toolbox), agent.context_window) == (["ask_user", "read_result", "propose_plan"], 9000)
+    assert (list(agent.toolbox), agent.context_window) == (
+        ["ask_user", "read_result", "propose_plan", "withdraw_call"],
+        9000,
+    )
     assert (agent.budget.usd, agent.budget.deadline.year, agent.settings.max_output_tokens) == (2, 2030, 7)
     rules = (*agent.policy.allow, *agent.policy.remembered, *agent.policy.deny)
     assert list(map(str, rules)) == ["tool:x", "write:docs/a.md", "write:kept"]

@@ -9,6 +9,7 @@ from outlast import Agent, Budget, BudgetExhausted, Cap, ModelSettings, Prices, 
 from outlast.checks import Review
 from outlast.testing import ScriptedModel
 from support import MODEL, call, eventually, kinds, next_request, reaches, say, turns
+from support.sizes import sized
 
 ACME = {"tenant": "acme"}
 # With this limit, a call to MODEL reserves a little over a cent.
@@ -147,15 +148,18 @@ a = Agent("a", model="{MODEL}", settings=ModelSettings(max_output_tokens=1000), 
 
 
 @pytest.mark.parametrize("database", ["postgres"])
-async def test_two_hundred_runs_on_two_workers_stay_under_one_cap(deployment, model_server, tmp_path):
-    # A hundred of these calls leave too little for another.
+@pytest.mark.long
+async def test_many_runs_on_two_workers_stay_under_one_cap(deployment, model_server, tmp_path):
+    # Half of the runs' calls leave too little for another.
+    count = sized(40, 200)
+    cap = count / 200
     model_server.script(say("Done.", usage=(10, 996), delay=0.2))
-    (file := tmp_path / "capped.py").write_text(CAPPED)
+    (file := tmp_path / "capped.py").write_text(CAPPED.replace("usd=1", f"usd={cap}"))
     workers, runs = await asyncio.gather(deployment.worker(file), deployment.worker(file)), deployment.runs
 
-    results = await asyncio.gather(*(result(runs) for _ in range(200)))
+    results = await asyncio.gather(*(result(runs) for _ in range(count)))
 
     assert {each.stats.stop_cause for each in results} == {"completed", "shared_budget"}
-    assert 0.99 < billed(model_server) <= 1
+    assert cap - 0.01 < billed(model_server) <= cap
     assert (await runs.spend(labels=ACME)).cost_usd == pytest.approx(billed(model_server))
     assert all(worker.alive for worker in workers)

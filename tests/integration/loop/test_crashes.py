@@ -90,6 +90,7 @@ async def test_a_kill_repeats_a_read_but_asks_about_a_payment_and_a_lost_stream_
 
 
 @pytest.mark.timeout(240)
+@pytest.mark.long
 async def test_a_frozen_worker_pays_once_and_its_late_result_needs_no_person(deployment, model_server):
     model_server.respond = turns(call("pay", cents=500), say("Done."))
     frozen = await deployment.worker()

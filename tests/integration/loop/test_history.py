@@ -10,6 +10,7 @@ from temporalio.worker import Replayer
 from outlast import Agent, Budget, OutlastPlugin, tool
 from outlast.embedded import find_temporal
 from support import MODEL, call, eventually, histories, kinds, next_request, say, turns
+from support.sizes import sized
 
 
 @tool(read_only=True)
@@ -23,20 +24,21 @@ async def pay(memo: str = "") -> str:
 
 
 @pytest.mark.timeout(400)
-async def test_hundreds_of_turns_finish_with_little_history_and_no_content_in_it(serve, model_server, client):
-    model_server.keep_requests = False
-    model_server.respond = lambda _: call("page", n=n) if (n := model_server.count) < 300 else say("Read.")
+@pytest.mark.long
+async def test_many_turns_finish_with_little_history_and_no_content_in_it(serve, model_server, client):
+    model_server.keep_requests, length = False, sized(100, 1000)
+    model_server.respond = lambda _: call("page", n=n) if (n := model_server.count) < length else say("Read.")
     agent = Agent("a", model=MODEL, tools=[page], budget=Budget(turns=2000), context_window=10_000_000)
     runs = await serve(agent)
 
     run = await runs.start("a", "Read.")
     result = await run.result()
 
-    assert (result.ok, result.outcome.turns) == (True, 300)
+    assert (result.ok, result.outcome.turns) == (True, length)
     chain = await histories(client, run.id)
     recorded = b"".join(event.SerializeToString() for history in chain for event in history.events)
     assert len(chain) > 1
-    assert len(recorded) <= 3 * 1024 * 300
+    assert len(recorded) <= 3 * 1024 * length
     assert b"RESULT-" not in recorded
     assert model_server.api_key.encode() not in recorded
 

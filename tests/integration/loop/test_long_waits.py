@@ -8,6 +8,7 @@ import pytest
 
 from outlast import Agent, Budget, Policy, Usage, tool
 from support import MODEL, call, calls, eventually, next_request, say, turns
+from support.sizes import sized
 
 TREE = """
 from outlast import Agent, tool
@@ -48,13 +49,14 @@ async def test_a_waiting_run_finishes_on_a_worker_with_another_prompt_and_other_
 
 
 @pytest.mark.timeout(240)
-async def test_a_blocking_tool_that_takes_a_minute_runs_once(serve, model_server):
+@pytest.mark.long
+async def test_a_blocking_tool_that_outlasts_its_heartbeat_runs_once(serve, model_server):
     ran = []
 
     @tool
     def slow() -> str:
         ran.append(None)
-        time.sleep(60)
+        time.sleep(sized(15, 60))
         return "At last."
 
     model_server.respond = turns(call("slow"), say("Done."))
@@ -68,6 +70,7 @@ async def test_a_blocking_tool_that_takes_a_minute_runs_once(serve, model_server
 
 
 @pytest.mark.timeout(240)
+@pytest.mark.long
 async def test_twenty_sub_agents_stay_within_their_budget_through_a_kill(deployment, model_server):
     midway, killed = threading.Event(), threading.Event()
 
@@ -79,10 +82,10 @@ async def test_twenty_sub_agents_stay_within_their_budget_through_a_kill(deploym
             return say("Cut off", hang=True)
         return say("Partial.") if request.tools_forbidden else call("page", n=request.turn)
 
-    model_server.respond, runs = respond, deployment.runs
+    model_server.respond, runs, tokens = respond, deployment.runs, sized(70_000, 200_000)
     (file := deployment.folder / "tree.py").write_text(TREE)
     worker = await deployment.worker(file)
-    run = await runs.start("lead", "Go.", budget=Budget(tokens=200_000))
+    run = await runs.start("lead", "Go.", budget=Budget(tokens=tokens))
     await eventually(midway.is_set, timeout=100)
     await asyncio.sleep(0.2)
     worker.kill()
@@ -94,5 +97,5 @@ async def test_twenty_sub_agents_stay_within_their_budget_through_a_kill(deploym
     bills = [bill for each in ids for bill in await runs.store.entries(each, kinds=["reply", "no_reply"])]
     assert (len(ids), result.stats.usage_complete) == (21, False)
     assert result.outcome.usage == sum((bill.usage for bill in bills), Usage())
-    assert result.outcome.usage.total <= sum(model_server.billed) <= 200_000
+    assert result.outcome.usage.total <= sum(model_server.billed) <= tokens
     assert (await runs.store.verify(run.id)).ok

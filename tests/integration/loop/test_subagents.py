@@ -10,6 +10,7 @@ from outlast.checks import Check
 from outlast.store import RunFilter
 from support import MODEL, call, calls, eventually, kinds, next_request, reaches, say, turns
 from support.deadlines import longer_and_longer
+from support.sizes import sized
 
 
 @tool(read_only=True)
@@ -164,7 +165,10 @@ async def test_sub_agents_nest_three_deep_and_no_more(serve, model_server):
     assert "only 3 deep" in model_server.requests[4].tool_results[0]
 
 
-async def test_a_tree_has_sixteen_at_once_and_a_hundred_in_all(serve, model_server):
+@pytest.mark.long
+async def test_a_tree_has_sixteen_at_once_and_a_hundred_in_all(serve, model_server, monkeypatch):
+    if most := sized(18, None):
+        monkeypatch.setattr("outlast.activities.lifecycle.subagents.MAX_IN_TREE", most)
     release, began = asyncio.Event(), []
 
     @tool(read_only=True)
@@ -172,7 +176,7 @@ async def test_a_tree_has_sixteen_at_once_and_a_hundred_in_all(serve, model_serv
         began.append(None)
         await release.wait()
 
-    tasks = [*["Wait"] * 17, *["Quick"] * 84]
+    tasks = [*["Wait"] * 17, *["Quick"] * ((most or 100) - 16)]
     model_server.respond = by_task(
         Lead=delegate(*tasks), Wait=turns(call("wait"), say("Done.")), Quick=turns(say("Done."))
     )
@@ -183,7 +187,7 @@ async def test_a_tree_has_sixteen_at_once_and_a_hundred_in_all(serve, model_serv
     release.set()
     await run.result()
 
-    assert [each.status for each in await run.tool_calls()].count("ok") == 100
+    assert [each.status for each in await run.tool_calls()].count("ok") == (most or 100)
 
 
 @pytest.mark.parametrize("stop", ["cancel", "terminate", "deadline"])
