@@ -1,5 +1,6 @@
 """A feature whose extra is missing says which one to install."""
 
+import importlib
 import subprocess
 import sys
 import tomllib
@@ -7,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from outlast import InvalidInput, OutlastPlugin, Store, toolkit
-from outlast.base.extras import EXTRAS, installed
+from outlast import InvalidInput, OutlastPlugin, Store, Tool, toolkit
+from outlast.base.extras import ADAPTERS, EXTRAS, installed
 from outlast.cli.agents.options import default_tools
 
 FEATURES = {
@@ -16,6 +17,7 @@ FEATURES = {
     "mcp": lambda: toolkit.mcp("mcp-server-git"),
     "otlp": OutlastPlugin,
     "postgres": lambda: Store("postgresql://db.example.com/runs"),
+    "schemas": lambda: Tool.from_schema(print, {}),
 }
 
 
@@ -24,12 +26,12 @@ def remove(monkeypatch):
     return lambda extra: monkeypatch.setitem(sys.modules, EXTRAS[extra][0], None)
 
 
-def test_the_extras_are_those_of_the_project_and_all_has_every_one():
+def test_the_extras_are_those_of_the_project_and_all_has_every_one_but_the_adapters():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     declared = project["optional-dependencies"]
-    assert declared.keys() == {*EXTRAS, "all", "dev", "docs"}
+    assert declared.keys() == {*EXTRAS, *ADAPTERS, "all", "dev", "docs"}
     assert declared["all"] == [f"outlast[{','.join(EXTRAS)}]"]
-    assert all(map(installed, EXTRAS))
+    assert all(map(installed, EXTRAS | ADAPTERS))
 
 
 @pytest.mark.parametrize("extra", FEATURES)
@@ -38,6 +40,15 @@ def test_a_feature_names_its_missing_extra(extra, remove, monkeypatch):
     remove(extra)
     with pytest.raises(InvalidInput, match=rf'pip install "\.\[{extra}\]"'):
         FEATURES[extra]()
+
+
+@pytest.mark.parametrize("extra", ADAPTERS)
+def test_an_adapter_names_its_missing_extra(extra, monkeypatch):
+    module = f"outlast.adapters.{extra.replace('-', '_')}"
+    monkeypatch.setitem(sys.modules, ADAPTERS[extra][0], None)
+    monkeypatch.delitem(sys.modules, module, raising=False)
+    with pytest.raises(InvalidInput, match=rf'pip install "\.\[{extra}\]"'):
+        importlib.import_module(module)
 
 
 def test_the_console_command_names_its_missing_extra():

@@ -13,11 +13,18 @@ EXTRAS = {
     "mcp": ("mcp", "jsonschema"),
     "otlp": ("opentelemetry", "opentelemetry.sdk"),
     "postgres": ("psycopg",),
+    "schemas": ("jsonschema",),
+}
+# These are not part of `all`.
+ADAPTERS = {
+    "langchain": ("langchain_core", "jsonschema"),
+    "openai-agents": ("agents", "jsonschema"),
+    "pydantic-ai": ("pydantic_ai", "jsonschema"),
 }
 
 
 def installed(extra: str) -> bool:
-    return all(map(find_spec, EXTRAS[extra]))
+    return all(map(find_spec, (EXTRAS | ADAPTERS)[extra]))
 
 
 def require(extra: str, feature: str) -> None:

@@ -46,7 +46,12 @@ def locate(vendor: Vendor, settings: ModelSettings) -> Endpoint:
     key = _read_key(key_env, vendor, required=(own and not signed_in) or settings.api_key_env is not None)
     login, _, host = parts.netloc.rpartition("@")
     headers = vendor.wire.headers(key)
-    secrets = [key, *(value for _, value in parse_qsl(parts.query)), *extra.values(), *_texts(settings.body)]
+    secrets = [
+        key,
+        *(value for _, value in parse_qsl(parts.query)),
+        *extra.values(),
+        *texts_in(settings.body),
+    ]
     secrets += (value.partition(" ")[2] for value in extra.values())  # The token in "Bearer token".
     if login:
         user, password = unquote(parts.username or ""), unquote(parts.password or "")
@@ -67,12 +72,12 @@ def locate(vendor: Vendor, settings: ModelSettings) -> Endpoint:
     )
 
 
-def _texts(value: object) -> Iterator[str]:
+def texts_in(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
         for inner in value.values() if isinstance(value, dict) else value:
-            yield from _texts(inner)
+            yield from texts_in(inner)
 
 
 def _read_key(variable: str, vendor: Vendor, *, required: bool) -> str:

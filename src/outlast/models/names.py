@@ -10,12 +10,15 @@ from .vendors import VENDORS
 
 
 def resolve(model: str | Model, settings: ModelSettings | None = None) -> Model:
-    """The model for a `provider:name`. A `Model` of your own is returned as it is."""
+    """The model for a `provider:name`. A `Model` is returned as it is, unless it has `with_settings`."""
     if not isinstance(settings, ModelSettings | None):
         raise InvalidInput(f"A model's settings are a ModelSettings, not {type(settings).__name__}.")
     if not isinstance(model, str):
         if is_model(model):
-            return model
+            adopt = getattr(model, "with_settings", None)
+            return adopt(settings) if adopt and settings else model
+        if type(model).__module__.startswith("pydantic_ai."):
+            raise InvalidInput("Pass a Pydantic AI model through outlast.adapters.pydantic_ai.model(...).")
         raise InvalidInput(f'A model is a "provider:name" or a Model, not {type(model).__name__}.')
     provider, name = _split(model)
     shown = clip(scrub(model), 100)

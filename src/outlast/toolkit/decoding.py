@@ -33,6 +33,16 @@ def decode_arguments(arguments: dict[str, JsonValue], schema: Schema) -> dict[st
         raise InvalidInput("The arguments are nested too deeply.") from None
 
 
+def argument_names(schema: Schema) -> set[str] | None:
+    """The arguments that a schema names, or None if it says that it takes others too."""
+    parts = [part for part, _ in _choices([schema], schema)]
+    for part in parts:
+        opened = (part.get(word, False) for word in ("additionalProperties", "unevaluatedProperties"))
+        if part.get("patternProperties") or any(each is not False for each in opened):
+            return None
+    return {name for part in parts for word in ("properties", "required") for name in part.get(word, ())}
+
+
 def _decode(value: Any, choices: Choices, root: Schema, room: int) -> Any:
     if not choices or not room:
         return value

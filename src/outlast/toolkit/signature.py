@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from types import SimpleNamespace, UnionType
-from typing import Annotated, Any, Literal, Protocol, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ForwardRef, Literal, Protocol, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, create_model
 from pydantic.fields import FieldInfo
@@ -19,6 +19,7 @@ from outlast.base.text import clip, describe, scrub_json, suggest
 from .context import ToolContext
 from .decoding import decode_arguments
 from .docstrings import read_docstring
+from .frameworks import refuse_injected
 
 _CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False)
 _NOT_A_NUMBER = re.compile(r'true|false|"\s*[+-]?(nan|inf|infinity)\s*"', re.IGNORECASE)
@@ -105,6 +106,18 @@ class FunctionSignature:
                     ) from None
 
 
+def hidden_parameters(function: Callable[..., Any], name: str) -> tuple[tuple[str, ...], set[str]]:
+    """The parameters that receive the `ToolContext`, and those that a `partial` has bound."""
+    source, bound = _unwrap(function)
+    contexts = tuple(
+        each.name
+        for each in inspect.signature(function).parameters.values()
+        if each.name not in bound and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+        if _is_context(_hint(name, each, source))
+    )
+    return contexts, bound
+
+
 def refuse_unknown(arguments: Iterable[str], known: Collection[str]) -> None:
     for key in arguments:
         if key not in known:
@@ -166,23 +179,29 @@ def _hint(name: str, parameter: inspect.Parameter, source: Any) -> Any:
         raise InvalidInput(
             f"{where} is {parameter.kind.description}. A model passes each argument by its own name."
         )
+    if not isinstance(parameter.default, ToolContext):
+        refuse_injected(type(parameter.default), where)
     if parameter.annotation is parameter.empty:
         return Any
     scope = getattr(source, "__globals__", None) or getattr(inspect.getmodule(source), "__dict__", {})
     holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
     try:
-        return get_type_hints(holder, {"ToolContext": ToolContext, **scope}, include_extras=True)["hint"]
+        hint = get_type_hints(holder, {"ToolContext": ToolContext, **scope}, include_extras=True)["hint"]
     except Exception as error:
+        refuse_injected(ForwardRef(repr(str(parameter.annotation))), where)
         raise InvalidInput(
             f"{where} has a type that cannot be found ({describe(error)}). "
             "Define or import it at the top level of the module, above the tool."
         ) from error
+    if not _is_context(hint):
+        refuse_injected(hint, where)
+    return hint
 
 
 def _is_context(hint: Any) -> bool:
     if get_origin(hint) in (Annotated, Union, UnionType):
         return any(_is_context(part) for part in get_args(hint))
-    return hint is ToolContext
+    return (get_origin(hint) or hint) is ToolContext
 
 
 def _is_plain(hint: Any) -> bool:

@@ -9,12 +9,14 @@ from datetime import timedelta
 from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from outlast.base.errors import InvalidInput
+from outlast.base.extras import require
 from outlast.base.records import as_duration
 from outlast.core.context.messages import ToolSpec
 from outlast.core.policy.rules import Subject
 
 from .context import ToolContext
-from .signature import FunctionSignature, Signature
+from .frameworks import refuse_unadapted
+from .signature import FunctionSignature, Signature, hidden_parameters
 from .threads import call_function
 
 P = ParamSpec("P")
@@ -77,6 +79,27 @@ class Tool(Generic[P, R]):
             name=self.name, description=self.signature.description, parameters=self.signature.schema
         )
         object.__setattr__(self, "spec", spec)
+
+    @staticmethod
+    def from_schema(
+        function: Callable[..., Any],
+        schema: dict[str, Any],
+        *,
+        description: str = "",
+        **options: "Unpack[Options]",
+    ) -> "Tool[..., Any]":
+        """Make a tool from a JSON schema and a function that takes the checked arguments by name.
+
+        The options are those of `tool`. Without a `description`, the model gets the function's docstring.
+        """
+        require("schemas", "Tool.from_schema")
+        from .schemas import LocalSchemaSignature
+
+        settings = with_defaults(function, options)
+        name = settings["name"]
+        description = description or inspect.getdoc(getattr(function, "func", function)) or ""
+        signature = LocalSchemaSignature(name, description, schema, *hidden_parameters(function, name))
+        return Tool(function=function, signature=signature, **settings)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -145,6 +168,13 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
         return lambda function: tool(function, **options)
     if _activity_definition(function):
         return activity_tool(function, **options)
+    settings = with_defaults(function, options)
+    return Tool(function=function, signature=FunctionSignature(function), **settings)
+
+
+def with_defaults(function: Callable[..., Any], options: Options) -> dict[str, Any]:
+    """The options as the fields of this function's `Tool`."""
+    refuse_unadapted(function)
     if (
         not callable(function)
         or inspect.isgeneratorfunction(function)
@@ -158,7 +188,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
         **options,
     }
     settings["timeout"] = as_duration(settings["timeout"], f'The timeout of tool "{settings["name"]}"')
-    return Tool(function=function, signature=FunctionSignature(function), **settings)
+    return settings
 
 
 def activity_tool(function: Callable[P, R], /, **options: Unpack[Options]) -> Tool[P, R]:

@@ -96,7 +96,9 @@ class Loopback:
             await self.gate.wait()
         chunks, status, headers, then = self._answer
         if refused := self.refuse(self.requests[-1]):
-            status, chunks = refused[0], [json.dumps({"error": {"message": refused[1]}}).encode()]
+            said = {"message": refused[1]}
+            body = said if self.requests[-1].target.endswith("/converse-stream") else {"error": said}
+            status, chunks = refused[0], [json.dumps(body).encode()]
         head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         writer.write(f"HTTP/1.1 {status} X\r\ntransfer-encoding: chunked\r\n{head}\r\n".encode())
         for chunk in filter(None, chunks):

@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from temporalio import activity
 
 from outlast import InvalidInput, tool
-from outlast.toolkit._mcp.client.schemas import SchemaSignature
 from outlast.toolkit.decoding import decode_arguments
+from outlast.toolkit.schemas import SchemaSignature
 
 
 class Node(BaseModel):

@@ -51,6 +51,8 @@ class ServerTools(Toolset):
         return await link.connection()
 
     def _build(self, connection: "client.Connection") -> list[Tool[..., Any]]:
+        from outlast.toolkit.schemas import SchemaSignature
+
         server, redactor = self.server, connection.target.redactor
         listed = {each.name: each for each in connection.tools}
         for option in ("tools", *LABELS):
@@ -66,7 +68,7 @@ class ServerTools(Toolset):
                 continue
             try:
                 description = redactor.text(each.description or each.title or "")
-                signature = client.SchemaSignature(description, redactor.json(each.input_schema))
+                signature = SchemaSignature(description, redactor.json(each.input_schema))
             except InvalidInput as error:
                 if server.tools is not None:
                     raise ToolError(f'Tool "{shown}" cannot be used: {error}') from None

@@ -7,9 +7,8 @@ from outlast.base.lazy import lazy_names
 if TYPE_CHECKING:
     from .connection import Connection, Link
     from .content import read_result
-    from .schemas import SchemaSignature
 
-__all__ = ["Connection", "Link", "SchemaSignature", "read_result"]
+__all__ = ["Connection", "Link", "read_result"]
 
 if not TYPE_CHECKING:
     __getattr__ = lazy_names(globals())
