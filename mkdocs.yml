@@ -53,6 +53,7 @@ nav:
       - how-to/require-approval.md
       - how-to/check-the-work.md
       - how-to/add-hooks.md
+      - how-to/use-other-frameworks.md
       - how-to/review-and-undo.md
       - how-to/set-budgets.md
       - how-to/continue-a-conversation.md
