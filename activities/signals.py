@@ -200,6 +200,7 @@ def _apply(deciding: Deciding, name: str, given: Signed, blocked: str | None, *,
         if (live and segment.stop != "cancelled") or (given.message_id and not tx.state.lineage):
             sent = (given.input or RunInput(resume=True)).replace(message_id=given.message_id)
             sent.check_fits(segment.started.agent, tx.state.context)
+            deciding.attempt.worker.agents.check_copy(sent.agent, sent.overrides)
             options = {name: getattr(sent, name) for name in ("policy", "budget", "labels", "context")}
             options["attachments"] = (*sent.images, *sent.attachments)
             options["blocked"] = blocked

@@ -85,6 +85,8 @@ class _Claimed:
 
 async def _preamble(step: ModelStep) -> tuple[Toolbox, str] | Outage:
     """Tools and system prompt. A toolset that is down matters only if the step comes to a model call."""
+    if not step.models.cards:
+        return {}, ""
     try:
         toolbox = await step.attempt.worker.toolboxes.load(step.models.agent)
         return toolbox, await system_prompt(step, toolbox)
@@ -95,10 +97,13 @@ async def _preamble(step: ModelStep) -> tuple[Toolbox, str] | Outage:
 def _claim(
     tx: Transaction, step: ModelStep, preamble: tuple[Toolbox, str] | Outage
 ) -> _Claimed | TurnResult | StepError:
-    state, models, run = tx.state, step.models, step.attempt.run_context(tx.state)
+    state, models = tx.state, step.models
     hear(tx)
+    run = models.run_context(state)
     if result := _instead_of_a_turn(tx, run.agent):
         return result
+    if obstacle := models.obstacle(state):
+        return obstacle
     if isinstance(preamble, Outage):
         return preamble
     tell_late_results(tx)

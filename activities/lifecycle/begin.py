@@ -167,6 +167,7 @@ class _Opening:
         name = before.started.agent if before else given.agent
         agents = self.attempt.worker.agents
         agent = agents.get(name)
+        agents.check_copy(name, given.overrides)
         family = [member.name for member in agents.family(agent)] if agent else []
         asked = _still_applies(before.started.asked_budget if before else Budget()).overridden_by(
             given.budget
@@ -179,7 +180,7 @@ class _Opening:
             mark=self.step.mark,
             task_queue=self.task_queue,
             agent=name,
-            model=agent and agent.models[0].name,
+            model=agent and agent.model_name,
             task="" if before and (child or not given.task.strip()) else given.task,
             images=given.images,
             attachments=given.attachments,

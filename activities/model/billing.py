@@ -5,8 +5,12 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import NamedTuple, Self
 
+from pydantic import JsonValue
+
 from outlast.activities.runtime.attempts import Attempt
-from outlast.activities.runtime.errors import Fatal, Retry, StepError
+from outlast.activities.runtime.errors import Fatal, Outage, Retry, StepError
+from outlast.activities.runtime.resolving import resolve
+from outlast.activities.runtime.run import RunContext
 from outlast.agent import Agent
 from outlast.core.log import entries as e
 from outlast.core.log.ending import lost
@@ -54,10 +58,15 @@ class ModelCard(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Models:
-    """An agent's model and its fallbacks, as one attempt uses them."""
+    """An agent's model and its fallbacks, as one attempt uses them.
+
+    `agent` has the results of its functions for `context`. With no such results there are no `cards`, and
+    `caps` says why.
+    """
 
     attempt: Attempt
     agent: Agent
+    context: JsonValue
     cards: list[ModelCard]
     ticket: Ticket
     caps: list[Allowance] | StepError
@@ -68,16 +77,35 @@ class Models:
 
         Nothing is claimed or reserved yet, so a crash or a cancel in the queue costs nothing.
         """
-        name, tokens, failures = await attempt.peek(
-            lambda state: (state.agent, state.transcript.tokens(0), state.segment.failures)
+        agent, context, tokens, failures = await attempt.peek(
+            lambda state: (
+                attempt.worker.agents[state.agent],
+                state.next_context,
+                state.transcript.tokens(0),
+                state.segment.failures,
+            )
         )
-        agent, pacer, ticket = attempt.worker.agents[name], attempt.worker.pacer, Ticket()
+        pacer, ticket = attempt.worker.pacer, Ticket()
+        try:
+            agent = await _resolve(attempt, agent, context) if agent.functions else agent
+        except Outage as outage:
+            return cls(attempt, agent, context, [], ticket, outage)
         if pacer.paces(model := agent.models[model_in_turn(failures, len(agent.models))]):
             turn = asyncio.ensure_future(pacer.admit(model, ticket))
             await attempt.inflight.wait(turn, None)
             turn.cancel()
         cards = [ModelCard.of(model, tokens + USUAL_REPLY) for model in agent.models]
-        return cls(attempt, agent, cards, ticket, await allowances(attempt))
+        return cls(attempt, agent, context, cards, ticket, await allowances(attempt))
+
+    def obstacle(self, state: RunState) -> StepError | None:
+        """Why these are not the models for the run as it is now."""
+        if self.attempt.worker.agents[state.agent].functions and state.context != self.context:
+            changed = Error(kind="superseded", message="A message has changed the run's context.")
+            return Retry(changed, timedelta(milliseconds=10), benign=True)
+        return self.caps if isinstance(self.caps, StepError) and not self.cards else None
+
+    def run_context(self, state: RunState) -> RunContext:
+        return replace(self.attempt.run_context(state), agent=self.agent)
 
     def card(self, state: RunState) -> ModelCard:
         """Of the model whose turn it is."""
@@ -99,13 +127,16 @@ class Models:
                 tx.drop_deltas()
 
     def claim(self, tx: Transaction, step: str, request: ModelRequest) -> ModelCall | CapReached | StepError:
-        if isinstance(caps := self.caps, StepError):
+        if isinstance(caps := self.obstacle(tx.state) or self.caps, StepError):
             return caps
         if missing := [cap.label for cap in caps if not tx.state.segment.started.labels.get(cap.label)]:
             message = f'The run has no label "{missing[0]}", which a cap counts by. Start it with that label.'
             return Fatal(Error(kind="invalid_input", message=message))
         state, card, window = tx.state, self.card(tx.state), self.window(tx.state)
-        chosen, cut_at = self.agent.settings.max_output_tokens, state.segment.cut_at.get(request.purpose)
+        chosen, cut_at = (
+            self.agent.model_settings.max_output_tokens,
+            state.segment.cut_at.get(request.purpose),
+        )
         limit = chosen or reply_limit(card.longest_reply, window, request.prompt_tokens, cut_at)
         prices, reserved = card.prices if request.prompt_tokens <= card.priced_to else card.top_prices, None
         if prices is None and (caps or state.segment.started.budget.usd or state.tree_budget.usd):
@@ -137,7 +168,7 @@ class Models:
         )
         request = replace(request, prompt=replace(request.prompt, max_output_tokens=limit))
         return ModelCall(
-            self.attempt, self.attempt.run_context(state), card.model, request, tx.append(claim), self.ticket
+            self.attempt, self.run_context(state), card.model, request, tx.append(claim), self.ticket
         )
 
     def _wait(self, tx: Transaction) -> Retry:
@@ -145,6 +176,15 @@ class Models:
         waiting = Error(kind="budget_busy", message="Other runs have reserved what is left of the budget.")
         seconds = (0.2 + tx.now.microsecond / 2e6) * min(max(1, self.attempt.number / 4), 8)
         return Retry(waiting, timedelta(seconds=seconds), benign=True)
+
+
+async def _resolve(attempt: Attempt, agent: Agent, context: JsonValue) -> Agent:
+    run = replace(await attempt.peek(attempt.run_context), agent=agent, context=context)
+    task = asyncio.ensure_future(resolve(run, for_model=True))
+    if not await attempt.inflight.wait(task, None):
+        task.cancel()
+        raise Outage(Error(kind="stopped", message="The run was stopped."), passing=True)
+    return task.result()
 
 
 def _reserve(

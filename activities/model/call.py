@@ -65,7 +65,7 @@ class ModelCall:
         claim: e.ModelCalled,
         ticket: Ticket,
     ) -> None:
-        self._ticket = ticket
+        self._ticket, self._redactor = ticket, run.redactor
         self.request, self._attempt, self._agent, self._model, self._claim = (
             request,
             attempt,
@@ -113,7 +113,7 @@ class ModelCall:
         return reply.replace(text=text if text.strip() or calls else REMOVED, calls=calls, echo=None)
 
     async def _complete(self) -> Reply | ModelFailure:
-        attempt, timeout = self._attempt, self._agent.settings.timeout.total_seconds()
+        attempt, timeout = self._attempt, self._agent.model_settings.timeout.total_seconds()
         seconds = min(self.request.seconds or timeout, timeout)
         TICKET.set(self._ticket)
         invocation = ModelInvocation(attempt.run_id, self._model, self.request.prompt, self._stream)
@@ -129,11 +129,11 @@ class ModelCall:
                     )
                 return distinct(reply)
         except ModelError as error:
-            return ModelFailure(Error(kind=error.kind, message=clip(scrub(str(error)), 4000)), error)
-        except Exception as error:
-            message = clip(
-                f'Model "{self._claim.model}" raised {attempt.worker.redactor.describe(error)}', 4000
+            return ModelFailure(
+                Error(kind=error.kind, message=clip(self._redactor.text(scrub(str(error))), 4000)), error
             )
+        except Exception as error:
+            message = clip(f'Model "{self._claim.model}" raised {self._redactor.describe(error)}', 4000)
             return ModelFailure(Error(kind="model", message=message), ModelError("bad_request", message))
         if self._ticket.waiting_since is None:
             # The provider may bill for a request that it has received and not begun to answer.
@@ -217,7 +217,7 @@ class ModelCall:
         if not cause.transient:
             return None, Outage(error) if cause.kind in ("auth", "billing", "not_found") else None
         plan = partial(next_try, segment.failures, len(self._agent.models), cause.retry_after, tx.now)
-        if retry := plan(self._agent.settings.retry_for + self._queued(segment.failures)):
+        if retry := plan(self._agent.model_settings.retry_for + self._queued(segment.failures)):
             return retry, None
         passing, retry = bool(cause.retry_after or segment.started.deadline_at or segment.stall), plan(None)
         return retry, Outage(error, retry.delay if retry else None, passing=passing)

@@ -42,7 +42,9 @@ async def force_answer(attempt: Attempt, n: int, cause: StopCause, *, last_try: 
         step = ModelStep(attempt, attempt.key(f"m{n}{'.again' * last_try}"), await Models.of(attempt))
     except UnknownAgent:
         return End(cause=cause)
-    tools = attempt.worker.toolboxes.get(step.models.agent) or step.models.agent.toolbox
+    if not step.models.cards:
+        return End(cause=cause)
+    tools = attempt.worker.toolboxes.get(step.models.agent)
     instructions = await system_prompt(step, tools, read_new=False)
     call = await step.claim(lambda tx: _claim(tx, step, cause, tools, instructions))
     if isinstance(call, TurnResult):

@@ -4,6 +4,7 @@ What a tool brings is read once and put on record. So it is the same at each tur
 nothing that the run does to its files can change it.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from outlast.activities.runtime.errors import Outage
@@ -36,7 +37,10 @@ async def _record(step: ModelStep, tools: list[Tool[..., Any]]) -> dict[str, str
     """All that is on record afterwards. Where another attempt came first, its text stands."""
     attempt = step.attempt
     run, window = await attempt.transact(
-        lambda tx: (attempt.run_context(tx.state), step.models.window(tx.state))
+        lambda tx: (
+            replace(step.models.run_context(tx.state), context=step.models.context),
+            step.models.window(tx.state),
+        )
     )
     entries = [await _read(tool, run, window) for tool in tools]
 

@@ -28,7 +28,11 @@ class Prompts:
     def __init__(self, tx: Transaction, models: Models, toolbox: Toolbox, system_prompt: str) -> None:
         # A conversation has that tool from its start, so its cached prefix holds when a call first waits.
         converses = tx.state.first.message_id or tx.state.counts["open_calls"]
-        self._tools = [tool.spec for tool in toolbox.values() if converses or tool.name != WITHDRAW_TOOL]
+        catalog = models.run_context(tx.state).catalog(models.agent, toolbox)
+        self._tools = [
+            spec for spec in catalog.specs(tx.state.loaded_tools) if converses or spec.name != WITHDRAW_TOOL
+        ]
+        self._loads_tools = bool(catalog.on_demand)
         self._state, self._models = tx.state, models
         if tx.state.today != tx.now.date():
             tx.append(e.Noticed(guard="date", text=_date_notice(tx.now.date())))
@@ -48,6 +52,7 @@ class Prompts:
             instructions=self._instructions,
             messages=state.transcript.view(),
             tools=self._tools,
+            loads_tools=self._loads_tools,
             output_schema=typed.schema if typed else None,
             schema_over_tools=_needs_the_schema(state),
         )
@@ -68,7 +73,11 @@ class Prompts:
                 else fit.squeezed((goal or fit.size) * share)
             )
             prompt = Prompt(
-                instructions=self._instructions, messages=messages, tools=self._tools, forbid_tools=True
+                instructions=self._instructions,
+                messages=messages,
+                tools=self._tools,
+                loads_tools=self._loads_tools,
+                forbid_tools=True,
             )
             yield ModelRequest(purpose="forced_answer", prompt=prompt, prompt_tokens=tokens, seconds=seconds)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from outlast.agent import Agent, named
 from outlast.base.errors import InvalidInput
 from outlast.base.text import clip, suggest
+from outlast.core.protocol.inputs import ChangedAgent
 from outlast.core.protocol.outcomes import Error
 
 from .errors import Outage
@@ -32,6 +33,11 @@ class Agents(dict[str, Agent]):
 
     def unknown(self, name: str) -> str:
         return f'This worker has no agent "{clip(name, 80)}". {suggest(name, self)}'
+
+    def check_copy(self, name: str, overrides: Iterable[str]) -> None:
+        """Refuse a caller's copy of an agent. Only names are compared, since a deploy may change values."""
+        if (agent := self.get(name)) and (lost := [each for each in overrides if each not in agent.changed]):
+            raise ChangedAgent(name, lost)
 
     def have_hook(self, event: str, names: Iterable[str] | None = None) -> bool:
         """Whether any of these agents, or else any at all, has a hook for the event."""

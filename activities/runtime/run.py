@@ -9,7 +9,8 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from outlast.agent import Agent
-from outlast.base.text import digest
+from outlast.base.redaction import Redactor
+from outlast.base.text import canonical, digest
 from outlast.core.context.file_versions import FileVersions
 from outlast.core.log.entries import Prepared
 from outlast.core.log.state import RunState
@@ -18,9 +19,11 @@ from outlast.core.policy.gate import Facts, judge
 from outlast.core.policy.policy import Gate, Ruling
 from outlast.core.policy.rules import Rule, Subject
 from outlast.core.policy.taint import Taint
+from outlast.toolkit.catalog import Catalog
 from outlast.toolkit.context import Recalled, ToolContext
 
 from .hooks import RunHooks
+from .toolboxes import Toolbox
 from .worker import WorkerContext
 
 _PAGE_BYTES = 20 * 1024
@@ -28,7 +31,10 @@ _PAGE_BYTES = 20 * 1024
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunContext:
-    """`gate` holds today's policies, so a rule deployed in the middle of a run applies to it."""
+    """`gate` holds today's policies, so a rule deployed in the middle of a run applies to it.
+
+    `agent` may still have functions in place of its model, instructions or tools. `resolve` calls them.
+    """
 
     worker: WorkerContext
     agent: Agent
@@ -46,6 +52,7 @@ class RunContext:
     done_at: Callable[[str], datetime | None] = lambda _: None
     taint: Taint = field(default_factory=Taint)
     window: int | None = None
+    turns: int = 0
     next_call: int = 1
     owes_plan: bool = False
     is_subagent: bool = False
@@ -70,10 +77,27 @@ class RunContext:
             done_at=state.effects.done_at,
             taint=state.taint,
             window=state.segment.window,
+            turns=state.turns,
             next_call=state.calls + 1,
             owes_plan=agent.plan_first and state.plan is None and not deferred,
             deferred={key: each.number for each in deferred for key in each.keys},
             is_subagent=state.lineage is not None,
+        )
+
+    @property
+    def key(self) -> str:
+        """Equal where the agent's functions are given the same run and context."""
+        return digest(self.run_id, self.origin, self.agent.name, canonical(self.context))
+
+    @property
+    def redactor(self) -> Redactor:
+        """The worker's, which also hides the keys that the agent's functions last gave."""
+        last = self.worker.resolved.get(self.key) if self.worker.resolved else None
+        return last.redactor if last else self.worker.redactor
+
+    def catalog(self, agent: Agent, toolbox: Toolbox) -> Catalog:
+        return Catalog(
+            toolbox, self.gate, own=agent.toolbox, keep_loaded=agent.keep_loaded, window=agent.context_window
         )
 
     def tool_context(
@@ -113,7 +137,7 @@ class RunContext:
             denied=self.gate.denied,
             reserved=self.worker.reserved,
             temporal_address=self.worker.temporal_address,
-            redactor=self.worker.redactor,
+            redactor=self.redactor,
             recall=self._recall,
         )
 

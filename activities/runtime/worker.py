@@ -18,6 +18,7 @@ from outlast.base.redaction import Redactor, in_environment, is_distinctive
 from outlast.core.context.messages import Reply
 from outlast.middleware import Middleware, ModelInvocation, Next, ToolInvocation, chain
 from outlast.models import connections, warm_up
+from outlast.models.hosted import keys_of
 from outlast.models.pacer import Pacer
 from outlast.store import Store
 from outlast.telemetry import Telemetry
@@ -27,6 +28,7 @@ from .agents import Agents
 from .drain import Drain
 from .inflight import StepsInFlight
 from .quarantine import Quarantine
+from .resolved import ResolvedAgents
 from .sandboxes import Sandboxes
 from .streaming import DeltaWriter
 from .toolboxes import Toolboxes
@@ -58,8 +60,12 @@ class WorkerContext:
         self.temporal_address: str | None = None
         self.reserved: tuple[Path, ...] = (settings.home().resolve(), *store.database.files)
         secrets = [*in_environment(os.environ), store.database.url.password or ""]
+        secrets += keys_of(model for agent in self.agents.values() for model in agent.models)
         self.redactor = Redactor(filter(is_distinctive, [*secrets, *(webhook.secrets() if webhook else ())]))
-        self.toolboxes = Toolboxes(self.redactor)
+        self.toolboxes = Toolboxes(
+            self.redactor, (each for agent in self.agents.values() for each in agent.toolsets)
+        )
+        self.resolved = ResolvedAgents()
         self.steps = StepsInFlight(store)
         self.drain = Drain(self.steps)
         self.quarantine = Quarantine()

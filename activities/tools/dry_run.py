@@ -1,6 +1,7 @@
 """Examining a call outside any run, with the code that a run uses."""
 
 from pathlib import Path
+from typing import Any
 
 from outlast.activities.runtime.errors import Outage
 from outlast.activities.runtime.hooks import RunHooks
@@ -15,7 +16,9 @@ from outlast.core.policy.rules import Rule
 from .judge import Invalid, examine
 
 
-async def dry_run(worker: WorkerContext, agent: Agent, tool: str, arguments: str) -> tuple[Gate, Facts]:
+async def dry_run(
+    worker: WorkerContext, agent: Agent, tool: str, arguments: str, context: Any
+) -> tuple[Gate, Facts]:
     gate = Gate(agent.policy, sealed=[Rule(act="write", pattern=seal) for seal in agent.seals])
     workspace = agent.workspace.resolve() if isinstance(agent.workspace, Path) else None
     run = RunContext(
@@ -25,6 +28,7 @@ async def dry_run(worker: WorkerContext, agent: Agent, tool: str, arguments: str
         gate=gate,
         hooks=RunHooks(worker, {}),
         workspace=workspace,
+        context=context,
     )
     try:
         examined = await examine(run, 0, tool, arguments)

@@ -16,6 +16,7 @@ from outlast.core.context.todo import show_todo
 from outlast.core.log import entries as e
 from outlast.hooks import Blocked, HookCall
 from outlast.middleware import ToolInvocation
+from outlast.toolkit.catalog import Found
 from outlast.toolkit.delegating import Delegation, Handoff
 from outlast.toolkit.logs import redacted_logs
 from outlast.toolkit.results import render, split_media
@@ -29,7 +30,7 @@ _LONG_TEXT = 256 * 1024
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """`effect` is what a tool asks of the runtime beyond a result."""
+    """`effect` is what a tool asks of the runtime beyond a result, and `loads` the tools that it found."""
 
     status: e.CallStatus
     text: str
@@ -37,6 +38,7 @@ class Result:
         e.TodoUpdated | Delegation | Handoff | Withdrawal | NotReady | Wait | InDoubt | Unreachable | None
     ) = None
     media: tuple[Media, ...] = ()
+    loads: tuple[str, ...] = ()
 
 
 def result_of(task: asyncio.Task[Result]) -> Result:
@@ -62,7 +64,7 @@ async def invoke(hooks: RunHooks, call: ToolInvocation) -> Result:
 
 
 async def _invoke(worker: WorkerContext, call: ToolInvocation) -> Result:
-    redactor = worker.redactor
+    redactor = call.ctx.redactor
     try:
         with redacted_logs(redactor):
             value = await worker.call_tool(call)
@@ -79,6 +81,8 @@ async def _invoke(worker: WorkerContext, call: ToolInvocation) -> Result:
         return Result("error", await _shown(describe(error), redactor.problem))
     if isinstance(value, e.TodoUpdated):
         return Result("ok", show_todo(value.steps), value)
+    if isinstance(value, Found):
+        return Result("ok", str(value), loads=value.names)
     if isinstance(value, Wait):
         return Result("ok", clip(scrub(value.reason), 1000), value)
     if isinstance(value, Delegation | Handoff | Withdrawal):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from outlast.activities.runtime.resolving import resolve
 from outlast.activities.runtime.run import RunContext
 from outlast.base.errors import InvalidInput, ToolError
 from outlast.base.text import clip, head_and_tail, scrub, suggest
@@ -66,9 +67,12 @@ class Judged:
 
 async def read_call(run: RunContext, name: str, text: str) -> tuple[Tool[..., Any], dict[str, Any]] | Invalid:
     """The tool, and the arguments as its function takes them."""
-    toolbox = await run.worker.toolboxes.load(run.agent)
+    agent = await resolve(run)
+    toolbox = await run.worker.toolboxes.load(agent)
     if (tool := toolbox.get(name)) is None:
-        return Invalid(f'There is no tool "{clip(name, 80)}". {suggest(name, toolbox)}')
+        catalog = run.catalog(agent, toolbox)
+        if (tool := catalog.search_tool(name)) is None:
+            return Invalid(f'There is no tool "{clip(name, 80)}". {suggest(name, catalog.offered)}')
     try:
         validate = partial(tool.signature.validate, read_arguments(text))
         return tool, validate() if getattr(tool.signature, "plain", False) else await _call_user_code(

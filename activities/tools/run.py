@@ -182,7 +182,7 @@ class _CallStep:
     async def _invoke(self, claimed: _Claimed) -> Result:
         worker, (valid, claim, ctx, hooks, sandbox) = self.attempt.worker, claimed
         await worker.sandboxes.review(ctx.run_id, sandbox.gate, sandbox.taint)
-        with closing(LiveOutput(worker.deltas, ctx.run_id, claim.seq, worker.redactor)) as live:
+        with closing(LiveOutput(worker.deltas, ctx.run_id, claim.seq, ctx.redactor)) as live:
             # A hook sees a result only when it is whole, so nothing streams past one.
             ctx = replace(
                 ctx, stream=ctx.stream if hooks.has("on_result") else live.write, sandbox=sandbox.open
@@ -252,7 +252,13 @@ class _CallStep:
             case e.TodoUpdated() as todo:
                 tx.append(todo)
         tx.answer(
-            call, result.status, result.text, media=result.media, files=self.files, sandbox=self.sandbox
+            call,
+            result.status,
+            result.text,
+            media=result.media,
+            files=self.files,
+            sandbox=self.sandbox,
+            loads=result.loads,
         )
         return CallResult()
 

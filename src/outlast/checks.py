@@ -14,7 +14,7 @@ from .base.records import as_duration
 from .base.text import clip, head_and_tail
 from .core.policy.rules import Rule
 from .core.protocol.outcomes import Verdict
-from .toolkit.context import ToolContext
+from .toolkit.context import Deps, ToolContext
 from .toolkit.paths import path_subject
 from .toolkit.threads import call_function
 
@@ -31,7 +31,7 @@ _MAX_SHOWN = 48 * 1024
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckContext(ToolContext):
+class CheckContext(ToolContext[Deps]):
     """A `ToolContext`, and what the check is to judge.
 
     Attributes:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Unpack
 
 from temporalio import workflow
 from temporalio.exceptions import (
@@ -15,12 +15,13 @@ from temporalio.exceptions import (
     TerminatedError,
     WorkflowAlreadyStartedError,
 )
+from typing_extensions import TypeForm
 
 from .base.errors import InvalidInput, OutlastError, RunExists
 from .base.records import InputModel
 from .core.log.ending import abandoned
 from .core.protocol.inputs import RunInput, RunOptions, check_run_id, parse_keywords
-from .core.protocol.outcomes import Cancelled, Error, Failed, RunResult, Stats
+from .core.protocol.outcomes import Cancelled, Error, Failed, Output, RunResult, Stats
 from .core.protocol.requests import Choice
 from .core.protocol.signal_methods import SignalMethods
 from .core.protocol.signals import SIGNALS, DecisionDetails
@@ -30,8 +31,11 @@ from .core.replies.answers import AnswerType, with_typed_output
 if TYPE_CHECKING:
     from .agent import Agent
 
+# With a plain None as the default, pyright would add it to the type of the output.
+_UNSET: Any = None
 
-class ChildRun(SignalMethods):
+
+class ChildRun(SignalMethods, Generic[Output]):
     """A workflow's handle on a run. Get one from `start_agent`. A signal to an ended run does nothing."""
 
     def __init__(self, run_id: str, fields: Mapping[str, Any], output: Any, **options: Any) -> None:
@@ -43,7 +47,7 @@ class ChildRun(SignalMethods):
     def done(self) -> bool:
         return self._ending.done()
 
-    async def result(self) -> RunResult:
+    async def result(self) -> RunResult[Output]:
         """Wait for the run to end. Every ending is a result, a failure or a cancellation too.
 
         Cancelling this wait cancels the run, and raises once that has ended. Its result is then here.
@@ -93,15 +97,15 @@ class ChildRun(SignalMethods):
 
 
 async def start_agent(
-    agent: "Agent | str",
+    agent: "Agent[Any, Output] | str",
     task: str,
     *,
     id: str | None = None,
     task_queue: str | None = None,
-    output: Any = None,
+    output: TypeForm[Output] | None = _UNSET,
     parent_close_policy: workflow.ParentClosePolicy = workflow.ParentClosePolicy.REQUEST_CANCEL,
     **options: Unpack[RunOptions],
-) -> ChildRun:
+) -> ChildRun[Output]:
     """Start a run from inside a workflow. The options are those of `run_agent`.
 
     Args:
@@ -114,7 +118,7 @@ async def start_agent(
         AnswerType(kind)  # A type that cannot be an output is refused before the run starts.
     run = ChildRun(
         f"run-{workflow.uuid4().hex[:12]}" if id is None else id,
-        {**options, "agent": name, "task": task},
+        {**options, "agent": name, "task": task, "overrides": getattr(agent, "overrides", ())},
         kind,
         task_queue=task_queue,
         static_summary=str(name)[:64],
@@ -125,14 +129,14 @@ async def start_agent(
 
 
 async def run_agent(
-    agent: "Agent | str",
+    agent: "Agent[Any, Output] | str",
     task: str,
     *,
     id: str | None = None,
     task_queue: str | None = None,
-    output: Any = None,
+    output: TypeForm[Output] | None = _UNSET,
     **options: Unpack[RunOptions],
-) -> RunResult:
+) -> RunResult[Output]:
     """Run an agent from inside a workflow, and return its result however it ends.
 
     Args:

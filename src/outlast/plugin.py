@@ -98,10 +98,12 @@ class OutlastPlugin(SimplePlugin):
         """A line for each call whose effect is unknown if the process exits now."""
         return self._worker.drain.cut()
 
-    async def dry_run(self, agent: Agent, tool: str, arguments: str) -> tuple[Gate, Facts]:
+    async def dry_run(
+        self, agent: Agent, tool: str, arguments: str, context: Any = None
+    ) -> tuple[Gate, Facts]:
         """Examine a call as a run would, and run nothing. `core.gate.judge` gives the ruling on the pair."""
         self._worker.temporal_address = self._worker.temporal_address or os.environ.get("TEMPORAL_ADDRESS")
-        return await dry_run(self._worker, agent, tool, arguments)
+        return await dry_run(self._worker, agent, tool, arguments, context)
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         tuned: Any = super().configure_worker(config)

@@ -73,7 +73,9 @@ def describe_entry(entry: e.Entry) -> Display:
     match entry:
         case e.Started():
             word, more = ("started", "") if entry.segment == 1 else ("resumed", f", segment {entry.segment}")
-            return display(word, "plain", f"{entry.agent} on {entry.model or 'no model'}{more}", entry.task)
+            return display(
+                word, "plain", " on ".join(filter(None, (entry.agent, entry.model))) + more, entry.task
+            )
         case e.Prepared(contract=files) if entry.seals:
             hashes = _lines(*(f"{path}  {digest[:12]}" for path, digest in files.items()))
             return display("sealed", "info", f"{count(len(files), 'file')} in {entry.workspace}", code=hashes)

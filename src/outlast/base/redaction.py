@@ -55,6 +55,13 @@ class Redactor:
         self._spellings = sorted(spellings, key=len, reverse=True)
         self._bytes = [each.encode(errors="replace") for each in self._spellings if len(each) >= SHORT]
 
+    def also(self, secrets: Iterable[str]) -> "Redactor":
+        """One that hides these too."""
+        more = Redactor(secrets)
+        more._spellings += self._spellings
+        more._bytes = sorted([*more._bytes, *self._bytes], key=len, reverse=True)
+        return more
+
     def text(self, text: str) -> str:
         """Hide the known values, and nothing else."""
         return _hide(text, self._known(text))

@@ -22,7 +22,7 @@ from outlast.base.errors import InvalidInput, RunEnded, RunNotFound, Unconfirmed
 from outlast.core.log.ending import abandoned
 from outlast.core.log.entries import Started
 from outlast.core.protocol.continuing import RunFacts
-from outlast.core.protocol.inputs import RunInput, check_labels, check_run_id, parse_keywords
+from outlast.core.protocol.inputs import ChangedAgent, RunInput, check_labels, check_run_id, parse_keywords
 from outlast.core.protocol.outcomes import Error
 from outlast.core.protocol.requests import Choice
 from outlast.core.protocol.signals import Ack, Decision, DecisionDetails, Signed, Steer
@@ -163,7 +163,11 @@ class Connection:
     ) -> str | None:
         """Start the workflow and return its first Temporal run. To `steer` is to join one that is open."""
         check_run_id(run_id)
-        given = parse_keywords(RunInput, {"store": await self.store.id(), **fields}, "The run's input")
+        fields = {"store": await self.store.id(), "overrides": getattr(agent, "overrides", ()), **fields}
+        given = parse_keywords(RunInput, fields, "The run's input")
+        known, compare = self.agents.get(given.agent), getattr(agent, "differences", None)
+        if compare and isinstance(known, type(agent)) and (differences := compare(known)):
+            raise ChangedAgent(given.agent, differences)
         with_signal: dict[str, Any] = {}
         begun = False
         if steer:

@@ -24,7 +24,7 @@ class Endpoint:
     shown: str
     origin: str
     own: bool
-    key_env: str
+    key_source: str
     url: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
     secrets: tuple[str, ...] = field(repr=False)
@@ -43,7 +43,8 @@ def locate(vendor: Vendor, settings: ModelSettings) -> Endpoint:
     usual = urlsplit(vendor.address)
     own = parts.hostname == usual.hostname
     signed_in = vendor.self_hosted or not extra.keys().isdisjoint(("authorization", "x-api-key"))
-    key = _read_key(key_env, vendor, required=(own and not signed_in) or settings.api_key_env is not None)
+    required = (own and not signed_in) or settings.api_key_env is not None
+    key = settings.api_key or _read_key(key_env, vendor, required=required)
     login, _, host = parts.netloc.rpartition("@")
     headers = vendor.wire.headers(key)
     secrets = [key, *(value for _, value in parse_qsl(parts.query)), *extra.values(), *_texts(settings.body)]
@@ -60,7 +61,7 @@ def locate(vendor: Vendor, settings: ModelSettings) -> Endpoint:
         shown=shown,
         origin=f"{vendor.name}@{host}",
         own=own,
-        key_env=key_env,
+        key_source="the api_key of its settings" if settings.api_key else key_env,
         url=f"{shown}?{parts.query}" if parts.query else shown,
         headers={**headers, **extra},
         secrets=tuple(secrets),

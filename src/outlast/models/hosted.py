@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+from outlast.base.redaction import SECRET_NAME
 from outlast.base.text import canonical, clip, digest, scrub
 from outlast.core.context.messages import Prompt, Reply
 from outlast.core.spending.usage import Prices
@@ -27,8 +28,9 @@ _MESSAGE_LIMIT = 1000
 NAME_LIMIT = 500
 _LEAST_WINDOW = 2048
 _MOST_REQUESTS = 10
+_MOST_LEARNED = 4096
 
-LEARNED: dict[tuple[str, str, str | None], Facts] = {}
+LEARNED: dict[str, Facts] = {}
 """What servers have taught this process, by model, address and key."""
 
 
@@ -112,11 +114,17 @@ class HostedModel:
             if facts is not known:
                 size = facts.request_bytes and max(facts.request_bytes, request.size)
                 LEARNED[self._key] = replace(facts, request_bytes=size, room=None, file_left_out=False)
+                if len(LEARNED) > _MOST_LEARNED:
+                    del LEARNED[next(iter(LEARNED))]
             return reply
 
     @property
-    def _key(self) -> tuple[str, str, str | None]:
-        return self.name, address_of(self.vendor, self.settings.base_url), self.settings.api_key_env
+    def _key(self) -> str:
+        """One tenant's tier and limits say nothing about another's."""
+        given = self.settings
+        login = [value for name, value in given.headers.items() if SECRET_NAME.search(name)]
+        address = address_of(self.vendor, given.base_url)
+        return digest(self.name, scrub(address), given.api_key or given.api_key_env or "", *login)
 
     @property
     def _asked_tier(self) -> object:
@@ -145,7 +153,7 @@ class HostedModel:
         said = "".join(char for char in " ".join(scrub(said).split()) if char.isprintable())
         advice, facts = "", self._facts()
         if error.kind == "auth":
-            advice = f" (The key is read from {endpoint.key_env}.)"
+            advice = f" (The key is read from {endpoint.key_source}.)"
         elif error.kind == "not_found" and facts.retires and facts.retires <= datetime.now(UTC).date():
             advice = f' (This model is retired. A current one is "{facts.successor}".)'
         elif error.kind == "not_found" and not endpoint.origin.startswith(f"{self.vendor.name}@"):
@@ -172,6 +180,13 @@ def _check_read_whole(prompt: Prompt, tokens: int) -> None:
             "OLLAMA_CONTEXT_LENGTH, and give the agent the same context_window.",
             window=tokens if tokens >= _LEAST_WINDOW else None,
         )
+
+
+def keys_of(models: Iterable[Model]) -> list[str]:
+    """The keys that the models' settings hold."""
+    return [
+        each.settings.api_key for each in models if isinstance(each, HostedModel) and each.settings.api_key
+    ]
 
 
 def warm_up(models: Iterable[Model]) -> None:

@@ -21,6 +21,9 @@ logger = logging.getLogger("outlast")
 
 @dataclass(slots=True)
 class _Queue:
+    """It holds on to its model, so that no other model is given the same `id` and with it this queue."""
+
+    model: Model
     pace: Pace = field(default_factory=Pace)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -63,12 +66,12 @@ class Pacer:
     async def admit(self, model: Model, ticket: Ticket) -> None:
         """Wait for a turn now, so that `complete` need not."""
         account = _account(model)
-        ticket.admitted[account] = await self._queue(account).wait()
+        ticket.admitted[account] = await self._queue(account, model).wait()
 
     async def complete(self, model: Model, prompt: Prompt, stream: Stream) -> Reply:
         """Make the call in its turn, and learn from a refusal."""
         account, ticket = _account(model), TICKET.get(Ticket())
-        queue = self._queue(account)
+        queue = self._queue(account, model)
         if (sent := ticket.admitted.pop(account, None)) is None:
             ticket.waiting_since = since = time.monotonic()
             sent = await queue.wait()
@@ -83,9 +86,9 @@ class Pacer:
                     logger.info('Model "%s" is at its rate limit, so calls wait their turn.', model.name)
             raise
 
-    def _queue(self, account: Hashable) -> _Queue:
+    def _queue(self, account: Hashable, model: Model) -> _Queue:
         """Queues that have fallen out of use are dropped."""
-        queue = self._queues.setdefault(account, _Queue())
+        queue = self._queues.setdefault(account, _Queue(model))
         self._queues.move_to_end(account)
         while (oldest := next(iter(self._queues.values()))) is not queue:
             if oldest.lock.locked() or not oldest.pace.idle(time.monotonic()):

@@ -45,6 +45,7 @@ class ModelSettings(InputModel):
 
     Attributes:
         prices: They override the known ones.
+        api_key: The key itself, such as a tenant's. It is used in place of any variable, and never stored.
         api_key_env: The name of a variable, never the key itself.
         headers: Added to each request.
         body: Fields merged into each request. `None` removes one.
@@ -60,6 +61,7 @@ class ModelSettings(InputModel):
     temperature: float | None = Field(default=None, ge=0, le=2)
     prices: Prices | None = None
     base_url: str | None = Field(default=None, repr=False)
+    api_key: str | None = Field(default=None, repr=False, exclude=True)
     api_key_env: str | None = None
     headers: dict[str, str] = Field(default_factory=dict, repr=False)
     body: dict[str, JsonValue] = Field(default_factory=dict, repr=False)
@@ -107,6 +109,13 @@ class ModelSettings(InputModel):
         if address is not None:
             split_address(address)
         return address
+
+    @field_validator("api_key")
+    @classmethod
+    def _check_key(cls, key: str | None) -> str | None:
+        if key is not None and not _HEADER_VALUE.fullmatch(key.strip()):
+            raise ValueError("a key is one line of printable ASCII characters, and is not empty")
+        return key and key.strip()
 
     @field_validator("api_key_env")
     @classmethod

@@ -128,6 +128,7 @@ class Transaction:
         media: tuple[Media, ...] = (),
         files: Mapping[str, FileUse] | None = None,
         sandbox: SandboxState | None = None,
+        loads: tuple[str, ...] = (),
     ) -> None:
         """Give a call its result. A long one is stored whole, and the model sees its two ends."""
         blob = None
@@ -145,6 +146,7 @@ class Transaction:
             blocked_send=blocked_send,
             files=dict(files or {}),
             sandbox=sandbox,
+            loads=tuple(name for name in loads if name not in self.state.loaded_tools),
         )
         self.append(result)
 

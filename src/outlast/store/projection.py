@@ -58,7 +58,7 @@ def run_row(state: RunState) -> dict[str, Any]:
         "root_id": started.lineage and started.lineage.root_id,
         "task_queue": started.task_queue,
         "agent": started.agent,
-        "model": started.model,
+        "model": segment.model,
         "task": preview(state.first.task),
         "labels": started.labels,
         "state": state.state,

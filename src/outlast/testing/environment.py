@@ -21,12 +21,14 @@ from outlast.base.errors import InvalidInput
 from outlast.base.text import suggest
 from outlast.client import OpenRequest
 from outlast.core.policy.policy import Policy
+from outlast.core.protocol.outcomes import Output
 from outlast.core.protocol.signals import Ack
 from outlast.core.protocol.steps import ROLLOVER_EVENTS
 from outlast.core.spending.budget import Budget
 from outlast.embedded import DevServer
 from outlast.plugin import SHORTEST_HISTORY, OutlastPlugin
 from outlast.store import Store
+from outlast.toolkit.catalog import SEARCH_TOOL
 
 from .crash_worker import THREADS, WorkerSpec, family
 from .crashes import Crash
@@ -88,7 +90,7 @@ class Environment:
 
     async def run(
         self,
-        agent: Agent,
+        agent: Agent[Any, Output],
         task: str,
         *,
         decide: Decider | None = None,
@@ -96,7 +98,7 @@ class Environment:
         policy: Policy | None = None,
         context: Any = None,
         **serving: Unpack[_Serving],
-    ) -> Trial:
+    ) -> Trial[Output]:
         """Run one task to its end. A request that `decide` leaves open fails the test at once."""
 
         async def decide_or_fail(request: OpenRequest) -> Ack:
@@ -191,10 +193,11 @@ async def _beside(jobs: Iterable[Callable[[], Any]]) -> AsyncIterator[None]:
 def _checked(crash: Crash | Iterable[Crash], agents: Iterable[Agent]) -> tuple[Crash, ...]:
     crashes = tuple(crash) if isinstance(crash, Iterable) else (crash,)
     members = family(agents)
-    names = {name for agent in members for name in agent.toolbox}
+    names = {SEARCH_TOOL, *(name for agent in members for name in agent.toolbox)}
+    more = any(agent.toolsets or "tools" in agent.functions for agent in members)
     for each in crashes:
         if not isinstance(each, Crash):
             raise InvalidInput(f'crash= takes steps such as after_tool("refund"), not {each!r}.')
-        if each.tool and each.tool not in names and not any(agent.toolsets for agent in members):
+        if each.tool and each.tool not in names and not more:
             raise InvalidInput(f"{each} names no tool of these agents. {suggest(each.tool, names)}")
     return crashes

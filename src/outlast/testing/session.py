@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Generic
 
 from temporalio.client import Client
 
 from outlast.agent import Agent
 from outlast.base.errors import InvalidInput
 from outlast.client import OpenRequest, Run, Runs
-from outlast.core.protocol.outcomes import RunResult
+from outlast.core.protocol.outcomes import Output, RunResult
 from outlast.store import RunFilter, Store, ToolCall
 
 from .deciders import Decider
@@ -19,7 +20,7 @@ _POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial:
+class Trial(Generic[Output]):
     """What came of one run.
 
     Attributes:
@@ -29,7 +30,7 @@ class Trial:
         rollovers: How many times the run continued as new.
     """
 
-    result: RunResult
+    result: RunResult[Output]
     calls: list[ToolCall]
     requests: list[OpenRequest]
     kills: int
@@ -58,7 +59,7 @@ class Session(Runs):
             raise InvalidInput("The worker is in the test's own process. Pass crash=[] to give it another.")
         await self._supervisor.kill()
 
-    async def trial(self, run: Run) -> Trial:
+    async def trial(self, run: Run[Output]) -> Trial[Output]:
         """Wait for the run to end, and gather what a test asserts on."""
         return Trial(
             result=await run.result(),

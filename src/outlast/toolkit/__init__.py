@@ -9,6 +9,7 @@ from outlast.base.lazy import lazy_names
 
 from .context import ToolContext
 from .tool import Intent, Tool, tool
+from .toolset import Toolset
 
 # These bring libraries of their own, which only the agents that use them should wait for.
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ __all__ = [
     "Sandbox",
     "Tool",
     "ToolContext",
+    "Toolset",
     "ask_user",
     "fetch",
     "files",

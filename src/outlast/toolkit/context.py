@@ -3,7 +3,9 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
+
+from typing_extensions import TypeVar
 
 from outlast.base.redaction import Redactor
 from outlast.core.context.file_versions import FileVersions
@@ -13,6 +15,9 @@ from outlast.core.policy.rules import Rule, Subject
 
 if TYPE_CHECKING:
     from ._jobs.session import Session
+
+Deps = TypeVar("Deps", default=Any, covariant=True)
+_NO_DEPS: Any = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +33,7 @@ class Recalled:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ToolContext:
+class ToolContext(Generic[Deps]):
     """Annotate a parameter with this type to receive it. The model neither sees nor sets it.
 
     Attributes:
@@ -37,7 +42,7 @@ class ToolContext:
         idempotency_key: The same for every attempt at this call, and different for every other call.
         context: The JSON that the caller started the run with.
         approved_by: The names of those who approved this call, in order.
-        deps: The worker's live objects.
+        deps: The worker's live objects. `ToolContext[Shop]` gives them the type `Shop`.
         judge: What the run's policy says about something that this call comes across as it works,
             such as a file in a folder that it lists. What a person approved for this call is allowed.
         denied: Every rule that can make `judge` deny a subject, besides the default denials.
@@ -56,7 +61,7 @@ class ToolContext:
     idempotency_key: str = ""
     context: Any = None
     approved_by: tuple[str, ...] = ()
-    deps: Any = None
+    deps: Deps = _NO_DEPS
     judge: Callable[[Subject], Ruling] = Gate().judge_subject
     denied: tuple[Rule, ...] = ()
     reserved: tuple[Path, ...] = ()

@@ -182,7 +182,7 @@ def _hint(name: str, parameter: inspect.Parameter, source: Any) -> Any:
 def _is_context(hint: Any) -> bool:
     if get_origin(hint) in (Annotated, Union, UnionType):
         return any(_is_context(part) for part in get_args(hint))
-    return hint is ToolContext
+    return (get_origin(hint) or hint) is ToolContext
 
 
 def _is_plain(hint: Any) -> bool:

@@ -1,7 +1,7 @@
 """A user's module, as the sandbox loads it again for each workflow: plain imports, an agent and workflows."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -72,6 +72,13 @@ class Publish:
                     publish, cents, start_to_close_timeout=timedelta(seconds=30)
                 )
         return repr(result)
+
+
+@workflow.defn
+class Changes:
+    @workflow.run
+    async def run(self, task: str) -> str:
+        return repr(await run_agent(replace(quoter, instructions="Quote more."), task))
 
 
 @workflow.defn

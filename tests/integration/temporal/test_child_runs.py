@@ -6,7 +6,7 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.converter import DataConverter
 from temporalio.worker import Replayer
 
-from integration.temporal.flows import Impatient, Job, Publish, Quote, Report
+from integration.temporal.flows import Changes, Impatient, Job, Publish, Quote, Report
 from outlast import Agent, OutlastError, OutlastPlugin, run_agent
 from outlast.testing import ScriptedModel, say
 from support.processes import eventually
@@ -33,6 +33,11 @@ async def test_a_sandboxed_workflow_gets_a_typed_answer_and_replays(temporal_ser
             workflows=[Publish], data_converter=converter, plugins=[OutlastPlugin(store=runs.store)]
         )
         await replayer.replay_workflow(await parent.fetch_history())
+
+
+async def test_a_workflows_changed_copy_of_an_agent_is_refused(client, beside):
+    async with beside(client) as runs:
+        assert "changes its instructions" in await (await start(runs, Changes, "Quote it")).result()
 
 
 async def test_every_ending_is_a_result_and_no_output_has_the_wrong_type(client, beside, task_queue):

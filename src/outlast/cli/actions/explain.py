@@ -5,9 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
+from pydantic_core import from_json
+
 from outlast import toolkit
 from outlast.agent import Agent
 from outlast.base.errors import InvalidInput, ToolError
+from outlast.base.redaction import Redactor
 from outlast.base.text import canonical, clip, suggest
 from outlast.cli.agents.agent_file import BUILT_IN, AgentFile
 from outlast.cli.agents.options import AgentOptions
@@ -16,8 +19,11 @@ from outlast.core.policy.gate import judge
 from outlast.core.policy.policy import Ruling
 from outlast.core.policy.rules import Act
 from outlast.core.policy.taint import Taint
+from outlast.models import ModelSettings
 from outlast.plugin import OutlastPlugin
+from outlast.toolkit.context import ToolContext
 from outlast.toolkit.signature import FunctionSignature
+from outlast.toolkit.threads import call_function
 from outlast.toolkit.toolset import Toolset
 
 # An agent has a model, but nothing here calls it.
@@ -26,15 +32,25 @@ _STYLES = {"allow": "green", "ask": "yellow", "deny": "red"}
 
 
 async def explain_call(
-    text: str, arguments: str | None, given: Mapping[str, object], *, tainted: bool, json: bool
+    text: str,
+    arguments: str | None,
+    context: str | None,
+    given: Mapping[str, object],
+    *,
+    tainted: bool,
+    json: bool,
 ) -> None:
     options = AgentOptions.parse(given if "file" in given else {**given, "model": _ANY_MODEL}, "An option")
     if options.rules and not options.rules.exists():
         raise InvalidInput(f"There is no file {options.rules}. Check the path, or leave out --rules.")
     group, name, arguments = _call_for(text, arguments)
-    agent = await _with_listed_tools(options.build(), None if group else name)
+    try:
+        ctx = ToolContext[None](run_id="dry-run", context=from_json(context or "null"))
+    except ValueError as error:
+        raise InvalidInput(f"--context is not JSON: {error}") from None
+    agent = await _with_listed_tools(await _with_tools_for(ctx, options.build()), None if group else name)
     agent, notes = _ready(agent, group, name, bare=arguments is None, folder=options.folder)
-    gate, facts = await OutlastPlugin().dry_run(agent, name, arguments or "{}")
+    gate, facts = await OutlastPlugin().dry_run(agent, name, arguments or "{}", ctx.context)
     whole = judge(gate, facts, Taint(private=tainted, untrusted=tainted))
     # Each subject alone, without what holds the call as a whole.
     alone = replace(facts, doubt=None, for_person=None, ask_if=False if facts.ask_if is False else None)
@@ -70,9 +86,23 @@ def _call_for(text: str, arguments: str | None) -> tuple[str | None, str, str | 
     return "files", "write_file", canonical({"path": target, "content": ""})
 
 
+async def _with_tools_for(ctx: ToolContext, agent: Agent) -> Agent:
+    """The agent with no functions of the context. Only its tools bear on a ruling."""
+    tools: Any = agent.tools
+    if function := agent.functions.get("tools"):
+        try:
+            tools = [await call_function(function, ctx)]
+        except Exception as error:
+            raise InvalidInput(
+                f'The tools function of agent "{agent.name}" raised {Redactor().describe(error)}. '
+                "Give it a context with --context. It has no deps here."
+            ) from None
+    return replace(agent, tools=tools, model=_ANY_MODEL, instructions="", settings=ModelSettings())
+
+
 async def _with_listed_tools(agent: Agent, wanted: str | None) -> Agent:
     """The agent with plain tools in place of its toolsets. A server starts only if the tool may be its."""
-    tools: list[Any] = [item for item in agent.tools if not isinstance(item, Toolset)]
+    tools: list[Any] = [item for item in agent.tool_items if not isinstance(item, Toolset)]
     for toolset in agent.toolsets if wanted and wanted not in agent.toolbox else ():
         try:
             tools += await toolset.tools()
@@ -88,7 +118,7 @@ def _ready(
 ) -> tuple[Agent, list[str]]:
     """The agent as it is examined, and notes on how a run would differ."""
     notes = ["Until a person approves its plan, this agent can only read."] * agent.plan_first
-    tools: list[Any] = list(agent.tools)
+    tools: list[Any] = list(agent.tool_items)
     workspace = agent.workspace
     if not isinstance(workspace, Path):
         workspace = folder

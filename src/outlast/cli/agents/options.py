@@ -18,6 +18,8 @@ from outlast.core.policy.policy import Rules
 from outlast.core.policy.rules import Rule
 from outlast.toolkit import Sandbox
 from outlast.toolkit._mcp import ServerTools
+from outlast.toolkit.context import ToolContext
+from outlast.toolkit.threads import call_function
 
 from .agent_file import AgentFile, Team, ToolName, existing_workspace, read_team
 from .checks import PathText, with_seals
@@ -106,7 +108,7 @@ class AgentOptions(InputModel):
             include={"model", "instructions", "workspace", "context_window"}, exclude_none=True
         )
         if self.max_output_tokens:
-            given["settings"] = agent.settings.replace(max_output_tokens=self.max_output_tokens)
+            given["settings"] = _limited(agent, self.max_output_tokens)
         workspace = self.workspace or agent.workspace
         if self.checks and workspace is None:
             workspace = given["workspace"] = self.folder
@@ -163,6 +165,17 @@ def family(agents: Iterable[Agent]) -> list[Agent]:
     for agent in found:
         found += [each for each in agent.subagents if isinstance(each, Agent) and each not in found]
     return found
+
+
+def _limited(agent: Agent, tokens: int) -> object:
+    """The agent's settings, or the function that gives them, with this output limit."""
+
+    async def settings(ctx: ToolContext) -> object:
+        return (await call_function(agent.functions["settings"], ctx)).replace(max_output_tokens=tokens)
+
+    return (
+        settings if "settings" in agent.functions else agent.model_settings.replace(max_output_tokens=tokens)
+    )
 
 
 def _linked(tops: Sequence[Agent], known: Sequence[Agent], change: Callable[[Agent], Agent]) -> list[Agent]:

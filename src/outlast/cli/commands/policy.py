@@ -18,6 +18,9 @@ def explain(
     arguments: Annotated[
         str | None, Option(metavar="JSON", help="With tool:NAME, the call's arguments.")
     ] = None,
+    context: Annotated[
+        str | None, Option(metavar="JSON", help="The run's context, for an agent whose tools depend on it.")
+    ] = None,
     agent: AgentName = None,
     workspace: Workspace = None,
     allow: Allow = None,
@@ -32,4 +35,4 @@ def explain(
 ) -> Work:
     """Say whether a call would be allowed, asked about or denied, and why."""
     options = agent_options(agent, workspace, rules, allow=allow, ask=ask, deny=deny, unattended=unattended)
-    return actions.explain.explain_call(subject, arguments, options, tainted=tainted, json=json)
+    return actions.explain.explain_call(subject, arguments, context, options, tainted=tainted, json=json)

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue
 
 from outlast.base.media import Media
-from outlast.base.records import Record
+from outlast.base.records import Record, empty
 from outlast.core.spending.usage import Prices, Usage
 
 _FRAMING_BYTES = 24
@@ -56,7 +56,10 @@ class AssistantMessage(_Message):
 
 
 class ResultMessage(_Message):
-    """`source` is the entry that has it whole. `read` is the same for results that one read gave."""
+    """`source` is the entry that has it whole. `read` is the same for results that one read gave.
+
+    `loads` names the tools that it added to the prompt's `tools`.
+    """
 
     role: Literal["tool"] = "tool"
     call_id: str
@@ -64,6 +67,7 @@ class ResultMessage(_Message):
     is_error: bool = False
     source: int = 0
     read: str | None = None
+    loads: tuple[str, ...] = Field(default=(), exclude_if=empty)
     images: tuple[Media, ...] = ()
     documents: tuple[Media, ...] = ()
 
@@ -105,6 +109,7 @@ class Prompt:
         max_output_tokens: The longest reply allowed. None means as long as the model can write.
         output_schema: The JSON schema that a reply without calls must fit. The instructions state it too.
         schema_over_tools: What to send where a server cannot take both the schema and the tools.
+        loads_tools: Whether a search can add to `tools` in later calls.
     """
 
     instructions: str
@@ -114,6 +119,7 @@ class Prompt:
     max_output_tokens: int | None = None
     output_schema: dict[str, JsonValue] | None = None
     schema_over_tools: bool = False
+    loads_tools: bool = False
 
 
 Stop = Literal["end", "tool_use", "max_tokens", "refusal"]

@@ -115,7 +115,7 @@ def ending(state: RunState, cause: StopCause, error: Error | None, now: datetime
     summary = Summary(
         run_id=state.run_id,
         agent=state.first.agent,
-        model=segment.started.model,
+        model=segment.model,
         outcome=outcome.kind,
         stop_cause=stats.stop_cause,
         ok=result.ok,

@@ -57,6 +57,7 @@ class Started(BaseEntry):
 
     Attributes:
         execution: The first Temporal run of its workflow. `mark` tells which run began the segment.
+        model: None when a function chooses it. Each `model_call` names its own.
         asked_budget: The caller's part of `budget`.
         screened: Its input goes through hooks, so a worker that lacks the agent must not record any.
         today: The date in UTC. The instructions state the first segment's for the whole run.
@@ -197,7 +198,8 @@ class Returned(CallEntry):
     `shown` has the positions in `media` of what the model gets. Without it, that is the small images.
     `files` has the versions of the files that the call read or wrote. A deferred call that the model has
     `withdrawn` needs no notice.
-    `sandbox` is the run's sandbox as the call left it, when that has changed.
+    `sandbox` is the run's sandbox as the call left it, when that has changed. `loads` names the tools that a
+    search found and that were not loaded before.
     """
 
     kind: Literal["result"] = "result"
@@ -211,6 +213,7 @@ class Returned(CallEntry):
     files: dict[str, FileUse] = Field(default_factory=dict, exclude_if=empty)
     withdrawn: bool = Field(default=False, exclude_if=empty)
     sandbox: SandboxState | None = Field(default=None, exclude_if=empty)
+    loads: tuple[str, ...] = Field(default=(), exclude_if=empty)
 
     @property
     def shown_media(self) -> list[Media]:

@@ -47,6 +47,7 @@ class RunState:
         agents: Those that have had the run, the present one last.
         born: When this run began, which for a fork is later than its first entry.
         asked: What people have said, cut to a size that a reviewer can read.
+        loaded_tools: The tools that the model has found or called, in order. It sees them from then on.
         windows: The context windows that overflows have shown, by model.
         denials: Why a person denied each call, until the next user message.
         interrupted: The calls whose effect the model was told is unknown.
@@ -72,6 +73,7 @@ class RunState:
     breach: str | None = None
     todo: tuple[TodoStep, ...] = ()
     tool_instructions: dict[str, str] = field(default_factory=dict)
+    loaded_tools: dict[str, None] = field(default_factory=dict)
     windows: dict[str, int] = field(default_factory=dict)
     limits: list[Policy] = field(default_factory=list)
     remembered: list[Rule] = field(default_factory=list)
@@ -118,6 +120,12 @@ class RunState:
     @property
     def agent(self) -> str:
         return self.agents[-1]
+
+    @property
+    def next_context(self) -> JsonValue:
+        """The context once the model has heard the messages that wait."""
+        offered = (each.context for each in reversed(self.steering) if each.context is not None)
+        return next(offered, self.context)
 
     @property
     def has_message(self) -> bool:
@@ -298,8 +306,8 @@ class RunState:
             self.files.close_round()
         for message in self.transcript.arrived:
             self._say(message)
+        self.context = self.next_context
         for steered in self.steering:
-            self.context = self.context if steered.context is None else steered.context
             if steered.attachments or not steered.answers:
                 self._hear_person(_user_message(steered.text, steered.attachments), steered.at)
         self.steering, self.transcript.arrived = [], []
@@ -368,6 +376,7 @@ class RunState:
             message = AssistantMessage(text=reply.text, calls=reply.calls, echo=reply.echo)
             self.transcript.open_round(message, reply.first_call, self.agent, self.context)
             self.calls += len(reply.calls)
+            self.loaded_tools |= dict.fromkeys(call.name for call in reply.calls)
         elif reply.text.strip():
             # An echo may hold the calls that are left out here, and a call needs a result.
             intact = not reply.calls and reply.stop == "end"
@@ -396,6 +405,7 @@ class RunState:
                 if entry.tool == PLAN_TOOL and entry.status == "denied":
                     self.plan = self.plan or "refused"
                 self.sandbox = entry.sandbox or self.sandbox
+                self.loaded_tools |= dict.fromkeys(entry.loads)
                 self.files.note(entry.files)
                 for other in self.transcript.calls.values() if entry.files else ():
                     follow(other.versions, entry.files)

@@ -160,6 +160,7 @@ class OpenCall:
             is_error=status != "ok",
             source=result.seq,
             read=read,
+            loads=result.loads,
             images=tuple(each for each in result.shown_media if each.is_image),
             documents=tuple(each for each in result.shown_media if each.is_pdf),
         )

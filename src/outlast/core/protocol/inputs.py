@@ -44,6 +44,7 @@ class RunInput(InputModel):
         message_id: Start the run or resume it, as the case needs, unless it has had this message.
         history: What was said before the task. Only a new run takes it.
         store: The id of the store that the caller reads.
+        overrides: The fields that the caller's copy of the agent changes.
     """
 
     agent: Label = ""
@@ -59,6 +60,7 @@ class RunInput(InputModel):
     fork: Fork | None = None
     message_id: str | None = Field(default=None, min_length=1, max_length=200)
     store: str | None = None
+    overrides: tuple[Label, ...] = Field(default=(), max_length=50, exclude_if=empty)
 
     @model_validator(mode="after")
     def _has_work(self) -> Self:
@@ -89,6 +91,15 @@ class RunInput(InputModel):
             raise InvalidInput(f'The run belongs to agent "{agent}", not "{self.agent}".')
         if not self.message_id and self.context not in (None, context):
             raise InvalidInput("Only a message from `send` can change a run's context. Leave it out.")
+
+
+class ChangedAgent(InvalidInput):
+    def __init__(self, name: str, fields: list[str]) -> None:
+        super().__init__(
+            f'This copy of agent "{name}" changes its {" and ".join(fields)}, but a run uses the agent '
+            "that the worker serves. Pass budget=, policy= or context= with the run, make the field a "
+            "function of the context, or serve the copy under another name."
+        )
 
 
 class LabelChanged(InvalidInput):

@@ -1,9 +1,10 @@
 """How a run ended."""
 
 from datetime import datetime, timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Generic, Literal
 
 from pydantic import Field
+from typing_extensions import TypeVar
 
 from outlast.base.records import Record
 from outlast.base.text import canonical, head_and_tail
@@ -29,6 +30,8 @@ StopCause = Literal[
 ]
 MAX_IN_HISTORY = 128 * 1024
 
+Output = TypeVar("Output", default=Any)
+
 
 class Verdict(Record):
     passed: bool
@@ -47,12 +50,12 @@ class _Outcome(Record):
     usage: Usage = Usage()
 
 
-class Done(_Outcome):
+class Done(_Outcome, Generic[Output]):
     """The model stopped by itself. `verified` says whether the work was checked and how that went."""
 
     kind: Literal["done"] = "done"
     text: str = ""
-    output: Any = None
+    output: Output | None = None
     verified: Verdict | None = None
     contract: dict[str, str] = Field(default_factory=dict)
     seal_breach: str | None = None
@@ -118,11 +121,13 @@ class Stats(Record):
     usage_complete: bool = True
 
 
-class RunResult(Record):
+class RunResult(Record, Generic[Output]):
     """`truncated` marks the copy in Temporal's history when the store has a longer one."""
 
     run_id: str
-    outcome: Outcome
+    outcome: Annotated[
+        Done[Output] | BudgetExhausted | Stuck | Cancelled | Failed, Field(discriminator="kind")
+    ]
     remembered: list[Rule] = Field(default_factory=list)
     stats: Stats
     truncated: bool = Field(default=False, exclude_if=lambda truncated: not truncated)
@@ -139,6 +144,11 @@ class RunResult(Record):
     def text(self) -> str | None:
         """The answer, or the last thing that the model said."""
         return self.outcome.text if isinstance(self.outcome, Done) else self.outcome.last_text
+
+    @property
+    def output(self) -> Output | None:
+        """The answer as the agent's `output` type, if the run is done and has one."""
+        return self.outcome.output if isinstance(self.outcome, Done) else None
 
     def for_history(self) -> "RunResult":
         """This result, cut to fit in a Temporal payload."""

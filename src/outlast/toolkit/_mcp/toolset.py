@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -40,6 +40,11 @@ class ServerTools(Toolset):
 
     def __repr__(self) -> str:
         return f"mcp(name={self.name!r})"
+
+    @property
+    def key(self) -> Hashable:
+        """All its settings, and so its credentials."""
+        return type(self.server), digest(self.server.model_dump_json())
 
     async def tools(self) -> Sequence[Tool[..., Any]]:
         # The SDK is slow to import, and the worker has other runs to serve meanwhile.
