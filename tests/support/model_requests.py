@@ -64,9 +64,22 @@ class Request:
     def tool_names(self):
         return [tool.get("function", tool)["name"] for tool in self.body.get("tools", [])]
 
+    @property
+    def visible_tools(self):
+        """The tools that the model can see: those declared at the start, and those loaded on the way."""
+        declared = [tool for tool in self.body.get("tools", []) if not tool.get("defer_loading")]
+        items = self.body.get("input")
+        added = [tool for item in items for tool in item.get("tools", ())] if isinstance(items, list) else []
+        return [tool.get("function", tool)["name"] for tool in declared + added] + self._references()
+
+    def _references(self):
+        return [name.decode() for name in re.findall(rb'"tool_reference","tool_name":"([^"]+)', self.raw)]
+
     def fault(self):
         """Why the vendor would refuse this request, or None."""
         try:
+            if missing := set(self._references()) - set(self.tool_names):
+                return f"Tool reference {min(missing)} not found in available tools"
             return self._unpaired() if self.messages else "messages must not be empty"
         except (ValueError, KeyError, TypeError) as error:
             return f"malformed request: {error!r}"
@@ -101,6 +114,8 @@ def _as_messages(items):
                 messages[-1].setdefault("tool_calls", []).append({"id": item["call_id"], "function": item})
             case "function_call_output":
                 messages.append({"role": "tool", "tool_call_id": item["call_id"], "content": item["output"]})
+            case "additional_tools":
+                pass
             case _:
                 messages.append(dict(item))
     return messages

@@ -43,6 +43,7 @@ class Facts:
         completion_limit: Whether Chat Completions needs the output limit as `max_completion_tokens`.
         chat_tools: Whether Chat Completions takes tools while it reasons.
         caches_instructions: Whether Responses caches its top-level `instructions`.
+        loads_tools: Whether a tool can be loaded in mid conversation, which keeps the cached prefix.
         documents: Whether it reads PDFs.
         media: Its limits, where they are the model's and not the vendor's.
         retires: When the vendor stops serving it. `successor` is a current name.
@@ -67,6 +68,7 @@ class Facts:
     completion_limit: bool = False
     chat_tools: bool = True
     caches_instructions: bool = True
+    loads_tools: bool = False
     documents: bool = True
     media: MediaLimits | None = None
     retires: date | None = None
@@ -95,6 +97,7 @@ _TABLE: dict[str, dict[str, Any]] = {
     r"claude-(haiku|sonnet|opus)-4-5": {"thinking_budget": True, "max_output": 64_000},
     r"claude-((sonnet|opus)-4-[678]|(haiku|sonnet|opus|fable|mythos)-5)": {"max_output": 128_000},
     r"claude-((haiku|sonnet|opus)-5-[56]|fable-5-[12]|mythos-5-2)": {"binds_thinking": True},
+    r"claude-((haiku|sonnet|opus)-(4-[5-8]|5)|(fable|mythos)-5)|gpt-(5-[4-6]|6)": {"loads_tools": True},
     r"claude-(fable|mythos|opus-5-[56]|sonnet-5-6)": {"thinking_off": None},
     r"claude-sonnet-5-5": {"thinking_off": "between_tools"},
     r"claude-sonnet-4-5": {"retires": date(2026, 11, 30)},

@@ -28,6 +28,7 @@ _SCHEMA = re.compile(
 )
 _PDF = re.compile(r"pdf|document(?!ation)|['\"`_]file\b")
 _FILE = re.compile(r"(?:\b|_)files?(?:\b|_)|content\[\]\.type|content (?:part )?type")
+_LOADING = re.compile(r"defer_loading|tool.reference|additional_tools")
 _ECHO = re.compile(r"\breasoning(?:_content)?\W.{0,40}(?:unsupported|not permitted|not allowed)")
 
 
@@ -47,7 +48,10 @@ def adapt(error: ModelError, request: Request) -> Facts | None:
     if not unsupported and (error.kind != "bad_request" or error.transient):
         return None
     changed = _change_form(said, request)
-    return changed if changed != facts else _leave_out(error, said, request)
+    if adapted := changed if changed != facts else _leave_out(error, said, request):
+        return adapted
+    # A gateway may refuse a tool that is loaded late without saying what it does not know.
+    return replace(facts, loads_tools=False) if facts.loads_tools and request.loads_tools else None
 
 
 def _lower_limit(error: ModelError, said: str, limit: int, facts: Facts) -> Facts | None:
@@ -80,6 +84,8 @@ def _change_form(said: str, request: Request) -> Facts:
         return replace(facts, drops_thinking=False)
     if "max_tokens" in said and re.search(r"use .?max_completion_tokens", said):
         return replace(facts, completion_limit=True)
+    if facts.loads_tools and request.loads_tools and _LOADING.search(said):
+        return replace(facts, loads_tools=False)
     if "v1/responses" in said:
         return replace(facts, needs_responses=True)
     return replace(facts, takes_echoes=False) if _ECHO.search(said) else facts

@@ -17,12 +17,16 @@ _LEAST_IMAGE_BYTES = 50_000
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
-    """`media` has the messages that still carry some, and `schema` is the hash of a schema that is sent."""
+    """`media` has the messages that still carry some, and `schema` is the hash of a schema that is sent.
+
+    `loads_tools` says that the prompt's tools can grow.
+    """
 
     target: Target
     body: list[bytes]
     media: list[Holder]
     schema: int | None
+    loads_tools: bool
 
     @property
     def size(self) -> int:
@@ -49,7 +53,13 @@ async def prepare(
         output_format=output_format,
     )
     if not (held := with_media(prompt.messages)):
-        return Request(target=target, body=wire.body(prompt, target), media=[], schema=schema)
+        return Request(
+            target=target,
+            body=wire.body(prompt, target),
+            media=[],
+            schema=schema,
+            loads_tools=prompt.loads_tools,
+        )
 
     limits = facts.media or dialect.media
     most = min(facts.request_bytes or limits.request_bytes, limits.request_bytes)
@@ -64,7 +74,9 @@ async def prepare(
         messages = [fitted.get(at, each) for at, each in enumerate(prompt.messages)]
         media = [each for each in fitted.values() if each.images or each.documents]
         body = wire.body(replace(prompt, messages=messages), target)
-        request = Request(target=target, body=body, media=media, schema=schema)
+        request = Request(
+            target=target, body=body, media=media, schema=schema, loads_tools=prompt.loads_tools
+        )
         if not media or request.size <= most:
             return request
         room //= 2

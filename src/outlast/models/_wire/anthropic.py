@@ -3,7 +3,7 @@
 import os
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from pydantic import JsonValue
@@ -16,6 +16,7 @@ from outlast.core.context.messages import (
     Prompt,
     ResultMessage,
     Stop,
+    ToolSpec,
     UserMessage,
 )
 from outlast.core.spending.usage import Usage
@@ -29,6 +30,8 @@ from .base import (
     Wire,
     encode,
     first_count,
+    loaded_by,
+    loaded_late,
     open_object,
     replayed,
     salted,
@@ -49,6 +52,11 @@ _USER = b',{"role":"user","content":'
 _ASSISTANT = b',{"role":"assistant","content":'
 _TEXT = b'{"type":"text","text":'
 _EMPTY_BLOCK = encode({"type": "text", "text": EMPTY})
+_PLACEHOLDER = ToolSpec(
+    name="outlast_placeholder", description="Never loaded.", parameters={"properties": {}}
+)
+"""Deferred tools are outside the cached prefix, but the first one adds a preamble. So there always is one."""
+
 _STOPS: dict[str, Stop] = {
     "max_tokens": "max_tokens",
     "model_context_window_exceeded": "max_tokens",
@@ -71,10 +79,17 @@ def _body(prompt: Prompt, target: Target) -> list[bytes]:
         head.setdefault("output_config", {})["format"] = target.output_format
     if prompt.tools and prompt.forbid_tools:
         head["tool_choice"] = {"type": "none"}
-    pieces = [target.open(head), tools_field(prompt.tools, "anthropic", _tool)]
+    late = loaded_late(prompt, target)
+    tools = tools_field([tool for tool in prompt.tools if tool.name not in late], "anthropic", _tool)
+    if tools and prompt.loads_tools and target.facts.loads_tools:
+        deferred = tools_field(
+            [_PLACEHOLDER, *late.values()], "deferred", lambda tool: _tool(tool) | {"defer_loading": True}
+        )
+        tools = b"%b,%b" % (tools[:-1], deferred.partition(b"[")[2])
+    pieces = [target.open(head), tools]
     if prompt.instructions.strip():
         pieces.append(b',"system":[%b]' % _marked(_text(prompt.instructions)))
-    return [*pieces, b',"messages":[', *_turns(prompt.messages, target), b"]}"]
+    return [*pieces, b',"messages":[', *_turns(prompt.messages, target, late), b"]}"]
 
 
 def _drops_stale(target: Target) -> bool:
@@ -113,7 +128,7 @@ def _began_without_thought(messages: Sequence[Message], target: Target) -> bool:
     return first is not None and not target.echo(first)
 
 
-def _turns(messages: Sequence[Message], target: Target) -> Iterator[bytes]:
+def _turns(messages: Sequence[Message], target: Target, late: Mapping[str, ToolSpec]) -> Iterator[bytes]:
     """The messages in turns that alternate and that begin and end with the user.
 
     A user's lone text goes as a plain string, since the chat templates of some compatible servers
@@ -122,7 +137,11 @@ def _turns(messages: Sequence[Message], target: Target) -> Iterator[bytes]:
     turns: list[list[bytes]] = [[]]
     for message, salt, key in salted(messages, target):
         blocks = message.wire.get(key)
-        if blocks is None:
+        if late and isinstance(message, ResultMessage) and (found := loaded_by(message, late)):
+            # A result that refers to tools can hold nothing else.
+            content = [{"type": "tool_reference", "tool_name": tool.name} for tool in found]
+            blocks = encode(_result(target.call_id(message.call_id, salt), content))
+        elif blocks is None:
             blocks = message.wire[key] = b",".join(_blocks(message, target, salt))
         if blocks and (message.role == "assistant") is bool(len(turns) % 2):
             turns.append([blocks])
@@ -172,6 +191,10 @@ def _use(call: Call, call_id: str) -> bytes:
     return b'%b,"input":%b}' % (head, fields["arguments"].encode())
 
 
+def _result(call_id: str, content: object) -> Json:
+    return {"type": "tool_result", "tool_use_id": call_id, "content": content}
+
+
 def _blocks(message: Message, target: Target, salt: int) -> Iterator[bytes]:
     text = message.text if message.text.strip() else EMPTY
     if isinstance(message, UserMessage):
@@ -179,8 +202,7 @@ def _blocks(message: Message, target: Target, salt: int) -> Iterator[bytes]:
         yield _text(text)
     elif not isinstance(message, AssistantMessage):
         content = [{"type": "text", "text": text}, *media] if (media := _media(message)) else text
-        call_id = target.call_id(message.call_id, salt)
-        result: Json = {"type": "tool_result", "tool_use_id": call_id, "content": content}
+        result = _result(target.call_id(message.call_id, salt), content)
         yield encode(result | {"is_error": True} if message.is_error else result)
     elif message.calls or message.text.strip():
         yield from _answer(message, target, salt)

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -168,6 +168,18 @@ def file_fields(document: Media) -> Json:
 def open_object(fields: Json) -> bytes:
     """A JSON object without its closing brace, so that encoded fields can follow."""
     return encode(fields)[:-1]
+
+
+def loaded_late(prompt: Prompt, target: Target) -> dict[str, ToolSpec]:
+    """The tools that can be declared at the result that loaded them, which keeps the cached prefix."""
+    if not (prompt.loads_tools and target.facts.loads_tools):
+        return {}
+    names = {name for message in prompt.messages if message.role == "tool" for name in message.loads}
+    return {tool.name: tool for tool in prompt.tools if tool.name in names}
+
+
+def loaded_by(message: Message, late: Mapping[str, ToolSpec]) -> list[ToolSpec]:
+    return [late[name] for name in message.loads if name in late] if message.role == "tool" else []
 
 
 def tools_field(tools: Sequence[ToolSpec], key: str, shape: Callable[[Json], Json]) -> bytes:

@@ -9,6 +9,7 @@ from outlast.core.context.messages import (
     Message,
     Prompt,
     ResultMessage,
+    ToolSpec,
     UserMessage,
 )
 from outlast.core.spending.usage import Usage
@@ -24,6 +25,8 @@ from .base import (
     encode,
     file_fields,
     first_count,
+    loaded_by,
+    loaded_late,
     replayed,
     salted,
     tools_field,
@@ -32,6 +35,8 @@ from .draft import Draft
 from .failures import failure
 
 _REASONING_FIELDS = ("type", "id", "summary", "content", "encrypted_content")
+_ADDED = b',{"type":"additional_tools","role":"developer"%b}'
+"""Declares the tools that a turn has loaded. It follows all of that turn's results."""
 
 
 def _body(prompt: Prompt, target: Target) -> list[bytes]:
@@ -47,18 +52,28 @@ def _body(prompt: Prompt, target: Target) -> list[bytes]:
         head |= {"reasoning": {"effort": effort}, "include": ["reasoning.encrypted_content"]}
     if prompt.tools and prompt.forbid_tools:
         head["tool_choice"] = "none"
-    # Strict is the default, and would make every optional parameter required.
-    tools = tools_field(prompt.tools, "responses", lambda tool: {"type": "function", **tool, "strict": False})
+    late, found = loaded_late(prompt, target), list[ToolSpec]()
+    tools = _tools([tool for tool in prompt.tools if tool.name not in late])
     match prompt.messages:
         case [UserMessage(images=(), documents=()) as task] if not items:
             # llama.cpp turns the text of any item into blocks, which some chat templates drop.
             return [target.open(head), tools, b',"input":', encode(task.text or EMPTY), b"}"]
     for message, salt, key in salted(prompt.messages, target):
+        if found and message.role != "tool":
+            items.append(_ADDED % _tools(found))
+            found = []
+        found += loaded_by(message, late) if late else ()
         if key not in message.wire:
             message.wire[key] = b"," + encode(_items(message, target, salt))[1:-1]
         items.append(message.wire[key])
+    items += [_ADDED % _tools(found)] if found else []
     items[:1] = [first[1:] for first in items[:1]]
     return [target.open(head), tools, b',"input":[', *items, b"]}"]
+
+
+def _tools(tools: list[ToolSpec]) -> bytes:
+    # Strict is the default, and would make every optional parameter required.
+    return tools_field(tools, "responses", lambda tool: {"type": "function", **tool, "strict": False})
 
 
 def _items(message: Message, target: Target, salt: int) -> list[Json]:
