@@ -2,11 +2,11 @@
 
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 from outlast.base.errors import InvalidInput
 from outlast.core.log import entries as e
-from outlast.core.protocol.outcomes import RunResult
+from outlast.core.protocol.outcomes import Output, RunResult
 from outlast.store import RunInfo, Store
 
 from .events import Cursor, Event
@@ -21,7 +21,7 @@ class Sent(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(Generic[Output]):
     """Where a reply has left its run.
 
     Attributes:
@@ -32,7 +32,7 @@ class Answer:
 
     text: str
     requests: list[OpenRequest]
-    result: RunResult | None
+    result: RunResult[Output] | None
 
 
 async def reply_events(store: Store, polls: Polls, run_id: str, sent: Sent | None) -> AsyncIterator[Event]:

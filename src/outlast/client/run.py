@@ -3,13 +3,13 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from typing import Any, Unpack
+from typing import Any, Generic, Unpack
 
 from outlast.base.errors import OutlastError, RunEnded
 from outlast.core.log import entries as e
 from outlast.core.log.receipts import Receipt
 from outlast.core.protocol.chat import Message
-from outlast.core.protocol.outcomes import RunResult, Summary
+from outlast.core.protocol.outcomes import Output, RunResult, Summary
 from outlast.core.protocol.requests import Choice
 from outlast.core.protocol.signal_methods import SignalMethods
 from outlast.core.protocol.signals import SIGNALS, Ack, DecisionDetails
@@ -29,7 +29,7 @@ _RECONCILE_SECONDS = 2
 _REFUSALS = ("invalid_input", "wrong_store", "run_exists")
 
 
-class Run(SignalMethods):
+class Run(SignalMethods, Generic[Output]):
     """Get one from `Runs`. Only `result` and the decisions need a worker to be up.
 
     Every signal but `cancel` raises `RunEnded` if the run has ended.
@@ -72,7 +72,7 @@ class Run(SignalMethods):
             why=info.why,
         )
 
-    async def result(self) -> RunResult:
+    async def result(self) -> RunResult[Output]:
         """Wait for the run to end. Every ending is a result, a failure or a cancellation too."""
         failure = await self._connection.closed(self.id)
         info = await self._connection.reconcile(await self._store.info(self.id))
@@ -119,7 +119,7 @@ class Run(SignalMethods):
         polls = Run(self._connection, self.id, reopened=True)._polls
         return reply_events(self._store, polls, self.id, Sent(message_id) if message_id else self._sent)
 
-    async def reply(self, message_id: str | None = None) -> Answer:
+    async def reply(self, message_id: str | None = None) -> Answer[Output]:
         """Wait for the reply that `reply_events` streams."""
         text, result, event = "", None, None
         async for event in self.reply_events(message_id):

@@ -13,6 +13,7 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.exceptions import WorkflowAlreadyStartedError
+from typing_extensions import TypeForm, TypeVar
 
 from outlast.base.errors import RunExists, RunLive, RunNotFound
 from outlast.base.media import Image, Media
@@ -20,6 +21,7 @@ from outlast.core.policy.policy import Policy
 from outlast.core.protocol.chat import Message
 from outlast.core.protocol.continuing import why_not
 from outlast.core.protocol.inputs import RunOptions, check_labels
+from outlast.core.protocol.outcomes import Output
 from outlast.core.protocol.signals import Signed
 from outlast.core.spending.budget import Budget
 from outlast.store import RunFilter, RunInfo, Spent, Store
@@ -32,17 +34,18 @@ from .run import Run
 
 _CLOSING_SECONDS = 15
 
+_Answered = TypeVar("_Answered", default=Any, covariant=True)
 History = Iterable[Message | Mapping[str, Any]]
 
 
-class Named(Protocol):
+class Named(Protocol[_Answered]):
     """An `Agent`, as far as a client needs one."""
 
     @property
     def name(self) -> str: ...
 
     @property
-    def output(self) -> Any: ...
+    def output(self) -> TypeForm[_Answered] | None: ...
 
 
 class ListFilter(TypedDict, total=False):
@@ -83,7 +86,7 @@ class Runs:
 
     async def start(
         self,
-        agent: Named | str,
+        agent: Named[Output] | str,
         task: str,
         *,
         id: str | None = None,
@@ -94,7 +97,7 @@ class Runs:
         policy: Policy | None = None,
         context: Any = None,
         labels: Mapping[str, str] | None = None,
-    ) -> Run:
+    ) -> Run[Output]:
         """Start a run, or raise `RunExists` if the id has been used.
 
         Args:
@@ -162,7 +165,7 @@ class Runs:
 
     async def send(
         self,
-        agent: Named | str,
+        agent: Named[Output] | str,
         text: str,
         *,
         id: str,
@@ -172,7 +175,7 @@ class Runs:
         attachments: Iterable[Media] = (),
         history: History = (),
         **options: Unpack[RunOptions],
-    ) -> Run:
+    ) -> Run[Output]:
         """Start a run, join it or resume it with this message, as the case needs, once for a `message_id`.
 
         The handle's `reply` and `reply_events` give the reply to this message. The keywords are as for
