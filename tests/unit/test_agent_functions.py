@@ -154,11 +154,11 @@ async def test_the_command_line_takes_an_agent_with_functions(tmp_path, capsys):
     (file := tmp_path / "tenants.py").write_text(SOURCE)
     options = {"file": str(file), "folder": str(tmp_path)}
 
-    await explain_call("tool:refund", None, '{"refunds": 1}', options, tainted=False, json=True)
+    await explain_call("tool:refund", None, options, tainted=False, json=True, context='{"refunds": 1}')
     assert '"deny"' in capsys.readouterr().out
     for context, why in ((None, "Give it a context"), ("{", "not JSON"), ('{"refunds": 0}', "no tool")):
         with pytest.raises(InvalidInput, match=why):
-            await explain_call("tool:refund", None, context, options, tainted=False, json=True)
+            await explain_call("tool:refund", None, options, tainted=False, json=True, context=context)
     limited = AgentOptions.parse({**options, "max_output_tokens": 9}, "An option").build()
     assert await limited.settings(None) == ModelSettings(temperature=1, max_output_tokens=9)
 

@@ -34,11 +34,11 @@ _STYLES = {"allow": "green", "ask": "yellow", "deny": "red"}
 async def explain_call(
     text: str,
     arguments: str | None,
-    context: str | None,
     given: Mapping[str, object],
     *,
     tainted: bool,
     json: bool,
+    context: str | None = None,
 ) -> None:
     options = AgentOptions.parse(given if "file" in given else {**given, "model": _ANY_MODEL}, "An option")
     if options.rules and not options.rules.exists():

@@ -35,4 +35,6 @@ def explain(
 ) -> Work:
     """Say whether a call would be allowed, asked about or denied, and why."""
     options = agent_options(agent, workspace, rules, allow=allow, ask=ask, deny=deny, unattended=unattended)
-    return actions.explain.explain_call(subject, arguments, context, options, tainted=tainted, json=json)
+    return actions.explain.explain_call(
+        subject, arguments, options, tainted=tainted, json=json, context=context
+    )
