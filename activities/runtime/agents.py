@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from outlast.agent import Agent, named
 from outlast.base.errors import InvalidInput
 from outlast.base.text import clip, suggest
+from outlast.core.protocol.inputs import ChangedAgent
 from outlast.core.protocol.outcomes import Error
 
 from .errors import Outage
@@ -33,6 +34,11 @@ class Agents(dict[str, Agent]):
     def unknown(self, name: str) -> str:
         return f'This worker has no agent "{clip(name, 80)}". {suggest(name, self)}'
 
+    def check_copy(self, name: str, overrides: Iterable[str]) -> None:
+        """Refuse a caller's copy of an agent. Only names are compared, since a deploy may change values."""
+        if (agent := self.get(name)) and (lost := [each for each in overrides if each not in agent.changed]):
+            raise ChangedAgent(name, lost)
+
     def have_hook(self, event: str, names: Iterable[str] | None = None) -> bool:
         """Whether any of these agents, or else any at all, has a hook for the event."""
         agents = self.values() if names is None else filter(None, map(self.get, names))
@@ -49,7 +55,10 @@ class Agents(dict[str, Agent]):
         """Whether it or one below it has a tool that may change files."""
         family = self.family(agent)
         return any(
-            each.toolsets or not all(tool.read_only for tool in each.toolbox.values()) for each in family
+            "tools" in each.functions
+            or each.toolsets
+            or not all(tool.read_only for tool in each.toolbox.values())
+            for each in family
         )
 
     def _add(self, agent: Agent) -> None:

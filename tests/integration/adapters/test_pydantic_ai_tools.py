@@ -88,7 +88,7 @@ async def test_a_tool_that_asks_for_approval_as_it_runs_goes_on_only_with_one(ai
     [made] = await listed(wipe)
     with pytest.raises(ToolError, match="requires_approval=True"):
         await use(made)
-    assert await use(made, replace(ANA, approved_by=("cy",))) == "wiped"
+    assert await use(made, replace(ANA, approved=True)) == "wiped"
 
 
 async def test_prepare_and_filters_hold_for_each_run(ai, listed):
