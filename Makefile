@@ -10,7 +10,7 @@ NEW_VENV = $(or $(PYTHON),$(error Outlast needs Python 3.11 or later with its ve
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test unit docs lint chaos long-tree bench scale install sandbox postgres pgbouncer browser compose constraints
+.PHONY: demo test unit docs lint chaos long-tree bench scale install sandbox postgres pgbouncer browser chat-clients compose constraints
 
 demo: install
 	$(BIN)/outlast demo $(ARGS)
@@ -93,6 +93,15 @@ browser:
 	|| { test "$$(id -u)" = 0 && command -v apt-get >/dev/null && apt-get update -qq \
 		&& DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium fonts-liberation; } \
 	|| { echo "Chromium could not be installed. Put it on PATH as chromium." >&2; exit 1; }
+
+# The npm packages that `outlast.ui` is tested against, and Node 20 or later. The tests skip without them, except in CI.
+chat-clients:
+	@command -v npm >/dev/null \
+	|| { conda=$$(command -v micromamba || command -v mamba || command -v conda) && "$$conda" create --yes --quiet \
+		--override-channels --channel conda-forge --prefix "$(CURDIR)/.tools/node" nodejs=20 \
+		&& mkdir -p .tools/bin && ln -sf ../node/bin/node ../node/bin/npm .tools/bin/; } \
+	|| { echo "Node could not be installed. Put node and npm on PATH." >&2; exit 1; }
+	cd tests/integration/ui && npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
 
 # Docker Compose, to validate infra/. That needs no Docker engine, and the tests skip without it.
 compose:

@@ -90,7 +90,7 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    __getattr__ = lazy_names(globals(), subpackages=("checks", "hooks", "models", "testing", "toolkit"))
+    __getattr__ = lazy_names(globals(), subpackages=("checks", "hooks", "models", "testing", "toolkit", "ui"))
 
     def __dir__() -> list[str]:
         return __all__

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
 from temporalio import workflow
@@ -16,7 +16,8 @@ from temporalio.exceptions import (
     WorkflowAlreadyStartedError,
 )
 
-from .base.errors import InvalidInput, OutlastError, RunExists
+from .base.errors import InvalidInput, OutlastError, RunExists, RunLive
+from .base.media import Media
 from .base.records import InputModel
 from .core.log.ending import abandoned
 from .core.protocol.inputs import RunInput, RunOptions, check_run_id, parse_keywords
@@ -30,13 +31,26 @@ from .core.replies.answers import AnswerType, with_typed_output
 if TYPE_CHECKING:
     from .agent import Agent
 
+_LONGEST_WAIT_SECONDS = 600
+
+
+class ChildOptions(RunOptions, total=False):
+    """The keywords of `run_agent` and `start_agent` that go to the run."""
+
+    attachments: Iterable[Media]
+    message_id: str | None
+    resume: bool
+
 
 class ChildRun(SignalMethods):
     """A workflow's handle on a run. Get one from `start_agent`. A signal to an ended run does nothing."""
 
     def __init__(self, run_id: str, fields: Mapping[str, Any], output: Any, **options: Any) -> None:
         self.id = run_id
-        self._handle: workflow.ChildWorkflowHandle[Any, Any] | None = None
+        self._handle: workflow.ChildWorkflowHandle[Any, Any] | workflow.ExternalWorkflowHandle[Any] | None = (
+            None
+        )
+        self._signals = 0
         # Nothing cancels this task. Temporal's own cancellation would end the child with no result.
         self._ending = asyncio.create_task(self._execute(fields, output, options))
 
@@ -76,20 +90,52 @@ class ChildRun(SignalMethods):
         if self._handle and not self.done():
             with contextlib.suppress(ApplicationError):
                 await self._handle.signal(name, payload)
+            self._signals += 1
 
     async def _execute(self, fields: Mapping[str, Any], output: Any, options: Mapping[str, Any]) -> RunResult:
         try:
             check_run_id(self.id)
             payload = _payload(RunInput, fields, "The run's input")
-            self._handle = await workflow.start_child_workflow(WORKFLOW, payload, id=self.id, **options)
-            returned = await self._handle
+            self._handle = child = await self._start(payload, options)
+            returned = await child
         except InvalidInput as error:
             return RunResult.unstarted(self.id, Error(kind="invalid_input", message=str(error)))
         except WorkflowAlreadyStartedError:
-            return RunResult.unstarted(self.id, Error(kind="run_exists", message=str(RunExists(self.id))))
+            why = (RunLive if fields.get("resume") else RunExists)(self.id)
+            return RunResult.unstarted(self.id, Error(kind="run_exists", message=str(why)))
         except ChildWorkflowError as error:
             return _result_of(self.id, error.cause)
         return with_typed_output(RunResult.model_validate(returned), output)
+
+    async def _start(self, given: Any, options: Mapping[str, Any]) -> workflow.ChildWorkflowHandle[Any, Any]:
+        """Start the child. A message joins a live run, and the child is then started once that has ended.
+
+        A workflow can await only its own child. One whose message the run has had just returns the ending.
+        """
+        seconds = 0.25
+        while True:
+            try:
+                return await workflow.start_child_workflow(WORKFLOW, given, id=self.id, **options)
+            except WorkflowAlreadyStartedError:
+                if "message_id" not in given:
+                    raise
+            if self._handle is None:
+                live = workflow.get_external_workflow_handle(self.id)
+                message = {"text": given.get("task"), "message_id": given["message_id"], "input": given}
+                # If the run has ended meanwhile, the next start takes the message.
+                with contextlib.suppress(ApplicationError):
+                    await live.signal(
+                        "steer", _payload(SIGNALS["steer"], {"via": "workflow", **message}, "The message")
+                    )
+                    self._handle = live
+            seconds = 0.25 if await self._signalled(seconds) else min(seconds * 1.5, _LONGEST_WAIT_SECONDS)
+
+    async def _signalled(self, seconds: float) -> bool:
+        """Wait so long, or until this handle sends a signal, which may well end the run."""
+        before = self._signals
+        with contextlib.suppress(TimeoutError):
+            await workflow.wait_condition(lambda: self._signals > before, timeout=seconds)
+        return self._signals > before
 
 
 async def start_agent(
@@ -100,7 +146,7 @@ async def start_agent(
     task_queue: str | None = None,
     output: Any = None,
     parent_close_policy: workflow.ParentClosePolicy = workflow.ParentClosePolicy.REQUEST_CANCEL,
-    **options: Unpack[RunOptions],
+    **options: Unpack[ChildOptions],
 ) -> ChildRun:
     """Start a run from inside a workflow. The options are those of `run_agent`.
 
@@ -131,7 +177,7 @@ async def run_agent(
     id: str | None = None,
     task_queue: str | None = None,
     output: Any = None,
-    **options: Unpack[RunOptions],
+    **options: Unpack[ChildOptions],
 ) -> RunResult:
     """Run an agent from inside a workflow, and return its result however it ends.
 
@@ -139,7 +185,9 @@ async def run_agent(
         id: Unset: a new one, which is the same on replay.
         task_queue: Where a worker serves the agent. Unset: the workflow's own.
         output: The type of `Done.output`. Unset: the `Agent`'s, or plain JSON for a name.
-        options: `budget`, `policy`, `context` and `labels`, as for `Runs.start`.
+        options: `attachments`, `budget`, `policy`, `context` and `labels`, as for `Runs.start`. With a
+            `message_id`, the task is a message that starts, joins or resumes the run, as for `Runs.send`.
+            With `resume=True`, an ended run goes on, and the task may be empty.
     """
     run = await start_agent(agent, task, id=id, task_queue=task_queue, output=output, **options)
     return await run.result()

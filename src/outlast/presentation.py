@@ -9,6 +9,7 @@ import re
 from datetime import datetime
 from typing import Literal
 
+from .base.media import Media
 from .base.records import Record
 from .core.context.todo import show_todo
 from .core.log import entries as e
@@ -73,7 +74,11 @@ def describe_entry(entry: e.Entry) -> Display:
     match entry:
         case e.Started():
             word, more = ("started", "") if entry.segment == 1 else ("resumed", f", segment {entry.segment}")
-            return display(word, "plain", f"{entry.agent} on {entry.model or 'no model'}{more}", entry.task)
+            earlier = bool(entry.history) and f"after {count(len(entry.history), 'imported message')}"
+            headline = _list(f"{entry.agent} on {entry.model or 'no model'}{more}", earlier)
+            return display(
+                word, "plain", headline, entry.task, code=_files(*entry.images, *entry.attachments)
+            )
         case e.Prepared(contract=files) if entry.seals:
             hashes = _lines(*(f"{path}  {digest[:12]}" for path, digest in files.items()))
             return display("sealed", "info", f"{count(len(files), 'file')} in {entry.workspace}", code=hashes)
@@ -127,6 +132,16 @@ def describe_entry(entry: e.Entry) -> Display:
             return display(*_DECISIONS[entry.decision], headline, entry.text or "", code=code)
         case e.Stopping():
             return display("stopping", "warn", f"{entry.cause} {_signature(entry)}")
+        case e.Steered() if entry.message_id:
+            effect = (
+                "blocked by a hook" if entry.blocked is not None else entry.answers and "answers the question"
+            )
+            headline = _list(_signature(entry), effect)
+            return display("message", "info", headline, entry.text, code=_files(*entry.attachments))
+        case e.Heard(defers=True):
+            return display("deferred", "info", "the model goes on while its calls stay open")
+        case e.Noticed(guard="open_calls"):
+            return display("notice", "plain", "open calls", entry.text, minor=True)
         case e.Heard():
             return display("heard", "plain", "the model reads what has come since its last turn", minor=True)
         case e.Answered():
@@ -299,6 +314,10 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.1f} {unit}"
     return f"{max(seconds, 0):.1f} s"
+
+
+def _files(*files: Media) -> str:
+    return _lines(*(_list(each.name, each.media_type, count(len(each.data), "byte")) for each in files))
 
 
 def _attempt(number: int) -> str:

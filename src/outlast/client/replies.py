@@ -1,11 +1,14 @@
-"""One reply of a run: from a message, or from a decision, until the model has answered or waits."""
+"""One reply of a run: from a message, or from the end of a wait, until the model has answered or waits."""
 
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 from outlast.base.errors import InvalidInput
 from outlast.core.log import entries as e
+from outlast.core.log.state import RunState
+from outlast.core.log.transcript import OpenCall
 from outlast.core.protocol.outcomes import RunResult
 from outlast.store import RunInfo, Store
 
@@ -13,6 +16,8 @@ from .events import Cursor, Event
 from .requests import OpenRequest
 
 Polls = Callable[[], AsyncIterator[RunInfo]]
+_ENDS_A_REPLY = ("answered", "ended", "request", "sleep")
+_BATCH = 20
 
 
 class Sent(NamedTuple):
@@ -35,78 +40,119 @@ class Answer:
     result: RunResult | None
 
 
-async def reply_events(store: Store, polls: Polls, run_id: str, sent: Sent | None) -> AsyncIterator[Event]:
-    """The reply to that message, or else the run's latest. It is the same whenever it is read."""
-    first = await (_heard(store, polls, run_id, sent) if sent else _latest(store, polls, run_id))
-    if first is None:
-        return
-    cursor, delegated, waits = Cursor(run_id, first.seq - 1), False, None
-    async for info in polls():
-        while events := await cursor.read(store):
-            for event in events:
-                # What is recorded together with a request or a sleep still belongs to the reply.
-                if waits and getattr(event, "at", None) != waits.at:
-                    return
-                yield event
-                if isinstance(event, e.Answered | e.Ended):
-                    return
-                waits = event if isinstance(event, e.Requested | e.Sleeping) else waits
-                delegated |= isinstance(event, e.Spawned)
-        if waits or (info.state == "waiting" and await _others_wait(store, run_id, first)):
+@dataclass(slots=True)
+class Replies:
+    """Reads one reply. A run is *at rest* when it does nothing until a person acts or time passes."""
+
+    store: Store
+    polls: Polls
+    run_id: str
+    _looked: tuple[int, list[set[str]] | None] = (0, None)
+
+    async def events(self, sent: Sent | None, since: int | None) -> AsyncIterator[Event]:
+        """A message's reply stops at its first wait, whenever it is read. Any other goes on until rest."""
+        once = sent is not None and since is None
+        if since is None:
+            since = await (self._heard(sent) if sent else self._latest())
+        if since is None:
             return
-        asked = await store.requests(run_id) if delegated else ()
-        if below := [each for each in asked if each.run_id != run_id and each.opened_at > first.at]:
-            for request in below:
-                yield e.Requested(request=request, seq=cursor.seq, at=request.opened_at)
-            return
+        cursor, waits = Cursor(self.run_id, since - 1), None
+        async for info in self.polls():
+            at_rest = await self._at_rest(info)
+            while events := await cursor.read(self.store):
+                for event in events:
+                    # What is recorded together with a request or a sleep still belongs to the reply.
+                    if waits and getattr(event, "at", None) != waits.at:
+                        return
+                    yield event
+                    if once and isinstance(event, e.Answered | e.Ended):
+                        return
+                    waits = event if once and isinstance(event, e.Requested | e.Sleeping) else waits
+            if waits:
+                return
+            if at_rest and cursor.seq == info.seq:
+                for request in await self.store.requests(self.run_id):
+                    if request.run_id != self.run_id:
+                        yield e.Requested(request=request, seq=cursor.seq, at=request.opened_at)
+                return
+
+    async def _heard(self, sent: Sent, seq: int = 0) -> int | None:
+        """The entry after `seq` with which the message reached the model, or the ending that came first."""
+        came, ended, kinds = False, None, ("started", "steer", "heard", "ignored_signal", "ended")
+        async for _ in self.polls():
+            while entries := await self.store.entries_if_any(self.run_id, seq, _BATCH, kinds):
+                for entry in entries:
+                    seq = entry.seq
+                    match entry:
+                        case e.Started(message_id=sent.message_id):
+                            return seq
+                        case e.Steered(message_id=sent.message_id):
+                            came = True
+                        case e.Heard() if came:
+                            return seq
+                        case e.Ignored(signal_id=str(refused)) if refused == sent.signal_id:
+                            raise InvalidInput(entry.reason)
+                        case e.Ended():
+                            ended = seq
+            # Only its sender knows that a message is on its way.
+            if not came and not sent.signal_id:
+                raise InvalidInput(f'Run "{self.run_id}" has had no message with the id "{sent.message_id}".')
+        return ended if came else None
+
+    async def _latest(self) -> int | None:
+        """Where the reply that is under way begins, or else the last one."""
+        async for info in self.polls():
+            # The store shows the last ending until a worker begins the segment that is to follow it.
+            if info.state == "ended" or (info.seq and (await self.store.info(self.run_id)).state != "ended"):
+                break
+        said = await self._last(("started", "steer"))
+        while isinstance(said, e.Steered) and not said.message_id:
+            said = await self._last(("started", "steer"), said.seq)
+        if said is None:
+            return None
+        over = info.state == "ended" or await self._at_rest(info)
+        moved = await self._last(("decision", "model_call"), info.seq + 1) if over else None
+        waited = await self._last(_ENDS_A_REPLY, (moved or said).seq if over else info.seq + 1)
+        heard = said.seq
+        if isinstance(said, e.Steered) and said.message_id:
+            heard = await self._heard(Sent(said.message_id), said.seq - 1) or heard
+        return max(heard, waited.seq + 1 if waited else 0)
+
+    async def _last(self, kinds: tuple[str, ...], before: int | None = None) -> e.Entry | None:
+        return next(iter(await self.store.last_entries(self.run_id, before, kinds, 1)), None)
+
+    async def _at_rest(self, info: RunInfo) -> bool:
+        if info.state in ("working", "ended"):
+            return False
+        if self._looked[0] != info.seq:
+            self._looked = (
+                info.seq,
+                await self.store.journal.transact(self.run_id, lambda tx: _rests(tx.state)),
+            )
+        if (groups := self._looked[1]) is None:
+            return False
+        below = await self.store.infos(set[str]().union(*groups)) if groups else {}
+        waiting = {run_id for run_id, each in below.items() if each.state == "waiting"}
+        return all(group & waiting for group in groups)
 
 
-async def _heard(store: Store, polls: Polls, run_id: str, sent: Sent) -> e.Entry | None:
-    """The entry with which the message reached the model, or the ending that came first."""
-    seq, came, ended = 0, False, None
-    async for _ in polls():
-        kinds = ("started", "steer", "heard", "ignored_signal", "ended")
-        for entry in await store.entries_if_any(run_id, seq, None, kinds):
-            seq = entry.seq
-            match entry:
-                case e.Started(message_id=sent.message_id):
-                    return entry
-                case e.Steered(message_id=sent.message_id):
-                    came = True
-                case e.Heard() if came:
-                    return entry
-                case e.Ignored(signal_id=str(refused)) if refused == sent.signal_id:
-                    raise InvalidInput(entry.reason)
-                case e.Ended():
-                    ended = entry
-    if not came and not sent.signal_id:
-        raise InvalidInput(f'Run "{run_id}" has had no message with the id "{sent.message_id}".')
-    return ended if came else None
+def _rests(state: RunState) -> list[set[str]] | None:
+    """None if the run has work of its own. Otherwise it is at rest while a sub-agent of each group waits."""
+    transcript, groups = state.transcript, list[set[str]]()
+    models_turn = not (transcript.round or (transcript.calls and state.segment.answer))
+    if models_turn or state.has_message or transcript.arrived or state.segment.stop:
+        return None
+    for deferred, turn in groupby(transcript.unfinished(), lambda call: call.deferred):
+        calls = list(turn)
+        below = {call.spawned.run_id for call in calls if call.spawned}
+        if any(call.request for call in calls) or (any(map(_sleeps, calls)) and not (deferred and below)):
+            continue
+        if not below:
+            return None
+        # The model hears of each deferred result by itself, and of a turn's results only together.
+        groups += [{run_id} for run_id in below] if deferred else [below]
+    return groups
 
 
-async def _latest(store: Store, polls: Polls, run_id: str) -> e.Entry | None:
-    async for info in polls():
-        found = await store.last_entries(run_id, None, ("started", "steer", "heard", "decision"), 20)
-        for entry in reversed(found):
-            if isinstance(entry, e.Steered) and entry.message_id:
-                return await _heard(store, polls, run_id, Sent(entry.message_id))
-            if isinstance(entry, e.Steered) or (
-                isinstance(entry, e.Decided) and entry.decision == "withdrawn"
-            ):
-                continue
-            if info.state == "ended" or not await _has_ended(store, info):
-                return entry
-            break
-    return None
-
-
-async def _has_ended(store: Store, info: RunInfo) -> bool:
-    """Whether the store still shows the ending before the segment that a handle has started."""
-    return (await store.info(info.run_id)).state == "ended"
-
-
-async def _others_wait(store: Store, run_id: str, first: e.Entry) -> bool:
-    """Whether the reply begins with a decision, and nothing follows until the turn's others are made."""
-    decided = await store.request(first.request_id) if isinstance(first, e.Decided) else None
-    turn = decided and decided[0].opened_at
-    return bool(turn) and any(each.opened_at in (turn, first.at) for each in await store.requests(run_id))
+def _sleeps(call: OpenCall) -> bool:
+    return call.sleeping is not None and not (call.woken and call.woken.seq > call.sleeping.seq)

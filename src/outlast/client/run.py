@@ -20,7 +20,7 @@ from outlast.store import RunInfo, ToolCall
 from .connection import Connection
 from .events import Cursor, Event
 from .messages import read_messages
-from .replies import Answer, Sent, reply_events
+from .replies import Answer, Replies, Sent
 from .requests import OpenRequest
 
 _POLL_SECONDS = 0.04
@@ -55,6 +55,11 @@ class Run(SignalMethods):
     @property
     def run_id(self) -> str:
         return self.id
+
+    @property
+    def message_id(self) -> str | None:
+        """That of the message which `send` returned this handle for."""
+        return self._sent.message_id if self._sent else None
 
     async def info(self) -> RunInfo:
         """The run's line in the list of runs."""
@@ -109,15 +114,19 @@ class Run(SignalMethods):
                 if cursor.seq >= info.seq:
                     break
 
-    def reply_events(self, message_id: str | None = None) -> AsyncIterator[Event]:
+    def reply_events(
+        self, message_id: str | None = None, *, since: int | None = None
+    ) -> AsyncIterator[Event]:
         """The events of one reply from its start, until the model has answered or waits.
 
         That is the reply to the message with that id, or else to the one that `send` returned this handle
-        for. Any other handle gives the run's latest reply, which may follow a decision.
+        for. Any other handle gives the run's latest reply, which may follow a decision or a sleep.
+        With `since`, it is everything from the entry with that `seq` until the run has ended or waits now.
         """
         # A message can reopen a run that the store shows as ended.
         polls = Run(self._connection, self.id, reopened=True)._polls
-        return reply_events(self._store, polls, self.id, Sent(message_id) if message_id else self._sent)
+        sent = self._sent if message_id in (None, self.message_id) else Sent(message_id or "")
+        return Replies(self._store, polls, self.id).events(sent, since)
 
     async def reply(self, message_id: str | None = None) -> Answer:
         """Wait for the reply that `reply_events` streams."""
@@ -127,7 +136,7 @@ class Run(SignalMethods):
                 text = event.text or text
         if isinstance(event, e.Ended):
             result = self._typed(event.result, await self._store.info(self.id))
-        elif event is None:
+        elif event is None and (await self.info()).state == "ended":
             result = await self.result()
         requests = [OpenRequest.of(self._connection, each) for each in await self._store.requests(self.id)]
         return Answer(text, requests, result)

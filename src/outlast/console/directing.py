@@ -1,16 +1,18 @@
 """The routes that start runs and signal them."""
 
 import contextlib
+import secrets
 from typing import Literal
 
 from fastapi import APIRouter
 
-from outlast.base.errors import RunExists, RunNotFound
+from outlast.base.errors import InvalidInput, RunExists, RunNotFound
 from outlast.core.protocol.signal_methods import PLAIN_SIGNALS
+from outlast.store import RunInfo
 
 from .access import Refused
 from .dependencies import Backend, TheRun, Who
-from .models import Forking, Resuming, Sent, Signalling, Starting, Steering
+from .models import Forking, Resuming, Saying, Sending, Sent, SentMessage, Signalling, Starting, Steering
 
 router = APIRouter(tags=["directing"])
 
@@ -26,6 +28,56 @@ async def start(who: Who, temporal: Backend, body: Starting) -> Sent:
         body.agent, body.task, id=body.id, budget=budget, policy=body.policy, context=context, labels=labels
     )
     return Sent(run_id=run.id)
+
+
+@router.post("/messages")
+async def send(who: Who, temporal: Backend, body: Sending) -> SentMessage:
+    """Start the run with this message, join it or resume it. A limited caller can only start one here."""
+    labels, info = who.new_labels(body.labels), None
+    if body.id is not None:
+        _check_may_choose_id(who)
+        with contextlib.suppress(RunNotFound):
+            info = await temporal.store.info(body.id)
+    run_id = f"run-{secrets.token_hex(6)}" if body.id is None else body.id
+    return await _send(who, temporal, body, info, run_id=run_id, agent=body.agent, labels=labels)
+
+
+@router.post("/runs/{run_id}/messages")
+async def say(who: Who, temporal: Backend, info: TheRun, body: Saying) -> SentMessage:
+    """Send the run a message. A waiting run hears it at once, and an ended one resumes."""
+    return await _send(who, temporal, body, info, run_id=info.run_id, agent=info.agent, labels=info.labels)
+
+
+async def _send(
+    who: Who,
+    temporal: Backend,
+    body: Saying,
+    info: RunInfo | None,
+    *,
+    run_id: str,
+    agent: str,
+    labels: dict[str, str],
+) -> SentMessage:
+    budget, context = who.budget(agent, body.budget), who.context(body.context)
+    if info and info.root_id:
+        raise InvalidInput(f'Run "{run_id}" is a sub-agent. Send to its root, "{info.root_id}".')
+    if info and info.seq and (who.limited or who.grant.context is not None):
+        # A token's context is for the runs that it starts, and must not replace another's.
+        context = None
+    runs = await temporal.needed(info.task_queue if info else temporal.task_queue)
+    run = await runs.send(
+        agent,
+        body.text,
+        id=run_id,
+        message_id=body.message_id,
+        by=who.name,
+        attachments=body.attachments,
+        budget=budget,
+        policy=body.policy,
+        context=context,
+        labels=labels,
+    )
+    return SentMessage(run_id=run_id, message_id=run.message_id)
 
 
 @router.post("/runs/{run_id}/fork", status_code=201)
@@ -72,12 +124,16 @@ async def send_signal(
     return Sent(run_id=info.run_id)
 
 
-async def _check_id(who: Who, temporal: Backend, run_id: str | None) -> None:
+def _check_may_choose_id(who: Who) -> None:
     """Tenants share one space of ids, so one who could choose an id could find or take another's."""
-    if run_id is not None and who.limited:
+    if who.limited:
         raise Refused(403, 'You cannot choose the id of a run. Leave "id" out, and the answer names one.')
-    # This covers a run that never began, too.
+
+
+async def _check_id(who: Who, temporal: Backend, run_id: str | None) -> None:
     if run_id is not None:
+        _check_may_choose_id(who)
+        # This covers a run that never began, too.
         with contextlib.suppress(RunNotFound):
             await temporal.store.info(run_id)
             raise RunExists(run_id)

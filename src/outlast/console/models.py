@@ -6,11 +6,13 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, JsonValue, computed_field, model_validator
 
+from outlast.base.media import Attachment
 from outlast.base.records import InputModel, Record
 from outlast.client.queued import Queued
 from outlast.core.log.entries import Decided, read_entry
 from outlast.core.policy.approvers import in_words
 from outlast.core.policy.policy import Policy
+from outlast.core.protocol.chat import Message
 from outlast.core.protocol.outcomes import RunResult, Summary
 from outlast.core.protocol.requests import Choice, Request
 from outlast.core.spending.budget import Budget
@@ -177,6 +179,17 @@ class Sent(Record):
     run_id: str
 
 
+class SentMessage(Sent):
+    message_id: str
+
+
+class MessagePage(Record):
+    """Oldest first. `next` is the `before` of the page that comes before this one."""
+
+    messages: list[Message]
+    next: str | None
+
+
 class _Body(InputModel):
     # FastAPI takes a model's schema when a route is declared.
     model_config = ConfigDict(defer_build=False)
@@ -198,6 +211,23 @@ class Signalling(_Body):
 
 class Steering(_Body):
     text: str
+
+
+class Saying(_Body):
+    """A run takes each `message_id` once. `budget` applies if the message starts or resumes it."""
+
+    text: str = Field(pattern=r"\S")
+    message_id: str | None = Field(default=None, min_length=1)
+    attachments: tuple[Attachment, ...] = ()
+    budget: Budget | None = None
+    policy: Policy | None = None
+    context: JsonValue = None
+
+
+class Sending(Saying):
+    agent: str
+    id: str | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
 
 
 class Resuming(_Body):

@@ -10,6 +10,7 @@ from pydantic import AwareDatetime
 
 from outlast.client import TextDelta, TextReset, ToolOutput
 from outlast.client.events import stored_events
+from outlast.client.messages import read_messages
 from outlast.core.log.receipts import Receipt
 from outlast.core.protocol.outcomes import State
 from outlast.store import LAST_SEQ, HealthQuery, RunFilter, Series, Verification
@@ -18,7 +19,7 @@ from outlast.store.health import Period
 from .access import Refused
 from .dependencies import Backend, Labels, Limit, Place, TheRun, Who, cursor_at
 from .inbox import in_call_order, show_requests
-from .models import Ending, EntryPage, HealthReport, Me, RunDetail, RunPage, ShownEntry
+from .models import Ending, EntryPage, HealthReport, Me, MessagePage, RunDetail, RunPage, ShownEntry
 from .showing import show_entry, show_refusals, show_run
 
 router = APIRouter(tags=["reading"])
@@ -137,6 +138,13 @@ async def entry(temporal: Backend, info: TheRun, seq: int) -> ShownEntry:
     if (found := await temporal.store.whole_entry(info.run_id, seq)) is None:
         raise Refused(404, f'Run "{info.run_id}" has {info.seq} entries, and none is number {seq}.')
     return ShownEntry.model_validate(found.model_dump(mode="json"))
+
+
+@router.get("/runs/{run_id}/messages")
+async def messages(temporal: Backend, info: TheRun, before: Text = None, limit: Limit = 50) -> MessagePage:
+    """The conversation's last messages, or those before the one whose `id` is `before`."""
+    found = await read_messages(temporal.store, info.run_id, limit + 1, before)
+    return MessagePage(messages=found[-limit:], next=found[1].id if len(found) > limit else None)
 
 
 @router.get("/runs/{run_id}/series")

@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Mapping
+from typing import Any
 
 from pydantic import JsonValue
 
@@ -40,7 +41,8 @@ def _actions(info: RunInfo) -> list[str]:
     paused = info.state == "paused"
     fits = {"pause": not paused, "unpause": paused, "wake": info.state in ("sleeping", "stalled")}
     signals = [name for name in ("steer", *PLAIN_SIGNALS) if info.state != "ended" and fits.get(name, True)]
-    return signals + [name for name in ("resume", "fork") if not why_not(name, facts_of(info))]
+    messages = ["messages"] if info.agent and not info.root_id else []
+    return messages + signals + [name for name in ("resume", "fork") if not why_not(name, facts_of(info))]
 
 
 async def show_refusals(store: Store, run_id: str) -> list[Refusal]:
@@ -61,13 +63,21 @@ def show_entry(body: str) -> ShownEntry:
     entry = json.loads(body) | {"display": describe_entry(read_entry(body)).model_dump()}
     # A vendor's signed reasoning means nothing to a reader.
     entry.pop("echo", None)
-    bare = {
-        name: [{"media_type": each["media_type"]} for each in entry[name]]
-        for name in ("media", "images", "attachments")
-        if name in entry
-    }
-    shown = {name: _cap(value) for name, value in {**entry, **bare}.items()}
+    shown = {name: _cap(value) for name, value in _without_files(entry).items()}
     return ShownEntry.model_validate({**shown, "capped": shown != entry or bool(entry.get("parcel"))})
+
+
+def _without_files(fields: dict[str, Any]) -> dict[str, Any]:
+    bare = {
+        name: [{key: value for key, value in each.items() if key != "data"} for each in fields[name]]
+        for name in ("media", "images", "attachments")
+        if name in fields
+    }
+    return (
+        fields
+        | bare
+        | ({"history": list(map(_without_files, fields["history"]))} if "history" in fields else {})
+    )
 
 
 def _cap(value: JsonValue) -> JsonValue:

@@ -27,7 +27,7 @@ async def pay() -> str:
 
 
 CLERK = Agent("clerk", model=MODEL, tools=[pay])
-BODIES = {"decision": {"decision": "approve"}, "steer": {"text": "Stop."}}
+BODIES = {"decision": {"decision": "approve"}, "steer": {"text": "Stop."}, "messages": {"text": "Hi."}}
 
 
 async def routes(console, **values):

@@ -96,7 +96,13 @@ async def test_a_run_is_steered_paused_cancelled_resumed_and_forked(serve, conso
     runs, ana = await serve(CLERK), console.http(console.approver)
     await next_request(run := await runs.start("clerk", "Pay.", id="r"))
     assert (await ana.post("/api/runs/r/resume")).status_code == 409
-    assert (await ana.get("/api/runs/r")).json()["info"]["actions"] == ["steer", "pause", "cancel", "fork"]
+    assert (await ana.get("/api/runs/r")).json()["info"]["actions"] == [
+        "messages",
+        "steer",
+        "pause",
+        "cancel",
+        "fork",
+    ]
     assert (await ana.post("/api/runs/r/paws")).status_code == 422
     await ana.post("/api/runs/r/steer", json={"text": "Hurry."})
     for signal in ("pause", "unpause", "cancel"):
@@ -112,7 +118,7 @@ async def test_a_run_is_steered_paused_cancelled_resumed_and_forked(serve, conso
     await ana.post("/api/runs/r/resume", json={"task": "Go on.", "budget": {"turns": 3}})
     resumed = await shows(ana, "/api/runs/r", "done")
     assert (resumed["info"]["turns"], resumed["used"]["turns"], resumed["budget"]["turns"]) == (2, 1, 3)
-    assert resumed["info"]["actions"] == ["resume", "fork"]
+    assert resumed["info"]["actions"] == ["messages", "resume", "fork"]
     assert resumed["result_display"]["word"] == "done, not checked"
     assert (await ana.post("/api/runs/r/fork", json={"id": "..", "task": "Again."})).status_code == 201
     assert (await shows(ana, "/api/runs/-?id=..", "done"))["info"]["run_id"] == ".."

@@ -187,9 +187,11 @@ async def test_a_viewer_watches_with_no_buttons_while_an_approver_directs(
     await expect(viewer.locator("main").get_by_role("button")).to_have_count(0)
 
     await page.get_by_role("link", name=run.id).click()
-    await button(page, "Steer").click()
-    await page.get_by_label("Message").fill("Be quick.")
+    await button(page, "Message").click()
+    await page.get_by_role("textbox", name="Message").fill("Be quick.")
+    await page.get_by_label("Files").set_input_files({"name": "a.txt", "mimeType": "", "buffer": b"Notes"})
     await button(page, "Send").click()
+    await expect(viewer.get_by_label("Timeline")).to_contain_text("a.txt, text/plain, 5 bytes")
     await button(page, "Cancel").click()
     await button(page, "Cancel the run").click()
     await expect(viewer.get_by_label("Outcome")).to_contain_text("Cancelled")

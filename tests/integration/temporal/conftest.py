@@ -14,7 +14,10 @@ def beside(task_queue, store_url):
     @contextlib.asynccontextmanager
     async def serve(client, *agents, plugin=True, **options):
         plugins = [OutlastPlugin(flows.quoter, flows.payer, *agents, store=store_url)] if plugin else []
-        own = {"workflows": [flows.Publish, flows.Report, flows.Impatient], "activities": [flows.publish]}
+        own = {
+            "workflows": [flows.Publish, flows.Report, flows.Impatient, flows.Say],
+            "activities": [flows.publish],
+        }
         runs = Runs(client, store=store_url, task_queue=task_queue)
         with contextlib.closing(runs.store):
             async with Worker(client, task_queue=task_queue, plugins=plugins, **own, **options):

@@ -84,6 +84,18 @@ class Report:
 
 
 @workflow.defn
+class Say:
+    @workflow.run
+    async def run(self, options: dict) -> list:
+        run = await start_agent(options.pop("agent"), options.pop("task"), **options)
+        try:
+            result = await run.result()
+        except asyncio.CancelledError:
+            result = await run.result()
+        return [result.outcome.kind, result.text or result.outcome.error.message]
+
+
+@workflow.defn
 class Impatient:
     @workflow.run
     async def run(self, run_id: str) -> list:

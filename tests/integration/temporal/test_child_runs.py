@@ -6,9 +6,11 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.converter import DataConverter
 from temporalio.worker import Replayer
 
-from integration.temporal.flows import Impatient, Job, Publish, Quote, Report
-from outlast import Agent, OutlastError, OutlastPlugin, run_agent
-from outlast.testing import ScriptedModel, say
+from integration.temporal.flows import Impatient, Job, Publish, Quote, Report, Say
+from outlast import Agent, OutlastError, OutlastPlugin, RunLive, run_agent
+from outlast.testing import ScriptedModel, call, say
+from outlast.toolkit import ask_user
+from support import next_request, reaches
 from support.processes import eventually
 
 
@@ -95,3 +97,44 @@ async def test_a_run_that_temporal_closes_is_flagged_as_incomplete(client, besid
 async def test_outside_a_workflow_the_error_points_to_runs():
     with pytest.raises(OutlastError, match=r"Runs\.start"):
         await run_agent("quoter", "Go")
+
+
+async def test_a_workflows_message_starts_joins_or_resumes_a_run_and_replays(client, beside, task_queue):
+    ask = call("ask_user", question="Which?")
+    model = ScriptedModel("One.", "Two.", "Three.", ask, "Four.", ask, say("Hm.", ask))
+    async with beside(client, Agent("chat", model=model, tools=[ask_user()])) as runs:
+        parents = []
+
+        async def send(task, **options):
+            parents.append(
+                await start(runs, Say, {"agent": "chat", "task": task, "id": task_queue, **options})
+            )
+            return parents[-1]
+
+        async def reply(task, **options):
+            return (await (await send(task, **options)).result())[1]
+
+        files = [{"data": "Tm90ZXM="}]
+        assert [await reply("Hi.", message_id=key, attachments=files) for key in "aab"] == [
+            "One.",
+            "One.",
+            "Two.",
+        ]
+        assert await reply("", resume=True) == "Three."
+        await next_request(run := await runs.send("chat", "Ask.", id=task_queue))
+        assert await reply("", resume=True) == str(RunLive(task_queue))
+        assert await reply("That one.", message_id="c") == "Four."
+        said = [each for each in await run.messages() if each.role == "user"]
+        assert ([each.text for each in said], said[1].attachments[0].data) == (
+            ["Hi.", "Hi.", "Ask.", "That one."],
+            b"Notes",
+        )
+
+        await next_request(await runs.send("chat", "Ask.", id=task_queue))
+        joined = await send("This one.", message_id="d")
+        await reaches(runs, run, "request", 3)
+        await joined.cancel()
+        assert await joined.result() == ["cancelled", "Hm."]
+        replayer = Replayer(workflows=[Say], plugins=[OutlastPlugin(store=runs.store)])
+        for parent in parents[-2:]:
+            await replayer.replay_workflow(await parent.fetch_history())

@@ -66,7 +66,9 @@ export async function sendDecision(request, body, title, inView) {
 
 export function sendSignal(run, signal, body) {
   const { run_id: id, segment } = run.info;
-  const details = { run: id, signal, segment, after: lastRefusal(run), what: `Your ${signal}`, link: href("runs", id) };
+  // A message reaches its run as a steer.
+  const [sent, name] = signal === "messages" ? ["steer", "message"] : [signal, signal];
+  const details = { run: id, signal: sent, segment, after: lastRefusal(run), what: `Your ${name}`, link: href("runs", id) };
   return follow(details, () => runApi(id).post(`/${signal}`, body).then(() => ({ queued: true })));
 }
 

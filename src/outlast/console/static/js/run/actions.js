@@ -8,6 +8,14 @@ import { sendSignal } from "../lib/sent.js";
 import { mayRun } from "../lib/session.js";
 import { budgetFields, readBudget } from "../runs/fields.js";
 
+const attachment = (file) =>
+  new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve({ name: file.name, data: reader.result.split(",")[1] ?? "" });
+    reader.onerror = () => reject(reader.error);
+    reader.readAsDataURL(file);
+  });
+
 /** A button for each action that the run offers, and that is not queued already. `current` gives the run as it is now. */
 export function actions(current, api, refresh) {
   async function send(what, body) {
@@ -17,6 +25,21 @@ export function actions(current, api, refresh) {
   }
   const signal = (what) => () => send(what, {}).catch((error) => toast(error.message));
   const message = () => field("Message", textarea("task"), "Optional. The model reads it next.");
+
+  async function say({ text }, input) {
+    const attachments = await Promise.all([...input.files].map(attachment));
+    await send("messages", { text, attachments });
+  }
+
+  function messages() {
+    const files = h("input", { type: "file", multiple: true });
+    const hint = "A waiting run hears it at once, and an ended run resumes. It answers an open question.";
+    ask("Send a message", {
+      body: [field("Message", textarea("text", { required: true }), hint), field("Files", files, "Optional. Images, PDFs or text.")],
+      action: "Send",
+      submit: (values) => say(values, files),
+    });
+  }
 
   const steer = () =>
     ask("Steer the run", {
@@ -52,11 +75,13 @@ export function actions(current, api, refresh) {
     ask("Fork the run", { body: [field("After turn", turn, hint), message(), budgetFields()], action: "Fork", submit: forkWith });
   }
 
-  const dialogs = { steer, cancel, resume, fork };
+  const dialogs = { messages, steer, cancel, resume, fork };
   const { info, queued } = current();
-  const offered = (name) => (name === "steer" || !queued?.some((each) => each.signal === name)) && (!["resume", "fork"].includes(name) || mayRun(info.agent));
-  return info.actions.filter(offered).map((name) => {
-    const made = button(words(name), dialogs[name] ?? signal(name), name === "cancel" ? ".danger" : "");
+  const allowed = info.actions.filter((name) => !["messages", "resume", "fork"].includes(name) || mayRun(info.agent));
+  // Steering is for where a message cannot go: to a sub-agent, or from someone who may not resume the run.
+  const offered = (name) => (name === "steer" ? !allowed.includes("messages") : !queued?.some((each) => each.signal === name));
+  return allowed.filter(offered).map((name) => {
+    const made = button(name === "messages" ? "Message" : words(name), dialogs[name] ?? signal(name), name === "cancel" ? ".danger" : "");
     made.toggleAttribute("data-acts", !dialogs[name]);
     return made;
   });

@@ -1,0 +1,106 @@
+"""`reply()` ends when the run has nothing more to say, and no sooner."""
+
+import asyncio
+
+import pytest
+
+from outlast import Agent, InvalidInput, NotReady, tool
+from support import MODEL, call, calls, next_request, reaches, say
+
+pytestmark = pytest.mark.usefixtures("patient_deciders")
+
+REPLIES = {
+    "Refund.": call("refund"),
+    "Both.": calls(call("refund"), call("refund", cents=2)),
+    "Export.": call("export"),
+    "Slow.": call("slow"),
+    "Delegate.": call("a", task="Refund."),
+}
+
+
+@pytest.fixture
+async def chat(serve, model_server, task_queue):
+    class Chat:
+        ready = asyncio.Event()
+
+        async def open(self, **options):
+            agent = Agent("a", model=MODEL, tools=[refund, export, slow], subagents=["a"])
+            self.runs = await serve(agent, **options)
+
+        async def send(self, text):
+            return await self.runs.send("a", text, id=task_queue)
+
+        async def say(self, text):
+            return await (await self.send(text)).reply()
+
+        async def latest(self):
+            return await (await self.runs.get(task_queue)).reply()
+
+    @tool
+    async def refund(cents: int = 1) -> str:
+        return f"Paid {cents}."
+
+    @tool(read_only=True)
+    async def export() -> str:
+        if not Chat.ready.is_set():
+            raise NotReady(3600)
+        return "Exported."
+
+    @tool(read_only=True)
+    async def slow() -> str:
+        await Chat.ready.wait()
+        return "At last."
+
+    model_server.respond = lambda asked: REPLIES.get(asked.last_text) or say(f"Read: {asked.last_text}")
+    await (chat := Chat()).open()
+    return chat
+
+
+async def test_the_latest_reply_is_the_one_that_follows_a_sleep(chat):
+    run = await chat.send("Export.")
+    assert ((await run.reply()).result, (await chat.latest()).result) == (None, None)
+    chat.ready.set()
+    await run.wake()
+    await reaches(chat.runs, run, "wake")
+
+    assert [(await chat.latest()).text for _ in range(2)] == ["Read: Exported."] * 2
+
+
+@pytest.mark.parametrize("deferred", [False, True])
+async def test_the_latest_reply_follows_a_sub_agents_approved_request(chat, deferred):
+    await chat.open(rollover_events=20)
+    (request,) = (await chat.say("Delegate.")).requests
+    if deferred:
+        await chat.say("There?")
+    assert [each.id for each in (await chat.latest()).requests] == [request.id]
+    await request.approve()
+
+    answer = await chat.latest()
+    assert (answer.result.ok, "Paid 1." in answer.text) == (True, True)
+
+
+async def test_a_decision_during_another_reply_gets_its_own_answer(chat):
+    (request,) = (await chat.say("Refund.")).requests
+    run = await chat.send("Slow.")
+    await reaches(chat.runs, run, "dispatch")
+    await request.approve()
+    latest = asyncio.create_task(chat.latest())
+    chat.ready.set()
+
+    assert "Paid 1." in (await latest).text
+
+
+async def test_a_paused_run_that_still_waits_for_a_person_is_at_rest_and_a_cancel_ends_a_reply(chat):
+    run = await chat.send("Both.")
+    await (await next_request(run)).approve()
+    await run.pause()
+    await reaches(chat.runs, run, "pause")
+    assert len((await chat.latest()).requests) == 1
+    with pytest.raises(InvalidInput, match="no message with the id"):
+        await run.reply("other")
+
+    unheard = await chat.send("There?")
+    await run.cancel()
+    assert [each.result.outcome.kind for each in (await unheard.reply(), await chat.latest())] == [
+        "cancelled"
+    ] * 2
