@@ -202,9 +202,8 @@ def describe_entry(entry: e.Entry) -> Display:
         case e.Forked(source=source):
             return display("forked", "plain", f"from {source}, after turn {entry.turn}", run_id=source)
         case e.Ended(result=result):
-            headline = (
-                f"{outcome_of(result)} after {count(entry.summary.turns, 'turn')}, {standing_of(result)}"
-            )
+            how = "refused" if result.stats.stop_cause == "refused" else outcome_of(result)
+            headline = f"{how} after {count(entry.summary.turns, 'turn')}, {standing_of(result)}"
             return display("ended", describe_ending(result).tone, headline)
         case e.Unknown():
             stored = entry.model_dump_json(include={"stored"})

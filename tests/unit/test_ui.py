@@ -14,6 +14,7 @@ from outlast.client import TextDelta, TextReset
 from outlast.core.context.messages import Call
 from outlast.core.log import entries as e
 from outlast.core.protocol.chat import Message
+from outlast.presentation import describe_entry
 
 
 def claim(seq):
@@ -199,3 +200,16 @@ def test_imported_messages_get_ids_of_their_own():
         Message(role=role, text="x", id=key) for role, key in zip(roles, ids, strict=True)
     )
     assert [each["id"][8:] for each in listed] == ["1.0", "1.1", "1.2", "1.3", "1-reply"]
+
+
+def test_a_timeline_says_what_a_message_did():
+    entries = [
+        e.Steered(text="Hi.", message_id="m", by="ana", answers=True),
+        e.Steered(text="[removed]", message_id="m", blocked="Off topic."),
+        e.Heard(defers=True),
+    ]
+    assert [(shown.word, shown.headline) for shown in map(describe_entry, entries)] == [
+        ("message", "by ana, answers the question"),
+        ("message", "blocked by a hook"),
+        ("deferred", "the model goes on while its calls stay open"),
+    ]

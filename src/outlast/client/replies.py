@@ -142,15 +142,17 @@ def _rests(state: RunState) -> list[set[str]] | None:
     models_turn = not (transcript.round or (transcript.calls and state.segment.answer))
     if models_turn or state.has_message or transcript.arrived or state.segment.stop:
         return None
-    for deferred, turn in groupby(transcript.unfinished(), lambda call: call.deferred):
+    # The latest turn comes first: while it waits for its sub-agents, the run takes no other step.
+    for deferred, turn in groupby(reversed(transcript.unfinished()), lambda call: call.deferred):
         calls = list(turn)
-        below = {call.spawned.run_id for call in calls if call.spawned}
-        if any(call.request for call in calls) or (any(map(_sleeps, calls)) and not (deferred and below)):
+        if any(call.request for call in calls):
             continue
-        if not below:
+        if below := {call.spawned.run_id for call in calls if call.spawned}:
+            if not deferred:
+                return [below]
+            groups += [{run_id} for run_id in below]
+        elif not any(map(_sleeps, calls)):
             return None
-        # The model hears of each deferred result by itself, and of a turn's results only together.
-        groups += [{run_id} for run_id in below] if deferred else [below]
     return groups
 
 

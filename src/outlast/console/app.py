@@ -77,7 +77,8 @@ async def _explain(request: Request, error: Exception) -> Response:
         case StoreUnavailable():
             return problem(503, "The store is not answering. Try again once it is up.")
         case OutlastError():
-            return problem(_STATUS.get(type(error), 503), str(error))
+            known = (status for kind, status in _STATUS.items() if isinstance(error, kind))
+            return problem(next(known, 503), str(error))
         case RequestValidationError():
             return problem(422, " ".join(map(_sentence, error.errors()[:10])))
         case HTTPException():

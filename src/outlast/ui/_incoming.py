@@ -68,7 +68,9 @@ def _part(part: Any) -> str | Media:
 
 
 def _decisions(body: Any, messages: list[dict[str, Any]]) -> Iterator[tuple[str, Choice, str | None]]:
-    lists = (body.get("resume"), *(each.get("parts") for each in messages))
+    # The AI SDK keeps its old decisions, and names the message that has the new ones unless that is the last.
+    named = [each for each in messages if each["id"] == body.get("messageId")]
+    lists = (body.get("resume"), *(each.get("parts") for each in named or messages[-2:]))
     for item in (item for each in lists if isinstance(each, list) for item in each):
         match item:
             case {"state": "approval-responded", "approval": {"id": str(key), "approved": bool(yes)}} | {

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from outlast import Agent, InvalidInput, NotReady, tool
+from outlast.checks import Check
 from support import MODEL, call, calls, next_request, reaches, say
 
 pytestmark = pytest.mark.usefixtures("patient_deciders")
@@ -23,9 +24,9 @@ async def chat(serve, model_server, task_queue):
     class Chat:
         ready = asyncio.Event()
 
-        async def open(self, **options):
+        async def open(self):
             agent = Agent("a", model=MODEL, tools=[refund, export, slow], subagents=["a"])
-            self.runs = await serve(agent, **options)
+            self.runs = await serve(agent, rollover_events=20)
 
         async def send(self, text):
             return await self.runs.send("a", text, id=task_queue)
@@ -68,7 +69,6 @@ async def test_the_latest_reply_is_the_one_that_follows_a_sleep(chat):
 
 @pytest.mark.parametrize("deferred", [False, True])
 async def test_the_latest_reply_follows_a_sub_agents_approved_request(chat, deferred):
-    await chat.open(rollover_events=20)
     (request,) = (await chat.say("Delegate.")).requests
     if deferred:
         await chat.say("There?")
@@ -77,6 +77,14 @@ async def test_the_latest_reply_follows_a_sub_agents_approved_request(chat, defe
 
     answer = await chat.latest()
     assert (answer.result.ok, "Paid 1." in answer.text) == (True, True)
+
+
+async def test_a_reply_ends_while_the_latest_turn_waits_for_a_sub_agent(chat):
+    (request,) = (await chat.say("Refund.")).requests
+    await chat.say("Delegate.")
+    await request.approve()
+
+    assert [each.run_id == request.run_id for each in (await chat.latest()).requests] == [False]
 
 
 async def test_a_decision_during_another_reply_gets_its_own_answer(chat):
@@ -104,3 +112,26 @@ async def test_a_paused_run_that_still_waits_for_a_person_is_at_rest_and_a_cance
     assert [each.result.outcome.kind for each in (await unheard.reply(), await chat.latest())] == [
         "cancelled"
     ] * 2
+
+
+async def test_no_page_lists_an_answer_that_was_sent_back_after_a_message_came(
+    serve, model_server, task_queue
+):
+    checking, go_on = asyncio.Event(), asyncio.Event()
+
+    async def good(ctx):
+        checking.set()
+        await go_on.wait()
+        return ctx.text == "Good."
+
+    model_server.script(say("Bad."), say("Good."))
+    runs = await serve(Agent("a", model=MODEL, checks=[Check(good)]))
+    await runs.send("a", "One.", id=task_queue)
+    await checking.wait()
+    run = await runs.send("a", "Two.", id=task_queue)
+    await reaches(runs, run, "steer")
+    go_on.set()
+    await run.result()
+
+    last = await run.messages(limit=2)
+    assert [each.text for each in await run.messages(before=last[0].id) + last] == ["One.", "Two.", "Good."]

@@ -133,6 +133,14 @@ async def test_a_workflows_message_starts_joins_or_resumes_a_run_and_replays(cli
         await next_request(await runs.send("chat", "Ask.", id=task_queue))
         joined = await send("This one.", message_id="d")
         await reaches(runs, run, "request", 3)
+
+        async def waits_for_the_ending():
+            return any(
+                each.HasField("timer_started_event_attributes")
+                for each in (await joined.fetch_history()).events
+            )
+
+        await eventually(waits_for_the_ending)
         await joined.cancel()
         assert await joined.result() == ["cancelled", "Hm."]
         replayer = Replayer(workflows=[Say], plugins=[OutlastPlugin(store=runs.store)])

@@ -46,7 +46,7 @@ async function vercel(id, messages = []) {
     open: () => parts().findLast((part) => part.approval).approval.id,
     async decide(approved) {
       await chat.addToolApprovalResponse({ id: this.open(), approved });
-      if (lastAssistantMessageIsCompleteWithApprovalResponses(state)) await chat.sendMessage();
+      await chat.sendMessage();
       if (lastAssistantMessageIsCompleteWithApprovalResponses(state)) throw new Error("It would post for ever.");
     },
     shown: () => [...parts().flatMap(line), ...(chat.error ? [`error: ${chat.error.message}`] : [])],

@@ -45,6 +45,8 @@ class Feed:
         elif isinstance(event, e.Instructed):
             if event.text:
                 self._note(describe_entry(event).replace(text=""))
+        elif isinstance(event, e.Noticed) and event.guard == "open_calls":
+            pass
         elif not isinstance(event, _QUIET) and (not isinstance(event, e.Prepared) or event.seals):
             self._note(describe_entry(event))
 
