@@ -21,15 +21,9 @@ async def read_messages(store: Store, run_id: str, limit: int, before: str | Non
     if before is not None and not re.fullmatch(r"[0-9]{1,9}\.[0-9]{1,9}", before):
         raise InvalidInput(f'"before" takes the id of a listed message, not "{clip(before, 80)}".')
     bound = tuple(map(int, before.split("."))) if before else None
-    found, seq = list[Message](), bound and bound[0] + 1
-    # A message can come between an answer and its check, and so can the end of a page.
-    later = await store.entries_if_any(run_id, bound[0], 1, ("check",)) if bound else []
-    sent_back = any(isinstance(each, e.Checked) and each.sent_back for each in later) and (
-        await _last_turn(store, run_id, later[0].seq) < (seq or 0)
-    )
-    while len(found) < limit and (
-        entries := await store.last_entries(run_id, seq or None, _KINDS, min(limit + 4, _BATCH))
-    ):
+    found, seq, sent_back = list[Message](), bound and bound[0] + 1, False
+    batch = min(limit + 4, _BATCH)
+    while len(found) < limit and (entries := await store.last_entries(run_id, seq or None, _KINDS, batch)):
         for entry in reversed(entries):
             if isinstance(entry, e.Checked):
                 sent_back = entry.sent_back
@@ -42,14 +36,6 @@ async def read_messages(store: Store, run_id: str, limit: int, before: str | Non
                 found += [each.replace(id=f"{entry.seq}.{n}") for n, each in reversed(said)]
         seq = entries[0].seq
     return found[:limit][::-1]
-
-
-async def _last_turn(store: Store, run_id: str, before: int) -> int:
-    while found := await store.last_entries(run_id, before, ("reply",), 1):
-        before = found[0].seq
-        if isinstance(found[0], e.Replied) and found[0].purpose == "turn":
-            break
-    return before
 
 
 def _said(entry: e.Entry) -> Iterator[Message]:

@@ -122,7 +122,7 @@ class _AgUi(Reply):
         self._messages[message_id] = {"id": message_id, **fields}
         yield {"type": "TOOL_CALL_RESULT", "messageId": message_id, **fields}
 
-    def ask(self, key: str, request: Request) -> Frames:
+    def ask(self, key: str, seq: int, request: Request) -> Frames:
         asks = request.kind == "question"
         name, kind = ("text", "string") if asks else ("approved", "boolean")
         self._interrupts[request.request_id] = {

@@ -86,7 +86,7 @@ class Reply(ABC):
     def result(self, key: str, seq: int, status: e.CallStatus, text: str) -> Frames: ...
 
     @abstractmethod
-    def ask(self, key: str, request: Request) -> Frames: ...
+    def ask(self, key: str, seq: int, request: Request) -> Frames: ...
 
     @abstractmethod
     def finish(self) -> Frames: ...
@@ -95,9 +95,9 @@ class Reply(ABC):
     def fail(self, code: str, message: str) -> Frames: ...
 
     @property
-    def adds_on(self) -> bool:
-        """Whether the client keeps what it has of the reply, and wants only what follows a decision."""
-        return False
+    def keeps(self) -> int | None:
+        """The last entry that the client has, if it keeps its part of the reply and wants only the rest."""
+        return None
 
     def response(self, last_event_id: str | None) -> EventStream:
         if isinstance(self.show, str):
@@ -133,7 +133,8 @@ class Reply(ABC):
 
     async def _events(self, since: int | None) -> AsyncIterator[Event | None]:
         """The reply's events, or one None if it has none. `since` is set before the first."""
-        if since is None and not (self.run.message_id or self.adds_on):
+        keeps, new = self.keeps, True
+        if since is None and keeps is None and not self.run.message_id:
             since = await self._last_message(None)
         self.since = self.start = self._claim = since or 0
         empty = True
@@ -141,10 +142,15 @@ class Reply(ABC):
             if empty and since is None:
                 self.start = self._claim = getattr(event, "seq", 0)
                 self.since = await self._last_message(f"{self.start + 1}.0")
-            empty = False
-            yield event
+            empty, new = False, event.seq > (keeps or 0) if isinstance(event, e.BaseEntry) else new
+            if new or self._is_below(event):
+                yield event
         if empty:
             yield None
+
+    def _is_below(self, event: Event) -> bool:
+        """Whether it is a sub-agent's request, which borrows the `seq` of the entry before it."""
+        return isinstance(event, e.Requested) and event.request.run_id != self.run.id
 
     async def _last_message(self, before: str | None) -> int:
         while page := await self.run.messages(limit=1, before=before):
@@ -164,9 +170,7 @@ class Reply(ABC):
                 # The record lacks the text of a stream that broke, but the client has it.
                 self._text = f"outlast-{event.seq}"
                 list(self.text(self._text, "", first=True))
-            # A sub-agent's request has no entry of its own here.
-            below = isinstance(event, e.Requested) and event.request.run_id != self.run.id
-            return _sse(frames, f"{self.since}.{event.seq}.0") if below or place > had else ""
+            return _sse(frames, f"{self.since}.{event.seq}.0") if self._is_below(event) or place > had else ""
         if self._reset:
             return ""
         known = max(had[1] - self._length, 0) if had and had[0] == self._claim else 0
@@ -251,7 +255,7 @@ class Reply(ABC):
             yield from self.end_text(text, void=False)
         if request.kind != "question":
             yield from self._announce(key, seq, request.tool or "", json.dumps(request.arguments or {}))
-        yield from self.ask(key, request)
+        yield from self.ask(key, seq, request)
 
 
 def about(request: Request) -> Frame:

@@ -63,12 +63,16 @@ class _Vercel(Reply):
     _in_step: bool = False
 
     @property
-    def adds_on(self) -> bool:
-        last = self.incoming.body["messages"][-1:] if self.incoming else []
-        return any(each.get("role") == "assistant" for each in last)
+    def keeps(self) -> int | None:
+        match self.incoming and self.incoming.body["messages"]:
+            case [*_, {"role": "assistant", "parts": [*parts]}]:
+                return max(map(_asked_at, parts), default=0)
+        return None
 
     async def begin(self) -> list[Frame]:
-        return [{"type": "start"} | ({} if self.adds_on else {"messageId": f"outlast-{self.since}-reply"})]
+        return [
+            {"type": "start"} | ({"messageId": f"outlast-{self.since}-reply"} if self.keeps is None else {})
+        ]
 
     def step(self) -> Frames:
         if self._in_step:
@@ -102,14 +106,14 @@ class _Vercel(Reply):
         else:
             yield {"type": "tool-output-error", "toolCallId": key, "errorText": text}
 
-    def ask(self, key: str, request: Request) -> Frames:
+    def ask(self, key: str, seq: int, request: Request) -> Frames:
         if request.kind == "question":
             yield {"type": "data-request", "id": request.request_id, "data": about(request)}
         else:
             fields = {
                 "approvalId": request.request_id,
                 "toolCallId": key,
-                "approvalDescriptor": about(request),
+                "approvalDescriptor": about(request) | {"seq": seq},
             }
             yield {"type": "tool-approval-request", **fields}
 
@@ -122,3 +126,10 @@ class _Vercel(Reply):
 
     def fail(self, code: str, message: str) -> Frames:
         yield {"type": "error", "errorText": message}
+
+
+def _asked_at(part: Any) -> int:
+    match part:
+        case {"approval": {"descriptor": {"seq": int(seq)}}}:
+            return seq
+    return 0

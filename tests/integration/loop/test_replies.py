@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from outlast import Agent, InvalidInput, NotReady, tool
-from outlast.checks import Check
 from support import MODEL, call, calls, next_request, reaches, say
 
 pytestmark = pytest.mark.usefixtures("patient_deciders")
@@ -112,26 +111,3 @@ async def test_a_paused_run_that_still_waits_for_a_person_is_at_rest_and_a_cance
     assert [each.result.outcome.kind for each in (await unheard.reply(), await chat.latest())] == [
         "cancelled"
     ] * 2
-
-
-async def test_no_page_lists_an_answer_that_was_sent_back_after_a_message_came(
-    serve, model_server, task_queue
-):
-    checking, go_on = asyncio.Event(), asyncio.Event()
-
-    async def good(ctx):
-        checking.set()
-        await go_on.wait()
-        return ctx.text == "Good."
-
-    model_server.script(say("Bad."), say("Good."))
-    runs = await serve(Agent("a", model=MODEL, checks=[Check(good)]))
-    await runs.send("a", "One.", id=task_queue)
-    await checking.wait()
-    run = await runs.send("a", "Two.", id=task_queue)
-    await reaches(runs, run, "steer")
-    go_on.set()
-    await run.result()
-
-    last = await run.messages(limit=2)
-    assert [each.text for each in await run.messages(before=last[0].id) + last] == ["One.", "Two.", "Good."]

@@ -99,8 +99,11 @@ async def test_a_real_client_shows_each_thing_once(protocol, serve, model_server
     waited = (
         ["refund {} open", "There?", end, "refund {} Done."] if sdk else ["refund {} Done.", "There?", end]
     )
-    delegated = shown.pop("delegated")
-    assert (delegated[:2], delegated[-1]) == (["Delegate.", "support {} Done."], end)
+    assert [each for each in shown.pop("delegated") if "close" not in each] == [
+        "Delegate.",
+        "support {} Done.",
+        end,
+    ]
     assert shown == {
         "cut": found,
         "reloaded": found,
