@@ -140,7 +140,7 @@ def _rests(state: RunState) -> list[set[str]] | None:
     """None if the run has work of its own. Otherwise it is at rest while a sub-agent of each group waits."""
     transcript, groups = state.transcript, list[set[str]]()
     models_turn = not (transcript.round or (transcript.calls and state.segment.answer))
-    if models_turn or state.has_message or transcript.arrived or state.segment.stop:
+    if models_turn or state.has_message or state.segment.stop:
         return None
     # The latest turn comes first: while it waits for its sub-agents, the run takes no other step.
     for deferred, turn in groupby(reversed(transcript.unfinished()), lambda call: call.deferred):
@@ -153,7 +153,7 @@ def _rests(state: RunState) -> list[set[str]] | None:
             groups += [{run_id} for run_id in below]
         elif not any(map(_sleeps, calls)):
             return None
-    return groups
+    return None if transcript.arrived else groups
 
 
 def _sleeps(call: OpenCall) -> bool:

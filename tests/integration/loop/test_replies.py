@@ -78,10 +78,11 @@ async def test_the_latest_reply_follows_a_sub_agents_approved_request(chat, defe
     assert (answer.result.ok, "Paid 1." in answer.text) == (True, True)
 
 
-async def test_a_reply_ends_while_the_latest_turn_waits_for_a_sub_agent(chat):
+@pytest.mark.parametrize("choice", ["approve", "deny"])
+async def test_a_reply_ends_while_the_latest_turn_waits_for_a_sub_agent(chat, choice):
     (request,) = (await chat.say("Refund.")).requests
     await chat.say("Delegate.")
-    await request.approve()
+    await request.decide(choice)
 
     assert [each.run_id == request.run_id for each in (await chat.latest()).requests] == [False]
 
