@@ -9,6 +9,7 @@ import re
 from datetime import datetime
 from typing import Literal
 
+from .base.media import Media
 from .base.records import Record
 from .core.context.todo import show_todo
 from .core.log import entries as e
@@ -74,8 +75,10 @@ def describe_entry(entry: e.Entry) -> Display:
     match entry:
         case e.Started():
             word, more = ("started", "") if entry.segment == 1 else ("resumed", f", segment {entry.segment}")
+            earlier = bool(entry.history) and f"after {count(len(entry.history), 'imported message')}"
+            headline = _list(" on ".join(filter(None, (entry.agent, entry.model))) + more, earlier)
             return display(
-                word, "plain", " on ".join(filter(None, (entry.agent, entry.model))) + more, entry.task
+                word, "plain", headline, entry.task, code=_files(*entry.images, *entry.attachments)
             )
         case e.Prepared(contract=files) if entry.seals:
             hashes = _lines(*(f"{path}  {digest[:12]}" for path, digest in files.items()))
@@ -137,6 +140,16 @@ def describe_entry(entry: e.Entry) -> Display:
             return display(*_DECISIONS[entry.decision], headline, entry.text or "", code=code)
         case e.Stopping():
             return display("stopping", "warn", f"{entry.cause} {_signature(entry)}")
+        case e.Steered() if entry.message_id:
+            effect = (
+                "blocked by a hook" if entry.blocked is not None else entry.answers and "answers the question"
+            )
+            headline = _list(_signature(entry), effect)
+            return display("message", "info", headline, entry.text, code=_files(*entry.attachments))
+        case e.Heard(defers=True):
+            return display("deferred", "info", "the model goes on while its calls stay open")
+        case e.Noticed(guard="open_calls"):
+            return display("notice", "plain", "open calls", entry.text, minor=True)
         case e.Heard():
             return display("heard", "plain", "the model reads what has come since its last turn", minor=True)
         case e.Answered():
@@ -197,9 +210,8 @@ def describe_entry(entry: e.Entry) -> Display:
         case e.Forked(source=source):
             return display("forked", "plain", f"from {source}, after turn {entry.turn}", run_id=source)
         case e.Ended(result=result):
-            headline = (
-                f"{outcome_of(result)} after {count(entry.summary.turns, 'turn')}, {standing_of(result)}"
-            )
+            how = "refused" if result.stats.stop_cause == "refused" else outcome_of(result)
+            headline = f"{how} after {count(entry.summary.turns, 'turn')}, {standing_of(result)}"
             return display("ended", describe_ending(result).tone, headline)
         case e.Unknown():
             stored = entry.model_dump_json(include={"stored"})
@@ -317,6 +329,10 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.1f} {unit}"
     return f"{max(seconds, 0):.1f} s"
+
+
+def _files(*files: Media) -> str:
+    return _lines(*(_list(each.name, each.media_type, count(len(each.data), "byte")) for each in files))
 
 
 def _attempt(number: int) -> str:

@@ -22,7 +22,8 @@ async def read_messages(store: Store, run_id: str, limit: int, before: str | Non
         raise InvalidInput(f'"before" takes the id of a listed message, not "{clip(before, 80)}".')
     bound = tuple(map(int, before.split("."))) if before else None
     found, seq, sent_back = list[Message](), bound and bound[0] + 1, False
-    while len(found) < limit and (entries := await store.last_entries(run_id, seq or None, _KINDS, _BATCH)):
+    batch = min(limit + 4, _BATCH)
+    while len(found) < limit and (entries := await store.last_entries(run_id, seq or None, _KINDS, batch)):
         for entry in reversed(entries):
             if isinstance(entry, e.Checked):
                 sent_back = entry.sent_back

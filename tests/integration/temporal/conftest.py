@@ -15,7 +15,7 @@ def beside(task_queue, store_url):
     async def serve(client, *agents, plugin=True, **options):
         plugins = [OutlastPlugin(flows.quoter, flows.payer, *agents, store=store_url)] if plugin else []
         own = {
-            "workflows": [flows.Publish, flows.Report, flows.Impatient, flows.Changes],
+            "workflows": [flows.Publish, flows.Report, flows.Impatient, flows.Say, flows.Changes],
             "activities": [flows.publish],
         }
         runs = Runs(client, store=store_url, task_queue=task_queue)

@@ -48,6 +48,8 @@ class Feed:
         elif isinstance(event, e.Checkpoint):
             if not (shown := describe_entry(event)).minor:
                 self._note(shown)
+        elif isinstance(event, e.Noticed) and event.guard == "open_calls":
+            pass
         elif not isinstance(event, _QUIET) and (not isinstance(event, e.Prepared) or event.seals):
             self._note(describe_entry(event))
 
