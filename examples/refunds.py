@@ -154,10 +154,10 @@ async def send(ticket: Name, message: Message, caller: Who, runs: Served) -> Non
             message_id=message.id,
             by=caller.user,
             context={"tenant": caller.tenant, "opened_by": caller.user},
-            labels=caller.labels,
+            labels={**caller.labels, "opened_by": caller.user},
         )
     except InvalidInput:
-        # A run keeps its context, so only the person who opened a ticket can write to it.
+        # A label never changes, so only the person who opened a ticket can write to it.
         raise HTTPException(409, "This ticket is someone else's.") from None
 
 

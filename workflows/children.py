@@ -62,7 +62,9 @@ class Children:
         running, lasting = self._control.running, workflow.patched("lasting-children")
 
         def leave() -> bool:
-            return bool(call.deferred) or self._control.must_listen or (lasting and self._rollover_due())
+            return (
+                self._control.has_deferred or self._control.must_listen or (lasting and self._rollover_due())
+            )
 
         if run_id not in self._started and run_id not in running:
             while len(running) >= AT_ONCE:

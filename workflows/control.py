@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import islice
 from typing import Any, Literal, TypeVar
 
 from temporalio import workflow
@@ -81,11 +82,22 @@ class Control:
         return [*self.requests, *(request for report in self._reports for request in report.pending)]
 
     @property
+    def has_deferred(self) -> bool:
+        """While it does, the loop has several things to wait for, and so never waits inside a call."""
+        return any(call.deferred for call in islice(self.calls.values(), 1))
+
+    @property
     def must_listen(self) -> bool:
-        """Whether a message comes before the open calls. It waits only for those that simply run."""
+        """Whether the model has something to read before the open calls go on.
+
+        A message waits only for calls that simply run, and a result does not wait for a later sub-agent.
+        """
+        calls = self.calls.values()
+        if self.attention.arrived and any(call.child and not call.deferred for call in calls):
+            return True
         return self.attention.unheard and any(
             call.request or call.wake_at or call.child or call.approved or call.tool == WAIT_TOOL
-            for call in self.calls.values()
+            for call in calls
         )
 
     @property

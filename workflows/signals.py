@@ -69,7 +69,7 @@ class SignalHandlers:
         while True:
             await workflow.wait_condition(lambda: bool(control.queue))
             batch = _batch(control.queue)
-            if control.error is None:
+            if control.error is None or (steps.begun.segment and workflow.patched("record-after-failure")):
                 await self._record(steps, batch)
             for queued in batch:
                 queued.ack = queued.ack or Ack(accepted=False, reason="The run has failed.")

@@ -48,7 +48,7 @@ class ToolCalls:
         return [list(turn) for _, turn in groupby(self._control.calls.values(), lambda call: call.deferred)]
 
     def _is_due(self, call: PendingCall) -> bool:
-        if call.deferred and call.child:
+        if call.child and self._control.has_deferred:
             return self._children.needs_attention(call.child)
         return call.wake_at is None or call.wake_at <= workflow.now()
 

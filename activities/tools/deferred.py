@@ -8,6 +8,7 @@ from outlast.activities.runtime.attempts import Attempt
 from outlast.core.log import entries as e
 from outlast.core.log.transcript import OpenCall
 from outlast.core.protocol.steps import WAIT_TOOL, CallResult, Listen, ListenResult
+from outlast.store.endings import join
 from outlast.store.journal import Transaction
 from outlast.toolkit.withdrawing import WITHDRAW_TOOL
 
@@ -71,9 +72,13 @@ def withdraw(tx: Transaction, call: OpenCall, number: int) -> CallResult:
     if request := target.request:
         text = "The agent withdrew the call after a message."
         tx.append(e.Decided(request_id=request.request_id, call=number, decision="withdrawn", text=text))
+    # A sub-agent that is at work is stopped by the workflow, and gives its call a result as it ends.
+    at_work = target.spawned is not None and tx.is_live(target.spawned.run_id)
+    if target.spawned and not at_work:
+        join(tx, target, target.spawned, stopping=True)
     begun = "It had begun, and what it started may go on." if target.dispatched else "It did not run."
-    outcome = f"Call {number} is being stopped." if target.spawned else f"Call {number} is withdrawn. {begun}"
-    if not target.spawned:
+    outcome = f"Call {number} is being stopped." if at_work else f"Call {number} is withdrawn. {begun}"
+    if not (at_work or target.result):
         tx.append(
             e.Returned(call=number, tool=target.call.name, status="skipped", text=outcome, withdrawn=True)
         )

@@ -142,15 +142,12 @@ def _rests(state: RunState) -> list[set[str]] | None:
     models_turn = not (transcript.round or (transcript.calls and state.segment.answer))
     if models_turn or state.has_message or state.segment.stop:
         return None
-    # The latest turn comes first: while it waits for its sub-agents, the run takes no other step.
-    for deferred, turn in groupby(reversed(transcript.unfinished()), lambda call: call.deferred):
+    for deferred, turn in groupby(transcript.unfinished(), lambda call: call.deferred):
         calls = list(turn)
         if any(call.request for call in calls):
             continue
         if below := {call.spawned.run_id for call in calls if call.spawned}:
-            if not deferred:
-                return [below]
-            groups += [{run_id} for run_id in below]
+            groups += [{run_id} for run_id in below] if deferred else [below]
         elif not any(map(_sleeps, calls)):
             return None
     return None if transcript.arrived else groups

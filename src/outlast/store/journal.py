@@ -194,6 +194,11 @@ class Transaction:
     def endings(self) -> list[e.Ended]:
         return queries.endings(self.connection, self.run_id)
 
+    def is_live(self, run_id: str) -> bool:
+        """Of another run."""
+        found = queries.run_infos(self.connection, [run_id]).get(run_id)
+        return found is not None and found.state != "ended"
+
     def count_open_requests(self) -> int:
         """Of all runs."""
         return queries.count_open_requests(self.connection)

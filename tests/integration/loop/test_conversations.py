@@ -182,6 +182,22 @@ async def test_a_parent_answers_while_its_sub_agent_waits_and_can_stop_it(chat, 
     assert ((await run.result()).ok, ledger, await chat.runs.inbox()) == (True, [5], [])
 
 
+async def test_a_deferred_call_runs_while_a_later_sub_agent_waits_and_a_stopped_one_can_be_withdrawn(
+    chat, ledger
+):
+    run = await chat.open("Refund 1.")
+    own = await next_request(run)
+    await (await chat.send("Delegate: Refund 2.")).reply()
+
+    await own.approve()
+    assert "Paid 1" in await chat.say()
+    await run.cancel()
+    await run.result()
+
+    assert (await (await chat.send("Withdraw 2.")).result()).ok
+    assert (ledger, await chat.runs.inbox()) == ([1], [])
+
+
 async def test_another_agent_takes_over_with_the_transcript_the_limits_and_the_open_calls(
     chat, ledger, model_server
 ):
