@@ -2,15 +2,14 @@
 
 import errno
 import os
-import secrets
 import stat
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
+from outlast.base.folders import create_in, open_folder, open_in, replacing
 from outlast.core.log.trees import EXECUTABLE, LEFT_OUT, LINK, PLAIN, Change, File, file_digest
 
 MAX_FILE = 10 << 20
-FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 @contextmanager
@@ -19,20 +18,11 @@ def open_parent(root: str, path: str, *, create: bool = False) -> Iterator[tuple
     *above, name = parts = path.split("/")
     if any(part == ".." or part.lower() == ".git" for part in parts):
         raise OSError(errno.EPERM, "no checkpoint has such a path")
-    folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        for part in above:
-            if create:
-                with suppress(FileExistsError):
-                    os.mkdir(part, dir_fd=folder)
-            parent, folder = folder, os.open(part, FOLDER, dir_fd=folder)
-            os.close(parent)
+    with open_folder(root, "/".join(above), create=create) as folder:
         yield folder, name
-    finally:
-        os.close(folder)
 
 
-def read_in(folder: int | None, name: str, limit: int = MAX_FILE) -> tuple[File | None, bytes]:
+def read_in(folder: int, name: str) -> tuple[File | None, bytes]:
     """What is there and its content, which for a link is its target. A folder counts as no file."""
     try:
         status = os.stat(name, dir_fd=folder, follow_symlinks=False)
@@ -41,11 +31,9 @@ def read_in(folder: int | None, name: str, limit: int = MAX_FILE) -> tuple[File 
             return File(LINK, file_digest(data)), data
         if not stat.S_ISREG(status.st_mode):
             return None if stat.S_ISDIR(status.st_mode) else LEFT_OUT, b""
-        if status.st_size > limit:
+        if status.st_size > MAX_FILE:
             return File(0, f"{status.st_size}:{status.st_mtime_ns}"), b""
-        with os.fdopen(
-            os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb"
-        ) as file:
+        with open_in(folder, name) as file:
             data = file.read(status.st_size) or b""
     except (FileNotFoundError, NotADirectoryError):
         return None, b""
@@ -93,19 +81,12 @@ def apply(
 
 def _write(folder: int, name: str, file: File, data: bytes) -> None:
     """All of it or nothing. A file that has other hard links keeps its content under those."""
-    draft = f".outlast-{secrets.token_hex(8)}.tmp"
-    try:
+    with replacing(folder, name) as draft:
         if file.mode == LINK:
             os.symlink(data, draft, dir_fd=folder)
         else:
-            with os.fdopen(
-                os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb"
-            ) as new:
+            with create_in(folder, draft, 0o600) as new:
                 new.write(data)
                 os.fchmod(new.fileno(), file.permissions)
         with suppress(FileNotFoundError, NotADirectoryError):
             os.rmdir(name, dir_fd=folder)
-        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft, dir_fd=folder)

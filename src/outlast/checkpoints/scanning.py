@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from outlast.base.errors import OutlastError
+from outlast.base.folders import FOLDER
 from outlast.base.redaction import Redactor
 from outlast.core.log.checkpoints import is_denied
 from outlast.core.log.trees import LEFT_OUT, File, Tree, file_digest, mark, tree_digest
 from outlast.core.policy.guarded import is_secret
 from outlast.core.policy.rules import Rule
 
-from .files import FOLDER, read_in
+from .files import read_in
 from .ignoring import Ignores, Names
 
 MAX_NAMES = 100_000

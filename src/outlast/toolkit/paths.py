@@ -12,9 +12,9 @@ from outlast.base.errors import ToolError
 from outlast.base.text import clip, digest, scrub
 from outlast.core.policy.guarded import is_secret, why_guarded
 from outlast.core.policy.rules import Subject
+from outlast.git.repository import Repository, inside
 
 from .context import ToolContext
-from .repository import Repository, inside
 
 PathAct = Literal["read", "write"]
 MAX_PATH = 4096

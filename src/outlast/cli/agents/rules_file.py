@@ -10,10 +10,10 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from outlast.base.errors import InvalidInput
+from outlast.base.folders import open_folder, replace_file
 from outlast.base.records import explain
 from outlast.base.text_files import read_text
 from outlast.core.policy.rules import Rule
-from outlast.toolkit._files.access import open_folder, replace_file
 
 HEADER = "# Rules that Outlast allows without asking: one a line, as in exec:pytest *\n"
 

@@ -8,10 +8,10 @@ from typing import Any
 import re2  # type: ignore[import-untyped]
 
 from outlast.base.errors import ToolError
+from outlast.base.folders import open_in
 from outlast.base.redaction import MARGIN, Redactor
 from outlast.base.text import clip
 
-from .access import open_in
 from .reading import CHUNK, PAGE_BYTES, as_text, is_binary
 from .walking import Walk, shown
 

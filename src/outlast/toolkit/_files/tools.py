@@ -8,13 +8,14 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from outlast.base.errors import ToolError
+from outlast.base.folders import open_file, replace_file
 from outlast.base.media import Media
 from outlast.toolkit.context import ToolContext
 from outlast.toolkit.paths import Workspace, path_subject, permitted
 from outlast.toolkit.tool import Intent, Tool, tool
 
-from .access import explained, open_file, replace_file
 from .editing import MAX_BYTES, diff, edited, keep_credentials, overwritten
+from .errors import explained
 from .reading import is_binary, not_text, read_image, read_page
 from .searching import listing, search
 from .versions import check_unchanged, note

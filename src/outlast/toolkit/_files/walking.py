@@ -5,28 +5,30 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import bracex
-from pathspec import GitIgnoreSpec
 
 from outlast.base.errors import ToolError
+from outlast.base.folders import open_file, open_folder
 from outlast.base.text import clip, scrub
+from outlast.git.ignoring import (
+    CACHES,
+    MAX_RULES,
+    VERSION_CONTROL,
+    Patterns,
+    compile_rules,
+    is_ignored,
+    rules_text,
+)
 from outlast.toolkit.context import ToolContext
 from outlast.toolkit.paths import Workspace
 
-from .access import open_file, open_folder
-from .reading import CHUNK, as_text, legible
-
 SECONDS = 60
-SKIPPED = frozenset(
-    {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__", ".cache", ".tox", ".nox"}
-    | {".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis"}
-)
+SKIPPED = frozenset((*VERSION_CONTROL, *CACHES))
 
-# Each ignore file with the prefix of the paths that it governs, innermost first. None ignores nothing.
-Ignores = tuple[tuple[str, GitIgnoreSpec], ...] | None
+# None ignores nothing.
+Ignores = Patterns | None
 
 
 class Entry(NamedTuple):
@@ -91,7 +93,7 @@ class Walk:
                 if scrub(name) != name:
                     self.note("Names that are not UTF-8 are left out.")
                     continue
-                if _ignored(ignores, path + "/" * is_folder) or name in SKIPPED:
+                if is_ignored(ignores or (), path + "/" * is_folder) or name in SKIPPED:
                     continue
                 wanted = not self._wanted or self._wanted(path[len(self._start) :]) or self._wanted(path)
                 if not (wanted or is_folder) or not self._allowed(path, item):
@@ -121,7 +123,7 @@ class Walk:
             ignores = self._with_file(ignores, prefix, ".gitignore")
             with open_folder(self._workspace.root, prefix) as folder:
                 prefix += f"{name}/"
-                if name in SKIPPED or _ignored(ignores, prefix) or _is_environment(name, folder):
+                if name in SKIPPED or is_ignored(ignores or (), prefix) or _is_environment(name, folder):
                     return None
         return ignores
 
@@ -129,18 +131,10 @@ class Walk:
         if ignores is None:
             return None
         try:
-            with as_text(open_file(self._workspace.root, prefix + name)) as file:
-                lines = legible(file.read(CHUNK)).split("\n")
+            with open_file(self._workspace.root, prefix + name) as file:
+                return ((prefix, rules_text(file.read(MAX_RULES))), *ignores)
         except OSError:
             return ignores
-        return ((prefix, ignore_spec(lines)), *ignores)
-
-
-def ignore_spec(lines: list[str]) -> GitIgnoreSpec:
-    with suppress(Exception):
-        return _spec(lines)
-    # Git passes over a line that it cannot read, and obeys the rest.
-    return _spec(list(filter(_is_pattern, lines)))
 
 
 def shown(path: str) -> str:
@@ -152,29 +146,10 @@ def _is_environment(name: str, parent: int) -> bool:
     return any(os.access(f"{name}/{mark}", os.F_OK, dir_fd=parent) for mark in ("pyvenv.cfg", "conda-meta"))
 
 
-def _ignored(ignores: Ignores, path: str) -> bool:
-    for prefix, spec in ignores or ():
-        if (verdict := spec.check_file(path[len(prefix) :]).include) is not None:
-            return verdict
-    return False
-
-
-def _spec(lines: list[str]) -> GitIgnoreSpec:
-    """RE2 matches in linear time, where a pattern with many stars would hang Python's engine."""
-    return GitIgnoreSpec.from_lines(lines, backend="re2")
-
-
-def _is_pattern(line: str) -> bool:
-    with suppress(Exception):
-        _spec([line])
-        return True
-    return False
-
-
 def _glob(pattern: str) -> Callable[[str], bool]:
     try:
         choices = bracex.expand(pattern.removeprefix("./"), keep_escapes=True, limit=100)
-        spec = _spec(
+        spec = compile_rules(
             ["*"] * pattern.startswith("!") + [f"\\{c}" if c.startswith("#") else c for c in choices]
         )
     except Exception:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 
 from outlast.base.errors import ToolError
-from outlast.toolkit._files.access import open_file
+from outlast.base.folders import open_file
 from outlast.toolkit._files.reading import EMPTY, PAGE_BYTES, read_page
 from outlast.toolkit._files.walking import Walk, shown
 from outlast.toolkit.context import ToolContext

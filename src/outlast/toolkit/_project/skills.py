@@ -9,8 +9,8 @@ from typing import NamedTuple
 import yaml
 
 from outlast.base.errors import ToolError
+from outlast.base.folders import open_folder
 from outlast.base.text import clip, scrub
-from outlast.toolkit._files.access import open_folder
 from outlast.toolkit.context import ToolContext
 from outlast.toolkit.paths import Workspace, permitted
 

@@ -10,9 +10,9 @@ from outlast.base.text import scrub
 from outlast.core.policy.guarded import SECRET_NAMES, is_secret
 from outlast.core.policy.policy import Ruling
 from outlast.core.policy.rules import Rule, Subject
+from outlast.git.repository import inside
 from outlast.toolkit.context import ToolContext
 from outlast.toolkit.paths import RUN_BY_GIT
-from outlast.toolkit.repository import inside
 
 from .parsing import parse
 

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from outlast.base.text import scrub
 from outlast.core.policy.guarded import GIT_DATA
-from outlast.toolkit.repository import Repository, inside, read_config, read_text
+from outlast.git.ignoring import user_rules
+from outlast.git.repository import Repository, inside, read_config, read_text
 
 from .sandbox import ISOLATION, KERNEL_FOLDERS, find_bubblewrap, search_path
 
@@ -53,15 +54,6 @@ def run_git(
         done = subprocess.run(command, input=data, env=env, capture_output=True, timeout=60, check=True)
         return os.fsdecode(done.stdout).split("\0")[:-1]
     return None
-
-
-def tracked_files(repository: Repository) -> list[str]:
-    return run_git(repository, "ls-files", "-z") or []
-
-
-def user_excludes(repository: Repository) -> str:
-    default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
-    return read_text(os.path.expanduser(repository.setting("core.excludesfile") or default))  # noqa: PTH111
 
 
 def in_index(repository: Repository, paths: Sequence[str]) -> dict[str, bool]:
@@ -119,7 +111,7 @@ def write_settings(folder: Path, repository: Repository | None, agent: str, hidd
         encoding="utf-8",
     )
     patterns = ["/" + re.sub(r"[\s*?\[\\\"]", "?", path) for path in hidden]
-    excludes = [user_excludes(repository) if repository else "", *patterns]
+    excludes = [user_rules(repository) if repository else "", *patterns]
     (folder / "ignore").write_bytes(os.fsencode("\n".join(excludes) + "\n"))
     (folder / "attributes").write_bytes(
         os.fsencode("".join(f"{each} -diff\n{each}/** -diff\n" for each in patterns))

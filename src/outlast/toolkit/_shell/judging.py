@@ -7,9 +7,9 @@ import re
 from outlast.base.errors import ToolError
 from outlast.base.text import clip, scrub
 from outlast.core.policy.rules import Subject
+from outlast.git.repository import inside
 from outlast.toolkit.context import ToolContext
 from outlast.toolkit.paths import Workspace
-from outlast.toolkit.repository import inside
 from outlast.toolkit.tool import Intent
 
 from .access import approval_opens

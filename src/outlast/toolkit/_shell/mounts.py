@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from outlast.base.errors import ToolError
+from outlast.git.repository import inside
 from outlast.toolkit.context import ToolContext
-from outlast.toolkit.repository import inside
 
 from .access import Access
 from .ignoring import Ignored

@@ -5,68 +5,26 @@ computed, bash opens no file that is not listed. So only syntax that is named he
 text between tree-sitter's nodes is checked too.
 """
 
-import posixpath
 import re
 import time
 from bisect import bisect_left
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser, Query, QueryCursor
+from tree_sitter import Node, QueryCursor
 
-from outlast.base.errors import ToolError
-from outlast.base.text import clip
-from outlast.toolkit.paths import PathAct
-
+from .line import DISAGREE, Folders, Line, change_folder, either
 from .programs import PLAIN_VARIABLE, Program, read_program
+from .syntax import SIMPLE, SUBSTITUTIONS, Syntax, syntax_tree, why_unknown
 from .words import Redirect, Word, read_command
 
-_BASH = Language(tree_sitter_bash.language())
 _MAX_CPU_SECONDS = 1
-_MAX_PIPES = 2000
 _MAX_DEPTH = 120
 _MAX_NESTED_LINES = 32
-_MAX_FOLDERS = 16
-_SIMPLE = {
-    *("command", "declaration_command", "unset_command", "test_command"),
-    *("variable_assignment", "variable_assignments"),
-}
 _SEQUENCES = {"program", "subshell", "compound_statement", "if_statement", "elif_clause", "else_clause"}
 _BLOCKS = {"while_statement", "for_statement", "do_group", "case_statement", "function_definition"}
-_KEYWORDS = {"if", "then", "elif", "else", "fi", "{", "}", "!", "while", "until", "do", "done"}
-_SUBSTITUTIONS = Query(_BASH, "[(command_substitution) (process_substitution)] @found")
 _STAND_IN = re.compile(r"\$\{__(\d{1,9})\}")
 _FUNCTION = re.compile(r"(?:function +([\w-]+)(?: *\(\)| )|([\w-]+) *\(\))[ \n]*", re.ASCII)
-_CASE_PATTERN = re.compile(r"""\(?(?:[\w*?.|/\[\]=+ -]|"[\w ./-]*"|'[\w ./-]*')+\)[ \t\n]*""", re.ASCII)
-_PUNCTUATION = {";", "&", "&&", "||", "|", "|&", "(", ")"}
-_GAP = re.compile(rb"(?:[ \t\n](?:\\\n)*)*")
 _HEREDOC = re.compile(rb"""<<(-?)[ \t]*(['"]?)([\w.-]+)\2(?=[ \t\n])""")
-_ACTS: dict[str, tuple[PathAct, ...]] = {
-    "<": ("read",),
-    "<>": ("read", "write"),
-    "<<": (),
-    "<<-": (),
-    "<<<": (),
-}
-_DISAGREE = "bash may read it differently from the parser"
-
-# The folders that the shell may be in, from the workspace. None is one that cannot be known.
-Folders = frozenset[str | None]
-
-
-@dataclass(slots=True)
-class Line:
-    """`files` are redirects' paths, which are absolute or start from the folder that the line starts in.
-
-    `doubts` say why it may run a command that is not listed. `computed` says why its arguments and
-    redirects, or how often its commands run, are not known until it runs.
-    """
-
-    programs: list[Program] = field(default_factory=list)
-    files: list[tuple[PathAct, str]] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
-    computed: list[str] = field(default_factory=list)
 
 
 def parse(command: str) -> Line:
@@ -80,9 +38,7 @@ def parse(command: str) -> Line:
 
 
 @dataclass(slots=True)
-class _Reader:
-    source: bytes
-    line: Line
+class _Reader(Syntax):
     deadline: float
     depth: int = 0
     piped: int = 0
@@ -90,8 +46,8 @@ class _Reader:
     functions: set[str] = field(default_factory=set)
 
     def read(self) -> None:
-        root = _tree(self.source, self.deadline)
-        found = QueryCursor(_SUBSTITUTIONS).captures(root).get("found", [])
+        root = syntax_tree(self.source, self.deadline)
+        found = QueryCursor(SUBSTITUTIONS).captures(root).get("found", [])
         self.substitutions = sorted(found, key=lambda node: node.start_byte)
         self._visit(root, frozenset({""}))
         if root.has_error:
@@ -112,7 +68,7 @@ class _Reader:
         return after
 
     def _statement(self, node: Node, here: Folders, end: int) -> tuple[Folders, Folders]:
-        if node.type in _SIMPLE:
+        if node.type in SIMPLE:
             return self._simple(node, here, end)
         if node.type == "redirected_statement":
             return self._redirected(node, here, end)
@@ -122,16 +78,16 @@ class _Reader:
             self._redirects_only(node.end_byte, end, here)
             inside = here
             for child in self._parts(node):
-                inside = self._either(*self._visit(child, inside))
+                inside = either(*self._visit(child, inside))
             return (here, here) if node.type == "subshell" else (inside, inside)
         if node.type in _BLOCKS:
             return self._block(node, here, end)
-        self._salvage(node, here, _unknown(node))
+        self._salvage(node, here, why_unknown(node))
         return here, here
 
     def _block(self, node: Node, here: Folders, end: int) -> tuple[Folders, Folders]:
         """A loop, `case` or function. Its commands may run any number of times."""
-        self.line.computed.append(_unknown(node))
+        self.line.computed.append(why_unknown(node))
         self._redirects_only(node.end_byte, end, here)
         moves = re.search(rb"\bcd\b", self.source if node.type == "function_definition" else node.text or b"")
         inside: Folders = frozenset({None}) if moves else here
@@ -144,7 +100,7 @@ class _Reader:
         else:
             parts = self._parts(node)
         if parts is None:
-            self._salvage(node, inside, _unknown(node))
+            self._salvage(node, inside, why_unknown(node))
         for part in parts or ():
             self._visit(part, inside)
         return inside, inside
@@ -158,28 +114,10 @@ class _Reader:
         return None
 
     def _case(self, node: Node, here: Folders) -> list[Node] | None:
-        items = [child for child in node.children if child.type == "case_item"]
         opening = next((child for child in node.children if child.type == "in"), node)
-        if len(self._heading(node.start_byte, opening.end_byte, here)) != 3 or not items:
+        if len(self._heading(node.start_byte, opening.end_byte, here)) != 3:
             return None
-        parts: list[Node] = []
-        at = opening.end_byte
-        for item in items:
-            start = next((n for n, child in enumerate(item.children, 1) if child.type == ")"), 0)
-            body = [child for child in item.children[start:] if child.type != ";;"]
-            pattern = self._text(at, item.children[start - 1].end_byte).lstrip(" \t\n")
-            if not start or not _CASE_PATTERN.fullmatch(pattern):
-                return None
-            parts += self._parts(item, body)
-            at = item.children[start - 1].end_byte
-            self._expect(not body or self._blank(at, body[0].start_byte))
-            at = body[-1].end_byte if body else at
-            if item.children[-1].type == ";;":
-                self._expect(self._blank(at, item.children[-1].start_byte))
-                at = item.end_byte
-            else:
-                self._expect(item == items[-1] and b"\n" in self.source[at : node.end_byte])
-        return parts if self._text(at, node.end_byte).strip(" \t\n") == "esac" else None
+        return self._case_parts(node, opening.end_byte)
 
     def _function(self, node: Node) -> list[Node] | None:
         body = node.children[-1]
@@ -202,7 +140,7 @@ class _Reader:
         ) and (node := self.substitutions[n]).end_byte <= end:
             whole = self._text(node.start_byte, node.end_byte)
             self._expect(bool(re.fullmatch(r"[$<>]\((?!\().*\)|`[^\\`#]*`", whole, re.DOTALL)))
-            self.line.computed.append(_unknown(node))
+            self.line.computed.append(why_unknown(node))
             first, *body, last = node.children
             self._expect(bool(body) and body[-1].type != "comment")
             if body:
@@ -210,7 +148,7 @@ class _Reader:
                 self._expect(self._blank(body[-1].end_byte, last.start_byte))
             inside = here
             for part in self._parts(node, body):
-                inside = self._either(*self._visit(part, inside))
+                inside = either(*self._visit(part, inside))
             text += f"{self._text(at, node.start_byte)}${{__{len(inner)}}}"
             inner.append(whole)
             at = max(node.end_byte, at + 1)
@@ -236,12 +174,12 @@ class _Reader:
             reach = end if part == parts[-1] else 0
             if "&&" in operators:
                 passed, lost = self._visit(part, passed, reach)
-                failed = self._either(failed, lost)
+                failed = either(failed, lost)
             elif "||" in operators:
                 won, failed = self._visit(part, failed, reach)
-                passed = self._either(passed, won)
+                passed = either(passed, won)
             else:
-                passed = failed = self._either(*self._visit(part, passed, reach))
+                passed = failed = either(*self._visit(part, passed, reach))
         self.piped -= node.type == "pipeline"
         return passed, failed
 
@@ -257,7 +195,7 @@ class _Reader:
             after = self._simple(node, here, end)
         if len(self.line.doubts) > doubts:
             for redirect in node.children[1:]:
-                self._salvage(redirect, here, _DISAGREE)
+                self._salvage(redirect, here, DISAGREE)
         return after
 
     def _heredoc(self, node: Node, here: Folders) -> int:
@@ -274,13 +212,13 @@ class _Reader:
                     return newline
                 self._salvage(node, here, "its here-document is expanded (quote the delimiter)")
                 return newline
-        self._salvage(node, here, _DISAGREE)
+        self._salvage(node, here, DISAGREE)
         return max(newline, start)
 
     def _simple(self, node: Node, here: Folders, end: int) -> tuple[Folders, Folders]:
         read = self._words(node.start_byte, end, here)
         if read is None:
-            self._salvage(node, here, _unknown(node))
+            self._salvage(node, here, why_unknown(node))
             return here, here
         words, redirects = read
         heredocs = sum(redirect.operator in ("<<", "<<-") for redirect in redirects)
@@ -288,8 +226,8 @@ class _Reader:
         program = self._add(words, redirects, here)
         if not program or not program.words or program.words[0].value != "cd":
             return here, here
-        there = _change_folder(here, [word for word in program.words[1:] if word.value != "--"])
-        return self._either(there, here if self.piped else frozenset()), here
+        there = change_folder(here, [word for word in program.words[1:] if word.value != "--"])
+        return either(there, here if self.piped else frozenset()), here
 
     def _has_heredoc(self, node: Node) -> bool:
         around: Node | None = node
@@ -305,7 +243,7 @@ class _Reader:
 
     def _add(self, words: list[Word], redirects: list[Redirect], here: Folders) -> Program | None:
         for redirect in redirects:
-            self._open(redirect, here)
+            self.line.add_redirect(redirect, here)
         if not words or (words[0].shown in self.functions and not self.line.doubts):
             return None
         program = read_program(words)
@@ -313,45 +251,6 @@ class _Reader:
         self.line.doubts += program.doubts
         self.line.computed += program.computed
         return program
-
-    def _open(self, redirect: Redirect, here: Folders) -> None:
-        path, acts = redirect.target.value, _ACTS.get(redirect.operator, ("write",))
-        if not acts or (redirect.operator in ("<&", ">&") and re.fullmatch(r"[0-9]+-?|-", path)):
-            return
-        # Bash expands the file after `>&` twice, and reads `>&-x` as `>&- x`.
-        if redirect.operator in ("<&", ">&") and not re.fullmatch(r"[\w./][\w./-]*", path):
-            self._expect(False)
-        for folder in [""] if path.startswith("/") else sorted(here, key=str):
-            if folder is None or not redirect.target.literal:
-                self.line.computed.append(f'where "{clip(path, 60)}" leads is not known until it runs')
-            else:
-                self.line.files += [(act, posixpath.join(folder, path)) for act in acts]
-
-    def _parts(self, node: Node, among: list[Node] | None = None) -> list[Node]:
-        """The statements in a node, once all that stands between them is seen to be what it seems."""
-        children = node.children if among is None else among
-        for before, child in pairwise(children):
-            gap = self.source[before.end_byte : child.start_byte]
-            self._expect(self._blank(before.end_byte, child.start_byte))
-            broken = b"\n" in gap.replace(b"\\\n", b"")
-            if before.is_named and child.is_named and child.type != "comment":
-                self._expect(broken or child.type.endswith(("_clause", "do_group")))
-            if before.type in _SIMPLE | {"redirected_statement"} and child.type in _KEYWORDS:
-                self._expect(broken)
-            if before.type == "!" or (child.type in _PUNCTUATION - {")"}):
-                self._expect(not broken)
-            if before.type in ("&", "|", ";") and not gap:
-                self._expect(not self.source.startswith((b">", b"&", b"|", b";"), child.start_byte))
-        for child in children:
-            if child.type == "comment":
-                self._expect(self.source[child.start_byte - 1 : child.start_byte] in b" \t\n;")
-                self._expect(self.source.find(b"\n", child.start_byte) in (child.end_byte, -1))
-            elif not child.is_named:
-                self._expect(
-                    child.type in _PUNCTUATION
-                    or (child.type in _KEYWORDS and self._ends_word(child.end_byte))
-                )
-        return [child for child in children if child.is_named and child.type != "comment"]
 
     def _salvage(self, top: Node, here: Folders, why: str) -> None:
         """List what can be seen in syntax that is not understood, so that deny rules still hold."""
@@ -369,55 +268,3 @@ class _Reader:
                     words += more[0]
                     redirects += more[1]
                 self._add([] if node.type == "file_redirect" else words, redirects, here)
-
-    def _either(self, one: Folders, other: Folders) -> Folders:
-        return one | other if len(one | other) <= _MAX_FOLDERS else frozenset({None})
-
-    def _text(self, start: int, end: int) -> str:
-        return self.source[start:end].decode(errors="replace")
-
-    def _blank(self, start: int, end: int) -> bool:
-        return start >= end or bool(_GAP.fullmatch(self.source, start, end))
-
-    def _ends_word(self, at: int) -> bool:
-        return self.source[at : at + 1] in b" \t\n;&|)`"
-
-    def _expect(self, agreed: bool) -> None:
-        if not agreed:
-            self.line.doubts.append(_DISAGREE)
-
-
-def _tree(source: bytes, deadline: float) -> Node:
-    """Tree-sitter needs quadratic memory for a long pipeline. The deadline is for other slow lines."""
-    if source.count(b"|") > _MAX_PIPES:
-        raise ToolError(f'The line has over {_MAX_PIPES:,} "|" characters. Put it in a file and run that.')
-
-    def piece(at: int, _: object) -> bytes:
-        return source[at : at + 64] if time.thread_time() < deadline else b""
-
-    root = Parser(_BASH).parse(piece).root_node
-    if time.thread_time() >= deadline:
-        raise ToolError("The line is too intricate to judge. Split it up, or put it in a file and run that.")
-    return root
-
-
-def _change_folder(here: Folders, arguments: list[Word]) -> Folders:
-    if len(arguments) != 1 or not arguments[0].literal or arguments[0].value.startswith("-"):
-        return frozenset({None})
-    paths = [None if folder is None else posixpath.join(folder, arguments[0].value) for folder in here]
-    # `cd` drops `link/..` as text, and follows the link only if that fails.
-    return frozenset(paths) | {path and posixpath.normpath(path) for path in paths}
-
-
-def _unknown(node: Node) -> str:
-    """Name the first syntax in the node that is not understood."""
-    stack = [node]
-    while stack:
-        kind = (found := stack.pop()).type
-        if kind.endswith(("substitution", "expansion", "_statement", "definition")) and kind not in (
-            "simple_expansion",
-            "redirected_statement",
-        ):
-            return f"it has a {kind.replace('_', ' ')}"
-        stack += reversed(found.children)
-    return "it has syntax that is not understood"

@@ -21,9 +21,9 @@ from outlast import settings
 from outlast.base.errors import ToolError
 from outlast.base.text import clip, scrub
 from outlast.core.policy.guarded import is_secret
+from outlast.git.repository import Repository, inside, read_text
 from outlast.toolkit.context import ToolContext
 from outlast.toolkit.paths import Workspace, command_state
-from outlast.toolkit.repository import Repository, inside, read_text
 
 from .access import Access
 from .git import SETTINGS_PLACE, in_index, index_without, skip_worktree, write_settings

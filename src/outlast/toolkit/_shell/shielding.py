@@ -13,7 +13,7 @@ from functools import partial
 
 from outlast.base.errors import ToolError
 from outlast.core.policy.guarded import is_secret
-from outlast.toolkit.repository import Repository, inside
+from outlast.git.repository import Repository, inside
 
 from .git import git_shields
 from .surveying import Folder, Survey

@@ -4,7 +4,7 @@ import os
 import stat
 from dataclasses import dataclass, field
 
-from outlast.toolkit.repository import Repository
+from outlast.git.repository import Repository
 
 from .access import ANY_NAME, Access, Write
 from .ignoring import Ignored

@@ -10,9 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from outlast.base.folders import create_in, open_folder, open_in
 from outlast.base.text import digest
-from outlast.toolkit._files.access import open_folder, open_in
-from outlast.toolkit.repository import read_text
+from outlast.git.repository import read_text
 
 from .git import LINK, TODO_LISTS, commands_in, is_plain, settings_in
 from .shielding import Shields
@@ -99,11 +99,8 @@ class Undo:
                 if planted := commands_in(todo).difference(before.commands[todo]):
                     steps = [line for line in read_text(todo).split("\n") if line not in planted]
                     self._take(folder, name, f".git/{name}")
-                    with open_folder(folder, name.partition("/")[0]) as parent:
-                        made = os.open(
-                            Path(name).name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent
-                        )
-                    with os.fdopen(made, "wb") as file:
+                    above, _, last = name.partition("/")
+                    with open_folder(folder, above) as parent, create_in(parent, last, 0o666) as file:
                         file.write(os.fsencode("\n".join(steps)))
 
     def files(self, before: Baseline, survey: Survey, copies: Path, accepted: set[str]) -> None:
@@ -155,10 +152,9 @@ class Undo:
                 os.symlink(copy.readlink(), parts[-1], dir_fd=folder)
             else:
                 mode = stat.S_IMODE(copy.stat().st_mode)
-                made = os.open(parts[-1], os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
-                with os.fdopen(made, "wb") as file, copy.open("rb") as source:
+                with create_in(folder, parts[-1], mode) as file, copy.open("rb") as source:
                     shutil.copyfileobj(source, file)
-                    os.fchmod(made, mode)
+                    os.fchmod(file.fileno(), mode)
         self.paths[count:] = [path]
 
 

@@ -8,7 +8,7 @@ import os
 import re
 from pathlib import Path
 
-from outlast.toolkit.repository import inside
+from outlast.git.repository import inside
 
 from .shielding import Shields
 

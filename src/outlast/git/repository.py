@@ -22,6 +22,14 @@ def read_text(path: str | Path) -> str:
     return ""
 
 
+def version_of(path: str) -> object:
+    """What differs once a file has changed."""
+    with suppress(OSError):
+        status = Path(path).stat()
+        return status.st_ino, status.st_size, status.st_ctime_ns
+    return None
+
+
 def read_config(*options: str, file: str = "") -> list[tuple[str, str, str]]:
     """Each setting's file, name and value. Git runs nothing to list them."""
     command = ["git", *options, "config", *("--file", file) * bool(file), "--list", "--show-origin", "-z"]
@@ -63,6 +71,12 @@ class Repository:
             if name == "core.worktree"
         ]
         return cls(top, own, own) if top in tops or (inside(own, top) and Path(own).is_dir()) else None
+
+    @classmethod
+    def named_at(cls, top: str) -> "Repository":
+        """Wherever `.git` says that it is. This is for reading names, and never for opening anything."""
+        own = _resolve(top, _line(f"{top}/.git").partition("gitdir: ")[2] or ".git")
+        return cls(top, own, _resolve(own, _line(f"{own}/commondir")))
 
     @cached_property
     def _config(self) -> list[tuple[str, str, str]]:

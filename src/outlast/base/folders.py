@@ -10,29 +10,11 @@ import secrets
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from io import BufferedReader
+from io import BufferedReader, BufferedWriter
 from pathlib import Path
 
-from outlast.base.errors import ToolError
-from outlast.base.text import clip
-
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-_CAUSES = {
-    errno.ENOENT: "it does not exist. list_files shows what does",
-    errno.EISDIR: "it is a folder. list_files shows what is in it",
-    errno.ENOTDIR: "a part of the path is not a folder",
-    errno.ELOOP: "it is a link that loops, or that has just changed",
-}
-
-
-@contextmanager
-def explained(verb: str, path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = _CAUSES.get(error.errno or 0) or error.strerror or str(error)
-        raise ToolError(f'Cannot {verb} "{clip(path, 300)}": {cause}.') from error
 
 
 @contextmanager
@@ -43,14 +25,14 @@ def open_folder(root: str | Path, path: str, *, create: bool = False) -> Iterato
             if create:
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=folder)
-            parent, folder = folder, os.open(name, _FOLDER, dir_fd=folder)
+            parent, folder = folder, os.open(name, FOLDER, dir_fd=folder)
             os.close(parent)
         yield folder
     finally:
         os.close(folder)
 
 
-def open_in(folder: int, name: str) -> BufferedReader:
+def open_in(folder: int | None, name: str) -> BufferedReader:
     """Open a regular file. Merely opening a pipe or device has effects, so its kind is checked first."""
     _require_regular(os.stat(name, dir_fd=folder, follow_symlinks=False))
     descriptor = os.open(name, _FILE, dir_fd=folder)
@@ -68,29 +50,36 @@ def open_file(root: str | Path, path: str) -> BufferedReader:
         return open_in(folder, name)
 
 
+def create_in(folder: int, name: str, mode: int) -> BufferedWriter:
+    return os.fdopen(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb")
+
+
+@contextmanager
+def replacing(folder: int, name: str) -> Iterator[str]:
+    """Gives the name of a draft to make, which takes the file's place unless there is an error."""
+    draft = f".outlast-{secrets.token_hex(8)}.tmp"
+    try:
+        yield draft
+        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=folder)
+
+
 def replace_file(root: str | Path, path: str, data: bytes) -> None:
     """Write all of `data` or nothing, keeping the permissions and, where allowed, the owner."""
     parent, _, name = path.rpartition("/")
     with open_folder(root, parent, create=True) as folder:
         old = _writable(folder, name)
-        draft = f".outlast-{secrets.token_hex(8)}.tmp"
-        descriptor = os.open(
-            draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666, dir_fd=folder
-        )
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(data)
-                file.flush()
-                if old:
-                    with suppress(OSError):
-                        os.fchown(descriptor, -1, old.st_gid)
-                        os.fchown(descriptor, old.st_uid, -1)
-                    os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
-                os.fsync(descriptor)
-            os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-        except BaseException:
-            os.unlink(draft, dir_fd=folder)
-            raise
+        with replacing(folder, name) as draft, create_in(folder, draft, 0o600 if old else 0o666) as file:
+            file.write(data)
+            file.flush()
+            if old:
+                with suppress(OSError):
+                    os.fchown(file.fileno(), -1, old.st_gid)
+                    os.fchown(file.fileno(), old.st_uid, -1)
+                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+            os.fsync(file.fileno())
         # The file is in place by now, and some file systems cannot sync a folder.
         with suppress(OSError):
             os.fsync(folder)
