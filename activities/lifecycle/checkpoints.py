@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.errors import Fatal
 from outlast.activities.runtime.run import RunContext
+from outlast.base.errors import ToolError
 from outlast.checkpoints.recording import Taken
 from outlast.checkpoints.scanning import Private
 from outlast.core.log import entries as e
@@ -25,7 +26,10 @@ from outlast.core.protocol.steps import MOVED
 from outlast.store.errors import StoreUnavailable
 from outlast.store.journal import Transaction
 from outlast.store.objects import MissingObject
+from outlast.toolkit.paths import command_state
+from outlast.toolkit.threads import call_function
 
+_RESCANS = 3
 _taking: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
 
@@ -35,6 +39,7 @@ class Place:
 
     Attributes:
         at_work: What has changed since the last checkpoint is the run's doing, and not a person's.
+        born: Tells the run from an earlier one with the same id.
     """
 
     run: RunContext
@@ -42,6 +47,7 @@ class Place:
     ownership: Ownership
     checkpoints: Checkpoints
     at_work: bool
+    born: str
 
     @classmethod
     def of(cls, attempt: Attempt, state: RunState) -> "Place | None":
@@ -50,7 +56,14 @@ class Place:
         idle = state.checkpoints.due or state.requests or state.segment.paused
         at_work = not idle or any(call.running for call in state.transcript.unfinished())
         run = attempt.run_context(state)
-        return cls(run, state.prepared, state.prepared.ownership, replace(state.checkpoints), at_work)
+        return cls(
+            run,
+            state.prepared,
+            state.prepared.ownership,
+            replace(state.checkpoints),
+            at_work,
+            str(state.born),
+        )
 
     @property
     def private(self) -> Private:
@@ -92,7 +105,7 @@ async def checkpoint(attempt: Attempt, prepared: e.Prepared | None, *, after_cal
 
 async def record(attempt: Attempt, expected: Ownership, *, after_call: bool = False) -> None:
     """An outage of the store is waited out here, since a retry of the step would run its call again."""
-    worker, owner = attempt.worker, expected.run_id
+    worker, owner, rescans = attempt.worker, expected.run_id, _RESCANS
     async with _taking.setdefault((worker, owner), asyncio.Lock()):
         while True:
             try:
@@ -107,12 +120,30 @@ async def record(attempt: Attempt, expected: Ownership, *, after_call: bool = Fa
                 taken = await worker.recorder.take(
                     owner, root, place.private, since, place.ownership.restored
                 )
+                if rescans and taken.entry.changed and await _undo_forbidden(attempt, place):
+                    rescans -= 1
+                    continue
                 taken = replace(taken, entry=taken.entry.replace(by_run=after_call or place.at_work))
                 with contextlib.suppress(MissingObject):
                     if await worker.store.journal.transact(owner, partial(_append, place, taken)):
                         return
             except StoreUnavailable:
                 await asyncio.sleep(1)
+
+
+async def _undo_forbidden(attempt: Attempt, place: Place) -> bool:
+    """Undo what a background job or a dead worker's command wrote against the policy. A scan may have it."""
+    undone, runs = False, [place.run]
+    if attempt.run_id != place.run.run_id:
+        runs.append(await attempt.peek(attempt.run_context))
+    for run in runs:
+        if (command_state(ctx := run.tool_context()) / "baseline").exists():
+            # Only an agent with a shell waits for this import.
+            from outlast.toolkit._shell.watching import undo_early
+
+            with contextlib.suppress(ToolError):
+                undone |= await call_function(undo_early, ctx)
+    return undone
 
 
 def _append(place: Place, taken: Taken, tx: Transaction) -> bool:

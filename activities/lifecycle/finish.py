@@ -68,7 +68,7 @@ async def close_sandbox(worker: WorkerContext, run_id: str, segment: int) -> Non
         run = await worker.store.journal.peek(run_id, partial(RunContext.of, worker))
         if run.workspace and command_state(ctx := run.tool_context()).is_dir():
             # Only an agent with a shell waits for this import.
-            from outlast.toolkit._shell.protection import release
+            from outlast.toolkit._shell.watching import release
 
             await call_function(release, ctx)
 

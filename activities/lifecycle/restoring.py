@@ -1,7 +1,6 @@
 """Restoring a checkpoint in another folder: for a fork, or for a run whose machine or disk is lost."""
 
 import asyncio
-import contextlib
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -15,7 +14,6 @@ from outlast import settings
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.errors import Fatal, Retry
 from outlast.activities.runtime.hosts import is_lost
-from outlast.base.errors import OutlastError
 from outlast.base.records import Record
 from outlast.base.text import digest
 from outlast.core.log import entries as e
@@ -27,15 +25,11 @@ from outlast.store.journal import Transaction
 
 from .checkpoints import Place, checkpoint, moved_away, place_of
 from .folders import failure, folder_of, in_time, result_for, sealed
+from .forking import NOT_RESTORED, fill_fork
 
 S = TypeVar("S", bound=Step[Any])
 
 _TRIES = 3
-_NOT_RESTORED = (
-    "Only files were restored. Git's own data was not, so any commits, branches and staged changes that you "
-    "made are gone, though what you wrote is in the files. Ignored files, such as installed packages and "
-    "build output, and secret files were not restored either, and none of your processes is running."
-)
 _MOVED = (
     "The workspace was lost with its machine or disk, and has been made again in {folder}. It has the files "
     "as your last finished call left them, and may lack what an interrupted call changed."
@@ -137,10 +131,9 @@ async def restore(attempt: Attempt, seen: Place) -> None:
         named = await folder_of(replace(run, workspace=None) if run.agent.workspace else run)
         folder = await _own_folder(place, named, forked=forked)
         tree, text = place.checkpoints.whole and place.checkpoints.whole.tree, _MOVED.format(folder=folder)
+        rest = NOT_RESTORED
         if forked:
-            tree, files = (
-                (tree, "It has the files of this turn.") if tree else await _copy(place, named, folder)
-            )
+            tree, files, rest = await fill_fork(place, named, folder)
             text = _FORKED.format(folder=folder, files=files)
         replaced = tree and await worker.recorder.restore(run_id, str(folder), place.private, tree)
         ownership = Ownership(
@@ -159,7 +152,7 @@ async def restore(attempt: Attempt, seen: Place) -> None:
                 if tx.state.checkpoints.last != place.checkpoints.last:
                     return False
                 tx.append(prepared)
-                tx.append(e.Noticed(guard="workspace", text=_notice(text, place)))
+                tx.append(e.Noticed(guard="workspace", text=_notice(text, place, rest)))
             return True
 
         if await worker.store.journal.transact(run_id, record):
@@ -177,33 +170,15 @@ async def _own_folder(place: Place, named: Path, *, forked: bool) -> Path:
     usable = os.access(named.parent, os.W_OK) and not any((each / ".git").exists() for each in named.parents)
     # Tools may not touch Outlast's data folder, so the second choice is beside that.
     parent = named.parent if usable else Path(f"{settings.home()}-workspaces")
-    folder = parent / f"{named.name[:50]}.{digest(run.run_id)[:8]}"
+    folder = parent / f"{named.name[:50]}.{digest(run.run_id, place.born)[:8]}"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder
+    return folder.resolve()
 
 
-async def _copy(place: Place, named: Path, folder: Path) -> tuple[str | None, str]:
-    """A fork whose turn has no checkpoint starts from its source's files as they are now."""
-    run, store = place.run, place.run.worker.store
-    source = place.prepared.workspace if callable(run.agent.workspace) else None
-    taken = await run.worker.recorder.take(run.run_id, source or str(named), place.private, None)
-    if tree := taken.entry.tree:
-        await store.put_objects(run.run_id, taken.objects, [tree])
-        return (
-            tree,
-            "This turn has no checkpoint, so it has the files as they are now, which may be later ones.",
-        )
-    if folder == named:
-        return None, "This turn has no checkpoint, so it has none of your changes."
-    with contextlib.suppress(OSError):
-        folder.rmdir()
-    raise OutlastError(f"a fork needs a copy of {named}, and none can be made. {taken.entry.problem}")
-
-
-def _notice(text: str, place: Place) -> str:
+def _notice(text: str, place: Place, rest: str = NOT_RESTORED) -> str:
     last, whole = place.checkpoints.last, place.checkpoints.whole
     if whole and last != whole:
         text += f" But all changes after turn {whole.turn} are lost, as they could not be recorded."
-    if whole and whole.too_large:
+    if whole and whole.too_large and rest == NOT_RESTORED:
         text += f" These were too large to keep: {listed(whole.too_large, whole.too_large_count)}."
-    return f"{text} {_NOT_RESTORED}"
+    return f"{text} {rest}"

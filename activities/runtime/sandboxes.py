@@ -26,6 +26,7 @@ from outlast.store.errors import StoreUnavailable
 from outlast.toolkit._jobs.folders import Folders
 from outlast.toolkit._jobs.job import Job
 from outlast.toolkit._jobs.session import Session
+from outlast.toolkit.paths import command_states
 
 _SWEEP_SECONDS = 1
 # Temporal is asked about runs that have jobs at every fifth sweep. Idle runs and caches wait longer.
@@ -144,8 +145,8 @@ class Sandboxes:
         for sweep in count():
             try:
                 if tidy := sweep % _TIDY_EVERY == 0:
-                    await self._tidy()
-                await self._end_finished()
+                    await self._tidy(client)
+                await self._end_finished(client)
                 if sweep % _ASK_EVERY == 0:
                     await self._end_terminated(client, idle_too=tidy)
             except (StoreUnavailable, RPCError):
@@ -154,7 +155,7 @@ class Sandboxes:
                 logger.exception("Sandboxes could not be cleared away.")
             await asyncio.sleep(max(_SWEEP_SECONDS, len(self._held) * _SECONDS_A_RUN))
 
-    async def _end_finished(self) -> None:
+    async def _end_finished(self, client: Client) -> None:
         asked = dict(self._held)
         infos = await self._store.infos(asked) if asked else {}
         for run_id, held in asked.items():
@@ -162,8 +163,7 @@ class Sandboxes:
                 await held.session.rest()
             else:
                 await self.end(run_id, held.owner.segment)
-                if info is None:
-                    await self._tidy()
+                await (self._release(client, run_id) if info else self._tidy(client))
 
     async def _end_terminated(self, client: Client, *, idle_too: bool) -> None:
         """The store has no ending for such a run until somebody looks at it."""
@@ -172,12 +172,26 @@ class Sandboxes:
                 described = await describe(client, run_id, _ASK_TIMEOUT)
                 if described and described.status not in OPEN:
                     await self.end(run_id, held.owner.segment)
+                    await self._release(client, run_id)
 
-    async def _tidy(self) -> None:
+    async def _release(self, client: Client, run_id: str) -> None:
+        """Clear up after the commands of a run that was terminated or erased, and so had no last step."""
+        if folders := await asyncio.to_thread(command_states, run_id):
+            described = await describe(client, run_id, _ASK_TIMEOUT)
+            if not (described and described.status in OPEN):
+                # Only a machine that has run a shell waits for this import.
+                from outlast.toolkit._shell.watching import abandon
+
+                for folder in folders:
+                    await asyncio.to_thread(abandon, folder)
+
+    async def _tidy(self, client: Client) -> None:
         """Remove what killed workers left, old caches, and the caches that a removed run could write to."""
         await asyncio.to_thread(self._folders.remove_abandoned)
         for folder, run_ids, old in await asyncio.to_thread(list, self._folders.caches()):
             in_use = not run_ids.isdisjoint(self._held)
+            for run_id in run_ids.difference(self._held):
+                await self._release(client, run_id)
             if (old and not in_use) or len(await self._store.infos(run_ids)) < len(run_ids):
                 await asyncio.to_thread(self._folders.discard, folder)
 

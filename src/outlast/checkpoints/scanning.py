@@ -45,6 +45,11 @@ class Private:
     reserved: tuple[Path, ...] = ()
     redactor: Redactor | None = None
 
+    @property
+    def reserved_files(self) -> set[str]:
+        endings = ("", "-wal", "-shm", "-journal", ".lock")
+        return {f"{path}{ending}" for path in self.reserved for ending in endings}
+
 
 class _Chosen(NamedTuple):
     """A folder's names, sorted out under `rules`. `folders` says of each whether it is ignored itself."""
@@ -93,8 +98,7 @@ class Scan:
         self.names = self._bytes = 0
         self._settled = time.time_ns() - SETTLED_NS
         self._wanted = wanted or {}
-        endings = ("", "-wal", "-shm", "-journal", ".lock")
-        self._reserved = {f"{path}{ending}" for path in private.reserved for ending in endings}
+        self._reserved = private.reserved_files
         self.top = self._visit(os.open(root, FOLDER), "", Ignores.above(self.root), previous)
 
     def _visit(self, handle: int, prefix: str, ignores: Ignores, old: Folder | None) -> Folder:

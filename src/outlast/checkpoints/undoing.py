@@ -126,7 +126,10 @@ def _folder(run_id: str, history: History) -> str:
             f'"{settings.host()}". Undo it there, or set OUTLAST_HOST if this machine has the same folder.'
         )
     if not Path(place.workspace).is_dir() or Path(place.workspace).is_symlink():
-        raise InvalidInput(f"The run's workspace, {place.workspace}, is no longer a folder on this machine.")
+        raise InvalidInput(
+            f"The run's workspace, {place.workspace}, is no longer a folder on this machine. "
+            "If it has moved, move it back, or resume the run in its new place."
+        )
     return place.workspace
 
 

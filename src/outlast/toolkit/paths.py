@@ -109,6 +109,11 @@ def command_state(ctx: ToolContext) -> Path:
     return settings.home() / "commands" / digest(ascii(ctx.workspace))[:32] / digest(ctx.run_id)[:32]
 
 
+def command_states(run_id: str) -> list[Path]:
+    """Those folders for a run whose workspace is not known."""
+    return list(settings.home().glob(f"commands/*/{digest(run_id)[:32]}"))
+
+
 def _check(path: str) -> None:
     if "\0" in path or scrub(path) != path:
         raise ToolError("The path holds a NUL or a broken character, which no file name can.")

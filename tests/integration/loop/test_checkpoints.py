@@ -160,7 +160,7 @@ async def test_a_workspace_over_the_limit_says_so_and_the_run_goes_on(
     serve, model_server, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(scanning, "MAX_NAMES", 2)
-    model_server.respond = turns(puts(a="1"), puts(b="2", c="2"), puts(d="3"), DONE)
+    model_server.respond = turns(puts(a="1"), puts(b="2", c="2"), puts(d="3"), DONE, DONE)
     (root := tmp_path / "root").mkdir()
     runs = await serve(writer(root))
     grew, was = await finished(runs.start("writer", "Go.")), await finished(runs.start("writer", "Go."))
@@ -172,7 +172,10 @@ async def test_a_workspace_over_the_limit_says_so_and_the_run_goes_on(
     assert len(await kinds(runs, was, "checkpoint")) == 1
     with pytest.raises(InvalidInput, match=r"has no checkpoints\. The workspace is over the limit"):
         await was.diff()
-    assert "a fork needs a copy" in (await (await runs.fork(was.id, "More.")).result()).outcome.error.message
+    for source, expected in ((was, "abcd"), (grew, "a")):
+        fork = await finished(runs.fork(source.id, "More."))
+        folder = (await kinds(runs, fork, "prepared"))[-1].workspace
+        assert (folder != str(root), sorted(texts(folder))) == (True, list(expected))
 
 
 async def test_an_agent_that_cannot_write_has_no_checkpoints(serve, model_server, tmp_path):
@@ -191,23 +194,26 @@ async def test_a_fork_gets_the_files_of_its_turn_in_a_folder_of_its_own(serve, m
         return write(tmp_path / (ctx.run_id if kind == "function" else "source"), {"seed": "0"})
 
     model_server.respond = turns(puts(a="1", seed=None), puts(a="2", b="2"), DONE)
-    source = write(tmp_path / "source", {"seed": "0"})
+    source = write(tmp_path / "source", {"seed": "0", "node_modules/m": "m"})
     runs = await serve(writer(source if kind == "fixed" else make))
     await finished(runs.start("writer", "Go.", id="source"))
     model_server.respond = turns(DONE, puts(forked="1"), DONE)
 
+    installed = {} if kind == "function" else {"node_modules/m": "m"}
     for turn, expected in ((0, {"seed": "0"}), (1, {"a": "1", "forked": "1"})):
         fork = await finished(runs.fork("source", turn=turn))
         folder = (await kinds(runs, fork, "prepared"))[-1].workspace
-        assert texts(folder) == expected
+        assert texts(folder) == expected | installed
         assert f"folder of its own, {folder}" in last_prompt(model_server)
     # Only the agent's own function may have written there.
-    assert texts(source) == {"a": "2", "b": "2"} | ({"seed": "0"} if "one" in kind else {})
+    assert texts(source) == {"a": "2", "b": "2", "node_modules/m": "m"} | (
+        {"seed": "0"} if "one" in kind else {}
+    )
 
     await runs.store.prune(["source"])
     await finished(runs.resume(fork.id, "Again."))
     await fork.undo()
-    assert (texts(folder), texts(source)["a"]) == ({"seed": "0"}, "2")
+    assert (texts(folder), texts(source)["a"]) == ({"seed": "0"} | installed, "2")
 
 
 async def test_a_forks_sub_agent_that_names_the_sources_folder_works_in_the_forks(

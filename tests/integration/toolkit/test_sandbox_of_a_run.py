@@ -122,6 +122,7 @@ async def test_after_a_restart_the_model_is_told_once_what_is_gone_and_a_termina
 
     await client.get_workflow_handle(run.id).terminate()
     await eventually(lambda: nap.gone() and not tmp_folders(outlast_home), 90)
+    await eventually(lambda: not list(outlast_home.glob("commands/*/*")), 90)
 
 
 async def test_a_job_is_stopped_when_the_policy_narrows_or_it_could_send_what_the_run_has_read(

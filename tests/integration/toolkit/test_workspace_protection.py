@@ -12,13 +12,23 @@ from outlast import Agent, Policy, ToolError, settings
 from outlast.checks import Command
 from outlast.core.policy.rules import Rule
 from outlast.toolkit import ToolContext, tool
-from outlast.toolkit._shell import Sandbox, command_intent, protection, run_command, shell, shielding
+from outlast.toolkit._jobs import job
+from outlast.toolkit._shell import (
+    Sandbox,
+    command_intent,
+    protection,
+    run_command,
+    shell,
+    shielding,
+    watching,
+)
 from outlast.toolkit._shell.sandbox import ISOLATION
-from outlast.toolkit.paths import command_state, permitted
-from support import MODEL, call, next_request, say
-from support.sandboxes import under
+from outlast.toolkit.paths import command_state, command_states, permitted
+from support import MODEL, call, eventually, kinds, next_request, say
+from support.sandboxes import start_shell, under
 from support.workspaces import require
 
+__all__ = ["start_shell"]
 BOX, COMMIT = Sandbox(), "write:.git/**"
 SECRET = "TOKEN=not-for-the-model\n"
 
@@ -161,9 +171,55 @@ async def test_what_a_background_command_writes_is_undone_at_each_later_chance(r
         put(permitted(under(repo, "write:**"), "write", path="approved.txt"))
     assert '"late.txt", "src/fresh/.git".' in background.undone[0]
     put("users.txt")
-    assert protection.release(ctx) == []
+    assert watching.release(ctx) == []
     assert changed(repo) == ["approved.txt", "users.txt"]
     assert not command_state(ctx).exists()
+
+
+async def test_a_person_can_work_beside_a_background_job(repo, put, start_shell):
+    ctx = under(repo, deny="write:*.key")
+    shell = start_shell(ctx=ctx)
+    await shell("sleep 600", background=True)
+    await works(replace(ctx, approved=True), "git commit -q --allow-empty -m Work")
+    for name in ("new.txt", ".env.local", ".env", "denied.key", ".git/hooks/post-merge"):
+        put(name, "mine")
+    git(repo, "commit", "-qam", "Mine")
+    git(repo, "config", "pull.rebase", "true")
+    git(repo, "checkout", "-qb", "other")
+    await shell.kill(1)
+
+    assert (changed(repo), list(set_aside())) == ([".env.local", "new.txt"], ["denied.key"])
+    assert git(repo, "show", "--format=", "--name-only") == ".env\n"
+
+
+async def test_no_checkpoint_has_what_a_background_job_may_not_write(
+    serve, model_server, root, put, monkeypatch
+):
+    monkeypatch.setattr(job, "_PATROL_SECONDS", 600)
+
+    @tool
+    async def prompt_the_job() -> str:
+        """Have the job write."""
+        put("src/go")
+        await eventually((root / "stray").exists)
+        return "It has."
+
+    line = "until [ -e src/go ]; do sleep 0.02; done; touch stray; sleep 600"
+    steps = (
+        call("shell", command=line, background=True),
+        call("prompt_the_job"),
+        call("shell", command="true"),
+    )
+    model_server.script(*steps, say("Done."))
+    policy = Policy(allow=["exec:*", "tool:*", "write:src/**"])
+    runs = await serve(
+        Agent("coder", model=MODEL, tools=[shell(), prompt_the_job], workspace=root, policy=policy)
+    )
+    run = await runs.start("coder", "Go.")
+
+    assert (await asyncio.wait_for(run.result(), 120)).ok
+    assert [path for each in await kinds(runs, run, "checkpoint") for path in each.paths] == ["src/go"]
+    assert '"stray"' in (await run.tool_calls())[-1].result
 
 
 async def test_a_folder_that_is_swapped_for_a_link_as_a_command_starts_is_not_mounted(
@@ -196,7 +252,8 @@ async def test_a_command_does_not_run_when_a_mount_comes_from_elsewhere(root, pu
     assert (done.returncode, done.stdout[:8]) == (125, "Not run:")
 
 
-def test_what_a_dead_worker_left_is_undone_by_the_next(repo):
+@pytest.mark.parametrize("cut_off", [False, True])
+def test_what_a_dead_worker_left_is_undone_by_the_next(repo, cut_off):
     program = (
         "import os, pathlib, sys; from outlast import Policy, ToolContext\n"
         "from outlast.core.policy.policy import Gate\n"
@@ -206,7 +263,11 @@ def test_what_a_dead_worker_left_is_undone_by_the_next(repo):
         "with protection.protect(ctx, Sandbox()): (root / '.git/commondir').write_text('x'); os._exit(0)"
     )
     subprocess.run([sys.executable, "-c", program, repo], check=True, timeout=120)
-    assert '".git/commondir"' in protection.release(under(repo, COMMIT))[0]
+    if cut_off:
+        watching.abandon(*command_states("run"))
+    else:
+        assert '".git/commondir"' in watching.release(under(repo, COMMIT))[0]
+    assert (set_aside(), command_state(under(repo)).exists()) == ({"commondir": "x"}, False)
     assert git(repo, "ls-files", "-t", ".env") == "H .env\n"
 
 
@@ -247,6 +308,18 @@ async def test_to_commit_takes_the_rule_or_an_approval_and_names_the_agent_if_ne
     assert "Read-only" in await sh(under(repo, approved=True), "touch .git/ORIG_HEAD")
     await works(replace(under(repo, approved=True), agent="coder"), line)
     assert git(repo, "log", "--format=%an").splitlines() == ["coder (Outlast agent)", "The User"]
+
+
+def test_a_remembered_rule_does_not_take_away_the_chance_to_approve_a_commit(repo):
+    def asks(line, *allow, **rules):
+        ctx = under(repo, *allow, gate={"remembered": [Rule.parse("exec:*", "")]}, **rules)
+        return bool(command_intent(ctx, line, BOX).doubt)
+
+    assert asks("make && git -C . -c a=b commit -am Work")
+    assert not asks("git log --grep commit")
+    assert not any(asks("git add .", **rules) for rules in ({"deny": COMMIT}, {"unattended": True}))
+    assert not asks("git add .", COMMIT)
+    assert not command_intent(under(repo, "exec:*"), "git add .", BOX).doubt
 
 
 async def test_a_linked_worktree_works_and_the_main_checkout_is_out_of_reach(repo, tmp_path):

@@ -32,8 +32,10 @@ from outlast.cli.live.keyboard import at_terminal
 from outlast.cli.render.results import result_lines
 from outlast.cli.terminal import BAR, err, out
 from outlast.client import Run, Runs
+from outlast.core.log.entries import Prepared
 from outlast.core.policy.rules import Rule
 from outlast.core.protocol.inputs import RunInput, check_run_id
+from outlast.core.protocol.lineage import Ownership
 from outlast.core.spending.budget import Budget
 from outlast.embedded import temporal_client
 from outlast.models.protocol import ErrorKind
@@ -188,6 +190,9 @@ async def follow_run(
     err.lines(result_lines(result, await run.summary()))
     if worktree:
         err.lines(worktree.advice())
+    match await store.entries(run.id, kinds=["prepared"]):
+        case [*_, Prepared(workspace=folder, ownership=Ownership(named=str(named)))] if folder != named:
+            err.line(f"The work is in {folder}, which is yours to delete.")
     if following.json:
         out.json(result)
     if following.receipt and not await _save_receipt(store, run.id, following.receipt):

@@ -3,6 +3,7 @@
 import fnmatch
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal
 
@@ -21,6 +22,25 @@ Write = Literal["allowed", "unlisted", "denied"]
 # Stands for any name that no rule singles out.
 ANY_NAME = "\1"
 _ANY_GIT = Rule(act="write", pattern="**/.git/**")
+_CHANGES_GIT = re.compile(
+    r"git(?: -[Cc] \S+| --\S+)*+ "
+    r"(add|am|checkout|cherry-pick|commit|merge|mv|rebase|reset|restore|revert|rm|stash|switch"
+    r"|(branch|tag) (-[adDfmM] )?[^-\s]\S*)( |$)"
+)
+
+
+def needs_approval_for_git(ctx: ToolContext, commands: Iterable[Subject]) -> bool:
+    """Whether a remembered rule would let git run unasked, only to fail for want of an approval."""
+    remembered = (*ctx.gate.policy.remembered, *ctx.gate.remembered)
+    if ctx.gate.unattended or not any(
+        _CHANGES_GIT.match(each.target) and any(rule.matches(each) for rule in remembered)
+        for each in commands
+    ):
+        return False
+    alone, approved = (
+        Access(replace(ctx, approved=each), "git").in_git("", "HEAD") for each in (False, True)
+    )
+    return approved and not alone
 
 
 def approval_opens(ctx: ToolContext, command: str) -> str | None:
@@ -42,10 +62,14 @@ def _runs_git(command: str) -> bool:
 
 
 class Access:
-    """Paths start from the workspace. Only a path that is `singled_out` can differ from its neighbours."""
+    """Paths start from the workspace. Only a path that is `singled_out` can differ from its neighbours.
 
-    def __init__(self, ctx: ToolContext, command: str = "") -> None:
-        self._ctx, gate = ctx, ctx.gate
+    `background` is for judging what has appeared while only background jobs ran. A new file with a secret's
+    name, such as `.env.local`, is then most likely the user's, so it counts as its neighbours do.
+    """
+
+    def __init__(self, ctx: ToolContext, command: str = "", *, background: bool = False) -> None:
+        self._ctx, gate, self._background = ctx, ctx.gate, background
         self._lists_writes = gate.lists_writes
         self._allowed = [rule for rule in gate.allowed if rule.act == "write"]
         self._restricted = [rule for rule in (*gate.restricted, *ctx.denied) if rule.act == "write"]
@@ -86,8 +110,9 @@ class Access:
         """
         hook = any(inside(path, each) for each in self.hooks)
         subject = Subject(act="write", target=scrub(path), guarded=RUN_BY_GIT if hook else None)
-        if library and not hook and is_secret(path):
-            if any(rule.matches(subject, widely=True) for rule in self._ctx.gate.denied):
+        if (library or self._background) and not hook and is_secret(path):
+            rules = self._ctx.gate.denied if library else self._restricted
+            if any(rule.matches(subject, widely=True) for rule in rules):
                 return "denied"
             return None
         if (ruling := self._ctx.judge(subject)).effect != "ask":

@@ -12,7 +12,7 @@ from outlast.toolkit.context import ToolContext
 from outlast.toolkit.paths import Workspace
 from outlast.toolkit.tool import Intent
 
-from .access import approval_opens
+from .access import approval_opens, needs_approval_for_git
 from .mounts import reserved_paths
 from .parsing import parse
 from .sandbox import Sandbox, find_bubblewrap
@@ -61,6 +61,8 @@ def command_intent(ctx: ToolContext, command: str, sandbox: Sandbox, read_only: 
     unknown = [] if confined else [*line.doubts, *line.computed][:1]
     doubts = [*(f"the command cannot be judged: {why}" for why in unknown), *filter(None, [shortfall])]
     opens = approval_opens(ctx, command) if confined and not reads else None
+    if opens and needs_approval_for_git(ctx, (each for each in subjects if each.act == "exec")):
+        doubts.append('git changes the repository only with an approval, or with the rule "write:.git/**"')
     return Intent(
         subjects=tuple(dict.fromkeys(subjects)),
         doubt="; and ".join(doubts) or None,

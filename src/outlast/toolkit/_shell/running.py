@@ -22,9 +22,10 @@ from outlast.toolkit.threads import call_function
 
 from .judging import check_command
 from .network import block_ports, can_block_ports, plain_tcp_filter
-from .protection import protect, settle
+from .protection import protect
 from .sandbox import ISOLATION, Sandbox, search_path
 from .scratch import cache_variables, scratch_mounts
+from .watching import settle
 
 # The machine's own settings name indexes and proxies that the list may lack, and can hold their passwords.
 _OWN_SETTINGS = {"PIP_CONFIG_FILE": os.devnull, "npm_config_globalconfig": os.devnull}
@@ -110,9 +111,13 @@ def _processes(ctx: ToolContext, job: Job, place: _Place) -> Iterator[Processes]
         job.notes += [f"{' '.join(undone)} {protection.advice}"] * bool(undone)
         job.undone |= bool(undone)
 
+    def patrol() -> None:
+        protection.running.background = True
+        report(settle(ctx))
+
     with protect(ctx, place.sandbox, job.command, place.read_only) as protection, ExitStack() as stack:
         job.output.hidden, job.advice_on = protection.secrets, protection.advice_on
-        job.patrol = lambda: report(settle(ctx))
+        job.patrol = patrol
         try:
             processes = _start(stack, ctx, job.command, place, protection.mounts)
         except OSError as error:

@@ -31,6 +31,7 @@ class Baseline:
         hooks: The paths outside those that git runs or takes settings from.
         unlistable: The folders that could not be listed.
         approved: A person approved the command.
+        background: Only background jobs are running.
     """
 
     names: dict[str, list[str] | None]
@@ -40,6 +41,7 @@ class Baseline:
     hooks: list[str]
     unlistable: list[str]
     approved: bool
+    background: bool = False
 
     @classmethod
     def take(

@@ -1,0 +1,52 @@
+"""A fork's copy of a workspace works by itself, and never leads back to its source."""
+
+import os
+
+import pytest
+
+from outlast.checkpoints.copying import copy_workspace
+from support.folders import everything, git, write
+
+
+def copied(source, *leave):
+    (target := source.with_name("fork")).mkdir()
+    copy_workspace(str(source), str(target), {str(source / name) for name in leave})
+    return target
+
+
+@pytest.mark.parametrize("kind", ["main", "linked"])
+def test_a_commit_in_the_copy_leaves_the_sources_repository_alone(tmp_path, kind):
+    main = write(tmp_path / "main", {"a": "1"})
+    for command in ("init -b main", "add .", "commit -m First", "worktree add ../linked"):
+        git(main, *command.split())
+    if kind == "main":
+        git(main, "config", "core.worktree", main)
+    write(main, {".git/index.lock": ""})
+    before = everything(main), everything(tmp_path / "linked")
+
+    fork = write(copied(tmp_path / kind), {"a": "2"})
+    git(fork, "commit", "-am", "Second")
+
+    assert git(fork, "log", "--format=%s", kind) == b"Second\nFirst\n"
+    assert len(git(fork, "worktree", "list").splitlines()) == 1
+    assert (everything(main), everything(tmp_path / "linked")) == before
+
+
+def test_an_environment_and_links_lead_to_the_copy_and_outlasts_data_stays_behind(tmp_path):
+    source, site = tmp_path / "app", ".venv/lib/python3.12/site-packages"
+    files = {".venv/pyvenv.cfg": "", ".venv/bin/pytest": f"#!{source}/.venv/bin/python", "store.db": ""}
+    write(source, files | {f"{site}/app.pth": f"{source}/src\n{source}2", "notes": str(source)})
+    write(source, {"nested/.git": f"gitdir: {tmp_path}"})
+    (source / ".venv/bin/pytest").chmod(0o755)
+    (source / "link").symlink_to(source / "notes")
+    os.mkfifo(source / "pipe")
+
+    fork = copied(source, "store.db")
+
+    assert everything(fork) == {
+        ".venv/pyvenv.cfg": (b"", 0),
+        ".venv/bin/pytest": (f"#!{fork}/.venv/bin/python".encode(), 0o100),
+        f"{site}/app.pth": (f"{fork}/src\n{source}2".encode(), 0),
+        "notes": (bytes(source), 0),
+        "link": fork / "notes",
+    }
