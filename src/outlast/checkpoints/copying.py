@@ -21,8 +21,11 @@ _ENVIRONMENT = re.compile(
 )
 _MAX_SCRIPT = 1 << 20
 _SPARE_BYTES = 256 << 20
-# Locks and the list of linked worktrees are the source's own.
-_NOT_FOR_A_COPY = re.compile(r"(.*/)?\.git/((modules/.+/)?worktrees|.+\.lock)")
+# These are the source's own, or may have been planted by a command that is still running there.
+_NOT_FOR_A_COPY = re.compile(
+    r"(.*/)?\.git/((modules/.+/)?(worktrees|commondir|rebase-merge|sequencer)|.+\.lock)"
+)
+_LINK_IN_GIT = re.compile(r"(^|/)\.git($|/(?!hooks\b))")
 
 
 def copy_workspace(source: str, target: str, leave: Container[str]) -> None:
@@ -38,7 +41,7 @@ def copy_workspace(source: str, target: str, leave: Container[str]) -> None:
     for path in files if environments else ():
         if any(path.startswith(each) and _ENVIRONMENT.fullmatch(path, len(each)) for each in environments):
             _repoint(path, source, target)
-    if Path(target, ".git").is_dir():
+    if Path(target, ".git/config").is_file():
         _set_config(target, "--unset-all", "core.worktree")
         _set_config(target, "core.bare", "false")
 
@@ -63,8 +66,8 @@ def _copy(source: str, target: str, prefix: str, leave: Container[str]) -> list[
                     elif stat.S_ISLNK(status.st_mode):
                         link = os.readlink(name, dir_fd=old)
                         link = target + link[len(source) :] if inside(link, source) else link
-                        # Through such a link, the copy would share the source's branches.
-                        if name != ".git":
+                        # Through such a link, git in the copy would write somewhere else.
+                        if not _LINK_IN_GIT.search(prefix + above + name):
                             os.symlink(link, name, dir_fd=new)
                     elif stat.S_ISREG(status.st_mode):
                         _copy_file(old, new, name, status)
@@ -108,7 +111,6 @@ def _repoint(path: str, source: str, target: str) -> None:
 
 
 def _set_config(target: str, *change: str) -> None:
-    if not (config := Path(target, ".git/config")).is_symlink():
-        command = ["git", "config", "--file", str(config), *change]
-        with suppress(OSError, subprocess.SubprocessError):
-            subprocess.run(command, cwd="/", capture_output=True, timeout=10, check=False)
+    command = ["git", "config", "--file", f"{target}/.git/config", *change]
+    with suppress(OSError, subprocess.SubprocessError):
+        subprocess.run(command, cwd="/", capture_output=True, timeout=10, check=False)

@@ -36,7 +36,8 @@ def test_an_environment_and_links_lead_to_the_copy_and_outlasts_data_stays_behin
     source, site = tmp_path / "app", ".venv/lib/python3.12/site-packages"
     files = {".venv/pyvenv.cfg": "", ".venv/bin/pytest": f"#!{source}/.venv/bin/python", "store.db": ""}
     write(source, files | {f"{site}/app.pth": f"{source}/src\n{source}2", "notes": str(source)})
-    write(source, {"nested/.git": f"gitdir: {tmp_path}"})
+    write(source, {"nested/.git": f"gitdir: {tmp_path}", ".git/commondir": "planted"})
+    (source / ".git/logs").symlink_to(tmp_path)
     (source / ".venv/bin/pytest").chmod(0o755)
     (source / "link").symlink_to(source / "notes")
     os.mkfifo(source / "pipe")
