@@ -1,5 +1,6 @@
 """What lasts between the commands of a run, and what must not. Every server here is the test's own."""
 
+import asyncio
 import os
 import shutil
 import socket
@@ -113,6 +114,9 @@ async def test_a_read_only_line_has_no_network_leaves_nothing_and_does_not_send(
         box = Sandbox(network=network is True or [f"localhost:{port}"])
         sh, reach = start_shell(box), f"(: >/dev/tcp/127.0.0.1/{port}) 2>&- && echo reached"
         assert await sh(f"{reach}; echo old >/tmp/old") == "reached\n"
+        # The proxy connects in its own time, and would report a server that had closed by then.
+        server.settimeout(60)
+        (await asyncio.to_thread(server.accept))[0].close()
         writes = "for f in new /tmp/old /.outlast/cache/new; do (echo x >$f) 2>&- && echo wrote $f; done"
         assert await sh(f"{reach}; {writes}; {nap} & echo a >/tmp/new; cat /tmp/new", read_only=True) == "a\n"
     assert nap.gone()
