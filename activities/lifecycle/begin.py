@@ -175,13 +175,16 @@ class _Opening:
         )
         budget = (agent.budget if agent else Budget()).overridden_by(asked).or_default()
         deadlines = filter(None, (budget.deadline_from(tx.now), child.deadline_at if child else None))
+        handed_to = tx.state.agent if before and tx.state.agent != name else None
+        holder = agents.get(handed_to or name)
         started = e.Started(
             segment=before.started.segment + 1 if before else 1,
             execution=self.step.execution,
             mark=self.step.mark,
             task_queue=self.task_queue,
             agent=name,
-            model=agent and agent.model_name,
+            handed_to=handed_to,
+            model=holder and holder.model_name,
             task="" if before and (child or not given.task.strip()) else given.task,
             images=given.images,
             attachments=given.attachments,

@@ -76,7 +76,9 @@ def describe_entry(entry: e.Entry) -> Display:
         case e.Started():
             word, more = ("started", "") if entry.segment == 1 else ("resumed", f", segment {entry.segment}")
             earlier = bool(entry.history) and f"after {count(len(entry.history), 'imported message')}"
-            headline = _list(" on ".join(filter(None, (entry.agent, entry.model))) + more, earlier)
+            headline = _list(
+                " on ".join(filter(None, (entry.handed_to or entry.agent, entry.model))) + more, earlier
+            )
             return display(
                 word, "plain", headline, entry.task, code=_files(*entry.images, *entry.attachments)
             )
@@ -275,10 +277,15 @@ def describe_state(info: RunInfo) -> Display:
         return (
             display("retrying", "warn", text=info.retrying) if info.retrying else display("queued", "plain")
         )
-    word = info.outcome or info.state
-    return display(
-        word, _TONES.get(word, "plain"), "for a person" if word == "waiting" else "", info.why or ""
-    )
+    word, asleep = info.outcome or info.state, info.sleeper and f"Sub-agent {info.sleeper} is sleeping."
+    headline = "for a person" if word == "waiting" else ""
+    return display(word, _TONES.get(word, "plain"), headline, info.why or asleep or "")
+
+
+def who_cancelled(stop: e.Stopping | None) -> str:
+    if stop and stop.via == "parent":
+        return "Its parent stopped it."
+    return f"Cancelled {signed}." if stop and (signed := _signature(stop)) else ""
 
 
 def outcome_of(result: RunResult) -> str:

@@ -1,6 +1,7 @@
 """Who is asking, and what they may see and do."""
 
 import hmac
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,15 @@ from outlast.core.spending.budget import Budget
 MIN_SECRET = 16
 MAX_NAME = 200
 _ASK = 'Whoever runs the console can add it to your "{}".'
+# A URL, an IPv6 address, an IPv4 address, a host with a port, and a host as errors quote one.
+_ADDRESS = re.compile(
+    r"""\b[a-z][a-z0-9+]{0,30}://\S*[^\s.,:;'")]
+    | (?<![\w:])\[?(?=[0-9a-f:]{0,35}::|(?:[0-9a-f]{1,4}:){7})[0-9a-f:]{2,39}(?!\w)(?:\](?::\d+)?)?
+    | \b\d{1,3}(?:\.\d{1,3}){3}(?::\d+)?
+    | (?<![\w.:-])[a-z][\w.-]{0,252}:\d{2,5}\b(?!:\d)
+    | (?:(?<=\bhost[ =]['"])|(?<=\bserver[ ]at[ ]")|(?<=\bon[ ]"))[\w.-]+""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 Role = Literal["viewer", "approver"]
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
@@ -56,6 +66,7 @@ class Grant(InputModel):
 class Identity:
     name: str
     grant: Grant
+    signed_in_by: Literal["token", "proxy"] = "token"
 
     @property
     def limited(self) -> bool:
@@ -69,6 +80,10 @@ class Identity:
     @property
     def sets_budget(self) -> bool:
         return not self.limited and self.grant.budget is None
+
+    def told(self, error: str) -> str:
+        """The text of an error that a run met. A limited holder learns no address from it."""
+        return _ADDRESS.sub("(hidden)", error) if self.limited else error
 
     def sees(self, labels: Mapping[str, str]) -> bool:
         return self.grant.labels.items() <= labels.items()
@@ -131,7 +146,7 @@ class Proxy(InputModel):
             raise Refused(401, f"The proxy must send one {self.header} header, with a printable name.")
         if (grant := self.users.get(name, self.others)) is None:
             raise Refused(403, f'"{name}" has no role in this console. Ask whoever runs it for one.')
-        return Identity(name, grant)
+        return Identity(name, grant, "proxy")
 
 
 class _File(InputModel):

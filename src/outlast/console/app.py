@@ -1,5 +1,6 @@
 """The application: its routes, its files and its errors."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -13,8 +14,17 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from temporalio.service import RPCError
 
-from outlast.base.errors import InvalidInput, OutlastError, RunEnded, RunExists, RunLive, RunNotFound
+from outlast.base.errors import (
+    InvalidInput,
+    OutlastError,
+    RunEnded,
+    RunExists,
+    RunLive,
+    RunNotFound,
+    Unconfirmed,
+)
 from outlast.base.text import clip
+from outlast.embedded.errors import TemporalUnavailable
 from outlast.store import StoreUnavailable
 
 from . import directing, inbox, reading
@@ -22,9 +32,11 @@ from .access import Access, Refused
 from .guard import Guard, problem
 from .models import Problem
 from .temporal import Temporal
+from .watchdog import STORE_DOWN, Watchdog
 
 _STATIC = Path(__file__).with_name("static")
 _STATUS = {InvalidInput: 422, RunNotFound: 404, RunExists: 409, RunEnded: 409, RunLive: 409}
+logger = logging.getLogger("outlast")
 
 
 def create_app(temporal: Temporal, access: Access, *, hosts: Iterable[str] = ()) -> FastAPI:
@@ -37,6 +49,7 @@ def create_app(temporal: Temporal, access: Access, *, hosts: Iterable[str] = ())
         redirect_slashes=False,
     )
     app.state.temporal = temporal
+    app.add_middleware(Watchdog, store=temporal.store)
     app.add_middleware(Guard, access=access, hosts=hosts)
     for router in (inbox.router, reading.router, directing.router):
         app.include_router(
@@ -70,15 +83,30 @@ def _sentence(fault: Mapping[str, Any]) -> str:
     return f"{what} is not valid. {message[:1].upper()}{message[1:].rstrip('.')}."
 
 
+def _for_tenant(error: Exception) -> str:
+    match error:
+        case Unconfirmed():
+            return str(Unconfirmed(error.run_id, Exception("Temporal did not answer"), error.message_id))
+        case RPCError():
+            return "Temporal did not confirm the request. Check the run, then try again."
+    part = "Temporal" if isinstance(error, TemporalUnavailable) else "its store"
+    return f"The console cannot use {part}. Whoever runs it will find the cause in its log."
+
+
 async def _explain(request: Request, error: Exception) -> Response:
     match error:
         case Refused():
             return problem(error.status, str(error))
         case StoreUnavailable():
-            return problem(503, "The store is not answering. Try again once it is up.")
+            return problem(503, STORE_DOWN)
+        case OutlastError() if known := [code for kind, code in _STATUS.items() if isinstance(error, kind)]:
+            return problem(known[0], str(error))
+        case OutlastError() | RPCError() if request.state.who.limited:
+            # Their texts name servers, files and settings.
+            logger.warning('A request by "%s" failed: %s', request.state.who.name, error)
+            return problem(503, _for_tenant(error))
         case OutlastError():
-            known = (status for kind, status in _STATUS.items() if isinstance(error, kind))
-            return problem(next(known, 503), str(error))
+            return problem(503, str(error))
         case RequestValidationError():
             return problem(422, " ".join(map(_sentence, error.errors()[:10])))
         case HTTPException():

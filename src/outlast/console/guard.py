@@ -25,6 +25,8 @@ _HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",
+    # The page tells the console's answers from a proxy's by this.
+    "Outlast-Console": "1",
 }
 
 

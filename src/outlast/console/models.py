@@ -9,14 +9,14 @@ from pydantic import ConfigDict, Field, JsonValue, computed_field, model_validat
 from outlast.base.media import Attachment
 from outlast.base.records import InputModel, Record
 from outlast.client.queued import Queued
-from outlast.core.log.entries import Decided, read_entry
+from outlast.core.log.entries import Decided, Stopping, read_entry
 from outlast.core.policy.approvers import in_words
 from outlast.core.policy.policy import Policy
 from outlast.core.protocol.chat import Message
 from outlast.core.protocol.outcomes import RunResult, Summary
 from outlast.core.protocol.requests import Choice, Request
 from outlast.core.spending.budget import Budget
-from outlast.presentation import Display, describe_ending, describe_entry
+from outlast.presentation import Display, describe_ending, describe_entry, who_cancelled
 from outlast.store import Health, RunInfo, Used
 
 from .access import Role
@@ -39,6 +39,7 @@ class Me(_Live):
     """`labels` limit what this person sees. `task_queue` is where new runs go."""
 
     name: str
+    signed_in_by: Literal["token", "proxy"]
     role: Role
     roles: tuple[str, ...]
     labels: dict[str, str]
@@ -131,6 +132,7 @@ class RunDetail(_Live):
     deadline_at: datetime | None
     result: RunResult | None
     summary: Summary | None
+    cancelled: Stopping | None = Field(description="Who cancelled it, or the run above it, and why.")
     requests: list[ShownRequest]
     tree: list[ShownRun]
     temporal_url: str | None
@@ -142,7 +144,10 @@ class RunDetail(_Live):
 
     @computed_field(description="`result` in words.")
     def result_display(self) -> Display | None:
-        return describe_ending(self.result) if self.result else None
+        if self.result is None:
+            return None
+        shown = describe_ending(self.result)
+        return shown.replace(text=f"{who_cancelled(self.cancelled)}\n{shown.text}".strip())
 
 
 class ShownEntry(Record):

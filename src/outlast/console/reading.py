@@ -1,6 +1,7 @@
 """The routes that read runs."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator
 from typing import Annotated, Literal
 
@@ -14,14 +15,15 @@ from outlast.client.events import stored_events
 from outlast.client.messages import read_messages
 from outlast.core.log.receipts import Receipt
 from outlast.core.protocol.outcomes import State
+from outlast.presentation import count
 from outlast.store import LAST_SEQ, HealthQuery, RunFilter, Series, Verification
 from outlast.store.health import Period
 
-from .access import Refused
+from .access import Identity, Refused
 from .dependencies import Backend, Labels, Limit, Place, TheRun, Who, cursor_at
 from .inbox import in_call_order, show_requests
 from .models import Ending, EntryPage, HealthReport, Me, MessagePage, RunDetail, RunPage, ShownEntry
-from .showing import show_entry, show_refusals, show_run
+from .showing import as_told, show_entry, show_refusals, show_result, show_run
 
 router = APIRouter(tags=["reading"])
 
@@ -37,6 +39,7 @@ async def me(who: Who, temporal: Backend) -> Me:
     return Me(
         temporal_up=await temporal.runs() is not None,
         name=who.name,
+        signed_in_by=who.signed_in_by,
         role=who.grant.role,
         labels=who.grant.labels,
         roles=who.grant.roles,
@@ -50,6 +53,7 @@ async def me(who: Who, temporal: Backend) -> Me:
 
 @router.get("/runs")
 async def runs(
+    who: Who,
     temporal: Backend,
     labels: Labels,
     place: Place,
@@ -78,7 +82,7 @@ async def runs(
         found = await temporal.store.runs(wanted, limit=limit + 1)
     page = await up.with_tasks(found[:limit]) if up else found[:limit]
     return RunPage(
-        runs=[show_run(info, workers) for info in page],
+        runs=[show_run(who, info, workers) for info in page],
         next=cursor_at(page[-1].started_at, page[-1].run_id) if len(found) > limit else None,
         temporal_up=up is not None,
     )
@@ -100,15 +104,16 @@ async def run(who: Who, temporal: Backend, known: TheRun) -> RunDetail:
     starts, ended = await store.first_and_last_start(run_id), await store.ending(run_id)
     requests = sorted(await store.requests(run_id, labels=who.grant.labels), key=in_call_order)
     return RunDetail(
-        info=show_run(info, workers),
+        info=show_run(who, info, workers),
         task=starts[0].task if starts else info.task,
         budget=starts[-1].budget if starts else None,
         used=await store.used(info),
         deadline_at=starts[-1].deadline_at if starts else None,
-        result=ended.result if ended else None,
+        result=show_result(who, ended.result) if ended else None,
+        cancelled=await store.cancellation(run_id) if info.outcome == "cancelled" else None,
         summary=ended.summary if ended else None,
         requests=await show_requests(who, temporal, requests),
-        tree=[show_run(each, workers) for each in (root, *reversed(below)) if who.sees(each.labels)],
+        tree=[show_run(who, each, workers) for each in (root, *reversed(below)) if who.sees(each.labels)],
         # Temporal's own pages show every tenant's runs.
         temporal_url=None if who.limited else temporal.link(run_id),
         queued=queued,
@@ -120,28 +125,35 @@ async def run(who: Who, temporal: Backend, known: TheRun) -> RunDetail:
 
 @router.get("/runs/{run_id}/entries")
 async def entries(
+    who: Who,
     temporal: Backend,
     info: TheRun,
     *,
     after: Seq = None,
     before: Seq = None,
+    turn: Annotated[int | None, Query(ge=1, le=LAST_SEQ)] = None,
     kind: Annotated[list[str] | None, Query(max_length=50)] = None,
     limit: Limit = 200,
 ) -> EntryPage:
-    """The entries that follow `after`, or without it the latest ones below `before`."""
+    """The entries that follow `after` or begin with `turn`, or else the latest ones below `before`."""
+    if turn:
+        # The first turn brings what came before it, such as the task.
+        if (first := 1 if turn == 1 else await temporal.store.start_of_turn(info.run_id, turn)) is None:
+            raise Refused(404, f"The run has {count(info.turns, 'turn')}, and none is number {turn:,}.")
+        after = first - 1
     found = await temporal.store.entries_as_json(info.run_id, after, before, kind or None, limit + 1)
     page = found[-limit:] if after is None else found[:limit]
     # Entries with media are slow to parse, so that is done off the event loop.
-    shown = await asyncio.to_thread(lambda: [show_entry(body) for body in page])
+    shown = await asyncio.to_thread(lambda: [show_entry(who, body) for body in page])
     return EntryPage(entries=shown, more=len(found) > limit)
 
 
 @router.get("/runs/{run_id}/entries/{seq}")
-async def entry(temporal: Backend, info: TheRun, seq: int) -> ShownEntry:
+async def entry(who: Who, temporal: Backend, info: TheRun, seq: int) -> ShownEntry:
     """One entry with nothing left out."""
     if (found := await temporal.store.whole_entry(info.run_id, seq)) is None:
         raise Refused(404, f'Run "{info.run_id}" has {info.seq} entries, and none is number {seq}.')
-    return ShownEntry.model_validate(found.model_dump(mode="json"))
+    return ShownEntry.model_validate((as_told(who, found) if who.limited else found).model_dump(mode="json"))
 
 
 @router.get("/runs/{run_id}/messages")
@@ -164,7 +176,9 @@ async def diff(temporal: Backend, info: TheRun, turn: Seq = None) -> reviewing.D
 
 
 @router.get("/runs/{run_id}/events", response_class=EventSourceResponse)
-async def events(temporal: Backend, info: TheRun, after: Seq = None) -> AsyncIterator[ServerSentEvent]:
+async def events(
+    who: Who, temporal: Backend, info: TheRun, after: Seq = None
+) -> AsyncIterator[ServerSentEvent]:
     """Each event has a `kind`: an entry as in `/entries`, `text`, `text_reset`, `output`, and last `end`."""
     if runs := await temporal.runs():
         stream = (await runs.get(info.run_id)).events(after or 0)
@@ -174,7 +188,7 @@ async def events(temporal: Backend, info: TheRun, after: Seq = None) -> AsyncIte
         if isinstance(event, TextDelta | TextReset | ToolOutput):
             yield ServerSentEvent(data=event)
         else:
-            yield ServerSentEvent(data=show_entry(event.model_dump_json()), id=str(event.seq))
+            yield ServerSentEvent(data=show_entry(who, event.model_dump_json()), id=str(event.seq))
     yield ServerSentEvent(data={"kind": "end"})
 
 
@@ -194,6 +208,7 @@ async def verify(temporal: Backend, info: TheRun) -> Verification:
 
 @router.get("/health")
 async def health(
+    who: Who,
     temporal: Backend,
     labels: Labels,
     *,
@@ -207,4 +222,12 @@ async def health(
     groups: tuple[Literal["agent", "model"], ...] = ("agent", "model")
     asked = [name for name in groups if name in by]
     wanted = HealthQuery(by=asked, period=period, since=since, agent=agent, model=model, labels=labels)
-    return HealthReport(groups=await temporal.store.health(wanted))
+    found = await temporal.store.health(wanted)
+    return HealthReport(groups=[each.replace(stalled=_causes(who, each.stalled)) for each in found])
+
+
+def _causes(who: Identity, stalled: dict[str, int]) -> dict[str, int]:
+    told = Counter[str]()
+    for why, number in stalled.items():
+        told[who.told(why)] += number
+    return dict(told)

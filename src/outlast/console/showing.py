@@ -10,12 +10,23 @@ from pydantic import JsonValue
 from outlast.base.errors import InvalidInput
 from outlast.base.text import clip
 from outlast.client.connection import facts_of
-from outlast.core.log.entries import Ignored, read_entry
+from outlast.core.log.entries import (
+    Ended,
+    Entry,
+    Ignored,
+    ModelFailed,
+    Prepared,
+    Returned,
+    Stalled,
+    read_entry,
+)
 from outlast.core.protocol.continuing import why_not
+from outlast.core.protocol.outcomes import Failed, RunResult
 from outlast.core.protocol.signal_methods import PLAIN_SIGNALS
 from outlast.presentation import describe_entry, describe_state, display
 from outlast.store import RunInfo, Store
 
+from .access import Identity
 from .models import Refusal, ShownEntry, ShownRun
 
 MAX_SHOWN_TEXT = 4000
@@ -23,7 +34,10 @@ MAX_SHOWN_ITEMS = 500
 _MAX_REFUSALS = 50
 
 
-def show_run(info: RunInfo, workers: Mapping[str, bool | None]) -> ShownRun:
+def show_run(who: Identity, info: RunInfo, workers: Mapping[str, bool | None]) -> ShownRun:
+    info = info.replace(
+        why=info.why and who.told(info.why), retrying=info.retrying and who.told(info.retrying)
+    )
     status, shown = info.outcome or info.state, describe_state(info)
     why, worker = info.why, None if info.state == "ended" else workers.get(info.task_queue)
     if worker is False and status in ("working", "sleeping", "stalled"):
@@ -39,7 +53,8 @@ def show_run(info: RunInfo, workers: Mapping[str, bool | None]) -> ShownRun:
 
 def _actions(info: RunInfo) -> list[str]:
     paused = info.state == "paused"
-    fits = {"pause": not paused, "unpause": paused, "wake": info.state in ("sleeping", "stalled")}
+    asleep = info.state in ("sleeping", "stalled") or bool(info.sleeper)
+    fits = {"pause": not paused, "unpause": paused, "wake": asleep}
     signals = [name for name in ("steer", *PLAIN_SIGNALS) if info.state != "ended" and fits.get(name, True)]
     messages = ["messages"] if info.agent and not info.root_id else []
     return messages + signals + [name for name in ("resume", "fork") if not why_not(name, facts_of(info))]
@@ -58,9 +73,34 @@ async def show_refusals(store: Store, run_id: str) -> list[Refusal]:
     return found
 
 
-def show_entry(body: str) -> ShownEntry:
+def show_result(who: Identity, result: RunResult) -> RunResult:
+    failed = result.outcome
+    if not isinstance(failed, Failed):
+        return result
+    error = failed.error.replace(message=who.told(failed.error.message))
+    return result.replace(outcome=failed.replace(error=error))
+
+
+def as_told(who: Identity, entry: Entry) -> Entry:
+    """The entry without the addresses and machines that are not a tenant's to know."""
+    match entry:
+        case ModelFailed() | Stalled():
+            return entry.replace(error=entry.error.replace(message=who.told(entry.error.message)))
+        case Returned(status="error"):
+            return entry.replace(text=who.told(entry.text))
+        case Ended():
+            return entry.replace(result=show_result(who, entry.result))
+        case Prepared():
+            return entry.replace(host=None)
+    return entry
+
+
+def show_entry(who: Identity, body: str) -> ShownEntry:
     """An entry's JSON with long texts and lists cut, in its `display` too, and without its media's bytes."""
-    entry = json.loads(body) | {"display": describe_entry(read_entry(body)).model_dump()}
+    read = read_entry(body)
+    if who.limited and (told := as_told(who, read)) is not read:
+        read, body = told, told.model_dump_json()
+    entry = json.loads(body) | {"display": describe_entry(read).model_dump()}
     # A vendor's signed reasoning means nothing to a reader.
     entry.pop("echo", None)
     shown = {name: _cap(value) for name, value in _without_files(entry).items()}

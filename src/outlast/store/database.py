@@ -54,12 +54,12 @@ class Database:
             with self.connect() as connection:
                 return query(connection, *args, **kwargs)
 
-        return await _with_store_errors(asyncio.get_running_loop().run_in_executor(self._readers, run))
+        return await with_store_errors(asyncio.get_running_loop().run_in_executor(self._readers, run))
 
     async def write(self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run the query in one transaction, and again if that loses a contest for a lock."""
         if self._group:
-            return await _with_store_errors(self._group.submit(lambda c: query(c, *args, **kwargs)))
+            return await with_store_errors(self._group.submit(lambda c: query(c, *args, **kwargs)))
 
         def run() -> T:
             with self.connect() as connection:
@@ -71,11 +71,11 @@ class Database:
         loop = asyncio.get_running_loop()
         for _ in range(_CONTENDED_RETRIES):
             try:
-                return await _with_store_errors(loop.run_in_executor(self._writers, run))
+                return await with_store_errors(loop.run_in_executor(self._writers, run))
             except StoreUnavailable as error:
                 if getattr(error.orig, "sqlstate", None) not in _CONTENDED:
                     raise
-        return await _with_store_errors(loop.run_in_executor(self._writers, run))
+        return await with_store_errors(loop.run_in_executor(self._writers, run))
 
     def connect(self) -> sa.Connection:
         if not self._open:
@@ -91,7 +91,7 @@ class Database:
         self._backend.engine.dispose()
 
 
-async def _with_store_errors(work: Awaitable[T]) -> T:
+async def with_store_errors(work: Awaitable[T]) -> T:
     try:
         return await work
     except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError) as error:

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from outlast.base.errors import RunNotFound
 from outlast.core.log import entries as e
+from outlast.core.protocol.lineage import MAX_DEPTH
 from outlast.core.protocol.outcomes import Halt
 from outlast.core.protocol.requests import Request
 
@@ -29,14 +30,33 @@ Row = sa.Row[*tuple[Any, ...]]
 _PAGE = 500
 LAST_SEQ = 2**31 - 1
 _OPEN = requests.c.closed_seq.is_(None)
-# A root is waiting, or stalled, when any run of its tree is.
+# A root is waiting when any run of its tree is.
 _ASKS = sa.exists().where(requests.c.root_id == runs.c.run_id, _OPEN)
-_below = runs.alias("below")
-_STALLED_BELOW = (
-    sa.select(_below.c.run_id)
-    .where(_below.c.root_id == runs.c.run_id, _below.c.state == "stalled")
-    .order_by(_below.c.run_id)
-    .limit(1)
+_below, _child = runs.alias("below"), runs.alias("child")
+
+
+def _below_in(state: str) -> sa.Select[str]:
+    """The first of a run's sub-agents, at any depth, that is in the state."""
+    above: list[sa.ColumnElement[Any]] = [_below.c.parent_id]
+    for up in (runs.alias() for _ in range(MAX_DEPTH - 2)):
+        step = sa.select(up.c.parent_id).where(up.c.run_id == above[-1])
+        above.append(step.correlate_except(up).scalar_subquery())
+    query = sa.select(_below.c.agent).where(
+        _below.c.root_id == sa.func.coalesce(runs.c.root_id, runs.c.run_id),
+        _below.c.state == state,
+        sa.or_(runs.c.root_id.is_(None), runs.c.run_id.in_(above)),
+    )
+    return query.correlate(runs).order_by(_below.c.run_id).limit(1)
+
+
+_STALLED_BELOW = _below_in("stalled")
+_SLEEPER = sa.case((runs.c.state != "ended", _below_in("sleeping").scalar_subquery()))
+_DELEGATES = sa.exists().where(
+    _child.c.root_id == _below.c.root_id, _child.c.parent_id == _below.c.run_id, _child.c.state != "ended"
+)
+# A run sleeps with its sub-agents once none of them has work of its own.
+_ASLEEP = sa.and_(
+    runs.c.retrying.is_(None), _SLEEPER.is_not(None), ~_below_in("working").where(~_DELEGATES).exists()
 )
 _WORKING = runs.c.state == "working"
 _WHY = sa.case(
@@ -44,12 +64,18 @@ _WHY = sa.case(
     (_WORKING, _STALLED_BELOW.with_only_columns(_below.c.retrying).scalar_subquery()),
 )
 _WHOSE = sa.case((_WORKING, _STALLED_BELOW.with_only_columns(_below.c.agent).scalar_subquery()))
-_STATE = sa.case((sa.and_(_WORKING, _ASKS), "waiting"), (_WHY.is_not(None), "stalled"), else_=runs.c.state)
+_STATE = sa.case(
+    (sa.and_(_WORKING, _ASKS), "waiting"),
+    (_WHY.is_not(None), "stalled"),
+    (sa.and_(_WORKING, _ASLEEP), "sleeping"),
+    else_=runs.c.state,
+)
 _INFO = sa.select(
     *(column for column in runs.c if column.name != "state"),
     _STATE.label("state"),
     _WHY.label("why"),
     _WHOSE.label("whose"),
+    _SLEEPER.label("sleeper"),
 )
 _ONE = _INFO.where(runs.c.run_id == sa.bindparam("run"))
 

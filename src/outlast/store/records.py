@@ -24,6 +24,7 @@ class RunInfo(Record):
         parent_id, root_id: None unless it is a sub-agent.
         retrying: Why its model call is being retried, if it is.
         why: Why it is stalled, or a sub-agent in its tree is.
+        sleeper: The agent of a sub-agent below it that sleeps, which a `wake` would reach.
     """
 
     run_id: str
@@ -34,6 +35,7 @@ class RunInfo(Record):
     state: State
     retrying: str | None
     why: str | None = None
+    sleeper: str | None = None
     outcome: str | None
     ok: bool | None
     turns: int

@@ -34,7 +34,7 @@ from . import (
     workspaces,
 )
 from .audit import Verification
-from .database import Database, P, Query, T
+from .database import Database, P, Query, T, with_store_errors
 from .errors import StoreUnavailable
 from .health import Health, HealthQuery, read_health
 from .journal import Journal
@@ -209,6 +209,8 @@ class Store:
 
     entries_as_json = _reads(views.entries_as_json)
     first_and_last_start = _reads(views.first_and_last_start)
+    start_of_turn = _reads(views.start_of_turn)
+    cancellation = _reads(views.cancellation)
     used = _reads(views.used)
     series = _reads(views.series)
 
@@ -221,6 +223,15 @@ class Store:
     async def read_objects(self, function: Callable[[objects.Objects], T]) -> T:
         """Call the function on a thread, with the files and folders of checkpoints."""
         return await self.database.read(lambda connection: function(objects.Objects(connection)))
+
+    async def ping(self) -> None:
+        """Read the list of runs without queueing behind other reads, so that only an outage makes it slow."""
+
+        def read() -> None:
+            with self.database.connect() as connection:
+                queries.run_infos(connection, [""])
+
+        await with_store_errors(asyncio.to_thread(read))
 
     async def claim_folder(self, run_id: str, host: str | None, folder: str) -> bool:
         """Whether the run is alone in using it. Of two that claim it at once, at most one is."""

@@ -53,6 +53,30 @@ def first_and_last_start(connection: sa.Connection, run_id: str) -> list[e.Start
     return [entry for entry in found if isinstance(entry, e.Started)]
 
 
+def start_of_turn(connection: sa.Connection, run_id: str, turn: int) -> int | None:
+    """The `seq` of its first entry. A forced answer is filed under the turn before, so it has its ending."""
+    query = sa.select(entries.c.seq).filter_by(run_id=run_id, turn=turn)
+    return min(connection.scalars(query.where(*of_kinds(["model_call", "reply", "ended"]))), default=None)
+
+
+def cancellation(connection: sa.Connection, run_id: str) -> e.Stopping | None:
+    """What cancelled the run's latest segment. If a parent passed a person's cancel down, that cancel."""
+    found, started = None, first_and_last_start(connection, run_id)
+    above: str | None = run_id
+    while above and started and (found is None or found.via == "parent"):
+        bodies = connection.scalars(sa.select(entries.c.body).filter_by(run_id=above, kind="stop"))
+        stops = [
+            stop
+            for stop in (codec.decode(e.Stopping, body) for body in bodies)
+            if stop.cause == "cancelled" and started[-1].at <= stop.at <= (found or stop).at
+        ]
+        if not stops:
+            break
+        found = max(stops, key=lambda stop: stop.seq)
+        above = connection.scalar(sa.select(runs.c.parent_id).filter_by(run_id=above))
+    return found
+
+
 def entries_as_json(
     connection: sa.Connection, run_id: str, after: int | None, before: int | None, kinds: Kinds, limit: int
 ) -> list[str]:

@@ -186,6 +186,12 @@ async def test_a_standing_workers_runs_are_sent_to_woken_resumed_and_forked(
     fork = await runs.get((await command("fork", name, "More", "--detach")).stdout.strip())
     assert (await fork.result()).ok
 
+    other = await runs.start("a", "Go")
+    await reaches(runs, other, "sleep")
+    await command("send", other.id, "Hurry", "--by", "ada")
+    assert [(each.by, each.via) for each in await reaches(runs, other, "steer")] == [("ada", "cli")]
+    await other.cancel()
+
 
 async def test_a_worker_that_gets_sigterm_finishes_and_records_its_tool_in_flight(deployment, model_server):
     Path("slow.py").write_text(

@@ -18,6 +18,7 @@ QUIET = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 WIDE, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
+SMALL_PHONE = {"width": 320, "height": 568}
 
 expect.set_options(timeout=30_000)
 

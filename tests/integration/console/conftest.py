@@ -37,6 +37,7 @@ class Console:
     """
 
     url: str
+    store: Store
     stack: contextlib.AsyncExitStack
     approver: str = "token-of-the-approver"
     second_approver: str = "token-of-the-second-approver"
@@ -55,8 +56,11 @@ class Console:
 
 
 @pytest.fixture
-async def open_console(client, task_queue, store_url):
+async def open_console(client, task_queue, store_url, monkeypatch):
     """`await open_console(toml, find=, hosts=)` starts one. `find` gives its Temporal client, or None."""
+
+    # A busy machine must not pass for a frozen store.
+    monkeypatch.setattr("outlast.console.watchdog._PING_SECONDS", 60)
 
     async def find_client():
         return client
@@ -64,7 +68,8 @@ async def open_console(client, task_queue, store_url):
     async with contextlib.AsyncExitStack() as stack:
 
         async def start(tokens=TOKENS, *, find=find_client, hosts=()):
-            console, store = Console("", stack), Store(store_url)
+            store = Store(store_url)
+            console = Console("", store, stack)
             stack.callback(store.close)
             temporal = Temporal(store, find, task_queue=task_queue, find_ui=lambda _: "http://localhost:8233")
             server = Server(

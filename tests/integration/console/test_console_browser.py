@@ -218,7 +218,7 @@ async def test_a_long_timeline_pages_both_ways_within_a_bounded_window(serve, co
     for number in (800, 650, 500, 350):
         await button(page, "Load earlier").click()
         await expect(log).to_contain_text(f"Number {number}.")
-    await expect(log.locator("li:visible")).to_have_count(450)
+    await expect(log.locator("li:not(.day):visible")).to_have_count(450)
     await button(page, "Load later").click()
     await expect(log).to_contain_text("Number 800.")
     await button(page, "Jump to latest").click()

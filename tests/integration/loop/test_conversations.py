@@ -6,6 +6,7 @@ import pytest
 from temporalio.worker import Replayer
 
 from outlast import Agent, Approval, Budget, InvalidInput, NotReady, OutlastPlugin, Policy, tool
+from outlast.presentation import describe_entry
 from outlast.toolkit import ask_user
 from support import MODEL, call, histories, kinds, next_request, reaches, say
 
@@ -231,6 +232,8 @@ async def test_another_agent_takes_over_with_the_transcript_the_limits_and_the_o
     await run.result()
     assert (await (await chat.send("Back again.")).result()).ok
     assert (model_server.requests[-1].instructions, ledger) == ("You bill.", [])
+    starts = [describe_entry(each).headline for each in await kinds(chat.runs, run, "started")]
+    assert [each.split()[0] for each in starts] == ["a", "billing"]
     assert not (await request.approve()).accepted
 
 

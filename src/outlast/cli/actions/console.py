@@ -1,5 +1,6 @@
 """The work of `outlast console`."""
 
+import asyncio
 import os
 import secrets
 from collections.abc import Sequence
@@ -13,8 +14,10 @@ from outlast.base.errors import InvalidInput
 from outlast.base.extras import require
 from outlast.base.text_files import read_text
 from outlast.cli.execute import exit_at_once, on_interrupt
-from outlast.cli.terminal import out
-from outlast.store import Store
+from outlast.cli.terminal import err, out
+from outlast.store import Store, StoreUnavailable
+
+_OPEN_SECONDS = 5
 
 
 async def serve_console(
@@ -51,11 +54,23 @@ async def serve_console(
     store = Store()
     temporal = Temporal(store, embedded.running_client, start=_start, find_ui=find_ui, task_queue=task_queue)
     server = Server(create_app(temporal, access, hosts=names), host, port, anywhere=access.named)
-    await store.ready()
+    await _open(store)
     await temporal.probe()
     on_interrupt(server.stop, lambda: exit_at_once("Stopped."))
     out.line(f"The console is at {server.url}/{fragment}")
     await server.run()
+
+
+async def _open(store: Store) -> None:
+    """A store that can never be used raises. A server that is down may come back, and the page says so."""
+    try:
+        async with asyncio.timeout(_OPEN_SECONDS if store.database.shared else None):
+            await store.id()
+    except (StoreUnavailable, TimeoutError) as error:
+        if not store.database.shared:
+            raise
+        why = f": {' '.join(error.reason.split())}" if isinstance(error, StoreUnavailable) else "."
+        err.line(("Warning: ", "yellow"), f"The console shows no runs until the store answers{why}")
 
 
 async def _start() -> Client:

@@ -11,10 +11,10 @@ from outlast.cli.render.entries import trail
 from outlast.cli.render.requests import how_to_decide, request_lines
 from outlast.cli.render.results import RUN_COLUMNS, figures_of, result_lines, run_row, stall_lines, state_of
 from outlast.cli.render.trees import segment_lines, tree_lines
-from outlast.cli.terminal import err, out
+from outlast.cli.terminal import err, out, quoted
 from outlast.core.log import entries as e
 from outlast.core.protocol.requests import Request
-from outlast.presentation import count
+from outlast.presentation import count, who_cancelled
 from outlast.store import RunFilter, RunInfo, Store
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ async def show_run(run_id: str, *, brief: bool, json: bool) -> None:
     out.lines(tree_lines(info, members, await _failures(store, [info, *members])))
     for request in await store.requests(run_id):
         _print_request(request)
-    _print_standing(info, ended)
+    await _print_standing(store, info, ended)
     tell_stranded([info])
 
 
@@ -107,7 +107,7 @@ async def watch_run(run_id: str, *, json: bool) -> None:
         await follow()
     else:
         await race(follow(), _print_requests_below(store, run_id))
-        _print_standing(await store.info(run_id), await store.ending(run_id))
+        await _print_standing(store, await store.info(run_id), await store.ending(run_id))
 
 
 async def _print_requests_below(store: Store, run_id: str) -> None:
@@ -131,13 +131,17 @@ def _print_request(request: Request) -> None:
     out.lines([*request_lines(request), *how_to_decide(request), []])
 
 
-def _print_standing(info: RunInfo, ended: e.Ended | None) -> None:
+async def _print_standing(store: Store, info: RunInfo, ended: e.Ended | None) -> None:
     if ended:
         out.lines(result_lines(ended.result, ended.summary))
+        if info.outcome == "cancelled" and (who := who_cancelled(await store.cancellation(info.run_id))):
+            out.lines(quoted(who))
     else:
         word, style = state_of(info)
         out.line((word.capitalize(), f"bold {style}"), f": {figures_of(info)}")
         out.lines(stall_lines([info]))
+        if info.sleeper:
+            out.line(f"Sub-agent {info.sleeper} is sleeping. `outlast wake` on this run ends its sleep.")
 
 
 async def is_open(store: Store, request: Request) -> bool:

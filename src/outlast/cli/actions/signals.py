@@ -100,7 +100,14 @@ async def signal_run(run_id: str, name: str, *, json: bool, **details: str | Non
 
 
 async def send(
-    run_id: str, text: str, *, agent: str | None, message_id: str | None, task_queue: str | None, json: bool
+    run_id: str,
+    text: str,
+    *,
+    agent: str | None,
+    message_id: str | None,
+    task_queue: str | None,
+    by: str,
+    json: bool,
 ) -> None:
     check_run_id(run_id)
     store, info = Store(), None
@@ -113,7 +120,7 @@ async def send(
     if info and (task_queue is None or info.state != "ended"):
         task_queue = info.task_queue
     async with connected(store, task_queue) as runs:
-        await runs.send(agent, text, id=run_id, message_id=message_id)
+        await runs.send(agent, text, id=run_id, message_id=message_id, by=by)
         sent: Line = [("Sent: ", "green"), f"run {run_id} takes the message. `outlast watch` follows it."]
         out.report({"run_id": run_id, "task_queue": runs.task_queue}, sent, json=json)
         if (queue := PrivateQueue.of(info) if info else None) is None or queue.name != runs.task_queue:

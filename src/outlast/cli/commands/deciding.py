@@ -112,11 +112,12 @@ def send(
     task_queue: Annotated[
         str | None, Option(metavar="QUEUE", help="Default: the run's own, or outlast for a new run.")
     ] = None,
+    by: By = "",
     json: Json = False,
 ) -> Work:
     """Start, steer or resume a run with a message, as the case needs."""
     return actions.signals.send(
-        run, text, agent=agent, message_id=message_id, task_queue=task_queue, json=json
+        run, text, agent=agent, message_id=message_id, task_queue=task_queue, by=by, json=json
     )
 
 

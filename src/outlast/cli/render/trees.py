@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from outlast.base.text import clip
 from outlast.core.log import entries as e
 from outlast.presentation import count, spend
 from outlast.store import RunInfo
@@ -21,6 +22,9 @@ def tree_lines(top: RunInfo, members: Sequence[RunInfo], results: Mapping[str, e
     def draw(info: RunInfo, branch: str, indent: str) -> Iterator[Line]:
         state = state_of(info, results.get(info.run_id))
         yield [(branch, "dim"), (info.agent, "bold"), f"  {info.run_id}  ", state, f", {figures_of(info)}"]
+        if info is not top:
+            bar = "│  " if children[info.run_id] else "   "
+            yield [(indent + bar + clip(" ".join(info.task.split()), 100), "dim")]
         for child in (below := children[info.run_id]):
             own, rest = ("└─ ", "   ") if child is below[-1] else ("├─ ", "│  ")
             yield from draw(child, indent + own, indent + rest)

@@ -57,6 +57,7 @@ class Started(BaseEntry):
 
     Attributes:
         execution: The first Temporal run of its workflow. `mark` tells which run began the segment.
+        handed_to: The agent that has the run, if an earlier hand-off took it from `agent`.
         model: None when a function chooses it. Each `model_call` names its own.
         asked_budget: The caller's part of `budget`.
         screened: Its input goes through hooks, so a worker that lacks the agent must not record any.
@@ -69,6 +70,7 @@ class Started(BaseEntry):
     mark: str = ""
     task_queue: str
     agent: str
+    handed_to: str | None = Field(default=None, exclude_if=empty)
     model: str | None
     task: str
     images: tuple[Media, ...] = ()

@@ -1,13 +1,13 @@
 // Signs in, then shows the page that the address names.
 import { healthPage } from "./health/page.js";
 import { inboxPage } from "./inbox/page.js";
-import { get } from "./lib/api.js";
+import { accepts, get } from "./lib/api.js";
 import { fill, h } from "./lib/dom.js";
 import { live } from "./lib/live.js";
 import { button, empty, failure, loading, toast } from "./lib/parts.js";
 import { currentRoute, href } from "./lib/routes.js";
 import { watchSent } from "./lib/sent.js";
-import { forgetToken, me, takeToken } from "./lib/session.js";
+import { forgetToken, keepToken, me, takeToken, token } from "./lib/session.js";
 import { runPage } from "./run/page.js";
 import { runsPage } from "./runs/page.js";
 import { showCount, showIdentity, showPage } from "./shell.js";
@@ -45,7 +45,7 @@ function navigate() {
   fill(main, shown.node).focus({ preventScroll: true });
   scrollTo(0, 0);
   if (route.page !== "inbox") {
-    live({ load: () => get("inbox", { limit: 1 }), draw: ({ total }) => showCount(total), signal, seconds: 5 });
+    live({ load: () => get("inbox", { limit: 1 }), draw: ({ total }) => showCount(total), signal, seconds: 3 });
   }
 }
 
@@ -56,21 +56,32 @@ function reset() {
   showCount(0);
 }
 
-function askForToken() {
+function askForToken(why) {
   reset();
-  forgetToken();
   showPage(null, "Sign in");
-  fill(main, signIn(start)).querySelector("input").focus();
+  fill(main, signIn(() => start(), why)).querySelector("input").focus();
 }
 
-async function start() {
+/** The console does not know this token. The device may keep another that it does. */
+function refused(secret, why) {
+  forgetToken(secret);
+  return token() ? start() : askForToken(why ?? (secret && "Your token is no longer accepted. Sign in again."));
+}
+
+/** `offered` is a token from a link. It replaces the one that is kept only once the console has accepted it. */
+async function start(offered = null) {
   reset();
   fill(main, loading());
+  let why;
   try {
+    if (offered !== null && (await accepts(offered))) keepToken(offered);
+    else if (offered !== null) why = "The token in that link was not accepted. It may be from an earlier start of the console.";
     Object.assign(me, await get("me"));
   } catch (error) {
-    return error.status === 401 ? askForToken() : fill(main, failure(error, button("Try again", start)));
+    if (error.status === 401 && !error.expired) return refused(token(), why);
+    return fill(main, failure(error, !error.expired && button("Try again", () => start(offered))));
   }
+  if (why) toast(`${why} You are signed in as ${me.name}.`);
   showIdentity((signedIn = true));
   session?.abort();
   session = new AbortController();
@@ -78,8 +89,12 @@ async function start() {
   navigate();
 }
 
-addEventListener("hashchange", () => (takeToken() ? start() : signedIn && navigate()));
+addEventListener("hashchange", () => {
+  const offered = takeToken();
+  if (offered !== null) start(offered);
+  else if (signedIn) navigate();
+});
 addEventListener("signedout", () => signedIn && askForToken());
+addEventListener("refused", ({ detail }) => signedIn && refused(detail));
 addEventListener("renamed", ({ detail }) => signedIn && (toast(detail), start()));
-takeToken();
-start();
+start(takeToken());

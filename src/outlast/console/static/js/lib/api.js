@@ -1,32 +1,57 @@
 // The JSON API. A failure is an `ApiError` whose message can be shown as it is.
 import { parseAnswer, stringify } from "./json.js";
 import { queryString } from "./routes.js";
-import { me, token } from "./session.js";
+import { isToken, me, token } from "./session.js";
 
 const PATIENCE_MS = 60_000;
+const EXPIRED = "Your session has expired. Sign in again.";
 
+/** `expired` means that the proxy in front of the console no longer knows the person. */
 export class ApiError extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
+    this.expired = message === EXPIRED;
   }
 }
 
-async function send(path, { query, body, signal = AbortSignal.timeout(PATIENCE_MS) }) {
-  const headers = token() ? { Authorization: `Bearer ${token()}` } : {};
+/** A proxy asks for a sign-in by a redirect, a refusal or a page of its own, or by no longer naming the person. */
+function asksToSignIn({ type, status, ok, headers }, secret) {
+  if (headers.has("Outlast-Console")) return status === 401 && !secret && me.signed_in_by === "proxy";
+  return type === "opaqueredirect" || status === 401 || status === 403 || (ok && /html/.test(headers.get("Content-Type")));
+}
+
+function unanswered(body) {
+  return new ApiError(0, body ? "The console did not answer, so this may not have been sent. Try again." : "The console is not answering.");
+}
+
+async function send(path, { query, body, secret = token(), signal = AbortSignal.timeout(PATIENCE_MS) }) {
+  const headers = secret ? { Authorization: `Bearer ${secret}` } : {};
   if (path !== "me") headers["Outlast-User"] = encodeURIComponent(me.name);
   const posted = body && { method: "POST", body: stringify(body), headers: { ...headers, "Content-Type": "application/json" } };
-  const response = await fetch(`api/${path}${queryString(query)}`, { headers, signal, ...posted }).catch(() => {
-    throw new ApiError(0, body ? "The console did not answer, so this may not have been sent. Try again." : "The console is not answering.");
+  const response = await fetch(`api/${path}${queryString(query)}`, { headers, signal, redirect: "manual", ...posted }).catch(() => {
+    throw unanswered(body);
   });
+  if (asksToSignIn(response, secret)) throw new ApiError(401, EXPIRED);
   if (response.ok) return response;
-  if (response.status === 401 && path !== "me") dispatchEvent(new Event("signedout"));
+  if (response.status > 500 && !response.headers.has("Outlast-Console")) throw unanswered(body);
+  if (response.status === 401 && path !== "me") dispatchEvent(new CustomEvent("refused", { detail: secret }));
   const problem = await response.json().catch(() => ({}));
   if (response.status === 412) dispatchEvent(new CustomEvent("renamed", { detail: problem.error }));
   throw new ApiError(response.status, problem.error ?? `The console answered with status ${response.status}.`);
 }
 
 const read = async (response) => parseAnswer(await response.text());
+
+/** Whether the console knows this token. Asking leaves the token that the browser keeps as it is. */
+export async function accepts(secret) {
+  try {
+    return isToken(secret) && (await send("me", { secret }).then(read)).signed_in_by === "token";
+  } catch (error) {
+    if (error.status === 401 && !error.expired) return false;
+    throw error;
+  }
+}
 
 export const get = (path, query) => send(path, { query }).then(read);
 export const post = (path, body, query) => send(path, { body, query }).then(read);

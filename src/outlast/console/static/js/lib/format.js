@@ -29,6 +29,8 @@ export const duration = known((exact) => {
 
 export const secondsUntil = (at) => (Date.parse(at) - Date.now()) / 1000;
 export const moment = (at) => new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+const DAY = new Intl.DateTimeFormat([], { dateStyle: "full" });
+export const day = (at) => DAY.format(new Date(at));
 export const clock = (at) => new Date(at).toLocaleTimeString([], { hourCycle: "h23" });
 
 const RELATIVE = {

@@ -12,9 +12,12 @@ export const button = (text, onclick, style = "") => h(`button${style}`, { type:
 export const empty = (title, text, ...more) => h(".state", h("h2", title), h("p", text), more);
 export const loading = () => h(".state", { role: "status" }, h(".spinner"), h("p", "Loading…"));
 
+/** Loading the page afresh lets the proxy show its own way to sign in. */
+export const signInAgain = () => button("Sign in again", () => location.reload());
+
 export function failure(error, ...more) {
   const title = error.status === 404 ? "Not found" : "This could not be loaded";
-  return h(".card", { role: "alert" }, empty(title, error.message, more));
+  return h(".card", { role: "alert" }, empty(title, error.message, error.expired && signInAgain(), more));
 }
 
 /** Rows of `[name, value]`. Those with no value are left out. */

@@ -8,28 +8,24 @@ export const canAct = () => me.role === "approver";
 export const isLimited = () => Object.keys(me.labels).length > 0;
 export const mayRun = (agent) => me.agents?.includes(agent) ?? true;
 export const token = () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
+export const isToken = (secret) => /^[ -~]+$/.test(secret);
 
-export function forgetToken() {
-  sessionStorage.removeItem(KEY);
-  localStorage.removeItem(KEY);
+/** Forgets this token alone, since the tab and the device may keep different ones. Unset: both. */
+export function forgetToken(secret) {
+  for (const storage of [sessionStorage, localStorage]) if (secret === undefined || storage.getItem(KEY) === secret) storage.removeItem(KEY);
 }
 
 /** It lasts as long as the tab, unless it is `kept`. */
-export function keepToken(secret, kept = false) {
-  if (!/^[ -~]+$/.test(secret)) throw new Error("A token has only printable ASCII characters. Copy it again.");
-  (kept ? localStorage : sessionStorage).setItem(KEY, secret);
-}
+export const keepToken = (secret, kept = false) => (kept ? localStorage : sessionStorage).setItem(KEY, secret);
 
-/** Takes the token out of `#token=…` or `#/inbox?token=…`. Says whether there was one. */
+/** Takes the token out of `#token=…` or `#/inbox?token=…`, and gives it. Null if there is none, and "" if it is mangled. */
 export function takeToken() {
   const found = location.hash.match(/[#?&]token=([^&]*)/);
-  if (!found) return false;
+  if (!found) return null;
   rewrite(location.hash.startsWith("#/") ? location.hash.replace(/token=[^&]*&?/, "").replace(/[?&]$/, "") : "#/inbox");
   try {
-    keepToken(decodeURIComponent(found[1]));
+    return decodeURIComponent(found[1]);
   } catch {
-    // A mangled link leads to the sign-in form.
-    forgetToken();
+    return "";
   }
-  return true;
 }

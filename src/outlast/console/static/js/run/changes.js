@@ -26,6 +26,8 @@ export function changes(api) {
     const found = await api.get("/diff", turn ? { turn } : {}).catch((error) => ({ error }));
     if (mine !== asked) return;
     node.hidden = false;
+    // After an outage, the next reading of the run loads it again.
+    if (found.error && (found.error.expired || [0, 503].includes(found.error.status))) seen = null;
     if (found.error) return void fill(body, note("warn", null, found.error.message));
     const { files, notes, turns } = found;
     fill(choice, h("option", { value: "" }, "The whole run"), turns.map((each) => h("option", { value: each }, `Turn ${number(each)}`)));

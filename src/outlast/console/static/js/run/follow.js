@@ -8,8 +8,10 @@ export function follower(api, timeline, changed, signal) {
   let loaded = false;
 
   async function follow(info, stopped) {
-    if (!loaded || info.seq - timeline.lastSeq() > PAGE) await timeline.loadLatest();
+    if (!loaded) await timeline.open();
+    else if (info.seq - timeline.lastSeq() > PAGE) await timeline.loadLatest();
     loaded = true;
+    if (!timeline.atLatest()) return;
     if (info.state === "ended" && timeline.lastSeq() >= info.seq) return;
     timeline.take([{ kind: "text_reset" }]);
     for await (const events of api.events(timeline.lastSeq(), stopped)) {

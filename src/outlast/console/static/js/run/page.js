@@ -17,11 +17,14 @@ import { budget, byTurn, details, tree } from "./side.js";
 import { timeline } from "./timeline.js";
 
 const MAX_REQUESTS = 10;
+const MAX_TITLE = 100;
 
-function heading({ info }) {
+function heading({ info, task }) {
+  const long = task.length > MAX_TITLE || task.trim().includes("\n");
   return [
     h("p.muted", h("a", { href: href("runs") }, "Runs"), " / ", visible(info.run_id)),
-    h("h1", oneLine(info.task) || visible(info.run_id)),
+    h(long ? "h1.cut" : "h1", oneLine(task) || visible(info.run_id)),
+    long && h("details.task", h("summary", "The whole task"), h(".card.pad", { tabindex: 0 }, prose(task))),
   ];
 }
 
@@ -32,9 +35,9 @@ function attention({ info, requests, queued }) {
   return [queuedNote(queued), why && note(tone, label(info.display), prose(why)), requests.length > 0 && note("warn", "Needs a decision", requests.slice(0, MAX_REQUESTS).map(row), rest)];
 }
 
-export function runPage({ id }, signal) {
-  const api = runApi(id);
-  const entries = timeline(api);
+export function runPage(route, signal) {
+  const api = runApi(route.id);
+  const entries = timeline(api, route);
   const changed = changes(api);
   const [title, state, buttons, needs] = [h(".stack.tight"), h(".row", { role: "status" }), h(".row"), h(".stack")];
   const [outcome, gauges, family, plots, about] = Array.from({ length: 5 }, () => h("div"));
@@ -56,16 +59,17 @@ export function runPage({ id }, signal) {
     run = found;
     const { info } = run;
     if (!layout[0].isConnected) fill(node, layout);
-    redraw(title, info.task, () => heading(run));
+    redraw(title, run.task, () => heading(run));
     redraw(state, [info.display, info.labels], () => [stateBadge(info), h("span.muted", visible(info.agent)), labels(info.labels)]);
     redraw(buttons, [info.actions, run.queued], () => canAct() && actions(() => run, api, refresh));
     redraw(needs, [info.display, run.requests, run.queued], () => attention(run));
     redraw(outcome, [info.state, run.result], () => info.state === "ended" && run.result && ending(run, api));
     redraw(gauges, [run.budget, run.used, run.deadline_at, info.state], () => budget(run));
-    redraw(family, run.tree.map((each) => [each.run_id, each.display]), () => tree(run));
+    redraw(family, run.tree.map((each) => [each.run_id, each.display, each.cost_usd]), () => tree(run));
     redraw(plots, series, () => byTurn(series));
     redraw(about, [info.model, info.turns, info.usage, run.summary, run.temporal_url], () => details(run));
     changed.update(run.checkpoint);
+    entries.setTurns(info.turns);
     follow(info);
   }
 

@@ -37,6 +37,7 @@ export function details({ info, summary, temporal_url: url }) {
       ["Tokens", floor + number(tokensOf(info.usage))],
       ["Cost", info.cost_usd == null ? "Unknown" : floor + money(info.cost_usd)],
       ["Started", moment(info.started_at)],
+      ["Ended", info.ended_at && moment(info.ended_at)],
       ["Took", summary && duration(summary.duration_seconds)],
       ["Waited", summary?.waited_seconds && duration(summary.waited_seconds)],
       ["Workflow", link],
@@ -48,9 +49,11 @@ export function tree({ tree: runs, info }) {
   if (runs.length < 2) return null;
   const below = Map.groupBy(runs, (run) => run.parent_id);
   function branch(run) {
-    const link = h("a.line", { href: href("runs", run.run_id), title: oneLine(run.task), "aria-current": run.run_id === info.run_id && "page" }, oneLine(run.agent));
+    const link = h("a.line", { href: href("runs", run.run_id), "aria-current": run.run_id === info.run_id && "page" }, oneLine(run.agent));
     const children = below.get(run.run_id);
-    return h("li", h(".row.spread", link, stateBadge(run)), children && h("ul", children.map(branch)));
+    const task = run.parent_id && h("p.small.muted.cut", { title: oneLine(run.task) }, oneLine(run.task));
+    const cost = h("span.small.muted.cost", run.cost_usd == null ? "Cost unknown" : `${money(run.cost_usd)}${children ? " in all" : ""}`);
+    return h("li", h(".row", link, cost, stateBadge(run)), task, children && h("ul", children.map(branch)));
   }
   return panel("Sub-agents", h("ul.tree", branch(runs[0])));
 }

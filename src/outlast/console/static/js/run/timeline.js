@@ -1,8 +1,8 @@
 // A window on a run's entries, of bounded size however long the run is.
 import { fill, h } from "../lib/dom.js";
-import { clock, moment, number, words } from "../lib/format.js";
+import { clock, day, moment, number, words } from "../lib/format.js";
 import { badge, button, loading, toast } from "../lib/parts.js";
-import { href } from "../lib/routes.js";
+import { href, rewrite } from "../lib/routes.js";
 import { block, folded, visible } from "../lib/text.js";
 
 export const PAGE = 150;
@@ -30,11 +30,15 @@ function entryRow(entry, api) {
   );
 }
 
-export function timeline(api) {
+/** `route` is the page's own. Its `turn`, if it has one, is where the timeline opens. */
+export function timeline(api, route) {
   const guarded = (load) => () => load().catch((error) => toast(error.message));
   const earlier = button("Load earlier", guarded(loadEarlier));
   const later = button("Load later", guarded(loadLater));
-  const jump = button("Jump to latest", guarded(loadLatest), ".quiet");
+  const jump = button("Jump to latest", guarded(() => goTo(null)), ".quiet");
+  const turn = h("input", { type: "number", min: 1, required: true, placeholder: "Turn", "aria-label": "Go to turn" });
+  const onsubmit = (event) => (event.preventDefault(), guarded(() => goTo(turn.valueAsNumber))());
+  const seek = h("form.row.seek", { onsubmit, hidden: true }, turn, h("button", "Go"));
   const list = h("ol.timeline");
   const stream = h("p.prose");
   const writing = h("ol.timeline", { hidden: true }, h("li", h("time", "now"), badge("Writing", "info"), stream));
@@ -43,8 +47,9 @@ export function timeline(api) {
   const waiting = loading();
   const log = h(".log", { tabindex: 0, role: "group", "aria-label": "Entries" }, waiting, earlier, list, running, writing, later);
   const detailed = h("input", { type: "checkbox", onchange: () => pinned(() => list.classList.toggle("detailed", detailed.checked)) });
-  const head = h(".pad.log-head.row.spread", h("h2", "Timeline"), h(".row", jump, h("label.row.muted", detailed, "Every entry")));
+  const head = h(".pad.log-head.row.spread", h("h2", "Timeline"), h(".row", jump, seek, h("label.row.muted", detailed, "Every entry")));
   let shown = [];
+  let moves = 0;
   earlier.hidden = later.hidden = jump.hidden = true;
 
   function pinned(change) {
@@ -67,26 +72,55 @@ export function timeline(api) {
     list[atStart ? "prepend" : "append"](...added.map(({ row }) => row));
     shown = atStart ? [...added, ...shown] : [...shown, ...added];
     const dropped = atStart ? shown.splice(MOST) : shown.splice(0, shown.length - MOST);
-    for (const { row, heading } of dropped) [row, heading].forEach((node) => node?.remove());
+    for (const { row, heading, date } of dropped) [row, heading, date].forEach((node) => node?.remove());
     if (dropped.length) (atStart ? later : earlier).hidden = false;
     shown.forEach((item, index) => {
       const opens = item.turn > 0 && item.turn !== shown[index - 1]?.turn;
       if (opens && !item.heading) item.row.before((item.heading = h("li.turn", `Turn ${number(item.turn)}`)));
       if (!opens) item.heading = item.heading?.remove();
+      item.day ??= day(item.row.querySelector("time").dateTime);
+      if (item.day === shown[index - 1]?.day) item.date = item.date?.remove();
+      else (item.heading ?? item.row).before((item.date ??= h("li.day", item.day)));
     });
     jump.hidden = later.hidden;
+    log.classList.toggle("behind", !later.hidden);
   }
 
   const lastSeq = () => shown.at(-1)?.seq ?? 0;
   const newer = (entries) => entries.filter((entry) => entry.seq > lastSeq());
 
-  async function loadLatest() {
-    const { entries, more } = await api.get("/entries", { limit: PAGE });
-    [shown, earlier.hidden, later.hidden] = [[], !more, true];
+  /** Shows the entries from the start of a turn, or with null the latest. */
+  async function moveTo(wanted) {
+    const mine = ++moves;
+    const { entries, more } = await api.get("/entries", { turn: wanted, limit: PAGE });
+    if (mine !== moves) return;
+    [shown, earlier.hidden, later.hidden] = wanted ? [[], !(entries[0]?.seq > 1), !more] : [[], !more, true];
     waiting.remove();
     fill(list);
     add(entries);
-    log.scrollTop = log.scrollHeight;
+    log.scrollTop = wanted ? 0 : log.scrollHeight;
+  }
+
+  async function goTo(wanted) {
+    await moveTo(wanted);
+    if (node.isConnected) rewrite(href("runs", route.id, { turn: wanted }));
+  }
+
+  const loadLatest = () => moveTo(null);
+
+  async function open() {
+    if (moves && shown.length) return;
+    try {
+      await moveTo(route.query.turn || null);
+    } catch (error) {
+      if (![404, 422].includes(error.status)) throw error;
+      toast(error.message);
+      await goTo(null);
+    }
+  }
+
+  function setTurns(turns) {
+    [turn.max, seek.hidden] = [turns, turns < 2];
   }
 
   async function loadEarlier() {
@@ -138,5 +172,5 @@ export function timeline(api) {
   }
 
   const node = h("section.card", { "aria-label": "Timeline" }, head, log);
-  return { node, loadLatest, take, lastSeq, atLatest: () => later.hidden };
+  return { node, open, setTurns, loadLatest, take, lastSeq, atLatest: () => later.hidden };
 }
