@@ -14,7 +14,7 @@ from .lifecycle.subagents import join_child
 from .lifecycle.workspace import prepare
 from .runtime.activity import as_activity
 from .runtime.worker import WorkerContext
-from .signals import record_signals
+from .signals.recording import record_signals
 from .tools.deferred import listen
 from .tools.dry_run import dry_run
 from .tools.run import run_call

@@ -190,7 +190,7 @@ class _Opening:
             message_id=given.message_id,
             budget=budget,
             asked_budget=asked,
-            screened=agents.have_hook("on_input", family),
+            screened=agents.have_hook("on_input", [*family, *(child.lineage.agents if child else ())]),
             deadline_at=min(deadlines, default=None),
             policy=given.policy,
             context=tx.state.context if before and given.context is None else given.context,

@@ -17,7 +17,7 @@ from outlast.toolkit.threads import call_function
 from .worker import WorkerContext
 
 _SECONDS = 30
-_BELOW = ("on_call", "on_result")
+_BELOW = ("on_input", "on_call", "on_result")
 logger = logging.getLogger("outlast")
 
 
@@ -30,7 +30,10 @@ class RunHooks:
 
     @classmethod
     def of(cls, worker: WorkerContext, agents: Iterable[str], above: Iterable[str] = ()) -> Self:
-        """Those of each agent that has had the run. The agents `above` a sub-agent see its calls too."""
+        """Those of each agent that has had the run.
+
+        The agents `above` a sub-agent see its calls too, and what people tell it.
+        """
         own, inherited = (
             [hook for name in names for hook in worker.agents[name].hooks] for names in (agents, above)
         )

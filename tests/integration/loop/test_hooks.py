@@ -84,6 +84,20 @@ async def test_what_hooks_remove_is_never_stored_or_shown_to_the_model(serve, mo
     )
 
 
+async def test_an_answer_to_a_sub_agent_passes_its_parents_hook(serve, model_server):
+    model_server.respond = lambda asked: turns(
+        call("b", task="Ask.") if asked.task == "Go." else call("ask_user", question="?"), say("Done.")
+    )(asked)
+    runs = await serve(
+        Agent("a", model=MODEL, subagents=[Agent("b", model=MODEL, tools=[ask_user()])], hooks=Redact())
+    )
+    run = await runs.start("a", "Go.")
+    await (await next_request(run)).answer(CARD)
+
+    assert (await run.result()).ok
+    assert (model_server.requests[2].tool_results, CARD.encode() in stored(runs)) == (["[card]"], False)
+
+
 async def test_a_long_message_that_came_through_the_store_is_left_there_redacted(serve, task_queue):
     runs = await serve(Agent("a", model=MODEL, hooks=Redact()))
     for _ in range(2):

@@ -1,0 +1,1 @@
+"""Signals: how each is read, what it does, and how that is put on record."""
