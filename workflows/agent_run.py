@@ -19,6 +19,7 @@ from .reports import report_end, report_requests
 from .signals import SignalHandlers, as_json
 from .timers import keep_time
 
+UNREADABLE = [json.JSONDecodeError, UnicodeDecodeError]
 _CARRIED = "$progress"
 _TEMPORAL_CANCEL = steps.Signal(
     name="cancel", payload='{"reason": "The workflow was cancelled in Temporal."}'
@@ -26,9 +27,7 @@ _TEMPORAL_CANCEL = steps.Signal(
 
 
 # The sandbox would import the package again for every run. Replay tests hold this code to determinism.
-@workflow.defn(
-    name=steps.WORKFLOW, sandboxed=False, failure_exception_types=[json.JSONDecodeError, UnicodeDecodeError]
-)
+@workflow.defn(name=steps.WORKFLOW, sandboxed=False, failure_exception_types=UNREADABLE)
 class AgentRun(SignalHandlers):
     _loop: Loop | None = None
     _ended = False

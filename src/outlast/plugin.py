@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio.client import Client
+from temporalio.common import VersioningBehavior
 from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
@@ -25,6 +26,7 @@ from .store import Store
 from .toolkit.activities import ToolHeartbeats
 from .webhook import Webhook
 from .workflows import AgentRun, Notify, Watch
+from .workflows.versioned import versioned
 
 # A workflow's first task sees 3 events, and must take a step before it rolls over again.
 SHORTEST_HISTORY = 5
@@ -57,6 +59,8 @@ class OutlastPlugin(SimplePlugin):
         deps: What tools receive as `ToolContext.deps`.
         webhook: Where notifications go. Unset: where `OUTLAST_WEBHOOK_URL` says, if anywhere.
         rollover_events: The length of history at which a run continues as new.
+        versioning_behavior: That of runs, under Worker Versioning. Unset: the worker's default, or else
+            auto-upgrade.
         middleware: Wraps each model call and tool call. It is not yet a stable interface.
     """
 
@@ -67,11 +71,12 @@ class OutlastPlugin(SimplePlugin):
         deps: Any = None,
         webhook: Webhook | None = None,
         rollover_events: int = ROLLOVER_EVENTS,
+        versioning_behavior: VersioningBehavior = VersioningBehavior.UNSPECIFIED,
         middleware: Iterable[Middleware] = (),
     ) -> None:
         if not SHORTEST_HISTORY <= rollover_events <= 10_000:
             raise InvalidInput(f"rollover_events must be between {SHORTEST_HISTORY} and 10,000.")
-        self.store = Store.of(store)
+        self.store, self._behavior = Store.of(store), versioning_behavior
         webhook = webhook or Webhook.from_environment()
         self._worker = WorkerContext(
             agents,
@@ -107,6 +112,9 @@ class OutlastPlugin(SimplePlugin):
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         tuned: Any = super().configure_worker(config)
+        if (deployment := tuned.get("deployment_config")) and deployment.use_worker_versioning:
+            swapped = versioned(self._behavior or deployment.default_versioning_behavior)
+            tuned["workflows"] = [swapped.get(each, each) for each in tuned["workflows"]]
         for name, ours in _TUNING.items():
             # By identity, so that a user who gives the same value as the SDK's default keeps it.
             if tuned[name] is _WORKER_OPTIONS[name].default:

@@ -6,12 +6,12 @@ from datetime import timedelta
 
 import pytest
 import standardwebhooks
-from aiohttp import web
 from temporalio.client import WorkflowFailureError
 
 from outlast import Agent, InvalidInput, OutlastPlugin, Policy, Webhook, tool
 from support import MODEL, call, error, eventually, histories, next_request, reaches, say, turns
 from support.deadlines import longer_and_longer
+from support.receiver import receiving
 
 
 @tool
@@ -19,32 +19,11 @@ async def pay(memo: str) -> str:
     return "Paid."
 
 
-class Receiver:
-    def __init__(self):
-        self.got, self.down, self.refused = [], False, 0
-
-    async def take(self, request):
-        if self.down:
-            self.refused += 1
-            return web.Response(status=503)
-        self.got.append((dict(request.headers), await request.read()))
-        return web.Response()
-
-    def events(self):
-        return [json.loads(body)["event"] for _, body in self.got]
-
-
 @pytest.fixture
 async def receiver(model_server):
     model_server.respond = turns(call("pay", memo="PRIVATE"), say("PRIVATE"))
-    receiver, app = Receiver(), web.Application()
-    app.router.add_post("/hook/hunter2", receiver.take)
-    runner = web.AppRunner(app, access_log=None)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    receiver.url = f"http://127.0.0.1:{runner.addresses[0][1]}/hook/hunter2"
-    yield receiver
-    await runner.cleanup()
+    async with receiving() as receiver:
+        yield receiver
 
 
 async def test_a_request_its_coming_expiry_and_the_ending_are_each_sent_once_signed(serve, receiver):
