@@ -22,6 +22,7 @@ from outlast.core.spending.budget import LONG_ENDING, NOTHING, Budget, CapReache
 from outlast.core.spending.caps import Allowance
 from outlast.core.spending.reply_limit import USUAL_REPLY, reply_limit
 from outlast.core.spending.usage import Prices
+from outlast.models import ModelSettings
 from outlast.models.pacer import Ticket
 from outlast.models.protocol import Model
 from outlast.store.journal import Transaction
@@ -29,8 +30,10 @@ from outlast.store.tree import Share
 
 from .call import ModelCall, ModelRequest
 from .caps import allowances
+from .recording import record_setup
 
 _LARGEST_PROMPT = 10**8
+_NO_SETTINGS = ModelSettings()
 
 
 class ModelCard(NamedTuple):
@@ -46,14 +49,15 @@ class ModelCard(NamedTuple):
     priced_to: int
     prices: Prices | None
     top_prices: Prices | None
+    settings: ModelSettings
 
     @classmethod
     def of(cls, model: Model, tokens: int) -> Self:
-        longest, prices = (
-            getattr(model, "max_output_tokens", None),
-            map(model.prices, (tokens, _LARGEST_PROMPT)),
-        )
-        return cls(model, model.name, model.context_window, longest, tokens, *prices)
+        longest = getattr(model, "max_output_tokens", None)
+        prices = model.prices(tokens), model.prices(_LARGEST_PROMPT)
+        settings = getattr(model, "settings", None)
+        settings = settings if isinstance(settings, ModelSettings) else _NO_SETTINGS
+        return cls(model, model.name, model.context_window, longest, tokens, *prices, settings)
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +160,7 @@ class Models:
             if not isinstance(reserved := _reserve(tx, quote, request.purpose, caps), Reservation):
                 return reserved or self._wait(tx)
             limit = reserved.max_output_tokens
+        run = self.run_context(state)
         claim = e.ModelCalled(
             step=step,
             attempt=self.attempt.number,
@@ -165,11 +170,13 @@ class Models:
             prompt_tokens=request.prompt_tokens,
             window=window if request.purpose in e.SPOKEN else None,
             draw=reserved,
+            version=self.attempt.worker.agents.versions[state.agent],
+            setup=record_setup(tx, request.prompt, card.settings, run.redactor),
+            max_output_tokens=limit,
+            squeeze=request.squeeze,
         )
         request = replace(request, prompt=replace(request.prompt, max_output_tokens=limit))
-        return ModelCall(
-            self.attempt, self.run_context(state), card.model, request, tx.append(claim), self.ticket
-        )
+        return ModelCall(self.attempt, run, card.model, request, tx.append(claim), self.ticket)
 
     def _wait(self, tx: Transaction) -> Retry:
         """Try again soon, and less often as the wait goes on, since very many runs may share a cap."""

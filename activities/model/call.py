@@ -14,6 +14,7 @@ from outlast.activities.runtime.screening import REMOVED
 from outlast.activities.runtime.streaming import LiveReply
 from outlast.base.errors import InvalidInput
 from outlast.base.text import canonical, clip, scrub
+from outlast.core.context.compaction import Squeeze
 from outlast.core.context.messages import AssistantMessage, Call, Prompt, Reply, size_of
 from outlast.core.log import entries as e
 from outlast.core.log.retries import NextTry, next_try
@@ -42,6 +43,7 @@ class ModelRequest:
     prompt: Prompt
     prompt_tokens: int
     growth: int = 0
+    squeeze: Squeeze | None = None
     seconds: float | None = None
 
 

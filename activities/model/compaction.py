@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from outlast.base.text import head_and_tail
-from outlast.core.context.compaction import Cut, marks, plan_cut, render, summary_room
+from outlast.core.context.compaction import Cut, Squeeze, marks, plan_cut, render, summary_room
 from outlast.core.context.messages import Message, Reply, ResultMessage, UserMessage, size_of
 from outlast.core.context.results import READ_TOOL, mark_as_data
 from outlast.core.context.todo import show_todo
@@ -81,12 +81,11 @@ class Fit:
     def plan(self, messages: list[Message], goal: int) -> Cut:
         return plan_cut(messages, goal, size_of([UserMessage(text=_summary(self.state, ""))]))
 
-    def squeezed(self, goal: float) -> tuple[list[Message], int]:
+    def squeezed(self, goal: float) -> Squeeze:
         """A smaller view for one last call, made with no summary and leaving the transcript as it is."""
         messages = self.state.transcript.view()
         cut, room = self.plan(messages, int(goal)), summary_room(messages, int(goal))
-        smaller = cut.apply(messages, _summary(self.state, head_and_tail(_earlier(messages, cut), room)))
-        return smaller, self.tokens_of(smaller)
+        return Squeeze(cut=cut, summary=_summary(self.state, head_and_tail(_earlier(messages, cut), room)))
 
 
 def compact_if_due(tx: Transaction, fit: Fit, step: str) -> AuxiliaryCall[TurnResult] | None:

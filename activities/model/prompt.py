@@ -66,12 +66,9 @@ class Prompts:
         # No turn follows, so this prompt may fill more of the window than a turn's.
         goal = fit.marks()[1] if fit.window and fit.tokens > fit.window * _FORCED_FULL else None
         for share in (1, 0.7, 0.5, 0.3, 0.15, 0.05):
-            whole = share == 1 and not goal
-            messages, tokens = (
-                (self._state.transcript.view(), fit.tokens)
-                if whole
-                else fit.squeezed((goal or fit.size) * share)
-            )
+            messages, tokens = self._state.transcript.view(), fit.tokens
+            if squeeze := None if share == 1 and not goal else fit.squeezed((goal or fit.size) * share):
+                tokens = fit.tokens_of(messages := squeeze.apply(messages))
             prompt = Prompt(
                 instructions=self._instructions,
                 messages=messages,
@@ -79,7 +76,9 @@ class Prompts:
                 loads_tools=self._loads_tools,
                 forbid_tools=True,
             )
-            yield ModelRequest(purpose="forced_answer", prompt=prompt, prompt_tokens=tokens, seconds=seconds)
+            yield ModelRequest(
+                purpose="forced_answer", prompt=prompt, prompt_tokens=tokens, squeeze=squeeze, seconds=seconds
+            )
 
 
 def _date_notice(today: date) -> str:

@@ -9,6 +9,7 @@ from outlast.core.protocol.inputs import ChangedAgent
 from outlast.core.protocol.outcomes import Error
 
 from .errors import Outage
+from .versions import version_of
 
 
 class UnknownAgent(Outage):
@@ -19,6 +20,8 @@ class Agents(dict[str, Agent]):
     def __init__(self, agents: Iterable[Agent]) -> None:
         for agent in agents:
             self._add(agent)
+        # Read now, since the source files may be replaced under a worker that is still running.
+        self.versions = {name: version_of(agent) for name, agent in self.items()}
         below = {name for agent in self.values() for name in _reachable(agent)}
         for name in below - self.keys():
             raise InvalidInput(f"A sub-agent, or an agent to hand off to, is missing. {self.unknown(name)}")

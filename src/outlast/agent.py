@@ -38,6 +38,7 @@ T = TypeVar("T")
 D = TypeVar("D")
 FromContext: TypeAlias = Callable[[ToolContext[D]], T | Awaitable[T]]
 _CONTEXT = re.compile(r"^(ctx|context|_)$|\bToolContext\b")
+_VERSION = re.compile(r"[\w.+:/-]{1,64}")
 # What a tool returns, and a function that gives tools does not.
 _RESULT = re.compile(r"'?(list\[)?(str|int|float|bool|None|dict)\b")
 
@@ -65,6 +66,7 @@ class Agent(Generic[Deps, Output]):
         hooks: Objects with any of the methods of `outlast.hooks.Hooks`. They run in this order.
         plan_first: Only reads run until a person approves the model's plan.
         context_window: The model's window in tokens. Unset: the known one.
+        version: Your name for this version. Runs record it with a digest of the prompt, tools and settings.
     """
 
     name: str
@@ -87,6 +89,7 @@ class Agent(Generic[Deps, Output]):
     plan_first: bool = False
     context_window: int | None = None
     settings: ModelSettings | FromContext[Deps, ModelSettings] = field(default_factory=ModelSettings)
+    version: str | None = None
     # The fields as they were first given. `dataclasses.replace` hands them on to a copy.
     _original: Mapping[str, Any] | None = field(default=None, repr=False)
 
@@ -106,6 +109,13 @@ class Agent(Generic[Deps, Output]):
         ):
             if not isinstance(getattr(self, name), kind) and name not in self.functions:
                 raise InvalidInput(f'Agent "{self.name}" needs a {kind.__name__} as its {name}.')
+        if self.version is not None and not (
+            isinstance(self.version, str) and _VERSION.fullmatch(self.version)
+        ):
+            raise InvalidInput(
+                f'Agent "{self.name}" needs text such as "2.1" as its version: '
+                "1 to 64 letters, digits and any of . _ - + : /"
+            )
         if self.context_window is not None and self.context_window <= 0:
             raise InvalidInput(f'Agent "{self.name}" needs a context_window above zero.')
         if "tools" in self.functions:

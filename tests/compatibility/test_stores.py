@@ -11,7 +11,7 @@ from temporalio.testing import ActivityEnvironment
 from compatibility import internals, saved
 from compatibility.agents import PDF, WIRES, agents
 from compatibility.saved import without_additions
-from outlast import OutlastPlugin, Store
+from outlast import InvalidInput, OutlastPlugin, Store
 from outlast.store import RunFilter, read_receipt
 from support.postgres import scratch_schema
 
@@ -94,6 +94,19 @@ async def test_every_turn_has_the_messages_and_media_that_its_model_was_given(st
         for seq, messages in prompts.items():
             described = list(map(saved.describe_message, today[int(seq)]))
             assert without_additions(described, messages) == messages, (run_id, seq)
+
+
+async def test_a_saved_turns_prompt_has_its_messages_and_says_what_is_unknown(store, expected):
+    for run_id in WIRES:
+        prompt, figures = await store.prompt(run_id, 2), await store.turns(run_id)
+        messages = expected["prompts"][run_id][str(prompt.seq)]
+
+        assert without_additions(list(map(saved.describe_message, prompt.messages)), messages) == messages
+        assert (prompt.instructions, prompt.tools, prompt.settings, prompt.version) == (None,) * 4
+        assert figures
+        assert {name for each in figures for name in each.changed} <= {"model"}
+        with pytest.raises(InvalidInput, match="did not record its instructions, tools, settings or version"):
+            prompt.as_prompt()
 
 
 async def test_a_step_that_comes_again_gets_its_saved_result_and_does_no_work(

@@ -21,7 +21,7 @@ app = typer.Typer(
 )
 for command in (
     *(starting.demo, starting.run, starting.resume, starting.fork, starting.attach),
-    *(reporting.runs, reporting.show, reporting.watch, reporting.inbox),
+    *(reporting.runs, reporting.show, reporting.export, reporting.watch, reporting.inbox),
     *(reviewing.diff, reviewing.undo),
     *(auditing.receipt, auditing.verify, auditing.health, auditing.erase),
     *(deciding.approve, deciding.deny, deciding.answer, deciding.revise, deciding.resolve),

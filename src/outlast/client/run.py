@@ -9,7 +9,9 @@ from outlast.base.errors import OutlastError, RunEnded, RunLive
 from outlast.checkpoints.reviewing import Diff, diff
 from outlast.checkpoints.undoing import Undo, plan_undo
 from outlast.core.log import entries as e
+from outlast.core.log.prompts import RecordedPrompt
 from outlast.core.log.receipts import Receipt
+from outlast.core.log.turns import Turn
 from outlast.core.protocol.chat import Message
 from outlast.core.protocol.outcomes import Output, RunResult, Summary
 from outlast.core.protocol.requests import Choice
@@ -105,6 +107,14 @@ class Run(SignalMethods, Generic[Output]):
 
     async def tool_calls(self) -> list[ToolCall]:
         return await self._store.tool_calls(self.id)
+
+    async def turns(self) -> list[Turn]:
+        """Each turn's tokens and cost, and why the cost jumped where it did."""
+        return await self._store.turns(self.id)
+
+    async def prompt(self, turn: int, *, attempt: int | None = None) -> RecordedPrompt:
+        """What the model was given for a turn: at its last attempt, or at that one, counted from 1."""
+        return await self._store.prompt(self.id, turn, attempt=attempt)
 
     async def diff(self, turn: int | None = None) -> Diff:
         """What the run has changed in its workspace so far, or what one turn did."""

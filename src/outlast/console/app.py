@@ -17,7 +17,7 @@ from outlast.base.errors import InvalidInput, OutlastError, RunEnded, RunExists,
 from outlast.base.text import clip
 from outlast.store import StoreUnavailable
 
-from . import directing, inbox, reading
+from . import directing, explaining, inbox, reading
 from .access import Access, Refused
 from .guard import Guard, problem
 from .models import Problem
@@ -38,7 +38,7 @@ def create_app(temporal: Temporal, access: Access, *, hosts: Iterable[str] = ())
     )
     app.state.temporal = temporal
     app.add_middleware(Guard, access=access, hosts=hosts)
-    for router in (inbox.router, reading.router, directing.router):
+    for router in (inbox.router, reading.router, explaining.router, directing.router):
         app.include_router(
             router,
             prefix="/api",

@@ -58,6 +58,7 @@ def verify(connection: sa.Connection, run_id: str, receipt: Receipt | None = Non
 def _check_chain(connection: sa.Connection, folded: Folded) -> list[e.Joined]:
     """Returns the last word on each of the run's own sub-agents."""
     joined: dict[str, e.Joined] = {}
+    whole: set[str] = set()
     run_id = storable(folded.run_id)
     # One statement reads both, so that they agree while the run goes on.
     last = sa.select(sa.func.max(entries.c.seq)).filter_by(run_id=run_id).scalar_subquery()
@@ -83,6 +84,12 @@ def _check_chain(connection: sa.Connection, folded: Folded) -> list[e.Joined]:
         blob = entry.parcel if isinstance(entry, e.Returned) else None
         if blob and not blob_is_whole(connection, folded.run_id, blob):
             raise _Broken(f"The result that entry {seq} stands for was changed or removed.", seq)
+        for name, key in (
+            entry.setup.parts.items() if isinstance(entry, e.ModelCalled) and entry.setup else ()
+        ):
+            if key not in whole and not blob_is_whole(connection, folded.run_id, key):
+                raise _Broken(f"The {name} that entry {seq} stands for were changed or removed.", seq)
+            whole.add(key)
         if isinstance(entry, e.Joined):
             joined[entry.run_id] = entry
         elif isinstance(entry, e.Forked):

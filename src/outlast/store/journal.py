@@ -172,6 +172,10 @@ class Transaction:
     def keep_answer(self, given: Signed, ack: Ack) -> Ack:
         return self.record(_signal_key(given.signal_id), ack) if given.signal_id else ack
 
+    def put_text(self, text: str) -> None:
+        """Keep a text with the run, under its digest."""
+        put_blob(self.connection, self.run_id, text)
+
     def put_objects(self, batch: Sequence[objects.Packed], pinned: Collection[str]) -> None:
         objects.put(self.connection, self.run_id, batch, pinned)
 

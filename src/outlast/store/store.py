@@ -14,6 +14,7 @@ from outlast.base.limits import MAX_TEXT
 from outlast.base.records import InputModel
 from outlast.base.sqlite_files import wipe_free_space
 from outlast.core.log import entries as e
+from outlast.core.log.prompts import RecordedPrompt
 from outlast.core.log.receipts import Receipt
 from outlast.core.protocol.inputs import RunInput
 from outlast.core.protocol.outcomes import RunResult, Summary
@@ -23,6 +24,7 @@ from . import (
     audit,
     cursors,
     deltas,
+    explaining,
     forks,
     holds,
     ledger,
@@ -137,6 +139,10 @@ class Store:
             lambda c: trace_calls(queries.uncut(c, run_id, each) for each in read_entries(c, run_id))
         )
 
+    async def prompt(self, run_id: str, turn: int, *, attempt: int | None = None) -> RecordedPrompt:
+        """What the model was given for a turn: at its last attempt, or at that one, counted from 1."""
+        return await self.database.read(explaining.read_prompt, run_id, turn, attempt)
+
     async def receipt(self, run_id: str) -> Receipt | None:
         """None until the run ends. Keep it outside the store, and it shows any later change to the record."""
         ended = await self.ending(run_id)
@@ -209,6 +215,8 @@ class Store:
 
     entries_as_json = _reads(views.entries_as_json)
     first_and_last_start = _reads(views.first_and_last_start)
+    turns = _reads(explaining.read_turns)
+    prompt_part = _reads(explaining.prompt_part)
     used = _reads(views.used)
     series = _reads(views.series)
 

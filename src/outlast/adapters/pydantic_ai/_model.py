@@ -96,6 +96,10 @@ class _Adapted:
     def __repr__(self) -> str:
         return f"pydantic_ai.model({self.name!r})"
 
+    @property
+    def settings(self) -> ModelSettings:
+        return self._settings
+
     def with_settings(self, settings: ModelSettings) -> Model:
         return self if self._has_settings else _Adapted(self._source, settings)
 

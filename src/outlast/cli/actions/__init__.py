@@ -16,6 +16,7 @@ __all__ = [
     "resume",
     "run",
     "signals",
+    "transcripts",
     "worker",
 ]
 
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
         resume,
         run,
         signals,
+        transcripts,
         worker,
     )
 else:

@@ -13,6 +13,7 @@ from outlast.cli.render.results import RUN_COLUMNS, figures_of, result_lines, ru
 from outlast.cli.render.trees import segment_lines, tree_lines
 from outlast.cli.terminal import err, out
 from outlast.core.log import entries as e
+from outlast.core.log.turns import turns_of
 from outlast.core.protocol.requests import Request
 from outlast.presentation import count
 from outlast.store import RunFilter, RunInfo, Store
@@ -68,7 +69,8 @@ async def show_run(run_id: str, *, brief: bool, json: bool) -> None:
     ended = await store.ending(run_id) if info.state == "ended" else None
     if json:
         ending = {"summary": ended and ended.summary, "result": ended and ended.result}
-        out.json({**ending, "tool_calls": await store.tool_calls(run_id), "entries": entries})
+        calls = await store.tool_calls(run_id)
+        out.json({**ending, "turns": list(turns_of(entries)), "tool_calls": calls, "entries": entries})
         return
     out.line((f"Run {run_id}", "bold"), *(f"  {key}={value}" for key, value in info.labels.items()))
     if info.parent_id:

@@ -53,6 +53,7 @@ class AgentFile(InputModel):
     model: str
     instructions: str = ""
     description: str = ""
+    version: str | None = None
     subagents: tuple[PathText, ...] = ()
     workspace: PathText | None = None
     plan_first: bool = Field(default=False, strict=True)

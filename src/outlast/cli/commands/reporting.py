@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from typer import Option
+from typer import BadParameter, Option
 
 from outlast.cli import actions
 
@@ -35,10 +35,31 @@ def show(
     run: RunId,
     *,
     brief: Annotated[bool, Option("--brief", help="One line for each entry.")] = False,
+    prompt: Annotated[
+        int | None, Option(metavar="N", min=1, help="Print what the model was given for this turn instead.")
+    ] = None,
+    attempt: Annotated[
+        int | None, Option(metavar="N", min=1, help="Which of that turn's attempts. Default: the last.")
+    ] = None,
     json: Json = False,
 ) -> Work:
-    """Print a run's whole record and its outcome."""
+    """Print a run's whole record, each turn's figures and its outcome."""
+    if prompt:
+        return actions.transcripts.show_prompt(run, prompt, attempt, json=json)
+    if attempt:
+        raise BadParameter("Give the turn too, with --prompt.", param_hint="--attempt")
     return actions.reports.show_run(run, brief=brief, json=json)
+
+
+def export(
+    run: RunId,
+    *,
+    form: Annotated[
+        Literal["md", "jsonl"], Option("--format", help="Markdown, or one JSON entry on each line.")
+    ] = "md",
+) -> Work:
+    """Print a run's transcript, with each result whole."""
+    return actions.transcripts.export(run, form)
 
 
 def watch(run: RunId, *, json: Json = False) -> Work:

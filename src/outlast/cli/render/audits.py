@@ -46,7 +46,8 @@ def receipt_lines(receipt: Receipt) -> list[Line]:
     """The receipt in brief."""
     rows = [
         ("task", receipt.task),
-        ("model", receipt.model or "none"),
+        ("model", ", ".join(receipt.models) or receipt.model or "none"),
+        ("version", ", ".join(receipt.versions) or "unknown"),
         ("spend", spend(receipt.usage.total, receipt.cost_usd, complete=receipt.usage_complete)),
         ("sealed", ", ".join(receipt.contract) or count(0, "file")),
         ("ending", _ending(receipt)),

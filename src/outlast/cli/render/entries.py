@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from outlast.base.text import clip
 from outlast.core.log.entries import Entry
+from outlast.core.log.turns import Turns
+from outlast.explanations import describe_turn
 from outlast.presentation import Display, describe_entry
 
 from ..terminal import STYLES, Line, quoted
@@ -23,8 +25,11 @@ def entry_line(shown: Display, width: int | None) -> Line:
 
 
 def trail(entries: Iterable[Entry], *, brief: bool, width: int | None) -> Iterator[Line]:
-    """The audit trail: every entry with its time, and its whole text unless `brief`."""
-    day = None
+    """The audit trail: every entry with its time, and its whole text unless `brief`.
+
+    Each turn's figures follow the entry that completes it.
+    """
+    day, turns = None, Turns()
     for entry in entries:
         at, shown = entry.at.astimezone(), describe_entry(entry)
         if at.date() != day:
@@ -34,3 +39,7 @@ def trail(entries: Iterable[Entry], *, brief: bool, width: int | None) -> Iterat
         yield [(f"{at:%H:%M:%S}  ", "dim"), *entry_line(head, width and width - _TIME)]
         if shown.body and not brief:
             yield from quoted(shown.body)
+        if turn := turns.take(entry):
+            figures = describe_turn(turn)
+            yield [" " * _TIME, *entry_line(figures.replace(text=""), width and width - _TIME)]
+            yield from ([" " * (_TIME + _WORD), line] for line in figures.text.splitlines())

@@ -44,6 +44,16 @@ class Cut(Record):
         return [task, UserMessage(text=summary, origin="summary"), *others, *thinned[self.before :]]
 
 
+class Squeeze(Record):
+    """A cut for one call alone, which leaves the transcript as it is."""
+
+    cut: Cut
+    summary: str
+
+    def apply(self, messages: Sequence[Message]) -> list[Message]:
+        return self.cut.apply(messages, self.summary)
+
+
 def marks(messages: Sequence[Message], window: int, preamble: int) -> tuple[int, int]:
     """The size of messages at which to compact, and the size to bring them down to. All are bytes.
 

@@ -97,8 +97,12 @@ class ToolSpec(_Message):
     parameters: dict[str, JsonValue]
 
     @cached_property
+    def as_json(self) -> str:
+        return self.model_dump_json()
+
+    @property
     def size(self) -> int:
-        return len(self.model_dump_json())
+        return len(self.as_json)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -116,6 +116,8 @@ def ending(state: RunState, cause: StopCause, error: Error | None, now: datetime
         run_id=state.run_id,
         agent=state.first.agent,
         model=segment.model,
+        models=list(state.models),
+        versions=list(state.versions),
         outcome=outcome.kind,
         stop_cause=stats.stop_cause,
         ok=result.ok,

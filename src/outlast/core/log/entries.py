@@ -14,7 +14,7 @@ from pydantic import Field, JsonValue, TypeAdapter, ValidationError
 from outlast.base.media import Media
 from outlast.base.records import STORED, Record, empty
 from outlast.base.text import digest
-from outlast.core.context.compaction import Cut
+from outlast.core.context.compaction import Cut, Squeeze
 from outlast.core.context.file_versions import FileUse
 from outlast.core.context.messages import Reply
 from outlast.core.context.sandbox import SandboxState
@@ -148,8 +148,26 @@ class Instructed(BaseEntry):
     private: bool = False
 
 
+class Setup(Record):
+    """The digests of what a model call has besides its messages. It `hides` a credential that was sent."""
+
+    instructions: str
+    tools: str
+    settings: str
+    hides: bool = Field(default=False, exclude_if=empty)
+
+    @property
+    def parts(self) -> dict[str, str]:
+        return {"instructions": self.instructions, "tools": self.tools, "settings": self.settings}
+
+
 class ModelCalled(BaseEntry):
-    """An attempt claims a model call, and reserves what it may cost."""
+    """An attempt claims a model call, and reserves what it may cost.
+
+    Attributes:
+        version: The agent's. The first release recorded neither that nor a `setup`.
+        squeeze: How the messages were shortened for a forced answer.
+    """
 
     kind: Literal["model_call"] = "model_call"
     step: str
@@ -160,6 +178,10 @@ class ModelCalled(BaseEntry):
     prompt_tokens: int = 0
     window: int | None = None
     draw: Reservation | None = None
+    version: str | None = Field(default=None, exclude_if=empty)
+    setup: Setup | None = Field(default=None, exclude_if=empty)
+    max_output_tokens: int | None = Field(default=None, exclude_if=empty)
+    squeeze: Squeeze | None = Field(default=None, exclude_if=empty)
 
 
 class _Billed(BaseEntry):

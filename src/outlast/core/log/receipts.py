@@ -69,6 +69,8 @@ class Receipt(Record):
     agent: str
     task: str
     model: str | None
+    models: list[str] = Field(default_factory=list, exclude_if=empty)
+    versions: list[str] = Field(default_factory=list, exclude_if=empty)
     outcome: str
     stop_cause: StopCause
     ok: bool

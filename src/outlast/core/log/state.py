@@ -49,6 +49,8 @@ class RunState:
         born: When this run began, which for a fork is later than its first entry.
         asked: What people have said, cut to a size that a reviewer can read.
         loaded_tools: The tools that the model has found or called, in order. It sees them from then on.
+        prompt_parts: The digests of the instructions, tools and settings that are stored with it.
+        models, versions: Those of its own model calls, in order of first use.
         windows: The context windows that overflows have shown, by model.
         denials: Why a person denied each call, until the next user message.
         interrupted: The calls whose effect the model was told is unknown.
@@ -76,6 +78,9 @@ class RunState:
     todo: tuple[TodoStep, ...] = ()
     tool_instructions: dict[str, str] = field(default_factory=dict)
     loaded_tools: dict[str, None] = field(default_factory=dict)
+    prompt_parts: set[str] = field(default_factory=set)
+    models: dict[str, None] = field(default_factory=dict)
+    versions: dict[str, None] = field(default_factory=dict)
     windows: dict[str, int] = field(default_factory=dict)
     limits: list[Policy] = field(default_factory=list)
     remembered: list[Rule] = field(default_factory=list)
@@ -232,6 +237,7 @@ class RunState:
                 self.born, self.root_id, self.spend.own_cost_usd = entry.at, None, 0
                 self.worked_seconds = self.waited_seconds = 0
                 self.message_ids, self.steering = set(), []
+                self.models, self.versions = {}, {}
             case e.Ended():
                 self.segment.ended, self.worked_seconds = entry, entry.summary.duration_seconds
 
@@ -354,6 +360,9 @@ class RunState:
     def _apply_model(self, entry: e.ModelCalled | e.Replied | e.ModelFailed) -> None:
         if isinstance(entry, e.ModelCalled):
             self.segment.open_claim(entry)
+            self.prompt_parts.update(entry.setup.parts.values() if entry.setup else ())
+            whose = "" if self.agent == self.first.agent else f"{self.agent}@"
+            self.models[entry.model] = self.versions[whose + (entry.version or "unknown")] = None
             return
         claim = self.segment.close_claim(entry)
         self.spend.bill(entry)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Generic, Literal
 from pydantic import Field
 from typing_extensions import TypeVar
 
-from outlast.base.records import Record
+from outlast.base.records import Record, empty
 from outlast.base.text import canonical, head_and_tail
 from outlast.core.policy.rules import Rule
 from outlast.core.policy.taint import Taint
@@ -169,11 +169,16 @@ class RunResult(Record, Generic[Output]):
 
 
 class Summary(Record):
-    """An ended run in brief. `waited` is the time in which a request was open."""
+    """An ended run in brief. `waited` is the time in which a request was open.
+
+    `model` is the one that it was set to use. `models` and `versions` are all that it did use, in order.
+    """
 
     run_id: str
     agent: str
     model: str | None
+    models: list[str] = Field(default_factory=list, exclude_if=empty)
+    versions: list[str] = Field(default_factory=list, exclude_if=empty)
     outcome: str
     stop_cause: StopCause
     ok: bool

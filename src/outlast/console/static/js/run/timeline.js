@@ -4,6 +4,7 @@ import { clock, moment, number, words } from "../lib/format.js";
 import { badge, button, loading, toast } from "../lib/parts.js";
 import { href } from "../lib/routes.js";
 import { block, folded, visible } from "../lib/text.js";
+import { explainTurns } from "./turns.js";
 
 export const PAGE = 150;
 const MOST = 3 * PAGE;
@@ -63,7 +64,8 @@ export function timeline(api) {
   }
 
   function add(entries, atStart = false) {
-    const added = entries.map((entry) => ({ seq: entry.seq, turn: entry.turn, row: entryRow(entry, api) }));
+    const added = entries.map((entry) => ({ seq: entry.seq, turn: entry.turn, kind: entry.kind, row: entryRow(entry, api) }));
+    explainTurns(api, added, (change) => pinned(() => anchored(change)));
     list[atStart ? "prepend" : "append"](...added.map(({ row }) => row));
     shown = atStart ? [...added, ...shown] : [...shown, ...added];
     const dropped = atStart ? shown.splice(MOST) : shown.splice(0, shown.length - MOST);
