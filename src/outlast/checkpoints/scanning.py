@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from outlast.base.errors import OutlastError
+from outlast.base.folders import FOLDER
 from outlast.base.redaction import Redactor
 from outlast.core.log.checkpoints import is_denied
 from outlast.core.log.trees import LEFT_OUT, File, Tree, file_digest, mark, tree_digest
 from outlast.core.policy.guarded import is_secret
 from outlast.core.policy.rules import Rule
 
-from .files import FOLDER, read_in
+from .files import read_in
 from .ignoring import Ignores, Names
 
 MAX_NAMES = 100_000
@@ -43,6 +44,11 @@ class Private:
     denied: tuple[Rule, ...] = ()
     reserved: tuple[Path, ...] = ()
     redactor: Redactor | None = None
+
+    @property
+    def reserved_files(self) -> set[str]:
+        endings = ("", "-wal", "-shm", "-journal", ".lock")
+        return {f"{path}{ending}" for path in self.reserved for ending in endings}
 
 
 class _Chosen(NamedTuple):
@@ -92,8 +98,7 @@ class Scan:
         self.names = self._bytes = 0
         self._settled = time.time_ns() - SETTLED_NS
         self._wanted = wanted or {}
-        endings = ("", "-wal", "-shm", "-journal", ".lock")
-        self._reserved = {f"{path}{ending}" for path in private.reserved for ending in endings}
+        self._reserved = private.reserved_files
         self.top = self._visit(os.open(root, FOLDER), "", Ignores.above(self.root), previous)
 
     def _visit(self, handle: int, prefix: str, ignores: Ignores, old: Folder | None) -> Folder:

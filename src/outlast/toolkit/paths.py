@@ -12,9 +12,9 @@ from outlast.base.errors import ToolError
 from outlast.base.text import clip, digest, scrub
 from outlast.core.policy.guarded import is_secret, why_guarded
 from outlast.core.policy.rules import Subject
+from outlast.git.repository import Repository, inside
 
 from .context import ToolContext
-from .repository import Repository, inside
 
 PathAct = Literal["read", "write"]
 MAX_PATH = 4096
@@ -107,6 +107,11 @@ def permitted(ctx: ToolContext, *acts: PathAct, path: str) -> str:
 def command_state(ctx: ToolContext) -> Path:
     """The folder where the sandbox keeps what it knows of this run's workspace."""
     return settings.home() / "commands" / digest(ascii(ctx.workspace))[:32] / digest(ctx.run_id)[:32]
+
+
+def command_states(run_id: str) -> list[Path]:
+    """Those folders for a run whose workspace is not known."""
+    return list(settings.home().glob(f"commands/*/{digest(run_id)[:32]}"))
 
 
 def _check(path: str) -> None:
