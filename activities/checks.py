@@ -10,6 +10,7 @@ from temporalio.exceptions import ApplicationError
 
 from outlast.base.errors import InvalidInput, ToolError
 from outlast.base.records import Record
+from outlast.base.seals import find_breach, hash_sealed
 from outlast.base.text import describe, head_and_tail, scrub
 from outlast.checks import Check, CheckContext
 from outlast.core.context.messages import Reply
@@ -27,7 +28,6 @@ from .model.call import ModelCall
 from .runtime.attempts import Attempt
 from .runtime.errors import Retry, StepError
 from .runtime.run import RunContext
-from .seals import find_breach, hash_sealed
 
 _MAX_REASON = 8 * 1024
 _SLACK_SECONDS = 1

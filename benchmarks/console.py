@@ -33,6 +33,7 @@ from outlast.store import schema
 from outlast.store.endings import end
 from outlast.store.health import hour_of
 from outlast.store.journal import Transaction
+from outlast.store.search import words_of
 
 LIMIT, TURNS, REPEATS = 0.5, 10_000, 3
 MODEL = "openai-chat:gpt-4o"
@@ -43,7 +44,16 @@ all = { role = "approver", secret_env = "ALL" }
 acme = { role = "approver", secret_env = "ACME", labels = { tenant = "acme" } }
 """
 SECRETS = {"ALL": "benchmark-token-all", "ACME": "benchmark-token-acme"}
-LISTS = ("inbox", "runs", "runs?state=waiting", "runs?search=absent", "health", "health?by=none&period=day")
+LISTS = (
+    "inbox",
+    "suggestions",
+    "runs?ok=false",
+    "runs",
+    "runs?state=waiting",
+    "runs?search=absent",
+    "health",
+    "health?by=none&period=day",
+)
 ROUTES = [
     *(("ALL", route) for route in ("me", *LISTS, "runs?outcome=stuck&agent=agent-3", "runs?label=batch=7")),
     *(
@@ -58,9 +68,9 @@ def fill(connection: sa.Connection, count: int) -> None:
     """Ninety days of runs. One in twenty waits, and half are one tenant's."""
     dice, now = random.Random(1), datetime.now(UTC)
     rows: dict[sa.Table, list[dict[str, Any]]] = {
-        table: [] for table in (schema.runs, schema.labels, schema.requests, schema.health)
+        table: [] for table in (schema.runs, schema.labels, schema.requests, schema.health, schema.words)
     }
-    zeros = dict.fromkeys((*schema.OUTCOMES, *schema.COUNTED, *schema.GUARDS), 0)
+    zeros = dict.fromkeys((*schema.ENDING, *schema.COUNTED, *schema.GUARDS, "unpriced"), 0)
     for n in range(count):
         run_id, at = f"run-{dice.getrandbits(48):012x}", now - timedelta(days=90 * (1 - n / count))
         waits, outcome = n % 20 == 0, dice.choices(schema.OUTCOMES, (90, 4, 2, 2, 2))[0]
@@ -76,6 +86,9 @@ def fill(connection: sa.Connection, count: int) -> None:
         standing = {"state": "waiting" if waits else "ended", "outcome": None if waits else outcome}
         rest = {"task": task, "labels": labels, "task_queue": "outlast", "started_at": at, "head": "0" * 64}
         rows[schema.runs].append({**run, **standing, **rest, "seq": 20, "segment": 1, "turns": 4})
+        rows[schema.words].append(
+            {"run_id": run_id, "seq": 1, "text": " ".join(words_of(f"{run_id} {task}"))}
+        )
         rows[schema.labels] += [
             {"run_id": run_id, "key": key, "value": value} for key, value in labels.items()
         ]
@@ -96,7 +109,14 @@ def fill(connection: sa.Connection, count: int) -> None:
             )  # type: ignore[arg-type]
             rows[schema.requests].append({**keys, "root_id": run_id, "body": request.model_dump_json()})
         else:
-            counts = {**zeros, outcome: 1, "completed": 1, "tools_called": 3, "waited_seconds": 30.0}
+            counts = {
+                **zeros,
+                outcome: 1,
+                "runs": 1,
+                "completed": 1,
+                "tools_called": 3,
+                "waited_seconds": 30.0,
+            }
             rows[schema.health].append({**run, **counts, "hour": hour_of(at)})
     for table, some in rows.items():
         connection.execute(table.insert(), some)

@@ -169,10 +169,10 @@ class _Opening:
         agents = self.attempt.worker.agents
         agent = agents.get(name)
         family = [member.name for member in agents.family(agent)] if agent else []
-        asked = _still_applies(before.started.asked_budget if before else Budget()).overridden_by(
+        asked = (before.started.asked_budget.carried_over() if before else Budget()).overridden_by(
             given.budget
         )
-        budget = (agent.budget if agent else Budget()).overridden_by(asked).or_default()
+        budget = (agent.budget if agent else Budget()).with_asked(asked)
         deadlines = filter(None, (budget.deadline_from(tx.now), child.deadline_at if child else None))
         started = e.Started(
             segment=before.started.segment + 1 if before else 1,
@@ -189,6 +189,7 @@ class _Opening:
             message_id=given.message_id,
             budget=budget,
             asked_budget=asked,
+            agent_budget=agent and agent.budget,
             screened=agents.have_hook("on_input", family),
             deadline_at=min(deadlines, default=None),
             policy=given.policy,
@@ -254,8 +255,3 @@ def _why_it_cannot_run(agents: Agents, started: e.Started) -> Error | None:
     if agent.needs_workspace and not (agent.workspace or (started.lineage and started.lineage.workspace)):
         return Error(kind="invalid_input", message=agent.needs_workspace)
     return None
-
-
-def _still_applies(asked: Budget) -> Budget:
-    """A caller's caps hold for the next segment too, but not a time that was set for the last."""
-    return asked.replace(deadline=None) if isinstance(asked.deadline, datetime) else asked

@@ -14,7 +14,7 @@ from outlast.core.protocol.outcomes import Error, RunResult
 from outlast.core.protocol.steps import Finish, FinishResult
 from outlast.core.replies.answers import with_typed_output
 from outlast.hooks import Blocked
-from outlast.store.endings import end
+from outlast.store.endings import check_seals, end
 from outlast.store.errors import StepConflict
 from outlast.store.journal import Transaction
 from outlast.toolkit.paths import command_state
@@ -54,6 +54,7 @@ async def finish(attempt: Attempt, step: Finish) -> FinishResult:
         lambda state: attempt.current(state) and not (step.cause == "completed" and state.steering)
     ):
         await close_sandbox(attempt.worker, attempt.run_id, step.segment)
+        await check_seals(attempt.worker.store.journal, attempt.run_id, step.segment, attempt.worker.host)
     await _last_checkpoint(attempt)
     done = await attempt.transact(finished)
     if done.result and not attempt.reset:

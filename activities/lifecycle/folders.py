@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.run import RunContext
 from outlast.activities.runtime.worker import WorkerContext
-from outlast.activities.seals import hash_sealed, seals_of
 from outlast.agent import Agent
+from outlast.base.seals import hash_sealed, seals_of
 from outlast.base.text import clip
 from outlast.core.log import entries as e
 from outlast.core.protocol.outcomes import Error

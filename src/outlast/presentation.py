@@ -180,8 +180,10 @@ def describe_entry(entry: e.Entry) -> Display:
         case e.Spawned(run_id=run_id):
             return display("spawned", "info", f"{entry.agent} as {run_id}", entry.task, run_id=run_id)
         case e.Joined():
-            used = spend(entry.usage.total, entry.cost_usd, complete=entry.usage_complete)
-            return display("joined", "info", f"{entry.run_id}, {used}", run_id=entry.run_id)
+            part = entry.added or entry.total
+            used = spend(part.usage.total, part.cost_usd, complete=entry.usage_complete)
+            since = " since it last stopped" if part != entry.total else "" if entry.added else " in all"
+            return display("joined", "info", f"{entry.run_id}, {used}{since}", run_id=entry.run_id)
         case e.Compacted(cut=cut):
             sizes = f"{entry.tokens_before:,} to {count(entry.tokens_after, 'token')}"
             thinned = bool(cut.thin) and f"{count(len(cut.thin), 'result')} shortened"
@@ -233,6 +235,13 @@ def _describe_check(entry: e.Checked) -> Display:
 
 def describe_ending(result: RunResult) -> Display:
     """`text` is the cause. `Done` says only that the model stopped, so "verified" needs a check."""
+    shown, breach = _describe_outcome(result), result.outcome.seal_breach
+    if not breach or isinstance(result.outcome, Done):
+        return shown
+    return shown.replace(tone="bad", text=_lines(shown.text, breach))
+
+
+def _describe_outcome(result: RunResult) -> Display:
     cause = result.stats.stop_cause
     match result.outcome:
         case Done(seal_breach=str(breach)) if breach:
@@ -283,8 +292,9 @@ def standing(verdict: Verdict | None, breach: str | None, *, done: bool = True) 
 
 
 def standing_of(result: RunResult) -> str:
-    done = result.outcome
-    return standing(done.verified, done.seal_breach) if isinstance(done, Done) else "no verdict"
+    outcome = result.outcome
+    verdict = outcome.verified if isinstance(outcome, Done) else None
+    return standing(verdict, outcome.seal_breach, done=isinstance(outcome, Done))
 
 
 def fault_of(reply: e.Replied) -> str | None:

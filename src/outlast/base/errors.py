@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+from .durations import read_duration
+
 
 class OutlastError(Exception):
     """Something that the caller can put right. The message says what happened and what to do."""
@@ -80,6 +82,9 @@ class Unreachable(ToolError):
 class NotReady(Exception):
     """Raised by a read-only or idempotent tool whose job is not done. It is called again after `retry_in`."""
 
-    def __init__(self, retry_in: timedelta | float, reason: str = "") -> None:
+    def __init__(self, retry_in: timedelta | float | str, reason: str = "") -> None:
         super().__init__(reason)
-        self.retry_in = retry_in if isinstance(retry_in, timedelta) else timedelta(seconds=retry_in)
+        read = timedelta(seconds=retry_in) if isinstance(retry_in, int | float) else read_duration(retry_in)
+        if not isinstance(read, timedelta):
+            raise InvalidInput('NotReady takes a timedelta, seconds, or text such as "1h30m".')
+        self.retry_in = read

@@ -3,19 +3,21 @@
 import re
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
-    Field,
     PlainSerializer,
+    TypeAdapter,
     ValidationError,
     ValidationInfo,
     model_validator,
 )
 
+from .durations import read_duration
 from .errors import InvalidInput, UnreadableRecord
 from .text import clip, scrub, scrub_json, suggest
 
@@ -66,6 +68,15 @@ class InputModel(Record):
         def __new__(cls, /, *positional, **fields):
             return object.__new__(cls)
 
+        def __init__(self, /, **fields):
+            try:
+                super().__init__(**fields)
+            except ValidationError as error:
+                raise InvalidInput(f"{type(self).__name__} is not valid: {explain(error)}") from None
+
+        # Without this mark, pydantic calls it for nested models too, and drops the context.
+        __init__.__pydantic_base_init__ = True
+
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, data: Any, info: ValidationInfo) -> Any:
@@ -106,40 +117,71 @@ def explain(error: ValidationError) -> str:
 def explain_problems(found: Sequence[Mapping[str, Any]]) -> str:
     problems = []
     for problem in found[:10]:
-        place = clip(".".join(str(part) for part in problem["loc"]), 200)
-        message = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] == "model_type":
-            message = "Input should be a JSON object or a TOML table"
-        problems.append(f"{place}: {message}" if place else message)
-    return "; ".join(problems)
+        # Pydantic names the validators and members of a union among the keys, as in "list[str]".
+        place = clip(".".join(str(part) for part in problem["loc"] if not str(part).endswith("]")), 200)
+        problems.append(f"{place}: {in_plain_words(problem)}" if place else in_plain_words(problem))
+    return "; ".join(dict.fromkeys(problems))
 
 
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_PLAIN = {
+    "model_type": "it should be a JSON object or a TOML table",
+    "dict_type": "it should be a JSON object or a TOML table",
+    "model_attributes_type": "it should be a JSON object",
+    "missing": "it is missing",
+    "string_type": "it should be text",
+    "tuple_type": "it should be a list",
+    **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "it should be a whole number"),
+    **dict.fromkeys(("float_type", "float_parsing"), "it should be a number"),
+    **dict.fromkeys(("bool_type", "bool_parsing"), "it should be true or false"),
+    **dict.fromkeys(
+        ("datetime_type", "datetime_parsing", "datetime_from_date_parsing", "timezone_aware"),
+        "it should be a time with a zone, such as 2030-01-31T17:00:00Z",
+    ),
+}
 
 
-def read_duration(value: object) -> object:
-    """Read `90`, `"90s"`, `"15m"`, `"2h"` and `"7d"`, and leave anything else to the next validator."""
-    if isinstance(value, bool):
-        raise ValueError('a duration is a number of seconds, or text such as "15m"')
-    if isinstance(value, str) and (found := re.fullmatch(r"(-?\d{1,9}(?:\.\d+)?) ?([smhd]?)", value.strip())):
-        return timedelta(seconds=float(found[1]) * _SECONDS[found[2]])
-    return value
+def in_plain_words(problem: Mapping[str, Any]) -> str:
+    """One of pydantic's problems, as a clause for someone who does not know Python's types."""
+    message = _PLAIN.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
+    message = re.sub(r"^(Input|String|Tuple|List|Dictionary|Value) should", "it should", message)
+    return message.replace(" after validation", "")
 
 
 LONGEST = timedelta(days=3650)
 
-DurationOrZero = Annotated[
-    timedelta,
-    Field(ge=timedelta(0), le=LONGEST),
-    BeforeValidator(read_duration),
-    PlainSerializer(timedelta.total_seconds, return_type=float, when_used="json"),
-]
-Duration = Annotated[DurationOrZero, Field(gt=timedelta(0))]
+
+@cache
+def _timedeltas() -> TypeAdapter[timedelta]:
+    return TypeAdapter(timedelta)
 
 
-def as_duration(value: timedelta | float | str, what: str) -> timedelta:
-    """A duration that was given as a parameter, in any of the forms that settings take."""
-    read = timedelta(seconds=value) if type(value) in (int, float) else read_duration(value)  # type: ignore[arg-type]
-    if not isinstance(read, timedelta) or read <= timedelta(0):
-        raise InvalidInput(f'{what} must be above zero: a timedelta, seconds, or text such as "15m".')
+def duration_of(value: object, *, zero: bool = False) -> timedelta:
+    """A duration from a timedelta, seconds, `read_duration`'s text or ISO 8601. Raises `ValueError`."""
+    try:
+        read = _timedeltas().validate_python(None if isinstance(value, bool) else read_duration(value))
+    except ValidationError:
+        raise ValueError(
+            'a duration is a number of seconds, or text such as "45s", "1h30m" or "7d"'
+        ) from None
+    if read < timedelta(0) or not (read or zero):
+        raise ValueError("a duration cannot be negative" if zero else "a duration must be above zero")
     return read
+
+
+def bounded_duration(value: object, *, zero: bool = False) -> timedelta:
+    if (read := duration_of(value, zero=zero)) > LONGEST:
+        raise ValueError(f"a duration can be {LONGEST.days:,} days at most")
+    return read
+
+
+_IN_SECONDS = PlainSerializer(timedelta.total_seconds, return_type=float, when_used="json")
+DurationOrZero = Annotated[timedelta, BeforeValidator(partial(bounded_duration, zero=True)), _IN_SECONDS]
+Duration = Annotated[timedelta, BeforeValidator(bounded_duration), _IN_SECONDS]
+
+
+def as_duration(value: timedelta | float | str, what: str, *, zero: bool = False) -> timedelta:
+    """A duration that was given as a parameter, in any of the forms that settings take."""
+    try:
+        return duration_of(value, zero=zero)
+    except ValueError as error:
+        raise InvalidInput(f"{what} is not valid: {error}.") from None

@@ -56,6 +56,7 @@ class ListFilter(TypedDict, total=False):
     before: datetime | None
     before_id: str
     root: str | None
+    ok: bool | None
 
 
 class Runs:

@@ -14,10 +14,11 @@ from starlette.exceptions import HTTPException
 from temporalio.service import RPCError
 
 from outlast.base.errors import InvalidInput, OutlastError, RunEnded, RunExists, RunLive, RunNotFound
+from outlast.base.records import in_plain_words
 from outlast.base.text import clip
 from outlast.store import StoreUnavailable
 
-from . import directing, inbox, reading
+from . import directing, forms, inbox, reading
 from .access import Access, Refused
 from .guard import Guard, problem
 from .models import Problem
@@ -38,7 +39,7 @@ def create_app(temporal: Temporal, access: Access, *, hosts: Iterable[str] = ())
     )
     app.state.temporal = temporal
     app.add_middleware(Guard, access=access, hosts=hosts)
-    for router in (inbox.router, reading.router, directing.router):
+    for router in (inbox.router, reading.router, forms.router, directing.router):
         app.include_router(
             router,
             prefix="/api",
@@ -64,7 +65,7 @@ def create_app(temporal: Temporal, access: Access, *, hosts: Iterable[str] = ())
 def _sentence(fault: Mapping[str, Any]) -> str:
     """The first part of a place only says where in the HTTP request it is, and the numbers are positions."""
     name = clip(".".join(part for part in fault["loc"][1:] if isinstance(part, str)), 200)
-    what, message = f'"{name}"' if name else "The request", fault["msg"].removeprefix("Value error, ")
+    what, message = f'"{name}"' if name else "The request", in_plain_words(fault)
     if fault["type"] == "missing":
         return f"{what} is missing."
     return f"{what} is not valid. {message[:1].upper()}{message[1:].rstrip('.')}."

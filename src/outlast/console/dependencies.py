@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from fastapi import Depends, Path, Query, Request
 
 from outlast.base.errors import InvalidInput, RunNotFound
-from outlast.base.text import clip
+from outlast.base.labels import read_label_pairs
 from outlast.store import RunInfo
 
 from .access import Identity
@@ -49,14 +49,7 @@ async def _labels(
     who: Who,
     label: Annotated[list[str] | None, Query(description="KEY=VALUE. Repeatable.", max_length=50)] = None,
 ) -> dict[str, str]:
-    labels: dict[str, str] = {}
-    for pair in label or ():
-        key, equals, value = pair.partition("=")
-        if not key or not equals or labels.setdefault(key, value) != value:
-            raise InvalidInput(
-                f'Label "{clip(pair, 80)}" must be written KEY=VALUE, with one value for a key.'
-            )
-    return who.narrow(labels)
+    return who.narrow(read_label_pairs(label or ()))
 
 
 async def _place(

@@ -57,9 +57,10 @@ async def runs(
     outcome: Ending | None = None,
     agent: Text = None,
     search: Text = None,
+    ok: bool | None = None,
     limit: Limit = 50,
 ) -> RunPage:
-    """Root runs, newest first. `search` looks in the id, the agent and the start of the task."""
+    """Root runs, newest first. Each word of `search` must be in the id, the agent, the task or a message."""
     before, before_id = place or (None, "")
     wanted = RunFilter(
         labels=labels,
@@ -67,6 +68,7 @@ async def runs(
         outcome=outcome,
         agent=agent,
         search=search,
+        ok=ok,
         before=before,
         before_id=before_id,
     )

@@ -10,7 +10,7 @@ from .prune import Pruned
 from .queries import LAST_SEQ, RunFilter
 from .records import RunInfo, ToolCall
 from .store import Store
-from .views import Series, Used
+from .views import Series, Suggestions, Used
 
 __all__ = [
     "LAST_SEQ",
@@ -25,6 +25,7 @@ __all__ = [
     "StoreError",
     "StoreKeyError",
     "StoreUnavailable",
+    "Suggestions",
     "ToolCall",
     "Used",
     "Verification",

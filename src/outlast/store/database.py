@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from outlast.base.text import scrub
 
-from .backends import backend_of
+from .backends import Backend, backend_of
 from .errors import StoreError, StoreUnavailable
 from .keys import Keyring
 from .migrate import migrate
@@ -30,6 +30,7 @@ _CONTENDED_RETRIES = 5
 class Database:
     """Runs functions on a connection, off the event loop. It connects and migrates on first use.
 
+    `upgrade` finishes a migration, once the content can be decrypted.
     An error of the database leaves here as a `StoreError`.
 
     Attributes:
@@ -38,7 +39,7 @@ class Database:
         files: Where it is on this machine.
     """
 
-    def __init__(self, url: str, keys: Sequence[str | bytes] = ()) -> None:
+    def __init__(self, url: str, keys: Sequence[str | bytes], upgrade: Callable[[Backend], None]) -> None:
         self._backend = backend = backend_of(url)
         self.url, self.shared, self.files = backend.url, backend.shared, backend.files
         self._writers = ThreadPoolExecutor(backend.writers, "outlast-store-write")
@@ -48,6 +49,7 @@ class Database:
         attach(backend.engine, self._keyring)
         self._opening = threading.Lock()
         self._open = False
+        self._upgrade = upgrade
 
     async def read(self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         def run() -> T:
@@ -83,6 +85,7 @@ class Database:
                 if not self._open:
                     migrate(self._backend)
                     self._keyring.open()
+                    self._upgrade(self._backend)
                     self._open = True
         return self._backend.engine.connect()
 

@@ -1,8 +1,14 @@
 """Closing what a run has open, and ending it."""
 
+import asyncio
+import os
+from pathlib import Path
+
+from outlast import settings
 from outlast.base.errors import RunNotFound
 from outlast.core.log import entries as e
 from outlast.core.log.ending import ending, loose_ends, lost, observations
+from outlast.core.log.state import RunState
 from outlast.core.log.transcript import OpenCall
 from outlast.core.protocol.lineage import Bounds, report
 from outlast.core.protocol.outcomes import Error, StopCause
@@ -62,12 +68,39 @@ def join(tx: Transaction, call: OpenCall, spawned: e.Spawned, *, stopping: bool 
         remembered=tuple(ended.result.remembered) if ended else (),
     )
     if not tx.state.spend.has_joined(joined):
-        tx.append(joined)
+        tx.append(joined.replace(added=joined.total - tx.state.spend.taken_from(info.run_id)))
     interrupted = ended is None or ended.in_doubt or ended.summary.outcome in ("cancelled", "failed")
     if ended and not (stopping and interrupted):
         tx.answer(call, "ok" if ended.result.ok else "error", report(ended.result, in_doubt=ended.in_doubt))
     elif not stopping:
         tx.answer(call, "error", "The sub-agent's workflow closed before its run had ended.")
+
+
+async def check_seals(journal: Journal, run_id: str, segment: int, host: str | None) -> None:
+    """Before a segment ends, record any change to its sealed files, if they are on this machine."""
+
+    def unchecked(state: RunState) -> e.Prepared | None:
+        live = state.segment.started.segment == segment and not state.segment.ended
+        sealed = state.prepared
+        if not live or state.breach or not sealed or not sealed.seals or sealed.host not in (None, host):
+            return None
+        # A fork has its source's folder on record until it is given its own.
+        return sealed if state.lineage or sealed.owner in (None, run_id) else None
+
+    def look(sealed: e.Prepared) -> str | None:
+        # Its library is slow to import, and most runs have no seals.
+        from outlast.base.seals import find_breach, hash_sealed
+
+        # A folder that is gone, or is empty and can be restored, is a lost disk. A breach would be for good.
+        folder, restorable = Path(sealed.workspace or ""), sealed.ownership and sealed.ownership.restorable
+        if not os.path.isdir(folder) or (restorable and not any(folder.glob("*"))):  # noqa: PTH112
+            return None
+        return find_breach(sealed.contract, hash_sealed(folder, sealed.seals))
+
+    sealed = await journal.peek(run_id, unchecked)
+    if sealed and (breach := await asyncio.to_thread(look, sealed)):
+        found = e.Breached(description=breach)
+        await journal.transact(run_id, lambda tx: unchecked(tx.state) == sealed and tx.append(found))
 
 
 async def end_abandoned(journal: Journal, run_id: str, segment: int, error: Error) -> None:
@@ -86,4 +119,6 @@ async def end_abandoned(journal: Journal, run_id: str, segment: int, error: Erro
     for member in await journal.transact(run_id, members):
         if member.parent_id == run_id and member.state != "ended":
             await end_abandoned(journal, member.run_id, member.segment, error)
+    if await journal.transact(run_id, lambda tx: tx.begun):
+        await check_seals(journal, run_id, segment, settings.host())
     await journal.transact(run_id, close)

@@ -11,10 +11,11 @@ from outlast.core.log import entries as e
 from outlast.core.log.state import RunState
 from outlast.core.protocol.inputs import RunInput
 
-from . import codec, schema
+from . import codec, schema, search
 from .database import insert_new, storable
-from .health import record_health
+from .health import health_row, record_health
 from .holds import release
+from .queries import read_entries
 from .workspaces import note_use
 
 
@@ -36,6 +37,9 @@ def enqueue(connection: sa.Connection, run_id: str, given: RunInput | None, task
     update = _unbegun(run_id).values(**row, outcome=None, ok=None, ended_at=None)
     if given and connection.execute(update).rowcount:
         set_labels(connection, run_id, given.labels or {})
+        search.index_first(connection, run_id, given.agent, given.task)
+    elif not given:
+        search.add(connection, run_id, 1, run_id)
 
 
 def drop_out(connection: sa.Connection, run_id: str, now: datetime) -> None:
@@ -75,6 +79,18 @@ def run_row(state: RunState) -> dict[str, Any]:
         "root_segment": started.lineage and started.lineage.root_segment,
         "started_at": state.born,
         "ended_at": ended and ended.at,
+        **derived(state),
+    }
+
+
+def derived(state: RunState) -> dict[str, Any]:
+    """The columns that tell a run's own spend from its source's, and from its live sub-agents'."""
+    calls = [] if state.segment.ended else state.transcript.unfinished()
+    children = [call.spawned.run_id for call in calls if call.spawned]
+    return {
+        "forked_from": state.forked_from,
+        "own": own.model_dump() if (own := state.own) else None,
+        "awaited": {run_id: state.spend.taken_from(run_id).model_dump() for run_id in children} or None,
     }
 
 
@@ -87,13 +103,17 @@ def set_labels(connection: sa.Connection, run_id: str, labels: Mapping[str, str]
 def note(connection: sa.Connection, state: RunState, entry: e.Entry) -> None:
     """Update what the entry changes outside the run's own row."""
     requests = schema.requests
+    search.index(connection, state.run_id, entry)
     match entry:
         case e.Started():
             set_labels(connection, state.run_id, entry.labels)
+        case e.Forked():
+            for copied in read_entries(connection, state.run_id, kinds=search.KINDS):
+                search.index(connection, state.run_id, copied)
         case e.Prepared(workspace=str(folder)) if entry.owner == state.run_id:
             note_use(connection, state.run_id, entry.host, folder)
         case e.Ended():
-            record_health(connection, state, entry)
+            record_health(connection, health_row(state, entry))
         case e.Requested(request=request):
             row = {"request_id": request.request_id, "run_id": state.run_id, "opened_at": request.opened_at}
             row.update(root_id=state.root_id or state.run_id, body=codec.encode(request))

@@ -37,8 +37,6 @@ async def prune(
 ) -> Pruned:
     if run_ids is None and older_than is None:
         raise InvalidInput("Say which runs to prune: give their ids, an age, or both.")
-    if older_than is not None and older_than < timedelta(0):
-        raise InvalidInput("The age of the runs to prune cannot be negative.")
     now = datetime.now(UTC)
     pruning = _Pruning(None if older_than is None else now - min(older_than, 10 * LONGEST), now, dry_run)
     if run_ids is None:

@@ -1,19 +1,20 @@
 """Reading the store. Each function takes a connection, so that it also serves inside a transaction."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from outlast.base.errors import RunNotFound
 from outlast.core.log import entries as e
-from outlast.core.protocol.outcomes import Halt
+from outlast.core.protocol.outcomes import Halt, Own
 from outlast.core.protocol.requests import Request
+from outlast.core.spending.usage import Cost, add_costs
 
-from . import codec
+from . import codec, search
 from .blobs import get_blob
 from .database import storable
 from .records import RunInfo
@@ -25,6 +26,7 @@ Labels = Mapping[str, str] | None
 # The time and id of the last item on the previous page.
 Place = tuple[datetime, str] | None
 Row = sa.Row[*tuple[Any, ...]]
+F = TypeVar("F", RunInfo, Own)
 
 _PAGE = 500
 LAST_SEQ = 2**31 - 1
@@ -58,6 +60,9 @@ _ONE = _INFO.where(runs.c.run_id == sa.bindparam("run"))
 class RunFilter:
     """Which runs to list. Sub-agents are listed only under their `root`.
 
+    `search` has words that must all occur in the id, the agent, the task or later messages.
+    `ok` lists the ended runs whose `result.ok` is this.
+
     `before` is the `started_at` of the last run on the previous page. With its id as `before_id`, no run
     that started at the same instant is skipped.
     """
@@ -70,6 +75,7 @@ class RunFilter:
     before: datetime | None = None
     before_id: str = ""
     root: str | None = None
+    ok: bool | None = None
 
 
 def labelled(run_id: sa.ColumnElement[str], wanted: Labels) -> list[sa.ColumnElement[bool]]:
@@ -89,7 +95,7 @@ def run_info(connection: sa.Connection, run_id: str) -> RunInfo:
     row = connection.execute(_ONE, {"run": run_id}).first() if run_id.isprintable() else None
     if row is None:
         raise RunNotFound(run_id)
-    return _info(row)
+    return _infos(connection, [row])[0]
 
 
 def list_runs(connection: sa.Connection, wanted: RunFilter, limit: int | None) -> list[RunInfo]:
@@ -104,32 +110,59 @@ def list_runs(connection: sa.Connection, wanted: RunFilter, limit: int | None) -
     if wanted.before:
         place = (wanted.before, storable(wanted.before_id))
         query = query.where(sa.tuple_(runs.c.started_at, runs.c.run_id) < place)
+    if wanted.ok is not None:
+        query = query.where(runs.c.ok == wanted.ok)
     query = query.order_by(runs.c.started_at.desc(), runs.c.run_id.desc())
-    if text := wanted.search and storable(wanted.search):
-        columns = (runs.c.run_id, runs.c.agent, runs.c.task)
-        if is_encrypted(connection):
-            # The database cannot read the tasks, so they are searched here.
-            rows = connection.execute(query.with_only_columns(*columns)).all()
-            ids = list(islice((row[0] for row in rows if any(text.lower() in v.lower() for v in row)), limit))
-            found = run_infos(connection, ids)
-            return [found[run_id] for run_id in ids if run_id in found]
-        plain = (sa.type_coerce(column, sa.Text) for column in columns)
-        query = query.where(sa.or_(*(column.icontains(text, autoescape=True) for column in plain)))
-    return [_info(row) for row in connection.execute(query.limit(limit))]
+    if (terms := search.terms_of(wanted.search)) and is_encrypted(connection):
+        ids = list(islice(_search_decrypted(connection, query, terms), limit))
+        found = run_infos(connection, ids)
+        return [found[run_id] for run_id in ids if run_id in found]
+    if terms:
+        query = query.where(runs.c.run_id.in_(search.having_all(connection, terms)))
+    return _infos(connection, connection.execute(query.limit(limit)).all())
+
+
+def _search_decrypted(
+    connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], terms: Sequence[str]
+) -> Iterator[str]:
+    """The ids of the query's runs that have the terms. It reads no further than its caller does."""
+    order = (runs.c.started_at, runs.c.run_id)
+    page = query = query.with_only_columns(*order).limit(_PAGE)
+    while rows := connection.execute(page).all():
+        found = search.among(connection, [row.run_id for row in rows], terms)
+        yield from (row.run_id for row in rows if row.run_id in found)
+        page = query.where(sa.tuple_(*order) < tuple(rows[-1]))
 
 
 def run_infos(connection: sa.Connection, run_ids: Collection[str]) -> dict[str, RunInfo]:
     """Those of the runs that the store has."""
     ids = [run_id for run_id in run_ids if run_id.isprintable()]
     pages = (_INFO.where(runs.c.run_id.in_(ids[at : at + _PAGE])) for at in range(0, len(ids), _PAGE))
-    return {row.run_id: _info(row) for page in pages for row in connection.execute(page)}
+    rows = [row for page in pages for row in connection.execute(page)]
+    return {info.run_id: info for info in _infos(connection, rows)}
 
 
-def _info(row: Row) -> RunInfo:
-    values = row._asdict()
-    if row.whose:
-        values["why"] = f"Sub-agent {row.whose}: {row.why}"
-    return RunInfo.model_validate({**values, "usage": values})
+def _infos(connection: sa.Connection, rows: Sequence[Row]) -> list[RunInfo]:
+    """A run's row takes in a sub-agent's spend when that stops. Until then it is added here."""
+    below = run_infos(connection, [run_id for row in rows for run_id in row.awaited or ()])
+    infos = []
+    for row in rows:
+        values = row._asdict()
+        if row.whose:
+            values["why"] = f"Sub-agent {row.whose}: {row.why}"
+        info = RunInfo.model_validate({**values, "usage": values})
+        for run_id, counted in (row.awaited or {}).items():
+            if child := below.get(run_id):
+                more = Cost(usage=child.usage, cost_usd=child.cost_usd) - Cost.model_validate(counted)
+                info = _plus(info, more).replace(own=info.own and _plus(info.own, more))
+        infos.append(info)
+    return infos
+
+
+def _plus(figures: F, more: Cost) -> F:
+    return figures.replace(
+        usage=figures.usage + more.usage, cost_usd=add_costs(figures.cost_usd, more.cost_usd)
+    )
 
 
 def entry_at(connection: sa.Connection, run_id: str, seq: int) -> e.Entry | None:

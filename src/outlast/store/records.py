@@ -10,7 +10,7 @@ from outlast.base.errors import InvalidInput
 from outlast.base.media import Media
 from outlast.base.records import Record
 from outlast.core.log import entries as e
-from outlast.core.protocol.outcomes import State
+from outlast.core.protocol.outcomes import Own, State
 from outlast.core.replies.calls import read_arguments
 from outlast.core.spending.usage import Usage
 
@@ -24,6 +24,8 @@ class RunInfo(Record):
         parent_id, root_id: None unless it is a sub-agent.
         retrying: Why its model call is being retried, if it is.
         why: Why it is stalled, or a sub-agent in its tree is.
+        turns, usage, cost_usd: A fork's include what it copied. Spend includes sub-agents, live ones too.
+        forked_from, own: A fork's source, and its figures without what it copied. None for any other run.
     """
 
     run_id: str
@@ -48,6 +50,8 @@ class RunInfo(Record):
     head: str
     parent_id: str | None
     root_id: str | None
+    forked_from: str | None = None
+    own: Own | None = None
 
     @property
     def id(self) -> str:

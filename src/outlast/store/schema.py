@@ -67,6 +67,10 @@ runs = sa.Table(
     sa.Column("root_segment", sa.Integer),
     sa.Column("started_at", Time, nullable=False),
     sa.Column("ended_at", Time),
+    sa.Column("forked_from", sa.Text),
+    sa.Column("own", sa.JSON(none_as_null=True)),
+    # Each sub-agent that it waits for, with the part of its spend that this row already counts.
+    sa.Column("awaited", sa.JSON(none_as_null=True)),
     sa.Index("outlast_runs_by_state", "state", "started_at"),
     sa.Index("outlast_runs_by_stop", "stop"),
     sa.Index("outlast_runs_by_root", "root_id", "started_at", "run_id"),
@@ -80,6 +84,19 @@ labels = sa.Table(
     sa.Column("value", sa.Text, nullable=False),
     sa.Index("outlast_labels_by_value", "key", "value", "run_id"),
 )
+
+# The words of each message, by the `seq` of its entry.
+words = sa.Table(
+    "outlast_words",
+    metadata,
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("seq", sa.Integer, primary_key=True),
+    sa.Column("text", SealedText, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# The runs whose projections a migration has outdated.
+outdated = sa.Table("outlast_outdated", metadata, sa.Column("run_id", sa.Text, primary_key=True))
 
 entries = sa.Table(
     "outlast_entries",
@@ -232,25 +249,28 @@ cursors = sa.Table(
 )
 
 OUTCOMES = ("done", "budget_exhausted", "stuck", "cancelled", "failed")
-COUNTED = (
-    *("checked", "verified", "completed", "ended_on_failed_call"),
-    *("tools_called", "tool_errors", "unpriced"),
-)
+# How a run ended. Only its latest segment counts in these.
+ENDING = ("runs", *OUTCOMES, "checked", "verified", "completed", "ended_on_failed_call")
+COUNTED = ("tools_called", "tool_errors")
 GUARDS = (
     *("repeat", "monotony", "boredom", "no_output", "step_escalations", "refusal"),
     *("failed_checks", "seal_breach", "blocked_sends", "compactions", "context_overflows"),
 )
 
+# A row for each segment that has ended.
 health = sa.Table(
     "outlast_health",
     metadata,
     sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("segment", sa.Integer, primary_key=True, server_default="1"),
+    sa.Column("runs", sa.Integer, nullable=False, server_default="1"),
     sa.Column("agent", sa.Text, nullable=False),
     sa.Column("model", sa.Text),
     sa.Column("ended_at", Time, nullable=False),
     sa.Column("hour", sa.Integer, nullable=False),
     sa.Column("cost_usd", sa.Double),
     sa.Column("waited_seconds", sa.Double, nullable=False),
-    *(sa.Column(name, sa.Integer, nullable=False) for name in (*OUTCOMES, *COUNTED, *GUARDS)),
+    *(sa.Column(name, sa.Integer, nullable=False) for name in (*ENDING[1:], *COUNTED, *GUARDS)),
+    sa.Column("unpriced", sa.Integer, nullable=False),
     sa.Index("outlast_health_by_time", "ended_at"),
 )

@@ -11,7 +11,7 @@ from typing import Any, Concatenate
 from outlast import settings
 from outlast.base.errors import InvalidInput
 from outlast.base.limits import MAX_TEXT
-from outlast.base.records import InputModel
+from outlast.base.records import InputModel, as_duration
 from outlast.base.sqlite_files import wipe_free_space
 from outlast.core.log import entries as e
 from outlast.core.log.receipts import Receipt
@@ -41,6 +41,7 @@ from .journal import Journal
 from .prune import Pruned, prune
 from .queries import Kinds, Labels, Place, RunFilter, read_entries
 from .records import RunInfo, ToolCall, trace_calls
+from .upgrade import project_outdated
 
 _WARN_EVERY = 60
 logger = logging.getLogger("outlast")
@@ -71,7 +72,7 @@ class Store:
         self, url: str | None = None, *, keys: str | bytes | Sequence[str | bytes] | None = None
     ) -> None:
         keys = settings.store_keys() if keys is None else [keys] if isinstance(keys, str | bytes) else keys
-        self.database = Database(url or settings.store_url(), keys)
+        self.database = Database(url or settings.store_url(), keys, project_outdated)
         self.journal = Journal(self.database)
         self._id: str | None = None
 
@@ -177,7 +178,7 @@ class Store:
         self,
         run_ids: Iterable[str] | None = None,
         *,
-        older_than: timedelta | None = None,
+        older_than: timedelta | float | str | None = None,
         dry_run: bool = False,
     ) -> Pruned:
         """Remove ended runs for good, each with its sub-agents.
@@ -186,7 +187,10 @@ class Store:
             older_than: How long ago a run must have ended. With `run_ids`, a run must fit both.
             dry_run: Say what would be removed, and change nothing.
         """
-        return await prune(self.database, run_ids, older_than, dry_run=dry_run)
+        age = (
+            None if older_than is None else as_duration(older_than, "The age of the runs to prune", zero=True)
+        )
+        return await prune(self.database, run_ids, age, dry_run=dry_run)
 
     # What follows is for the rest of Outlast, and is not documented for users.
 
@@ -209,6 +213,8 @@ class Store:
 
     entries_as_json = _reads(views.entries_as_json)
     first_and_last_start = _reads(views.first_and_last_start)
+    start_before = _reads(views.start_before)
+    suggestions = _reads(views.suggestions)
     used = _reads(views.used)
     series = _reads(views.series)
 

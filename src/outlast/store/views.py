@@ -1,14 +1,18 @@
 """Reading a run a screenful at a time, at a cost that does not grow with its length."""
 
+from collections import Counter
+
 import sqlalchemy as sa
 
 from outlast.base.records import Record
 from outlast.core.log import entries as e
 
 from . import codec
-from .queries import Kinds, entry_at, of_kinds
+from .queries import Kinds, Labels, entry_at, labelled, of_kinds
 from .records import RunInfo
 from .schema import entries, runs
+
+_RECENT, _SUGGESTED = 2000, 200
 
 
 class Used(Record):
@@ -36,6 +40,40 @@ class Series(Record):
     step: int
     points: list[Point]
     compactions: list[int]
+
+
+class Suggestions(Record):
+    """What recent runs have, the commonest first. `labels` are written KEY=VALUE."""
+
+    agents: list[str]
+    sub_agents: list[str]
+    models: list[str]
+    labels: list[str]
+
+
+def suggestions(connection: sa.Connection, wanted: Labels) -> Suggestions:
+    """From the latest runs that have the labels, and their sub-agents."""
+    roots = sa.select(runs.c.run_id).where(runs.c.root_id.is_(None), *labelled(runs.c.run_id, wanted))
+    roots = roots.order_by(runs.c.started_at.desc()).limit(_RECENT).correlate(None)
+    query = sa.select(runs.c.agent, runs.c.model, runs.c.labels)
+    top = connection.execute(query.where(runs.c.run_id.in_(roots))).all()
+    mine = query.where(runs.c.root_id.in_(roots), *labelled(runs.c.run_id, wanted))
+    below = connection.execute(mine.limit(_RECENT)).all()
+    found = {
+        "agents": [row.agent for row in top],
+        "sub_agents": [row.agent for row in below],
+        "models": [row.model for row in (*top, *below)],
+        "labels": [f"{key}={value}" for row in top for key, value in row.labels.items()],
+    }
+    commonest = {name: Counter(filter(None, all_)).most_common(_SUGGESTED) for name, all_ in found.items()}
+    return Suggestions(**{name: [value for value, _ in pairs] for name, pairs in commonest.items()})
+
+
+def start_before(connection: sa.Connection, run_id: str, turn: int | None) -> e.Started | None:
+    """What opened the segment that has the turn. Unset: the latest segment."""
+    query = sa.select(sa.func.max(entries.c.seq)).filter_by(run_id=run_id, kind="started")
+    seq = connection.scalar(query if turn is None else query.where(entries.c.turn < turn))
+    return entry if isinstance(entry := entry_at(connection, run_id, seq or 1), e.Started) else None
 
 
 def used(connection: sa.Connection, info: RunInfo) -> Used:

@@ -253,6 +253,4 @@ async def test_what_python_queued_shows_until_a_worker_settles_it(serve, console
 
 async def test_a_bad_body_is_explained_in_sentences(console):
     answer = await console.http(console.approver).post("/api/runs", json={"task": 1})
-    assert answer.json() == {
-        "error": '"task" is not valid. Input should be a valid string. "agent" is missing.'
-    }
+    assert answer.json() == {"error": '"task" is not valid. It should be text. "agent" is missing.'}

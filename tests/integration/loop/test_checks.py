@@ -192,7 +192,7 @@ async def test_a_typed_answer_is_validated_sent_back_and_returned_typed(serve, m
 
     result, _, run = await finish(serve, output=City, checks=[lambda ctx: ctx.output.people > 0])
 
-    assert "people: Input should be a valid integer" in model_server.requests[2].last_text
+    assert "people: it should be a whole number" in model_server.requests[2].last_text
     assert (result.ok, result.outcome.output) == (True, City(name="Oslo", people=700000))
     assert (await client.get_workflow_handle(run.id).result())["outcome"]["output"] == {
         "name": "Oslo",

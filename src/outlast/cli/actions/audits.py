@@ -8,8 +8,8 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from outlast.base.durations import read_duration
 from outlast.base.errors import InvalidInput, RunNotFound
-from outlast.base.records import read_duration
 from outlast.base.text import clip
 from outlast.checkpoints.reviewing import folder_differences
 from outlast.cli.exits import Exit

@@ -27,8 +27,8 @@ async def list_runs(wanted: RunFilter, *, limit: int, json: bool) -> None:
     store = Store()
     found = await store.runs(wanted, limit=limit)
     # A run that the store takes for live may have ended, and so belong in a list of ended ones.
-    unsure = wanted.outcome or wanted.state == "ended" or any(info.state != "ended" for info in found)
-    if unsure and (runs := await _if_up(store)):
+    only_ended = wanted.outcome or wanted.state == "ended" or wanted.ok is not None
+    if (only_ended or any(info.state != "ended" for info in found)) and (runs := await _if_up(store)):
         found = await runs.list(limit=limit, **vars(wanted))
     if json:
         out.json(found)
@@ -73,6 +73,8 @@ async def show_run(run_id: str, *, brief: bool, json: bool) -> None:
     out.line((f"Run {run_id}", "bold"), *(f"  {key}={value}" for key, value in info.labels.items()))
     if info.parent_id:
         out.line((f"A sub-agent of {info.parent_id}", "dim"))
+    if info.forked_from:
+        out.line((f"A fork of {info.forked_from}", "dim"))
     out.lines([*trail(entries, brief=brief, width=out.width), [], *segment_lines(entries)])
     members = await store.runs(RunFilter(root=info.root_id or run_id), limit=None)
     out.lines(tree_lines(info, members, await _failures(store, [info, *members])))
@@ -133,7 +135,9 @@ def _print_request(request: Request) -> None:
 
 def _print_standing(info: RunInfo, ended: e.Ended | None) -> None:
     if ended:
-        out.lines(result_lines(ended.result, ended.summary))
+        # An older ending lacks a fork's own figures.
+        result = ended.result.replace(stats=ended.result.stats.replace(own=info.own))
+        out.lines(result_lines(result, ended.summary))
     else:
         word, style = state_of(info)
         out.line((word.capitalize(), f"bold {style}"), f": {figures_of(info)}")

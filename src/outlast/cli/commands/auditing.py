@@ -40,10 +40,10 @@ def health(
         str, Option(metavar="NAMES", help='Group by agent, model, both, or "" for one total.')
     ] = "agent,model",
     period: Annotated[
-        Literal["hour", "day", "week"] | None, Option(help="Also group by this, in UTC.")
+        Literal["hour", "day", "week", "month"] | None, Option(help="Also group by this, in UTC.")
     ] = None,
     since: Annotated[
-        str | None, Option(metavar="WHEN", help="Only runs that ended since: 7d, or YYYY-MM-DD.")
+        str | None, Option(metavar="WHEN", help="Only what ended since: 7d, or YYYY-MM-DD.")
     ] = None,
     agent: OnlyAgent = None,
     model: Annotated[str | None, Option(metavar="PROVIDER:NAME", help="Only this model's runs.")] = None,

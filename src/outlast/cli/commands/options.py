@@ -7,6 +7,9 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from outlast.base.errors import InvalidInput
+from outlast.base.labels import read_label_pairs
+
 RunId = Annotated[str, Argument(metavar="RUN", help="A run's id.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Labels = Annotated[
@@ -65,14 +68,13 @@ def _file_and_name(agent: str | None) -> tuple[Path | None, str | None]:
 
 
 def read_labels(pairs: list[str] | None) -> dict[str, str] | None:
-    labels: dict[str, str] = {}
     for pair in pairs or ():
-        key, equals, value = pair.partition("=")
-        if not key or not equals or not pair.isprintable():
+        if not pair.isprintable():
             raise BadParameter(f"{pair!r} is not written KEY=VALUE.", param_hint="--label")
-        if labels.setdefault(key, value) != value:
-            raise BadParameter(f"{key!r} is given two values.", param_hint="--label")
-    return labels or None
+    try:
+        return read_label_pairs(pairs or ()) or None
+    except InvalidInput as error:
+        raise BadParameter(str(error), param_hint="--label") from None
 
 
 def login_name() -> str:

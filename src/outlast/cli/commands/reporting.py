@@ -20,13 +20,14 @@ def runs(
     outcome: Annotated[
         Literal["done", "budget_exhausted", "stuck", "cancelled", "failed"] | None, Option()
     ] = None,
-    search: Annotated[str | None, Option(metavar="TEXT", help="Text in the id, agent or task.")] = None,
+    ok: Annotated[bool | None, Option("--ok/--not-ok", help="Only ended runs that are ok, or not.")] = None,
+    search: Annotated[str | None, Option(metavar="WORDS", help="All in the id, agent or messages.")] = None,
     limit: Annotated[int, Option(metavar="N", min=1, max=10**9, help="The most runs to list.")] = 100,
     json: Json = False,
 ) -> Work:
     """List runs, newest first."""
     wanted = actions.filters.RunFilter(
-        labels=read_labels(labels), agent=agent, state=state, outcome=outcome, search=search
+        labels=read_labels(labels), agent=agent, state=state, outcome=outcome, search=search, ok=ok
     )
     return actions.reports.list_runs(wanted, limit=limit, json=json)
 

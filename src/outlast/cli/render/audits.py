@@ -48,6 +48,7 @@ def receipt_lines(receipt: Receipt) -> list[Line]:
         ("task", receipt.task),
         ("model", receipt.model or "none"),
         ("spend", spend(receipt.usage.total, receipt.cost_usd, complete=receipt.usage_complete)),
+        *([("own", spend(own.usage.total, own.cost_usd))] if (own := receipt.own) else []),
         ("sealed", ", ".join(receipt.contract) or count(0, "file")),
         ("ending", _ending(receipt)),
         *(("decision", f"{each.decision} {each.tool}, by {each.by}") for each in receipt.approvals),

@@ -11,7 +11,12 @@ from outlast.store import Health, HealthQuery
 from ..terminal import Line, visible
 
 _WIDTH, _LABEL = 80, 26
-_PERIODS = {"hour": "%Y-%m-%d %H:00 UTC", "day": "%Y-%m-%d UTC", "week": "week of %Y-%m-%d UTC"}
+_PERIODS = {
+    "hour": "%Y-%m-%d %H:00 UTC",
+    "day": "%Y-%m-%d UTC",
+    "week": "week of %Y-%m-%d UTC",
+    "month": "%Y-%m UTC",
+}
 
 
 def health_lines(groups: Iterable[Health], wanted: HealthQuery) -> Iterator[Line]:
@@ -23,7 +28,7 @@ def health_lines(groups: Iterable[Health], wanted: HealthQuery) -> Iterator[Line
         for why, runs in group.stalled.items():
             for piece in wrap(f"Stalled now, {count(runs, 'run')}: {visible(why)}", _WIDTH - 2):
                 yield [(f"  {piece}", "yellow")]
-        for label, items in _figures(group).items() if group.runs else ():
+        for label, items in _figures(group).items() if group.segments else ():
             for row, text in enumerate(_fill(items)):
                 yield [(f"  {'' if row else label}".ljust(_LABEL), "dim"), text]
 
@@ -36,10 +41,11 @@ def _title(group: Health, wanted: HealthQuery) -> str:
 
 
 def _figures(group: Health) -> dict[str, list[str]]:
-    priced = group.runs - group.unpriced
-    cost = [f"{money(group.cost_usd)} for {count(priced, 'priced run')}" if priced else "-"]
+    resumed = group.segments > group.runs
+    paid = count(group.segments, "segment") if resumed else count(group.runs - group.unpriced, "priced run")
+    cost = ["-" if group.cost_usd is None else f"{money(group.cost_usd)} for {paid}"]
     return {
-        "Outcomes": _counted(group.outcomes),
+        "Outcomes": _counted(group.outcomes) or ["none: these runs were resumed"],
         "Verified": _rate(group.verified, group.checked, "checked run"),
         "Ended on a failed call": _rate(group.ended_on_failed_call, group.completed, "finished run"),
         "Tool errors": _rate(group.tool_errors, group.tools_called, "call"),

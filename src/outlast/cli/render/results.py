@@ -45,6 +45,9 @@ def result_lines(result: RunResult, summary: Summary | None) -> list[Line]:
         waited = f" ({duration(summary.waited_seconds)} waiting)" if summary.waited_seconds else ""
         figures.append(duration(summary.duration_seconds) + waited)
     lines: list[Line] = [[title_of(result), ": ", ", ".join(figures)]]
+    if own := stats.own:
+        done = f"{count(own.turns, 'turn')}, {count(own.tools_called, 'tool call')}"
+        lines.append([f"Of that, the fork's own: {done}, {spend(own.usage.total, own.cost_usd)}"])
     if cause := describe_ending(result).text:
         lines += quoted(cause)
     lines.append([_STANDINGS[standing_of(result)]])
@@ -54,7 +57,8 @@ def result_lines(result: RunResult, summary: Summary | None) -> list[Line]:
 
 
 def figures_of(info: RunInfo) -> str:
-    return f"{count(info.turns, 'turn')}, {spend(info.usage.total, info.cost_usd)}"
+    own, since = info.own or info, " since the fork" if info.own else ""
+    return f"{count(own.turns, 'turn')}, {spend(own.usage.total, own.cost_usd)}{since}"
 
 
 def state_of(info: RunInfo, ended: Ended | None = None) -> tuple[str, str]:
@@ -64,8 +68,10 @@ def state_of(info: RunInfo, ended: Ended | None = None) -> tuple[str, str]:
 
 
 def run_row(info: RunInfo, ended: Ended | None = None) -> Line:
-    figures = f"{info.turns:,}", money(info.cost_usd, "-"), moment(info.started_at)
-    return [info.run_id, info.agent, state_of(info, ended), *figures, clip(" ".join(info.task.split()), 80)]
+    """A fork shows its own figures, so that a column adds up to what was spent."""
+    own, task = info.own or info, " ".join(["(fork)"] * bool(info.own) + info.task.split())
+    figures = f"{own.turns:,}", money(own.cost_usd, "-"), moment(info.started_at)
+    return [info.run_id, info.agent, state_of(info, ended), *figures, clip(task, 80)]
 
 
 def stall_lines(infos: Iterable[RunInfo]) -> list[Line]:

@@ -34,9 +34,11 @@ def segment_lines(entries: Sequence[e.Entry]) -> list[Line]:
     if not endings or sum(isinstance(entry, e.Started) for entry in entries) < 2:
         return []
     lines: list[Line] = [[("Segments", "bold")]]
+    copied = max((entry.seq for entry in entries if isinstance(entry, e.Forked)), default=0)
     for ended in endings:
         total = ended.summary
         used = spend(total.tokens, total.cost_usd, complete=total.usage_complete)
         figures = f" at {moment(ended.at)}, after {count(total.turns, 'turn')}, {used}"
+        figures += " (copied from its source)" * (ended.seq < copied)
         lines.append([f"{ended.segment:>3}  ", title_of(ended.result), figures])
     return [*lines, []]

@@ -109,6 +109,7 @@ def ending(state: RunState, cause: StopCause, error: Error | None, now: datetime
         step_escalations_attempted=counts["step_escalations"],
         step_escalations_revised=counts["revise_step"],
         usage_complete=spend.complete,
+        own=state.own,
     )
     outcome = _outcome(state, cause, error)
     result = RunResult(run_id=state.run_id, outcome=outcome, remembered=state.remembered, stats=stats)
@@ -129,6 +130,8 @@ def ending(state: RunState, cause: StopCause, error: Error | None, now: datetime
         ended_at=now,
         duration_seconds=state.worked_seconds + (now - segment.started.at).total_seconds(),
         waited_seconds=state.waited_seconds,
+        forked_from=state.forked_from,
+        own=stats.own,
     )
     return e.Ended(
         segment=segment.started.segment,
@@ -145,6 +148,7 @@ def _outcome(state: RunState, cause: StopCause, error: Error | None) -> Outcome:
         "turns": state.turns,
         "tools_called": state.counts["tools_called"],
         "usage": state.spend.usage,
+        "seal_breach": state.breach,
     }
     if cause == "completed" and segment.answer:
         return Done(
@@ -152,11 +156,10 @@ def _outcome(state: RunState, cause: StopCause, error: Error | None) -> Outcome:
             output=segment.checked and segment.checked.output,
             verified=segment.checked and segment.checked.verdict,
             contract=state.prepared.contract if state.prepared else {},
-            seal_breach=state.breach,
             **work,
         )
     if cause == "refused":
-        return Done(text="", seal_breach=state.breach, **work)
+        return Done(text="", **work)
     work["last_text"] = segment.last_text
     if cause in ("max_turns", "token_budget", "cost_budget", "shared_budget", "deadline"):
         return BudgetExhausted(deadline_reached=cause == "deadline", **work)

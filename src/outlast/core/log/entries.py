@@ -28,7 +28,7 @@ from outlast.core.protocol.lineage import Bounds, Lineage, Ownership
 from outlast.core.protocol.outcomes import Conditions, Error, Halt, RunResult, StopCause, Summary, Verdict
 from outlast.core.protocol.requests import Choice, Request
 from outlast.core.spending.budget import NOTHING, Amount, Budget, Reservation
-from outlast.core.spending.usage import Usage
+from outlast.core.spending.usage import Cost, Usage
 
 Purpose = Literal["turn", "forced_answer", "summary", "review", "step_judge"]
 SPOKEN: tuple[Purpose, ...] = ("turn", "forced_answer")
@@ -57,7 +57,7 @@ class Started(BaseEntry):
 
     Attributes:
         execution: The first Temporal run of its workflow. `mark` tells which run began the segment.
-        asked_budget: The caller's part of `budget`.
+        asked_budget, agent_budget: The caller's part of `budget`, and the agent's if that is known.
         screened: Its input goes through hooks, so a worker that lacks the agent must not record any.
         today: The date in UTC. The instructions state the first segment's for the whole run.
     """
@@ -76,6 +76,7 @@ class Started(BaseEntry):
     today: date | None = None
     budget: Budget
     asked_budget: Budget = Budget()
+    agent_budget: Budget | None = Field(default=None, exclude_if=empty)
     deadline_at: datetime | None = None
     screened: bool = Field(default=False, exclude_if=empty)
     message_id: str | None = None
@@ -299,7 +300,10 @@ class Spawned(CallEntry):
 
 
 class Joined(CallEntry):
-    """A sub-agent has stopped. Its figures are its totals so far, and `head` pins its chain."""
+    """A sub-agent has stopped. Its figures are its totals so far, and `head` pins its chain.
+
+    `added` is the part of them that no earlier entry has counted. Older records lack it.
+    """
 
     kind: Literal["join"] = "join"
     run_id: str
@@ -310,6 +314,11 @@ class Joined(CallEntry):
     usage_complete: bool
     bounds: Bounds
     remembered: tuple[Rule, ...] = ()
+    added: Cost | None = Field(default=None, exclude_if=empty)
+
+    @property
+    def total(self) -> Cost:
+        return Cost(usage=self.usage, cost_usd=self.cost_usd)
 
 
 class Requested(BaseEntry):

@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, ValidationError
 from outlast.base.errors import InvalidInput
 from outlast.base.records import Record, empty, explain
 from outlast.base.text import canonical, clip, digest
-from outlast.core.protocol.outcomes import Done, StopCause, Verdict
+from outlast.core.protocol.outcomes import Done, Own, StopCause, Verdict
 from outlast.core.spending.usage import Usage
 
 from . import entries as e
@@ -59,7 +59,10 @@ class Files(Record):
 
 
 class Receipt(Record):
-    """`head` is the hash of entry `seq`, which ended the segment."""
+    """`head` is the hash of entry `seq`, which ended the segment.
+
+    A fork's `usage` and `cost_usd` include what it copied, and `own` is without that.
+    """
 
     model_config = ConfigDict(extra="forbid")
 
@@ -76,6 +79,8 @@ class Receipt(Record):
     usage: Usage
     usage_complete: bool
     cost_usd: float | None
+    forked_from: str | None = Field(default=None, exclude_if=empty)
+    own: Own | None = Field(default=None, exclude_if=empty)
     contract: dict[str, str]
     verdict: Verdict | None
     seal_breach: str | None
@@ -122,7 +127,7 @@ def receipt_of(entries: Sequence[e.Entry], ended: e.Ended, head: str, load: Load
         answer_sha256=digest(ended.result.text or ""),
         contract=contract,
         verdict=outcome.verified if isinstance(outcome, Done) else None,
-        seal_breach=outcome.seal_breach if isinstance(outcome, Done) else None,
+        seal_breach=outcome.seal_breach,
         approvals=approvals,
         refused_calls=ended.refused_calls,
         files=_files(History(entries), load),

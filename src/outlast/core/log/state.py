@@ -22,7 +22,7 @@ from outlast.core.policy.policy import Policy
 from outlast.core.policy.rules import Rule
 from outlast.core.policy.taint import Taint
 from outlast.core.protocol.lineage import Bounds, Lineage
-from outlast.core.protocol.outcomes import State
+from outlast.core.protocol.outcomes import Own, State
 from outlast.core.protocol.requests import Request
 from outlast.core.protocol.steps import Totals
 from outlast.core.replies.calls import call_key, late_note
@@ -55,6 +55,7 @@ class RunState:
         approved_plan: The plan that a person approved, word for word.
         today: The date that the model was last told.
         root_id: Its tree's root, once it has a parent or has had a sub-agent.
+        forked_from: Its source, if it is a fork.
     """
 
     run_id: str
@@ -94,7 +95,10 @@ class RunState:
     root_id: str | None = None
     worked_seconds: float = 0
     waited_seconds: float = 0
+    forked_from: str | None = None
     _waiting_since: datetime | None = None
+    _copied: Own = field(default_factory=Own)
+    _before_segment: tuple[Counter[str], float] = field(default_factory=lambda: (Counter(), 0))
 
     @classmethod
     def begin(cls, run_id: str, started: e.Started) -> "RunState":
@@ -135,6 +139,24 @@ class RunState:
     @property
     def totals(self) -> Totals:
         return Totals(turns=self.turns, usage=self.spend.usage, cost_usd=self.spend.cost_usd)
+
+    @property
+    def own(self) -> Own | None:
+        """A fork's figures without what it copied."""
+        if self.forked_from is None:
+            return None
+        return Own(
+            turns=self.turns - self._copied.turns,
+            tools_called=self.counts["tools_called"] - self._copied.tools_called,
+            usage=self.spend.usage - self._copied.usage,
+            cost_usd=self.spend.own_usd,
+        )
+
+    @property
+    def in_segment(self) -> tuple[Counter[str], float]:
+        """What the current segment has added to `counts` and to `waited_seconds`."""
+        counts, waited = self._before_segment
+        return self.counts - counts, self.waited_seconds - waited
 
     @property
     def lineage(self) -> Lineage | None:
@@ -219,17 +241,22 @@ class RunState:
             case e.Tainted():
                 self.taint |= entry.taint
             case e.Forked():
-                self._narrow(entry.bounds)
-                self.effects.unseen |= entry.done_later
-                self.born, self.root_id, self.spend.own_cost_usd = entry.at, None, 0
-                self.worked_seconds = self.waited_seconds = 0
-                self.message_ids, self.steering = set(), []
+                self._fork(entry)
             case e.Ended():
                 self.segment.ended, self.worked_seconds = entry, entry.summary.duration_seconds
 
+    def _fork(self, entry: e.Forked) -> None:
+        self._narrow(entry.bounds)
+        self.effects.unseen |= entry.done_later
+        self.born, self.root_id, self.forked_from = entry.at, None, entry.source
+        self._copied = Own(turns=self.turns, tools_called=self.counts["tools_called"], usage=self.spend.usage)
+        self.worked_seconds = self.waited_seconds = self.spend.own_usd = 0
+        self.message_ids, self.steering, self._waiting_since = set(), [], None
+
     def _start(self, entry: e.Started) -> None:
         self.segment = Segment(entry)
-        self.spend.charged = NOTHING
+        self.spend.charged, self.spend.segment_usd = NOTHING, 0
+        self._before_segment = self.counts.copy(), self.waited_seconds
         self._narrow(Bounds(limits=(entry.policy,) if entry.policy else ()))
         if entry.lineage:
             self.root_id = entry.lineage.root_id

@@ -85,5 +85,7 @@ def report(result: RunResult, *, in_doubt: bool) -> str:
         why = outcome.error.message
     else:
         why = outcome.reason if isinstance(outcome, Stuck) else f"It was stopped: {result.stats.stop_cause}."
+    if outcome.seal_breach and outcome.seal_breach not in why:
+        why = f"{why} {outcome.seal_breach}"
     doubt = f" One of its calls was interrupted. {IN_DOUBT}" if in_doubt else ""
     return f"The sub-agent did not finish its task. {why}{doubt}\nIts last words: {result.text or '(none)'}"

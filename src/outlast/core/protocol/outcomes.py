@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from outlast.base.records import Record
+from outlast.base.records import Record, empty
 from outlast.base.text import canonical, head_and_tail
 from outlast.core.policy.rules import Rule
 from outlast.core.policy.taint import Taint
@@ -45,6 +45,7 @@ class _Outcome(Record):
     turns: int = 0
     tools_called: int = 0
     usage: Usage = Usage()
+    seal_breach: str | None = None
 
 
 class Done(_Outcome):
@@ -55,7 +56,6 @@ class Done(_Outcome):
     output: Any = None
     verified: Verdict | None = None
     contract: dict[str, str] = Field(default_factory=dict)
-    seal_breach: str | None = None
 
 
 class BudgetExhausted(_Outcome):
@@ -99,7 +99,18 @@ class Homeostat(Record):
     peak_window_share: float | None = None
 
 
+class Own(Record):
+    """What a fork and its sub-agents have done, without what it copied from its source."""
+
+    turns: int = 0
+    tools_called: int = 0
+    usage: Usage = Usage()
+    cost_usd: float | None = 0.0
+
+
 class Stats(Record):
+    """A fork's figures include what it copied. `own` is without that, and is None for any other run."""
+
     stop_cause: StopCause
     stop_reason: str | None = None
     refusal: str | None = None
@@ -116,6 +127,7 @@ class Stats(Record):
     step_escalations_attempted: int = 0
     step_escalations_revised: int = 0
     usage_complete: bool = True
+    own: Own | None = Field(default=None, exclude_if=empty)
 
 
 class RunResult(Record):
@@ -177,6 +189,8 @@ class Summary(Record):
     ended_at: datetime
     duration_seconds: float
     waited_seconds: float
+    forked_from: str | None = Field(default=None, exclude_if=empty)
+    own: Own | None = Field(default=None, exclude_if=empty)
 
     @property
     def duration(self) -> timedelta:

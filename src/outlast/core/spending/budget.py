@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, Discriminator, Field, Tag
+from pydantic import AwareDatetime, Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
-from outlast.base.records import Duration, InputModel, Record, empty
+from outlast.base.records import Duration, InputModel, Record, bounded_duration, empty
 
 from .reply_limit import USUAL_REPLY
 from .usage import Prices
@@ -19,15 +19,17 @@ SHORT_ENDING, LONG_ENDING = 1024, 16_384
 CapReached = Literal["token_budget", "cost_budget", "shared_budget"]
 
 
-def _kind_of_deadline(value: Any) -> str:
+def _read_deadline(value: object, validate: ValidatorFunctionWrapHandler) -> object:
     dated = isinstance(value, datetime) or (isinstance(value, str) and value[4:5] == "-")
-    return "time" if dated else "duration"
+    if not dated:
+        return bounded_duration(value)
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError("a time needs a date and a zone, as in 2030-01-31T17:00:00Z") from None
 
 
-Deadline = Annotated[
-    Annotated[Duration, Tag("duration")] | Annotated[AwareDatetime, Tag("time")],
-    Discriminator(_kind_of_deadline),
-]
+Deadline = Annotated[Duration | AwareDatetime, WrapValidator(_read_deadline)]
 
 
 class Budget(InputModel):
@@ -41,8 +43,17 @@ class Budget(InputModel):
     def overridden_by(self, other: "Budget | None") -> "Budget":
         return self.replace(**other.model_dump(exclude_none=True)) if other else self
 
-    def or_default(self) -> "Budget":
-        return Budget(turns=DEFAULT_TURNS) if self == Budget() else self
+    def with_asked(self, asked: "Budget") -> "Budget":
+        """What holds for an agent with this budget when its caller asks for that one.
+
+        A deadline limits no spending, so a caller's does not take the place of the default.
+        """
+        by_default = self == Budget() and not asked.caps_spend
+        return (Budget(turns=DEFAULT_TURNS) if by_default else self).overridden_by(asked)
+
+    def carried_over(self) -> "Budget":
+        """A caller's caps hold for the next segment too, but not a time that was set for the last."""
+        return self.replace(deadline=None) if isinstance(self.deadline, datetime) else self
 
     def deadline_from(self, start: datetime) -> datetime | None:
         if self.deadline is None or isinstance(self.deadline, datetime):

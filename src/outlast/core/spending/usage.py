@@ -25,6 +25,25 @@ class Usage(Record):
             cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
         )
 
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: count - getattr(other, name) for name, count in self})
+
+
+class Cost(Record):
+    """Tokens and their price, which is None once any of them has none."""
+
+    usage: Usage = Usage()
+    cost_usd: float | None = 0.0
+
+    def __sub__(self, earlier: "Cost") -> "Cost":
+        """What a running total has gained."""
+        gained = add_costs(self.cost_usd, -(earlier.cost_usd or 0))
+        return Cost(usage=self.usage - earlier.usage, cost_usd=gained)
+
+
+def add_costs(cost: float | None, more: float | None) -> float | None:
+    return None if cost is None or more is None else cost + more
+
 
 class Prices(InputModel):
     """US dollars for a million tokens. Cached tokens cost as much as other input unless priced here."""

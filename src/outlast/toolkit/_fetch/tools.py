@@ -1,7 +1,6 @@
 """The tool, and its way through redirects."""
 
 import asyncio
-import math
 import zlib
 from datetime import timedelta
 from typing import Any
@@ -11,6 +10,7 @@ import httpx
 
 from outlast.base.errors import InvalidInput, ToolError
 from outlast.base.extras import require
+from outlast.base.records import as_duration
 from outlast.base.text import clip, describe
 from outlast.toolkit.context import ToolContext
 from outlast.toolkit.tool import Intent, Tool, tool
@@ -26,7 +26,7 @@ _ERROR_BYTES, _ERROR_CHARACTERS = 256 * 1024, 2000
 _GRACE_SECONDS = 5
 
 
-def fetch(*, max_bytes: int = 5_000_000, timeout: timedelta | float = 30) -> Tool[..., Any]:
+def fetch(*, max_bytes: int = 5_000_000, timeout: timedelta | float | str = 30) -> Tool[..., Any]:
     """A tool that reads a web page.
 
     Args:
@@ -34,13 +34,9 @@ def fetch(*, max_bytes: int = 5_000_000, timeout: timedelta | float = 30) -> Too
         timeout: For the whole fetch: look-ups, redirects, the body and turning it into text.
     """
     require("fetch", "The fetch tool")
-    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+    seconds = as_duration(timeout, "fetch's timeout").total_seconds()
     if type(max_bytes) is not int or max_bytes < 1:
         raise InvalidInput(f"fetch needs a max_bytes that is a whole number above zero, not {max_bytes!r}.")
-    if type(seconds) not in (int, float) or not 0 < seconds < math.inf:
-        raise InvalidInput(
-            f"fetch needs a timeout above zero, in seconds or as a timedelta, not {timeout!r}."
-        )
 
     async def fetch_url(ctx: ToolContext, url: str) -> str:
         """Read a web page or API with a GET request. HTML comes back as Markdown; JSON and text as they are.

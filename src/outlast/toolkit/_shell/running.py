@@ -11,6 +11,7 @@ from datetime import timedelta
 from itertools import pairwise
 
 from outlast.base.errors import ToolError
+from outlast.base.records import as_duration
 from outlast.toolkit._jobs.job import Job
 from outlast.toolkit._jobs.loopback import Loopback
 from outlast.toolkit._jobs.processes import Confinement, Processes
@@ -55,14 +56,18 @@ class _Place:
 
 
 async def run_command(
-    ctx: ToolContext, command: str, sandbox: Sandbox, timeout: timedelta | float, read_only: bool = False
+    ctx: ToolContext,
+    command: str,
+    sandbox: Sandbox,
+    timeout: timedelta | float | str,
+    read_only: bool = False,
 ) -> Completed:
     """Run a line of bash in the workspace. This does not judge it: `command_intent` is for that.
 
     It has a /tmp, caches and a loopback of its own, and its end kills all that it started. Where there is no
     working sandbox, it runs without one.
     """
-    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+    seconds = as_duration(timeout, "The command's timeout").total_seconds()
     job = Job(command, seconds=seconds)
     await run_job(ctx, job, sandbox, read_only=read_only)
     output = job.output.take()

@@ -6,6 +6,7 @@ import { field, select } from "../lib/forms.js";
 import { live } from "../lib/live.js";
 import { empty, failure, loading, note } from "../lib/parts.js";
 import { labelPairs } from "../runs/fields.js";
+import { nextLabels, suggestions } from "../runs/suggest.js";
 import { byAgent, plots, tiles } from "./figures.js";
 
 const RANGES = {
@@ -17,11 +18,12 @@ const RANGES = {
 
 export function healthPage({ query }, signal) {
   const content = h(".stack", loading());
+  const suggest = suggestions();
   const fields = [
     field("Period", select("range", Object.entries(RANGES).map(([key, { name }]) => [key, name]), query.range ?? "month")),
-    field("Agent", h("input", { name: "agent", value: query.agent, maxlength: 300, placeholder: "Any" })),
-    field("Model", h("input", { name: "model", value: query.model, maxlength: 300, placeholder: "Any" })),
-    field("Labels", h("input", { name: "labels", value: query.labels, placeholder: "key=value" })),
+    suggest(field("Agent", h("input", { name: "agent", value: query.agent, maxlength: 300, placeholder: "Any" })), (found) => [...found.agents, ...found.sub_agents]),
+    suggest(field("Model", h("input", { name: "model", value: query.model, maxlength: 300, placeholder: "Any" })), (found) => found.models),
+    suggest(field("Labels", h("input", { name: "labels", value: query.labels, placeholder: "key=value" })), nextLabels),
   ];
   const bar = filters("health", fields, () => refresh(), signal);
 
@@ -29,21 +31,21 @@ export function healthPage({ query }, signal) {
     const { range, agent, model, labels } = bar.read();
     const { days, period } = RANGES[range];
     const since = days && new Date(Date.now() - days * 86400e3).toISOString();
-    const label = labelPairs(labels).filter((pair) => pair.includes("="));
+    const label = labelPairs(labels);
     const groups = async (more) => (await get("health", { since, agent, model, label, ...more })).groups;
     const [[all], periods, agents] = await Promise.all([groups({ by: "none" }), groups({ by: "none", period }), groups()]);
-    const ended = (group) => group.runs;
+    const ended = (group) => group.segments;
     return { all, periods: periods.filter(ended), agents: agents.filter(ended), period };
   }
 
   function view({ all, periods, agents, period }) {
     const stalls = Object.entries(all?.stalled ?? {}).map(([why, runs]) => note("warn", `${runs} stalled now`, why));
-    if (!all?.runs || !periods.length) return [...stalls, h(".card", empty("No ended runs", "Health counts runs once they end. Try a longer period, or clear a filter."))];
+    if (!all?.segments || !periods.length) return [...stalls, h(".card", empty("No ended runs", "Health counts runs once they end. Try a longer period, or clear a filter."))];
     return [...stalls, tiles(all), plots(periods, period), byAgent(agents)];
   }
 
   const draw = (data) => redraw(content, data, () => view(data));
   const refresh = live({ load, draw, fail: (error) => redraw(content, error.message, () => failure(error)), signal, seconds: 30 });
-  const head = h(".page-head", h("div", h("h1", "Health"), h("p.muted", "Ended runs, each by its latest ending. Periods are in UTC.")));
+  const head = h(".page-head", h("div", h("h1", "Health"), h("p.muted", "Ended runs, each by its latest ending. What a resumed run spent counts when each part of it ended. Periods are in UTC.")));
   return { node: h("div", head, bar.node, content) };
 }

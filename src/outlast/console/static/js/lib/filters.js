@@ -2,7 +2,7 @@
 import { h } from "./dom.js";
 import { href, rewrite } from "./routes.js";
 
-const TYPING_MS = 250;
+export const TYPING_MS = 250;
 
 /** `changed` is called once typing pauses. `read` gives the values. */
 export function filters(page, fields, changed, signal) {

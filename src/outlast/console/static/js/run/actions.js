@@ -35,7 +35,7 @@ export function actions(current, api, refresh) {
 
   const resume = () =>
     ask("Resume the run", {
-      body: [message(), budgetFields()],
+      body: [message(), budgetFields(current().info.run_id)],
       action: "Resume",
       submit: (values) => send("resume", { task: values.task || null, budget: readBudget(values) }),
     });
@@ -49,7 +49,7 @@ export function actions(current, api, refresh) {
   function fork() {
     const turn = h("input", { name: "turn", type: "number", min: 0, max: current().info.turns, placeholder: "The latest" });
     const hint = "A fork copies the record. It does not rewind files or undo side effects.";
-    ask("Fork the run", { body: [field("After turn", turn, hint), message(), budgetFields()], action: "Fork", submit: forkWith });
+    ask("Fork the run", { body: [field("After turn", turn, hint), message(), budgetFields(current().info.run_id)], action: "Fork", submit: forkWith });
   }
 
   const dialogs = { steer, cancel, resume, fork };

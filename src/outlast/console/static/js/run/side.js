@@ -1,6 +1,6 @@
 // The figures beside a run's timeline.
 import { h, svg } from "../lib/dom.js";
-import { compact, duration, left, moment, money, number, tokensOf } from "../lib/format.js";
+import { compact, count, duration, left, moment, money, number, tokensOf } from "../lib/format.js";
 import { facts, panel, stateBadge } from "../lib/parts.js";
 import { plot } from "../lib/plot.js";
 import { href } from "../lib/routes.js";
@@ -36,6 +36,8 @@ export function details({ info, summary, temporal_url: url }) {
       ["Tool calls", summary && number(summary.tools_called)],
       ["Tokens", floor + number(tokensOf(info.usage))],
       ["Cost", info.cost_usd == null ? "Unknown" : floor + money(info.cost_usd)],
+      ["Forked from", info.forked_from && h("a", { href: href("runs", info.forked_from) }, oneLine(info.forked_from))],
+      ["Since the fork", info.own && `${count(info.own.turns, "turn")}, ${count(tokensOf(info.own.usage), "token")}, ${money(info.own.cost_usd)}`],
       ["Started", moment(info.started_at)],
       ["Took", summary && duration(summary.duration_seconds)],
       ["Waited", summary?.waited_seconds && duration(summary.waited_seconds)],

@@ -1,20 +1,53 @@
 // The fields that starting, resuming and forking share.
+import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { TYPING_MS } from "../lib/filters.js";
+import { count, duration, moment, money } from "../lib/format.js";
 import { field } from "../lib/forms.js";
 import { me } from "../lib/session.js";
 
 const amount = (name, more) => h("input", { name, type: "number", min: 1, ...more });
 
-export function budgetFields() {
+const HINT = "An empty field leaves the agent's limit, or the one that this run was last given.";
+
+function inWords({ budget: { turns, tokens, usd, deadline }, agent_known: known }) {
+  const time = typeof deadline === "number" ? duration(deadline) : deadline && `until ${moment(deadline)}`;
+  const limits = [turns ? count(turns, "turn") : "any number of turns", tokens && count(tokens, "token"), usd && money(usd), time];
+  const unknown = known ? "" : " The agent's own budget is not on record yet. If it has one, that fills the empty fields instead.";
+  return `Limits that will hold: ${limits.filter(Boolean).join(", ")}.${unknown}`;
+}
+
+/** `run` is the id of the run to resume or fork. Without it, the form has a field for the agent. */
+export function budgetFields(run) {
   if (!me.sets_budget) return null;
   const fields = h(
     ".fields",
     field("Turns", amount("turns")),
     field("Tokens", amount("tokens")),
     field("US dollars", amount("usd", { min: 0, step: "any" })),
-    field("Deadline", h("input", { name: "deadline", placeholder: "15m, 2h or 3d" })),
+    field("Deadline", h("input", { name: "deadline", placeholder: "15m, 1h30m or 3d" })),
   );
-  return h("details", h("summary", "Set a budget"), h(".stack.tight", h("p.small.muted", "An empty field leaves that limit as it is."), fields));
+  const holds = h("p.small", { role: "status" });
+  let timer;
+  let latest = 0;
+  async function show() {
+    if (!node.isConnected) return;
+    const mine = ++latest;
+    const values = Object.fromEntries(new FormData(node.closest("form")));
+    const asked = { run, agent: values.agent?.trim(), turn: values.turn, ...readBudget(values) };
+    const text = await get("limits", asked).then(inWords, (error) => error.message);
+    if (mine === latest) holds.textContent = text;
+  }
+  function soon() {
+    clearTimeout(timer);
+    if (node.open) timer = setTimeout(show, TYPING_MS);
+  }
+  function ontoggle() {
+    node.closest("form").addEventListener("input", soon);
+    if (node.open) show();
+  }
+  const node = h("details", { ontoggle }, h("summary", "Set a budget"), h(".stack.tight", h("p.small.muted", HINT), fields, holds));
+  return node;
 }
 
 export function readBudget(values) {
@@ -28,7 +61,11 @@ export function readLabels(text) {
   const split = (pair) => {
     const found = pair.match(/^([^=]+)=(.*)$/);
     if (!found) throw new Error(`Label "${pair}" must be written key=value.`);
-    return found.slice(1);
+    return found.slice(1).map((part) => part.trim());
   };
-  return Object.fromEntries(labelPairs(text).map(split));
+  const pairs = labelPairs(text).map(split);
+  const labels = Object.fromEntries(pairs);
+  const twice = pairs.find(([key, value]) => labels[key] !== value);
+  if (twice) throw new Error(`Label "${twice[0]}" is given two values. Leave one out.`);
+  return labels;
 }

@@ -3,13 +3,13 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from wcmatch import glob
 
-from outlast.base.text import digest
-from outlast.checks import Check
+from .text import digest
 
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".DS_Store"})
 _FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.NODOTDIR
@@ -17,7 +17,17 @@ _NAMED = 10
 _DEEPEST = 200
 
 
-def seals_of(workspace: Path, checks: Iterable[Check]) -> tuple[str, ...]:
+class Sealing(Protocol):
+    """A check, as far as its seals go."""
+
+    @property
+    def seal(self) -> Sequence[str]: ...
+
+    @property
+    def seal_existing(self) -> Sequence[str]: ...
+
+
+def seals_of(workspace: Path, checks: Iterable[Sealing]) -> tuple[str, ...]:
     """Their seals, with a `seal_existing` glob replaced by what it matches now."""
     seals = []
     for check in checks:

@@ -1,0 +1,81 @@
+"""Finding runs by what people wrote in them.
+
+Each message is kept once more as its distinct words in one letter case. A search looks for substrings in
+those, so it needs no extension, and works for scripts that put no spaces between words.
+"""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+import sqlalchemy as sa
+
+from outlast.base.errors import InvalidInput
+from outlast.core.log import entries as e
+
+from .database import insert_new, storable
+from .schema import words
+
+KINDS = ("started", "steer")
+MAX_INDEXED = 1_000_000
+MAX_TERMS = 200
+# Normalising is quadratic in a row of combining marks, so it takes them 30 at a time.
+_MARKS = re.compile(r"((?:[^\w\s]|[\uff9e\uff9f]){30})")
+
+
+def words_of(text: str) -> list[str]:
+    """The distinct words, spelled alike whatever their case, width or way of writing an accent."""
+    pieces = _MARKS.split(storable(" ".join(dict.fromkeys(text.split()))))
+    folded = "".join(
+        unicodedata.normalize("NFKC", unicodedata.normalize("NFKD", piece).casefold()) for piece in pieces
+    )
+    # Turkish pairs its two letters i with other capitals than the rest of the world does.
+    plain = folded.replace("\N{LATIN SMALL LETTER DOTLESS I}", "i").replace("i\N{COMBINING DOT ABOVE}", "i")
+    return list(dict.fromkeys(plain.split()))
+
+
+def terms_of(search: str | None) -> list[str]:
+    if len(terms := words_of(search or "")) > MAX_TERMS:
+        raise InvalidInput(f"A search takes {MAX_TERMS} different words at most. Leave some out.")
+    return terms
+
+
+def index_first(connection: sa.Connection, run_id: str, *texts: str) -> None:
+    """Index a run's id, agent and task, in place of what was known of them while it was queued."""
+    connection.execute(words.delete().filter_by(run_id=run_id, seq=1))
+    add(connection, run_id, 1, run_id, *texts)
+
+
+def index(connection: sa.Connection, run_id: str, entry: e.Entry) -> None:
+    """Only entries are indexed, so the hooks have had their say."""
+    if isinstance(entry, e.Started) and entry.seq == 1:
+        earlier = (said.text for said in entry.history if said.role == "user")
+        index_first(connection, run_id, entry.agent, entry.task, *earlier)
+    elif isinstance(entry, e.Started | e.Steered):
+        add(connection, run_id, entry.seq, entry.task if isinstance(entry, e.Started) else entry.text)
+
+
+def add(connection: sa.Connection, run_id: str, seq: int, *texts: str) -> None:
+    if text := " ".join(words_of(" ".join(texts))):
+        if len(text) > MAX_INDEXED:
+            text = f"{text[: MAX_INDEXED // 2]} {text[1 - MAX_INDEXED // 2 :]}"
+        insert_new(connection, words, [{"run_id": run_id, "seq": seq, "text": text}])
+
+
+def having_all(connection: sa.Connection, terms: Sequence[str]) -> sa.Select[str]:
+    """The ids of the runs that have every term, in one pass over the words. It cannot read encrypted ones."""
+    position = sa.func.instr if connection.dialect.name == "sqlite" else sa.func.strpos
+    found = [position(words.c.text, sa.literal(term, sa.Text)) for term in terms]
+    query = sa.select(words.c.run_id).where(sa.or_(*(each > 0 for each in found)))
+    if len(terms) == 1:
+        return query
+    return query.group_by(words.c.run_id).having(*(sa.func.max(each) > 0 for each in found))
+
+
+def among(connection: sa.Connection, run_ids: Collection[str], terms: Sequence[str]) -> set[str]:
+    """Those of the runs that have every term, worked out here, where their words can be decrypted."""
+    found: defaultdict[str, set[str]] = defaultdict(set)
+    for row in connection.execute(sa.select(words.c.run_id, words.c.text).where(words.c.run_id.in_(run_ids))):
+        found[row.run_id].update(term for term in terms if term in row.text)
+    return {run_id for run_id, has in found.items() if len(has) == len(terms)}
