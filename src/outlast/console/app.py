@@ -23,11 +23,12 @@ from outlast.base.errors import (
     RunNotFound,
     Unconfirmed,
 )
+from outlast.base.records import in_plain_words
 from outlast.base.text import clip
 from outlast.embedded.errors import TemporalUnavailable
 from outlast.store import StoreUnavailable
 
-from . import directing, inbox, reading
+from . import directing, explaining, forms, inbox, reading
 from .access import Access, Refused
 from .guard import Guard, problem
 from .models import Problem
@@ -51,7 +52,7 @@ def create_app(temporal: Temporal, access: Access, *, hosts: Iterable[str] = ())
     app.state.temporal = temporal
     app.add_middleware(Watchdog, store=temporal.store)
     app.add_middleware(Guard, access=access, hosts=hosts)
-    for router in (inbox.router, reading.router, directing.router):
+    for router in (inbox.router, reading.router, explaining.router, forms.router, directing.router):
         app.include_router(
             router,
             prefix="/api",
@@ -77,7 +78,7 @@ def create_app(temporal: Temporal, access: Access, *, hosts: Iterable[str] = ())
 def _sentence(fault: Mapping[str, Any]) -> str:
     """The first part of a place only says where in the HTTP request it is, and the numbers are positions."""
     name = clip(".".join(part for part in fault["loc"][1:] if isinstance(part, str)), 200)
-    what, message = f'"{name}"' if name else "The request", fault["msg"].removeprefix("Value error, ")
+    what, message = f'"{name}"' if name else "The request", in_plain_words(fault)
     if fault["type"] == "missing":
         return f"{what} is missing."
     return f"{what} is not valid. {message[:1].upper()}{message[1:].rstrip('.')}."

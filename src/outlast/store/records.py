@@ -10,7 +10,7 @@ from outlast.base.errors import InvalidInput
 from outlast.base.media import Media
 from outlast.base.records import Record
 from outlast.core.log import entries as e
-from outlast.core.protocol.outcomes import State
+from outlast.core.protocol.outcomes import Own, State
 from outlast.core.replies.calls import read_arguments
 from outlast.core.spending.usage import Usage
 
@@ -25,6 +25,8 @@ class RunInfo(Record):
         retrying: Why its model call is being retried, if it is.
         why: Why it is stalled, or a sub-agent in its tree is.
         sleeper: The agent of a sub-agent below it that sleeps, which a `wake` would reach.
+        turns, usage, cost_usd: A fork's include what it copied. Spend includes sub-agents, live ones too.
+        forked_from, own: A fork's source, and its figures without what it copied. None for any other run.
     """
 
     run_id: str
@@ -50,6 +52,8 @@ class RunInfo(Record):
     head: str
     parent_id: str | None
     root_id: str | None
+    forked_from: str | None = None
+    own: Own | None = None
 
     @property
     def id(self) -> str:

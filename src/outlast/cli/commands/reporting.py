@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from typer import Option
+from typer import BadParameter, Option
 
 from outlast.cli import actions
 
@@ -20,13 +20,14 @@ def runs(
     outcome: Annotated[
         Literal["done", "budget_exhausted", "stuck", "cancelled", "failed"] | None, Option()
     ] = None,
-    search: Annotated[str | None, Option(metavar="TEXT", help="Text in the id, agent or task.")] = None,
+    ok: Annotated[bool | None, Option("--ok/--not-ok", help="Only ended runs that are ok, or not.")] = None,
+    search: Annotated[str | None, Option(metavar="WORDS", help="All in the id, agent or messages.")] = None,
     limit: Annotated[int, Option(metavar="N", min=1, max=10**9, help="The most runs to list.")] = 100,
     json: Json = False,
 ) -> Work:
     """List runs, newest first."""
     wanted = actions.filters.RunFilter(
-        labels=read_labels(labels), agent=agent, state=state, outcome=outcome, search=search
+        labels=read_labels(labels), agent=agent, state=state, outcome=outcome, search=search, ok=ok
     )
     return actions.reports.list_runs(wanted, limit=limit, json=json)
 
@@ -35,10 +36,31 @@ def show(
     run: RunId,
     *,
     brief: Annotated[bool, Option("--brief", help="One line for each entry.")] = False,
+    prompt: Annotated[
+        int | None, Option(metavar="N", min=1, help="Print what the model was given for this turn instead.")
+    ] = None,
+    attempt: Annotated[
+        int | None, Option(metavar="N", min=1, help="Which of that turn's attempts. Default: the last.")
+    ] = None,
     json: Json = False,
 ) -> Work:
-    """Print a run's whole record and its outcome."""
+    """Print a run's whole record, each turn's figures and its outcome."""
+    if prompt:
+        return actions.transcripts.show_prompt(run, prompt, attempt, json=json)
+    if attempt:
+        raise BadParameter("Give the turn too, with --prompt.", param_hint="--attempt")
     return actions.reports.show_run(run, brief=brief, json=json)
+
+
+def export(
+    run: RunId,
+    *,
+    form: Annotated[
+        Literal["md", "jsonl"], Option("--format", help="Markdown, or one JSON entry on each line.")
+    ] = "md",
+) -> Work:
+    """Print a run's transcript, with each result whole."""
+    return actions.transcripts.export(run, form)
 
 
 def watch(run: RunId, *, json: Json = False) -> Work:

@@ -14,7 +14,7 @@ from pydantic import Field, JsonValue, TypeAdapter, ValidationError
 from outlast.base.media import Media
 from outlast.base.records import STORED, Record, empty
 from outlast.base.text import digest
-from outlast.core.context.compaction import Cut
+from outlast.core.context.compaction import Cut, Squeeze
 from outlast.core.context.file_versions import FileUse
 from outlast.core.context.messages import Reply
 from outlast.core.context.sandbox import SandboxState
@@ -28,7 +28,7 @@ from outlast.core.protocol.lineage import Bounds, Lineage, Ownership
 from outlast.core.protocol.outcomes import Conditions, Error, Halt, RunResult, StopCause, Summary, Verdict
 from outlast.core.protocol.requests import Choice, Request
 from outlast.core.spending.budget import NOTHING, Amount, Budget, Reservation
-from outlast.core.spending.usage import Usage
+from outlast.core.spending.usage import Cost, Usage
 
 Purpose = Literal["turn", "forced_answer", "summary", "review", "step_judge"]
 SPOKEN: tuple[Purpose, ...] = ("turn", "forced_answer")
@@ -59,7 +59,7 @@ class Started(BaseEntry):
         execution: The first Temporal run of its workflow. `mark` tells which run began the segment.
         handed_to: The agent that has the run, if an earlier hand-off took it from `agent`.
         model: None when a function chooses it. Each `model_call` names its own.
-        asked_budget: The caller's part of `budget`.
+        asked_budget, agent_budget: The caller's part of `budget`, and the agent's if that is known.
         screened: Its input goes through hooks, so a worker that lacks the agent must not record any.
         today: The date in UTC. The instructions state the first segment's for the whole run.
     """
@@ -79,6 +79,7 @@ class Started(BaseEntry):
     today: date | None = None
     budget: Budget
     asked_budget: Budget = Budget()
+    agent_budget: Budget | None = Field(default=None, exclude_if=empty)
     deadline_at: datetime | None = None
     screened: bool = Field(default=False, exclude_if=empty)
     message_id: str | None = None
@@ -150,8 +151,26 @@ class Instructed(BaseEntry):
     private: bool = False
 
 
+class Setup(Record):
+    """The digests of what a model call has besides its messages. It `hides` a credential that was sent."""
+
+    instructions: str
+    tools: str
+    settings: str
+    hides: bool = Field(default=False, exclude_if=empty)
+
+    @property
+    def parts(self) -> dict[str, str]:
+        return {"instructions": self.instructions, "tools": self.tools, "settings": self.settings}
+
+
 class ModelCalled(BaseEntry):
-    """An attempt claims a model call, and reserves what it may cost."""
+    """An attempt claims a model call, and reserves what it may cost.
+
+    Attributes:
+        version: The agent's. The first release recorded neither that nor a `setup`.
+        squeeze: How the messages were shortened for a forced answer.
+    """
 
     kind: Literal["model_call"] = "model_call"
     step: str
@@ -162,6 +181,10 @@ class ModelCalled(BaseEntry):
     prompt_tokens: int = 0
     window: int | None = None
     draw: Reservation | None = None
+    version: str | None = Field(default=None, exclude_if=empty)
+    setup: Setup | None = Field(default=None, exclude_if=empty)
+    max_output_tokens: int | None = Field(default=None, exclude_if=empty)
+    squeeze: Squeeze | None = Field(default=None, exclude_if=empty)
 
 
 class _Billed(BaseEntry):
@@ -304,7 +327,10 @@ class Spawned(CallEntry):
 
 
 class Joined(CallEntry):
-    """A sub-agent has stopped. Its figures are its totals so far, and `head` pins its chain."""
+    """A sub-agent has stopped. Its figures are its totals so far, and `head` pins its chain.
+
+    `added` is the part of them that no earlier entry has counted. Older records lack it.
+    """
 
     kind: Literal["join"] = "join"
     run_id: str
@@ -315,6 +341,11 @@ class Joined(CallEntry):
     usage_complete: bool
     bounds: Bounds
     remembered: tuple[Rule, ...] = ()
+    added: Cost | None = Field(default=None, exclude_if=empty)
+
+    @property
+    def total(self) -> Cost:
+        return Cost(usage=self.usage, cost_usd=self.cost_usd)
 
 
 class Requested(BaseEntry):
