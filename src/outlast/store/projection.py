@@ -89,7 +89,7 @@ def derived(state: RunState) -> dict[str, Any]:
     children = [call.spawned.run_id for call in calls if call.spawned]
     return {
         "forked_from": state.forked_from,
-        "own": own.model_dump() if (own := state.own) else None,
+        "own": state.own.model_dump(),
         "awaited": {run_id: state.spend.taken_from(run_id).model_dump() for run_id in children} or None,
     }
 

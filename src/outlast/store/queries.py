@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -26,7 +26,6 @@ Labels = Mapping[str, str] | None
 # The time and id of the last item on the previous page.
 Place = tuple[datetime, str] | None
 Row = sa.Row[*tuple[Any, ...]]
-F = TypeVar("F", RunInfo, Own)
 
 _PAGE = 500
 LAST_SEQ = 2**31 - 1
@@ -144,25 +143,23 @@ def run_infos(connection: sa.Connection, run_ids: Collection[str]) -> dict[str, 
 
 def _infos(connection: sa.Connection, rows: Sequence[Row]) -> list[RunInfo]:
     """A run's row takes in a sub-agent's spend when that stops. Until then it is added here."""
-    below = run_infos(connection, [run_id for row in rows for run_id in row.awaited or ()])
+    awaited = [run_id for row in rows for run_id in row.awaited or ()]
+    below = run_infos(connection, awaited) if awaited else {}
     infos = []
     for row in rows:
         values = row._asdict()
         if row.whose:
             values["why"] = f"Sub-agent {row.whose}: {row.why}"
-        info = RunInfo.model_validate({**values, "usage": values})
+        # A run that has not begun, or whose record is damaged, has no figures but its row's.
+        own = Own.model_validate(row.own or {**values, "usage": values})
         for run_id, counted in (row.awaited or {}).items():
             if child := below.get(run_id):
-                more = Cost(usage=child.usage, cost_usd=child.cost_usd) - Cost.model_validate(counted)
-                info = _plus(info, more).replace(own=info.own and _plus(info.own, more))
-        infos.append(info)
+                more = Cost(usage=child.own.usage, cost_usd=child.own.cost_usd) - Cost.model_validate(counted)
+                own = own.replace(
+                    usage=own.usage + more.usage, cost_usd=add_costs(own.cost_usd, more.cost_usd)
+                )
+        infos.append(RunInfo.model_validate({**values, "usage": values, "own": own}))
     return infos
-
-
-def _plus(figures: F, more: Cost) -> F:
-    return figures.replace(
-        usage=figures.usage + more.usage, cost_usd=add_costs(figures.cost_usd, more.cost_usd)
-    )
 
 
 def entry_at(connection: sa.Connection, run_id: str, seq: int) -> e.Entry | None:

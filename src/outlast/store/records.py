@@ -24,8 +24,9 @@ class RunInfo(Record):
         parent_id, root_id: None unless it is a sub-agent.
         retrying: Why its model call is being retried, if it is.
         why: Why it is stalled, or a sub-agent in its tree is.
-        turns, usage, cost_usd: A fork's include what it copied. Spend includes sub-agents, live ones too.
-        forked_from, own: A fork's source, and its figures without what it copied. None for any other run.
+        turns, usage, cost_usd: What its record holds: what a fork copied, and sub-agents once they stop.
+        own: What it has spent: with live sub-agents too, and without what a fork copied.
+        forked_from: Its source, if it is a fork.
     """
 
     run_id: str
@@ -51,7 +52,7 @@ class RunInfo(Record):
     parent_id: str | None
     root_id: str | None
     forked_from: str | None = None
-    own: Own | None = None
+    own: Own = Own()
 
     @property
     def id(self) -> str:

@@ -119,7 +119,7 @@ def test_every_key_reaches_the_agent_and_the_options_survive_json(tmp_path):
         ("bad.toml", f"{MODEL}\nname = x\n", "line 3"),
         ("bad.toml", f'{MODEL}workspace = "gone"', "is not a folder"),
         ("bad.toml", 'model = "opnai-chat:x"', "openai-chat"),
-        ("bad.toml", "", "model: Field required"),
+        ("bad.toml", "", "model: it is missing"),
         ("bad.rules", "\nexce:ls", 'line 2: rule "exce:ls" has an unknown act'),
         ("bad.rules", "exec:ls\u200b", "U+200B"),
         ("bad.rules", '"exec:ls" x', "only a # comment"),

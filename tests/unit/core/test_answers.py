@@ -52,7 +52,7 @@ def test_a_typed_answer_is_found_among_words(text):
         (Bill, 'Either {"total": 3} or {"total": 4}', "2 JSON values"),
         (Bill, '{"old": oops, "draft": {"total": 3}}', "not valid JSON"),
         (Bill, 'So: {"draft": {"total": 3}, "total": ', "not valid JSON"),
-        (Bill, '{"draft": {"total": 3}}', "total: Field required"),
+        (Bill, '{"draft": {"total": 3}}', "total: it is missing"),
         (Bill, "Three.", "not valid JSON"),
         (Bill, json.dumps(Bill.model_json_schema()), "is a schema"),
         (Loose, json.dumps(Loose.model_json_schema()), "is a schema"),

@@ -155,7 +155,7 @@ def test_a_fork_keeps_the_bounds_and_pays_only_for_itself(log):
     log.reply("Done.")
     log.add(e.Forked(source="source", source_seq=3, bounds=Bounds(taint=Taint(untrusted=True))))
     log.reply("Again.", cost=1)
-    assert (log.state.spend.cost_usd, log.state.spend.own_cost_usd, log.state.taint.untrusted) == (
+    assert (log.state.spend.cost_usd, log.state.spend.own_usd, log.state.taint.untrusted) == (
         1.25,
         1,
         True,

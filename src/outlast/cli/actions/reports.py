@@ -136,7 +136,9 @@ def _print_request(request: Request) -> None:
 def _print_standing(info: RunInfo, ended: e.Ended | None) -> None:
     if ended:
         # An older ending lacks a fork's own figures.
-        result = ended.result.replace(stats=ended.result.stats.replace(own=info.own))
+        result = ended.result.replace(
+            stats=ended.result.stats.replace(own=info.own if info.forked_from else None)
+        )
         out.lines(result_lines(result, ended.summary))
     else:
         word, style = state_of(info)

@@ -57,7 +57,7 @@ def result_lines(result: RunResult, summary: Summary | None) -> list[Line]:
 
 
 def figures_of(info: RunInfo) -> str:
-    own, since = info.own or info, " since the fork" if info.own else ""
+    own, since = info.own, " since the fork" if info.forked_from else ""
     return f"{count(own.turns, 'turn')}, {spend(own.usage.total, own.cost_usd)}{since}"
 
 
@@ -69,7 +69,7 @@ def state_of(info: RunInfo, ended: Ended | None = None) -> tuple[str, str]:
 
 def run_row(info: RunInfo, ended: Ended | None = None) -> Line:
     """A fork shows its own figures, so that a column adds up to what was spent."""
-    own, task = info.own or info, " ".join(["(fork)"] * bool(info.own) + info.task.split())
+    own, task = info.own, " ".join(["(fork)"] * bool(info.forked_from) + info.task.split())
     figures = f"{own.turns:,}", money(own.cost_usd, "-"), moment(info.started_at)
     return [info.run_id, info.agent, state_of(info, ended), *figures, clip(task, 80)]
 

@@ -109,7 +109,7 @@ def ending(state: RunState, cause: StopCause, error: Error | None, now: datetime
         step_escalations_attempted=counts["step_escalations"],
         step_escalations_revised=counts["revise_step"],
         usage_complete=spend.complete,
-        own=state.own,
+        own=state.own if state.forked_from else None,
     )
     outcome = _outcome(state, cause, error)
     result = RunResult(run_id=state.run_id, outcome=outcome, remembered=state.remembered, stats=stats)

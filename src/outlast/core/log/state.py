@@ -141,10 +141,7 @@ class RunState:
         return Totals(turns=self.turns, usage=self.spend.usage, cost_usd=self.spend.cost_usd)
 
     @property
-    def own(self) -> Own | None:
-        """A fork's figures without what it copied."""
-        if self.forked_from is None:
-            return None
+    def own(self) -> Own:
         return Own(
             turns=self.turns - self._copied.turns,
             tools_called=self.counts["tools_called"] - self._copied.tools_called,

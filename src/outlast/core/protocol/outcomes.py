@@ -100,7 +100,7 @@ class Homeostat(Record):
 
 
 class Own(Record):
-    """What a fork and its sub-agents have done, without what it copied from its source."""
+    """A run's figures without what it copied, if it is a fork. Its spend includes its sub-agents'."""
 
     turns: int = 0
     tools_called: int = 0

@@ -33,13 +33,12 @@ function state(run) {
 }
 
 /** A fork shows its own figures, so that a column adds up to what was spent. */
-const own = (run) => run.own ?? run;
-const cost = (run) => [money(own(run).cost_usd), run.own && h("p.small.muted", "since the fork")];
+const cost = (run) => [money(run.own.cost_usd), run.forked_from && h("p.small.muted", "since the fork")];
 
 const COLUMNS = [
   { name: "Run", cell: about },
   { name: "State", cell: state },
-  { name: "Turns", style: ".number.wide-only", cell: (run) => number(own(run).turns) },
+  { name: "Turns", style: ".number.wide-only", cell: (run) => number(run.own.turns) },
   { name: "Cost", style: ".number.wide-only", cell: cost },
   { name: "Started", style: ".number.wide-only.muted", cell: (run) => ago(run.started_at) },
 ];

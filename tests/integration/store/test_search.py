@@ -1,0 +1,90 @@
+"""Finding runs by their words, on both databases, with and without a key."""
+
+import contextlib
+import unicodedata
+
+import pytest
+import sqlalchemy as sa
+
+from outlast import InvalidInput, Store
+from outlast.core.log import entries as e
+from outlast.core.protocol.inputs import RunInput
+from outlast.store import RunFilter, queries, search
+from support.records import end, start
+
+TASKS = {
+    "refund": "Refund the duplicate invoice",
+    "emile": unicodedata.normalize("NFD", "Write to Émile in der Straße"),
+    "east": "请退还重复的发票。請求書をｷｬﾝｾﾙしてください",
+    "caps": "ΟΔΟΣ İSTANBUL Счёт",
+    "marks": """100% of user_id "quoted" it's back\\slash""",
+    "long": "filler " * 5000 + "needle",
+}
+FOUND = {
+    "refund invoice": ["refund"],
+    "  INVOICE\u3000refund ": ["refund"],
+    "refund émile": [],
+    "émile STRASSE": ["emile"],
+    unicodedata.normalize("NFD", "ÉMILE"): ["emile"],
+    "发票 退还": ["east"],
+    "キャンセル 請求書": ["east"],
+    "οδος istanbul СЧЁТ": ["caps"],
+    "%": ["marks"],
+    "_": ["marks"],
+    """"quoted" it's k\\s""": ["marks"],
+    "d%e": [],
+    "needle": ["long"],
+    "LONG filler": ["long"],
+    "tomorrow duplicate": ["refund"],
+}
+
+
+@pytest.fixture(params=[(), ("a key of sixteen characters",)], ids=["plain", "encrypted"])
+def keys(request):
+    return request.param
+
+
+@pytest.fixture
+def store(store_url, keys):
+    with contextlib.closing(Store(store_url, keys=keys)) as store:
+        yield store
+
+
+async def found(store, text, limit=100, **more):
+    return [info.run_id for info in await store.runs(RunFilter(search=text, **more), limit=limit)]
+
+
+async def stored_words(store):
+    query = sa.text("SELECT text FROM outlast_words")
+    return " ".join(await store.database.read(lambda connection: connection.scalars(query).all()))
+
+
+async def test_all_words_are_found_in_any_order_case_and_script(store, keys, monkeypatch):
+    monkeypatch.setattr(queries, "_PAGE", 2)
+    for run_id, task in TASKS.items():
+        await start(store, run_id, task, tenant=run_id)
+    await store.journal.transact("refund", lambda tx: tx.append(e.Steered(text="Do it Tomorrow")))
+
+    assert {text: await found(store, text) for text in FOUND} == FOUND
+    assert await found(store, "e", limit=2) == ["long", "marks"]
+    assert await found(store, "e", labels={"tenant": "emile"}) == ["emile"]
+    assert len(await found(store, "  ")) == len(TASKS)
+    assert ("duplicate" in (stored := await stored_words(store))) is not bool(keys)
+    assert len(stored) < 1000
+    with pytest.raises(InvalidInput, match="200 different words"):
+        await found(store, " ".join(map(str, range(201))))
+
+
+async def test_a_runs_words_are_those_of_its_record_and_go_with_it(store, monkeypatch):
+    monkeypatch.setattr(search, "MAX_INDEXED", 1000)
+    await store.enqueue("r", RunInput(agent="a", task="Charge card 4242"), "q")
+    assert await found(store, "4242") == ["r"]
+
+    await start(store, "r", " ".join(["first", *(f"word{n}" for n in range(5000)), "last"]))
+    assert (await found(store, "4242"), await found(store, "last first")) == ([], ["r"])
+    assert len(await stored_words(store)) < 1500
+
+    await end(store, "r")
+    assert (await found(store, None, ok=False), await found(store, None, ok=True)) == (["r"], [])
+    await store.prune(["r"], older_than="0h0m")
+    assert await stored_words(store) == ""
