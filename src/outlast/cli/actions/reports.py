@@ -138,7 +138,9 @@ def _print_request(request: Request) -> None:
 async def _print_standing(store: Store, info: RunInfo, ended: e.Ended | None) -> None:
     if ended:
         # An older ending lacks a fork's own figures.
-        result = ended.result.replace(stats=ended.result.stats.replace(own=info.own))
+        result = ended.result.replace(
+            stats=ended.result.stats.replace(own=info.own if info.forked_from else None)
+        )
         out.lines(result_lines(result, ended.summary))
         if info.outcome == "cancelled" and (who := who_cancelled(await store.cancellation(info.run_id))):
             out.lines(quoted(who))
