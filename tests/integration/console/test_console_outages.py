@@ -15,13 +15,13 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from integration.console.browser import SMALL_PHONE, browse, button
 from integration.console.conftest import TOKENS
-from outlast import Agent
+from outlast import Agent, tool
 from outlast.base.errors import Unconfirmed
 from outlast.console.access import Grant, Identity
 from outlast.console.temporal import Temporal
 from outlast.embedded.errors import TemporalUnavailable
 from outlast.store import StoreError
-from support import MODEL, error, reaches, records
+from support import MODEL, call, error, reaches, records, turns
 
 USER = "someone.with.a.long.name@example.com"
 PROXY = '[proxy]\nheader = "X-Forwarded-User"\naddresses = ["127.0.0.1"]\nothers = { role = "approver" }'
@@ -132,10 +132,8 @@ async def test_an_outage_names_its_cause_and_marks_the_page_until_it_reloads(
         await button(page, "Sign in again").click()
         await expect(page.locator("main")).to_contain_text("Your session has expired.")
         await page.unroute_all(behavior="ignoreErrors")
-        for status in (401, 403, 502, 503):
-            browser.expect_refusal(status)
-        # Chromium may still log a poll that the last of those refused.
         await page.close()
+        # Chromium logs each refusal as an error.
         browser.errors = [each for each in browser.errors if "status of" not in each]
 
 
@@ -159,13 +157,19 @@ def test_the_command_serves_its_page_while_the_store_is_down(monkeypatch):
 
 
 async def test_a_tenant_learns_no_address_from_a_failure(serve, model_server, console, monkeypatch):
-    model_server.respond = lambda _: error(429, "Too many.", headers={"Retry-After": "86400"})
-    runs = await serve(Agent("clerk", model=MODEL))
+    @tool(read_only=True)
+    async def look_up() -> None:
+        raise ConnectionError("Too many. See http://127.0.0.1/orders")
+
+    limit = error(429, "Too many.", headers={"Retry-After": "86400"})
+    model_server.respond = turns(call("look_up"), limit)
+    runs = await serve(Agent("clerk", model=MODEL, tools=[look_up]))
     run = await runs.start("clerk", "Go.", labels={"tenant": "acme"})
     [stalled] = await reaches(runs, run, "stalled")
     ana, acme, own = console.http(console.approver), console.http(console.acme), f"/api/runs/{run.id}"
 
-    for path in ("/api/runs", "/api/health", own, f"{own}/entries", f"{own}/entries/{stalled.seq}"):
+    parts = ("", "/entries", f"/entries/{stalled.seq}", "/turns/2/prompt")
+    for path in ("/api/runs", "/api/health", *(own + part for part in parts)):
         whole, told = (await ana.get(path)).text, (await acme.get(path)).text
         assert ("127.0.0.1" in whole, "127.0.0.1" in told, "Too many." in told) == (True, False, True), path
 

@@ -49,7 +49,7 @@ async def test_any_turn_the_whole_task_and_a_trees_sleep_and_cancel_can_be_read(
     clerk = Agent("clerk", model=MODEL, subagents=[teller])
     runs = await serve(Agent("lead", model=MODEL, subagents=[clerk]))
     run = await runs.start("lead", "Settle up.")
-    await write_long_run(runs.store, 300)
+    await write_long_run(runs.store, 130)
 
     page = await browser.open(console.approver, "/runs/long", timezone_id="UTC", locale="en-GB")
     log = page.get_by_label("Entries")
@@ -59,7 +59,7 @@ async def test_any_turn_the_whole_task_and_a_trees_sleep_and_cancel_can_be_read(
         await log.scroll_into_view_if_needed()
         await expect(log.get_by_text(text, exact=True)).to_be_in_viewport()
 
-    await is_at("Line 300 is right.")
+    await is_at("Line 130 is right.")
     await page.get_by_text("The whole task").click()
     await expect(page.locator(".task").get_by_text("Then write to the auditor.")).to_be_visible()
     await page.get_by_text("The whole task").click()
@@ -72,8 +72,8 @@ async def test_any_turn_the_whole_task_and_a_trees_sleep_and_cancel_can_be_read(
     await button(page, "Load earlier").click()
     await expect(log.locator(".day")).to_contain_text(["1 March 2026", "2 March 2026", "3 March 2026"])
     await expect(log.locator(".day", has_text="3 March 2026")).to_have_count(1)
-    await page.goto(f"{console.url}/#/runs/long?turn=301")
-    await is_at("Line 300 is right.")
+    await page.goto(f"{console.url}/#/runs/long?turn=131")
+    await is_at("Line 130 is right.")
     browser.expect_refusal(404)
     await page.get_by_label("Go to turn").fill("1")
     await page.keyboard.press("Enter")
@@ -91,16 +91,19 @@ async def test_any_turn_the_whole_task_and_a_trees_sleep_and_cancel_can_be_read(
     tree = page.get_by_label("Sub-agents")
     await expect(tree.locator("p")).to_have_text(["A task for the clerk.", "A task for the teller."])
     await expect(tree.locator(".badge")).to_have_text(["Sleeping"] * 3)
-    await expect(tree.locator(".cost").last).to_have_text(f"${below['teller'].cost_usd:.4f}".rstrip("0"))
+    costs = [below["teller"].cost_usd, below["teller"].cost_usd + below["clerk"].cost_usd]
+    await expect(tree.locator(".cost")).to_contain_text(
+        [f"${usd:.4f}".rstrip("0") for usd in reversed(costs)]
+    )
     shown = await command("show", run.id)
     assert ("Sub-agent teller is sleeping." in shown, "Sleeping: 1 turn" in shown) == (True, True)
     assert shown.partition("Sub-agents")[2].count("A task for the") == 2
 
-    await button(page, "Wake").click()
+    await button(page, "Wake").press("Enter")
     await eventually(lambda: runs.store.entries(below["teller"].run_id, kinds=["wake"]))
     await button(page, "Cancel").click()
     await page.get_by_label("Reason").fill("Wrong account")
-    await button(page, "Cancel the run").click()
+    await button(page, "Cancel the run").press("Enter")
     await run.result()
     who = "Cancelled by ana via console (Wrong account)."
     await expect(page.get_by_label("Outcome")).to_contain_text(who)

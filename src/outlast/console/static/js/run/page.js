@@ -65,7 +65,7 @@ export function runPage(route, signal) {
     redraw(needs, [info.display, run.requests, run.queued], () => attention(run));
     redraw(outcome, [info.state, run.result], () => info.state === "ended" && run.result && ending(run, api));
     redraw(gauges, [run.budget, run.used, run.deadline_at, info.state], () => budget(run));
-    redraw(family, run.tree.map((each) => [each.run_id, each.display, each.cost_usd]), () => tree(run));
+    redraw(family, run.tree.map((each) => [each.run_id, each.display, each.own.cost_usd]), () => tree(run));
     redraw(plots, series, () => byTurn(series));
     redraw(about, [info.model, info.own, run.summary, run.temporal_url], () => details(run));
     changed.update(run.checkpoint);

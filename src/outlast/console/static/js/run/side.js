@@ -54,7 +54,7 @@ export function tree({ tree: runs, info }) {
     const link = h("a.line", { href: href("runs", run.run_id), "aria-current": run.run_id === info.run_id && "page" }, oneLine(run.agent));
     const children = below.get(run.run_id);
     const task = run.parent_id && h("p.small.muted.cut", { title: oneLine(run.task) }, oneLine(run.task));
-    const cost = h("span.small.muted.cost", run.cost_usd == null ? "Cost unknown" : `${money(run.cost_usd)}${children ? " in all" : ""}`);
+    const cost = h("span.small.muted.cost", run.own.cost_usd == null ? "Cost unknown" : `${money(run.own.cost_usd)}${children ? " in all" : ""}`);
     return h("li", h(".row", link, cost, stateBadge(run)), task, children && h("ul", children.map(branch)));
   }
   return panel("Sub-agents", h("ul.tree", branch(runs[0])));
