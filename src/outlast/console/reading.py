@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import Annotated, Literal
+from typing import Annotated, cast
 
 from fastapi import APIRouter, Query
 from fastapi.sse import EventSourceResponse, ServerSentEvent
@@ -15,7 +15,7 @@ from outlast.client.messages import read_messages
 from outlast.core.log.receipts import Receipt
 from outlast.core.protocol.outcomes import State
 from outlast.store import LAST_SEQ, HealthQuery, RunFilter, Series, Verification
-from outlast.store.health import Period
+from outlast.store.health import Group, Period
 
 from .access import Refused
 from .dependencies import Backend, Labels, Limit, Place, TheRun, Who, cursor_at
@@ -199,14 +199,16 @@ async def health(
     temporal: Backend,
     labels: Labels,
     *,
-    by: Annotated[Literal["agent,model", "agent", "model", "none", ""], Query()] = "agent,model",
+    by: Annotated[str, Query(max_length=100)] = "agent,model",
     period: Period | None = None,
     since: AwareDatetime | None = None,
     agent: Text = None,
     model: Text = None,
+    version: Text = None,
 ) -> HealthReport:
     """The figures of `outlast health`. With `by=none`, one group for each period, or one in all."""
-    groups: tuple[Literal["agent", "model"], ...] = ("agent", "model")
-    asked = [name for name in groups if name in by]
-    wanted = HealthQuery(by=asked, period=period, since=since, agent=agent, model=model, labels=labels)
+    asked = cast(list[Group], [name for name in dict.fromkeys(by.split(",")) if name not in ("none", "")])
+    wanted = HealthQuery(
+        by=asked, period=period, since=since, agent=agent, model=model, version=version, labels=labels
+    )
     return HealthReport(groups=await temporal.store.health(wanted))

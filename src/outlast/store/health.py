@@ -1,7 +1,7 @@
 """How a fleet of runs is doing."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, get_args
@@ -22,7 +22,7 @@ from .schema import COUNTED, ENDING, GUARDS, OUTCOMES, health, runs
 
 Period = Literal["hour", "day", "week", "month"]
 # Each is a column of both `health` and `runs`, and a field of `Health` and `HealthQuery`.
-Group = Literal["agent", "model"]
+Group = Literal["agent", "model", "version"]
 _HOURS: dict[Period, int] = {"hour": 1, "day": 24, "week": 168}
 # The epoch was a Thursday, and weeks begin on Monday.
 _SINCE_MONDAY = 72
@@ -30,13 +30,17 @@ _SINCE_MONDAY = 72
 
 @dataclass(frozen=True, kw_only=True)
 class HealthQuery:
-    """Which ended runs to count, and how to group them. Periods are in UTC."""
+    """Which ended runs to count, and how to group them. Periods are in UTC.
+
+    `model` and `version` match a segment that used them at all. A version's name or digest alone will do.
+    """
 
     by: Sequence[Group] = ("agent", "model")
     period: Period | None = None
     since: datetime | None = None
     agent: str | None = None
     model: str | None = None
+    version: str | None = None
     labels: Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
@@ -59,6 +63,7 @@ class Health(Record):
     them, at the time when that ended. What a fork copied is its source's.
 
     Attributes:
+        model, version: Segments that used several are a group of their own, which names them all.
         segments: The endings, those of runs that were resumed afterwards too.
         unpriced: The runs that have a segment with no price.
         checked, verified: The runs that have a verdict, and those that passed.
@@ -70,6 +75,7 @@ class Health(Record):
 
     agent: str | None = None
     model: str | None = None
+    version: str | None = None
     period: datetime | None = None
     runs: int
     segments: int
@@ -110,6 +116,10 @@ def hour_of(at: datetime) -> int:
     return int(at.timestamp() // 3600) + _SINCE_MONDAY
 
 
+def joined(names: Iterable[str]) -> str | None:
+    return ", ".join(names) or None
+
+
 def health_row(state: RunState, ended: e.Ended) -> dict[str, Any]:
     outcome, stats, (happened, waited) = ended.result.outcome, ended.result.stats, state.in_segment
     verdict = outcome.verified if isinstance(outcome, Done) else None
@@ -127,7 +137,8 @@ def health_row(state: RunState, ended: e.Ended) -> dict[str, Any]:
         "run_id": state.run_id,
         "segment": ended.segment,
         "agent": ended.summary.agent,
-        "model": ended.summary.model,
+        "model": joined(state.segment.models) or ended.summary.model,
+        "version": joined(state.segment.versions),
         "ended_at": ended.at,
         "hour": hour_of(ended.at),
         "cost_usd": state.spend.segment_usd,
@@ -195,9 +206,18 @@ def _stalls(wanted: HealthQuery) -> sa.Select[*tuple[Any, ...]]:
 
 
 def _matching(table: sa.Table, wanted: HealthQuery) -> list[sa.ColumnElement[bool]]:
-    named = {"agent": wanted.agent, "model": wanted.model}
-    same = [table.c[name] == storable(value) for name, value in named.items() if value]
+    same = [table.c.agent == storable(wanted.agent)] if wanted.agent else []
+    if model := wanted.model:
+        same.append(_has(table.c.model, f", {model}, "))
+    if version := wanted.version:
+        same.append(_has(table.c.version, f", {version}, ", f", {version}+", f"+{version}, "))
     return [*same, *labelled(table.c.run_id, wanted.labels)]
+
+
+def _has(names: sa.ColumnElement[str], *forms: str) -> sa.ColumnElement[bool]:
+    """Not by LIKE, which ignores letter case in SQLite alone."""
+    padded = ", " + names + ", "
+    return sa.or_(*(sa.func.replace(padded, storable(form), "") != padded for form in forms))
 
 
 def _health(row: dict[str, Any], period: Period | None) -> Health:

@@ -13,7 +13,7 @@ from outlast.core.protocol.inputs import RunInput
 
 from . import codec, schema, search
 from .database import insert_new, storable
-from .health import health_row, record_health
+from .health import health_row, joined, record_health
 from .holds import release
 from .queries import read_entries
 from .workspaces import note_use
@@ -84,10 +84,13 @@ def run_row(state: RunState) -> dict[str, Any]:
 
 
 def derived(state: RunState) -> dict[str, Any]:
-    """The columns that tell a run's own spend from its source's, and from its live sub-agents'."""
+    """What a run used, and what tells its own spend from its source's and from its live sub-agents'."""
     calls = [] if state.segment.ended else state.transcript.unfinished()
     children = [call.spawned.run_id for call in calls if call.spawned]
     return {
+        "models": list(state.models),
+        "versions": list(state.versions),
+        "version": joined(state.segment.versions),
         "forked_from": state.forked_from,
         "own": own.model_dump() if (own := state.own) else None,
         "awaited": {run_id: state.spend.taken_from(run_id).model_dump() for run_id in children} or None,

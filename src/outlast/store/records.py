@@ -20,6 +20,7 @@ class RunInfo(Record):
 
     Attributes:
         task: Its first 300 characters.
+        models, versions: All that it has used, in order. `model` is the one that it was last set to use.
         seq: How many entries it has: 0 until a worker begins it.
         parent_id, root_id: None unless it is a sub-agent.
         retrying: Why its model call is being retried, if it is.
@@ -31,6 +32,8 @@ class RunInfo(Record):
     run_id: str
     agent: str
     model: str | None
+    models: tuple[str, ...] = ()
+    versions: tuple[str, ...] = ()
     task: str
     labels: dict[str, str]
     state: State

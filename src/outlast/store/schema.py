@@ -71,6 +71,10 @@ runs = sa.Table(
     sa.Column("own", sa.JSON(none_as_null=True)),
     # Each sub-agent that it waits for, with the part of its spend that this row already counts.
     sa.Column("awaited", sa.JSON(none_as_null=True)),
+    sa.Column("models", sa.JSON, nullable=False, server_default="[]"),
+    sa.Column("versions", sa.JSON, nullable=False, server_default="[]"),
+    # Of its latest segment, as `health` has it.
+    sa.Column("version", sa.Text),
     sa.Index("outlast_runs_by_state", "state", "started_at"),
     sa.Index("outlast_runs_by_stop", "stop"),
     sa.Index("outlast_runs_by_root", "root_id", "started_at", "run_id"),
@@ -272,5 +276,6 @@ health = sa.Table(
     sa.Column("waited_seconds", sa.Double, nullable=False),
     *(sa.Column(name, sa.Integer, nullable=False) for name in (*ENDING[1:], *COUNTED, *GUARDS)),
     sa.Column("unpriced", sa.Integer, nullable=False),
+    sa.Column("version", sa.Text),
     sa.Index("outlast_health_by_time", "ended_at"),
 )

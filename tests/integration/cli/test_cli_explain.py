@@ -38,6 +38,11 @@ async def test_a_run_is_explained_and_exported_with_no_worker(serve, model_serve
     figures = json.loads(await printed("show", run.id, "--json"))["turns"]
     assert [(each["turn"], each["jumped"]) for each in figures] == [(1, False), (2, True)]
 
+    named = f"{MODEL}  {(await run.info()).versions[0]}"
+    assert named in await printed("runs", "--wide")
+    assert "version 7+" in shown
+    assert "a, 7+" in await printed("health", "--by", "agent,version", "--version", "7")
+
     prompt = await printed("show", run.id, "--prompt", 2)
     assert [word in prompt for word in ("version 7+", "│ Be brief.", '"name": "search"', "MIDDLE")] == [
         1,

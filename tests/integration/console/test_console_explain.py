@@ -39,6 +39,12 @@ async def test_the_console_gives_each_turn_its_figures_and_its_prompt(serve, mod
     await button(dialog, "Close").click()
     await expect(dialog).to_have_count(0)
 
+    (version,) = (await run.info()).versions
+    await expect(page.get_by_role("region", name="Details")).to_contain_text(version)
+    for route in ("runs", "health"):
+        await page.goto(f"{console.url}/#/{route}")
+        await expect(page.get_by_role("row").filter(has_text=version)).to_contain_text(MODEL)
+
     path = f"/api/runs/{run.id}/turns"
     own = (await console.http(console.acme).get(f"{path}/1/prompt")).text
     assert [word in own for word in ("Find it.", "not shown to you", "Secret sauce", "search")] == [

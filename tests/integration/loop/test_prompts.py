@@ -12,7 +12,7 @@ from outlast.activities.model import recording
 from outlast.activities.runtime.versions import version_of
 from outlast.core.log.prompts import RecordedPrompt, turn_served
 from outlast.models import connections, resolve
-from outlast.store import schema
+from outlast.store import HealthQuery, schema
 from outlast.store.errors import DamagedRecord
 from support import MODEL, call, error, kinds, next_request, reaches, say, turns
 
@@ -56,7 +56,9 @@ def stored(runs, run):
 
 
 @pytest.mark.parametrize("model", [MODEL, CLAUDE, GPT])
-async def test_prompts_hold_through_search_hooks_a_deploy_and_a_hand_off(serve, model_server, model):
+async def test_prompts_hold_through_search_hooks_a_deploy_and_a_hand_off(
+    serve, model_server, model, patient_deciders
+):
     class Masking:
         def on_input(self, ctx, text):
             return text.replace("4111", "****")
@@ -262,3 +264,38 @@ def test_a_version_follows_the_code_and_not_the_caller_the_model_or_the_key():
     for bad in (2, "", "a, b"):
         with pytest.raises(InvalidInput, match="as its version"):
             version(version=bad)
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+async def test_lists_and_health_name_every_model_and_compare_versions(serve, model_server, patient_deciders):
+    def agent(version, model):
+        return Agent("a", model=model, version=version, tools=[refund], instructions=f"Be {version}.")
+
+    async def health(**wanted):
+        found = await runs.store.health(HealthQuery(by=["version", "model"], **wanted))
+        return {(each.version, each.model): each.runs for each in found}
+
+    model_server.respond = lambda request: (
+        call("refund") if "Refund." in request.task and not request.turn else say("Done.")
+    )
+    runs = await serve(agent("v1", MODEL))
+    old, both = await runs.start("a", "Go."), await runs.start("a", "Refund.")
+    await old.result()
+    await next_request(both)
+    runs = await serve(agent("v10", CLAUDE))
+    await (await next_request(both := await runs.get(both.id))).approve()
+    await both.result()
+    await (fork := await runs.fork(old.id, "Again.")).result()
+
+    listed = {info.run_id: (info.models, info.versions) for info in await runs.list()}
+    one, ten = listed[both.id][1]
+    assert listed == {
+        old.id: ((MODEL,), (one,)),
+        both.id: ((MODEL, CLAUDE), (one, ten)),
+        fork.id: ((CLAUDE,), (ten,)),
+    }
+    mixed = {(f"{one}, {ten}", f"{MODEL}, {CLAUDE}"): 1}
+    assert await health() == {(one, MODEL): 1, (ten, CLAUDE): 1, **mixed}
+    for wanted in ({"version": "v1"}, {"version": one}, {"version": one[3:]}, {"model": MODEL}):
+        assert await health(**wanted) == {(one, MODEL): 1, **mixed}
+    assert await health(version="V1") == await health(model=MODEL[:-1]) == {}

@@ -111,3 +111,6 @@ async def test_a_waiting_run_stays_on_its_build_or_moves_to_the_new_one(
         await old.aclose()
         await client.get_workflow_handle(left.id).terminate()
         await eventually(lambda: told("run.ended") >= {run.id, left.id}, timeout=60)
+        if ends_on == "1":
+            await (await runs.resume(left.id)).result()
+            assert [each[0] for each in (await store.info(left.id)).versions] == ["1", "2"]

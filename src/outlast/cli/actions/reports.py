@@ -9,7 +9,15 @@ from outlast.cli.agents.saved_options import tell_stranded
 from outlast.cli.live.feed import Feed
 from outlast.cli.render.entries import trail
 from outlast.cli.render.requests import how_to_decide, request_lines
-from outlast.cli.render.results import RUN_COLUMNS, figures_of, result_lines, run_row, stall_lines, state_of
+from outlast.cli.render.results import (
+    RUN_COLUMNS,
+    figures_of,
+    result_lines,
+    run_row,
+    stall_lines,
+    state_of,
+    used_by,
+)
 from outlast.cli.render.trees import segment_lines, tree_lines
 from outlast.cli.terminal import err, out
 from outlast.core.log import entries as e
@@ -24,7 +32,7 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 0.1
 
 
-async def list_runs(wanted: RunFilter, *, limit: int, json: bool) -> None:
+async def list_runs(wanted: RunFilter, *, limit: int, json: bool, wide: bool) -> None:
     store = Store()
     found = await store.runs(wanted, limit=limit)
     # A run that the store takes for live may have ended, and so belong in a list of ended ones.
@@ -35,7 +43,12 @@ async def list_runs(wanted: RunFilter, *, limit: int, json: bool) -> None:
         out.json(found)
     elif found:
         failures = await _failures(store, found)
-        out.table(RUN_COLUMNS, [run_row(info, failures.get(info.run_id)) for info in found])
+        header, rows = [*RUN_COLUMNS], [[*run_row(info, failures.get(info.run_id))] for info in found]
+        if wide:
+            header[-1:-1] = "MODELS", "VERSIONS"
+            for row, info in zip(rows, found, strict=True):
+                row[-1:-1] = used_by(info)
+        out.table(header, rows)
         out.lines(stall_lines(found))
     else:
         out.line("No runs yet. Start one with `outlast run`." if wanted == RunFilter() else "No runs match.")
@@ -73,6 +86,8 @@ async def show_run(run_id: str, *, brief: bool, json: bool) -> None:
         out.json({**ending, "turns": list(turns_of(entries)), "tool_calls": calls, "entries": entries})
         return
     out.line((f"Run {run_id}", "bold"), *(f"  {key}={value}" for key, value in info.labels.items()))
+    if info.models:
+        out.line(("On {}, as version {}".format(*used_by(info)), "dim"))
     if info.parent_id:
         out.line((f"A sub-agent of {info.parent_id}", "dim"))
     if info.forked_from:

@@ -10,7 +10,7 @@ from outlast.cli import actions
 from ..exits import Work
 from .options import Json, Labels, OnlyAgent, RunId, read_labels
 
-_GROUPS: tuple[Literal["agent", "model"], ...] = ("agent", "model")
+_GROUPS: tuple[Literal["agent", "model", "version"], ...] = ("agent", "model", "version")
 
 
 def receipt(run: RunId) -> Work:
@@ -37,7 +37,7 @@ def verify(
 def health(
     *,
     by: Annotated[
-        str, Option(metavar="NAMES", help='Group by agent, model, both, or "" for one total.')
+        str, Option(metavar="NAMES", help='Group by any of agent, model and version, or "" for one total.')
     ] = "agent,model",
     period: Annotated[
         Literal["hour", "day", "week", "month"] | None, Option(help="Also group by this, in UTC.")
@@ -47,6 +47,7 @@ def health(
     ] = None,
     agent: OnlyAgent = None,
     model: Annotated[str | None, Option(metavar="PROVIDER:NAME", help="Only this model's runs.")] = None,
+    version: Annotated[str | None, Option(metavar="NAME", help="Only this version's runs.")] = None,
     labels: Labels = None,
     json: Json = False,
 ) -> Work:
@@ -54,11 +55,11 @@ def health(
     names = by.replace(",", " ").split()
     if unknown := set(names) - set(_GROUPS):
         raise BadParameter(
-            f"{min(unknown)!r} is not agent or model. For time, use --period.", param_hint="--by"
+            f"{min(unknown)!r} is not agent, model or version. For time, use --period.", param_hint="--by"
         )
     groups = sorted((name for name in _GROUPS if name in names), key=names.index)
     wanted = actions.filters.HealthQuery(
-        by=groups, period=period, agent=agent, model=model, labels=read_labels(labels)
+        by=groups, period=period, agent=agent, model=model, version=version, labels=read_labels(labels)
     )
     return actions.audits.report_health(wanted, since, json=json)
 

@@ -23,13 +23,14 @@ def runs(
     ok: Annotated[bool | None, Option("--ok/--not-ok", help="Only ended runs that are ok, or not.")] = None,
     search: Annotated[str | None, Option(metavar="WORDS", help="All in the id, agent or messages.")] = None,
     limit: Annotated[int, Option(metavar="N", min=1, max=10**9, help="The most runs to list.")] = 100,
+    wide: Annotated[bool, Option("--wide", help="Also name each run's models and versions.")] = False,
     json: Json = False,
 ) -> Work:
     """List runs, newest first."""
     wanted = actions.filters.RunFilter(
         labels=read_labels(labels), agent=agent, state=state, outcome=outcome, search=search, ok=ok
     )
-    return actions.reports.list_runs(wanted, limit=limit, json=json)
+    return actions.reports.list_runs(wanted, limit=limit, json=json, wide=wide)
 
 
 def show(

@@ -74,5 +74,10 @@ def run_row(info: RunInfo, ended: Ended | None = None) -> Line:
     return [info.run_id, info.agent, state_of(info, ended), *figures, clip(task, 80)]
 
 
+def used_by(info: RunInfo) -> list[str]:
+    """Its models, and its versions."""
+    return [", ".join(info.models) or "-", ", ".join(info.versions) or "-"]
+
+
 def stall_lines(infos: Iterable[RunInfo]) -> list[Line]:
     return [[(f"{info.run_id} is stalled: ", "yellow"), info.why] for info in infos if info.why]

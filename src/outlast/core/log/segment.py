@@ -26,7 +26,7 @@ class Segment:
         compacting: Whether that compaction needs another summary to finish.
         stall: The latest failed try, until the run gets any further.
         replying: Whether the model has heard a message while calls wait, and has yet to answer or wait.
-        first_model: The model of its first call.
+        models, versions: Those of its model calls, in order of first use.
         held: What is kept back for the forced answer.
         wound_up: Whether the model has been asked for its last answer.
     """
@@ -56,7 +56,8 @@ class Segment:
     compacting: bool = False
     stall: e.Stalled | None = None
     replying: bool = False
-    first_model: str | None = None
+    models: dict[str, None] = field(default_factory=dict)
+    versions: dict[str, None] = field(default_factory=dict)
     held: Amount = NOTHING
     wound_up: bool = False
     stuck: e.Noticed | None = None
@@ -65,7 +66,7 @@ class Segment:
     @property
     def model(self) -> str | None:
         """The agent's, or else the one that its function chose first."""
-        return self.started.model or self.first_model
+        return self.started.model or next(iter(self.models), None)
 
     @property
     def out_of_turns(self) -> bool:
@@ -101,7 +102,7 @@ class Segment:
         self.stuck = entry if entry.cause else self.stuck
 
     def open_claim(self, entry: e.ModelCalled) -> None:
-        self.claims[entry.step], self.first_model = entry, self.first_model or entry.model
+        self.claims[entry.step] = entry
         if entry.purpose in e.SPOKEN:
             self.window, self.held = entry.window, entry.draw.held if entry.draw else NOTHING
 

@@ -389,7 +389,8 @@ class RunState:
             self.segment.open_claim(entry)
             self.prompt_parts.update(entry.setup.parts.values() if entry.setup else ())
             whose = "" if self.agent == self.first.agent else f"{self.agent}@"
-            self.models[entry.model] = self.versions[whose + (entry.version or "unknown")] = None
+            for user in (self, self.segment):
+                user.models[entry.model] = user.versions[whose + (entry.version or "unknown")] = None
             return
         claim = self.segment.close_claim(entry)
         self.spend.bill(entry)

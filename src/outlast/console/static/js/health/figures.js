@@ -51,6 +51,7 @@ export function plots(groups, period) {
 const figure = (name, cell) => ({ name, cell, style: ".number" });
 const COLUMNS = [
   { name: "Agent", cell: (g) => [h("strong", visible(g.agent)), h("p.small.muted", visible(g.model ?? "No model"))] },
+  { name: "Version", style: ".wraps.small", cell: (g) => visible(g.version ?? DASH) },
   figure("Runs", (g) => number(g.runs)),
   { name: "Outcomes", style: ".wraps.small", cell: (g) => counted(g.outcomes) },
   figure("Verified", (g) => percent(g.verified_share)),
@@ -62,6 +63,6 @@ const COLUMNS = [
 ];
 
 export function byAgent(groups) {
-  const name = "By agent and model";
+  const name = "By agent, model and version";
   return h("section.card.scroll", { tabindex: 0, "aria-label": name }, h("h2", name), table(COLUMNS, groups));
 }

@@ -33,7 +33,7 @@ export function healthPage({ query }, signal) {
     const since = days && new Date(Date.now() - days * 86400e3).toISOString();
     const label = labelPairs(labels);
     const groups = async (more) => (await get("health", { since, agent, model, label, ...more })).groups;
-    const [[all], periods, agents] = await Promise.all([groups({ by: "none" }), groups({ by: "none", period }), groups()]);
+    const [[all], periods, agents] = await Promise.all([groups({ by: "none" }), groups({ by: "none", period }), groups({ by: "agent,model,version" })]);
     const ended = (group) => group.segments;
     return { all, periods: periods.filter(ended), agents: agents.filter(ended), period };
   }

@@ -64,7 +64,7 @@ export function runPage({ id }, signal) {
     redraw(gauges, [run.budget, run.used, run.deadline_at, info.state], () => budget(run));
     redraw(family, run.tree.map((each) => [each.run_id, each.display]), () => tree(run));
     redraw(plots, series, () => byTurn(series));
-    redraw(about, [info.model, info.turns, info.usage, run.summary, run.temporal_url], () => details(run));
+    redraw(about, [info.model, info.models, info.versions, info.turns, info.usage, run.summary, run.temporal_url], () => details(run));
     changed.update(run.checkpoint);
     follow(info);
   }

@@ -31,7 +31,8 @@ export function details({ info, summary, temporal_url: url }) {
   return panel(
     "Details",
     facts(
-      ["Model", info.model && visible(info.model)],
+      ["Model", info.models.length ? visible(info.models.join(", ")) : info.model && visible(info.model)],
+      ["Version", info.versions.length > 0 && visible(info.versions.join(", "))],
       ["Turns", number(info.turns)],
       ["Tool calls", summary && number(summary.tools_called)],
       ["Tokens", floor + number(tokensOf(info.usage))],

@@ -23,7 +23,7 @@ const SHOWN = [
 ];
 
 function about(run) {
-  const details = [run.agent, run.run_id, ...(run.forked_from ? [`fork of ${run.forked_from}`] : []), ...Object.entries(run.labels).map((pair) => pair.join("="))];
+  const details = [run.agent, run.run_id, ...(run.forked_from ? [`fork of ${run.forked_from}`] : []), ...Object.entries(run.labels).map((pair) => pair.join("=")), ...run.models, ...run.versions];
   return [h("a.line", { href: href("runs", run.run_id) }, oneLine(run.task) || oneLine(run.run_id)), h("p.line.small.muted", oneLine(details.join(" · ")))];
 }
 
