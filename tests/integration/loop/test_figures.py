@@ -66,7 +66,7 @@ async def test_a_tree_costs_the_same_everywhere_while_live_and_once_resumed(serv
     async def agree():
         (listed,), spent = await runs.list(), await runs.spend()
         assert (listed.own.cost_usd, listed.own.usage.total) == (pytest.approx(spent.cost_usd), spent.tokens)
-        assert await run.info() == listed
+        assert (await run.info(), (await run.status()).cost_usd) == (listed, listed.own.cost_usd)
         return listed.own.cost_usd
 
     await next_request(run)
@@ -102,14 +102,14 @@ async def test_a_changed_sealed_file_shows_for_every_kind_of_ending(serve, model
     waits = turns(call("tamper"), call("pay"))
     model_server.respond = by_task(
         budget_exhausted=turns(call("tamper"), say("Out of turns.")),
-        stuck=lambda request: call("tamper"),
+        stuck=turns(call("tamper"), call("secret")),
         failed=turns(call("tamper"), error(400, "No.")),
         cancelled=waits,
         terminated=waits,
     )
     checks, policy = [Check(lambda: True, seal="test.txt")], Policy(allow=["tool:tamper"])
     runs = await serve(
-        Agent("a", model=MODEL, tools=[tamper, pay], workspace=folder, checks=checks, policy=policy)
+        Agent("a", model=MODEL, tools=[tamper, pay, secret], workspace=folder, checks=checks, policy=policy)
     )
 
     async def end(how):
