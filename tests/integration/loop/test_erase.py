@@ -19,7 +19,9 @@ async def pay(memo: str) -> str:
 
 
 def files_with(folder, text):
-    return [file.name for file in folder.rglob("*") if file.is_file() and text.encode() in file.read_bytes()]
+    """In either case, since the words for searching are kept in lower case."""
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return [file.name for file in files if text.lower().encode() in file.read_bytes().lower()]
 
 
 async def test_a_tenants_runs_leave_no_bytes_and_others_stay(outlast_home, model_server):

@@ -118,7 +118,7 @@ def test_a_rule_that_no_host_can_match_is_refused(rule):
         Policy(deny=[rule])
 
 
-@pytest.mark.parametrize("limits", [{"max_bytes": 0}, {"max_bytes": "1"}, {"timeout": 0}, {"timeout": "1"}])
+@pytest.mark.parametrize("limits", [{"max_bytes": 0}, {"max_bytes": "1"}, {"timeout": 0}, {"timeout": "-1m"}])
 def test_a_bad_limit_is_refused(limits):
     with pytest.raises(InvalidInput, match="above zero"):
         fetch(**limits)

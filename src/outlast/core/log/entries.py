@@ -57,9 +57,10 @@ class Started(BaseEntry):
 
     Attributes:
         execution: The first Temporal run of its workflow. `mark` tells which run began the segment.
-        asked_budget, agent_budget: The caller's part of `budget`, and the agent's if that is known.
+        asked_budget: The caller's part of `budget`.
         screened: Its input goes through hooks, so a worker that lacks the agent must not record any.
         today: The date in UTC. The instructions state the first segment's for the whole run.
+        agent_budget: The agent's part of `budget`, if that is known.
     """
 
     kind: Literal["started"] = "started"
