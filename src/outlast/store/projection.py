@@ -92,7 +92,7 @@ def derived(state: RunState) -> dict[str, Any]:
         "versions": list(state.versions),
         "version": joined(state.segment.versions),
         "forked_from": state.forked_from,
-        "own": own.model_dump() if (own := state.own) else None,
+        "own": state.own.model_dump(),
         "awaited": {run_id: state.spend.taken_from(run_id).model_dump() for run_id in children} or None,
     }
 
