@@ -112,7 +112,7 @@ def test_the_demo_leaves_no_process_and_a_record_that_needs_no_server(tmp_path, 
 
     [run] = json.loads(cli("runs", "--json").stdout)
     shown = json.loads(cli("show", run["run_id"], "--json").stdout)
-    assert list(shown) == ["summary", "result", "tool_calls", "entries"]
+    assert list(shown) == ["summary", "result", "turns", "tool_calls", "entries"]
     assert [each["tool"] for each in shown["tool_calls"]] == ["read_file", "edit_file"]
     assert "  │ def average(numbers):" in cli("show", run["run_id"]).stdout
     assert shown["result"]["outcome"]["text"] in cli("watch", run["run_id"]).stdout

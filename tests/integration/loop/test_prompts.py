@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from outlast import Agent, Budget, InvalidInput, Media, ModelSettings, Policy, Store, tool
 from outlast.activities.model import recording
 from outlast.activities.runtime.versions import version_of
+from outlast.cli.agents.agent_file import AgentFile
 from outlast.core.log.prompts import RecordedPrompt, turn_served
 from outlast.models import connections, resolve
 from outlast.store import HealthQuery, schema
@@ -240,7 +241,7 @@ async def test_each_value_is_stored_once_with_no_secret_and_goes_where_its_run_g
     assert stored(runs, run) == stored(runs, fork) == []
 
 
-def test_a_version_follows_the_code_and_not_the_caller_the_model_or_the_key():
+def test_a_version_follows_the_code_and_not_the_caller_the_model_or_the_key(tmp_path):
     def greet(tenant, ctx):
         return f"Serve {tenant}."
 
@@ -261,6 +262,7 @@ def test_a_version_follows_the_code_and_not_the_caller_the_model_or_the_key():
     assert len({*same}) == len({*tenants}) == 1
     assert len({same[0], tenants[0], *others}) == 8
     assert version(version="2.1") == f"2.1+{same[0]}"
+    assert version_of(AgentFile(name="a", model=MODEL, version="3").build(tmp_path)).startswith("3+")
     for bad in (2, "", "a, b"):
         with pytest.raises(InvalidInput, match="as its version"):
             version(version=bad)
