@@ -59,9 +59,10 @@ class Started(BaseEntry):
         execution: The first Temporal run of its workflow. `mark` tells which run began the segment.
         handed_to: The agent that has the run, if an earlier hand-off took it from `agent`.
         model: None when a function chooses it. Each `model_call` names its own.
-        asked_budget, agent_budget: The caller's part of `budget`, and the agent's if that is known.
+        asked_budget: The caller's part of `budget`.
         screened: Its input goes through hooks, so a worker that lacks the agent must not record any.
         today: The date in UTC. The instructions state the first segment's for the whole run.
+        agent_budget: The agent's part of `budget`, if that is known.
     """
 
     kind: Literal["started"] = "started"
