@@ -186,6 +186,7 @@ async def test_a_standing_workers_runs_are_sent_to_woken_resumed_and_forked(
     fork = await runs.get((await command("fork", name, "More", "--detach")).stdout.strip())
     assert (await fork.result()).ok
 
+    seen.clear()
     other = await runs.start("a", "Go")
     await reaches(runs, other, "sleep")
     await command("send", other.id, "Hurry", "--by", "ada")
