@@ -21,7 +21,7 @@ from outlast.toolkit import Sandbox
 ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 LANGUAGES = {"python", "toml", "json", "sh", "console", "text", "mermaid"}
-PYTEST = ("-m", "pytest", "-q", "--asyncio-mode=auto")
+PYTEST = ("-m", "pytest", "-q", "--asyncio-mode=auto", "-p", "no:langsmith_plugin")
 
 # What the commands in the docs take for granted.
 AGENTS = '''

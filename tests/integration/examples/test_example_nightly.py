@@ -14,8 +14,8 @@ FIXED = "def double(n):\n    return 2 * n\n"
 PROJECT = {
     "src/sums.py": "def double(n):\n    return n\n",
     "tests/test_sums.py": "from sums import double\n\ndef test_double():\n    assert double(2) == 4\n",
-    # The sandbox does not show an editable install, so it cannot load Outlast's plugin.
-    "pytest.ini": "[pytest]\npythonpath = src\n",
+    # The sandbox compiles afresh what it imports, so plugins would make each run slow.
+    "pytest.ini": "[pytest]\npythonpath = src\naddopts = --disable-plugin-autoload\n",
 }
 
 

@@ -40,7 +40,7 @@ async def fails_like_a_test():
 
 
 def suite(**options):
-    return Command(f"{sys.executable} -m pytest -q", seal=["tests"], **options)
+    return Command(f"{sys.executable} -m pytest -q --disable-plugin-autoload", seal=["tests"], **options)
 
 
 async def test_no_checks_is_no_verdict(serve):
@@ -64,7 +64,7 @@ async def test_a_false_claim_is_sent_back_and_the_fix_is_verified(serve, model_s
 async def test_the_caches_of_a_test_run_are_no_breach(serve, model_server, project):
     model_server.respond = turns(FIX, say("Fixed."))
     cached = Command(
-        f"{sys.executable} -E -m pytest -q --rootdir tests",
+        f"{sys.executable} -E -m pytest -q --disable-plugin-autoload --rootdir tests",
         seal="tests",
         sandbox=Sandbox.external(),
     )

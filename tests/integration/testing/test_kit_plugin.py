@@ -36,7 +36,7 @@ async def test_the_programs_own_client_finds_a_fresh_store(outlast_env):
 
 def run_pytest(folder, source, **variables):
     (folder / "test_mine.py").write_text(source)
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:hypothesispytest"]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:hypothesispytest", "-p", "no:langsmith_plugin"]
     env = {**os.environ, **variables}
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False).stdout
 

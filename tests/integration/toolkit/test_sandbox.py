@@ -206,7 +206,11 @@ async def test_a_projects_own_venv_runs_pytest_on_read_only_tests_and_ignores_pl
     )
     source.write_text("VALUE = 2")
     sandbox = Sandbox(read=[libraries], env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
-    assert "1 passed" in await output(denying(context, "write:tests/**"), "python -m pytest -q", sandbox)
+    assert "1 passed" in await output(
+        denying(context, "write:tests/**"),
+        "python -m pytest -q -p no:langsmith_plugin -p no:hypothesispytest",
+        sandbox,
+    )
 
 
 async def test_a_networked_command_reaches_all_but_temporal(ctx, listen):
