@@ -52,6 +52,7 @@ class WorkerContext:
         rollover_events: int,
         webhook: Webhook | None = None,
         middleware: Iterable[Middleware] = (),
+        exports: bool = True,
     ) -> None:
         self.agents = Agents(agents)
         self.host = settings.host() if store.database.shared else None
@@ -74,7 +75,7 @@ class WorkerContext:
         self.sandboxes = Sandboxes(store, settings.home())
         self.pacer = Pacer()
         self.notifier = Notifier(store, webhook)
-        self._telemetry = Telemetry(store)
+        self._telemetry = Telemetry(store, on=exports)
         wrappers = [_Tracing(self._telemetry), *middleware]
         self.call_model: Next[ModelInvocation, Reply] = chain(
             (each.call_model for each in wrappers),

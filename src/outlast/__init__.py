@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from .core.spending.budget import Budget
     from .core.spending.caps import Cap
     from .core.spending.usage import Prices, Usage
+    from .evaluation import evaluate
     from .hooks import Blocked
     from .models import ModelSettings
     from .plugin import OutlastPlugin
@@ -83,6 +84,7 @@ __all__ = [
     "Verdict",
     "Webhook",
     "activity_tool",
+    "evaluate",
     "local",
     "run_agent",
     "start_agent",
@@ -90,7 +92,9 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    __getattr__ = lazy_names(globals(), subpackages=("checks", "hooks", "models", "testing", "toolkit", "ui"))
+    __getattr__ = lazy_names(
+        globals(), subpackages=("checks", "evaluation", "hooks", "models", "testing", "toolkit", "ui")
+    )
 
     def __dir__() -> list[str]:
         return __all__

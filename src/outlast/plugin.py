@@ -58,6 +58,7 @@ class OutlastPlugin(SimplePlugin):
         webhook: Where notifications go. Unset: where `OUTLAST_WEBHOOK_URL` says, if anywhere.
         rollover_events: The length of history at which a run continues as new.
         middleware: Wraps each model call and tool call. It is not yet a stable interface.
+        exports: False sends no notifications and no telemetry, whatever the settings say.
     """
 
     def __init__(
@@ -68,11 +69,12 @@ class OutlastPlugin(SimplePlugin):
         webhook: Webhook | None = None,
         rollover_events: int = ROLLOVER_EVENTS,
         middleware: Iterable[Middleware] = (),
+        exports: bool = True,
     ) -> None:
         if not SHORTEST_HISTORY <= rollover_events <= 10_000:
             raise InvalidInput(f"rollover_events must be between {SHORTEST_HISTORY} and 10,000.")
         self.store = Store.of(store)
-        webhook = webhook or Webhook.from_environment()
+        webhook = (webhook or Webhook.from_environment()) if exports else None
         self._worker = WorkerContext(
             agents,
             store=self.store,
@@ -80,6 +82,7 @@ class OutlastPlugin(SimplePlugin):
             rollover_events=rollover_events,
             webhook=webhook,
             middleware=middleware,
+            exports=exports,
         )
         self._activities = activities_of(self._worker)
         super().__init__(

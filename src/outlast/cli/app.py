@@ -8,7 +8,7 @@ import typer
 
 from outlast.core.protocol.signal_methods import PLAIN_SIGNALS
 
-from .commands import auditing, deciding, policy, reporting, reviewing, serving, starting
+from .commands import auditing, deciding, evaluating, policy, reporting, reviewing, serving, starting
 from .exits import Work
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ for command in (
     *(starting.demo, starting.run, starting.resume, starting.fork, starting.attach),
     *(reporting.runs, reporting.show, reporting.watch, reporting.inbox),
     *(reviewing.diff, reviewing.undo),
+    evaluating.save,
     *(auditing.receipt, auditing.verify, auditing.health, auditing.erase),
     *(deciding.approve, deciding.deny, deciding.answer, deciding.revise, deciding.resolve),
     *(deciding.send, deciding.steer),
@@ -30,6 +31,7 @@ for command in (
     *(serving.worker, serving.console, serving.prune, serving.down),
 ):
     app.command()(command)
+app.command("eval")(evaluating.evaluate)
 app.command(hidden=True)(serving.serve_run)
 
 _policy = typer.Typer(help="See what an agent may do.", no_args_is_help=True, rich_markup_mode=None)

@@ -21,6 +21,8 @@ class Exit(IntEnum):
     FAILED = 9
     DECISION_LOST = 10
     VERIFY_FAILED = 11
+    REGRESSED = 12
+    NOT_JUDGED = 13
     INTERRUPTED = 130
 
     @classmethod

@@ -19,16 +19,16 @@ logger = logging.getLogger("outlast")
 
 
 class Telemetry:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, *, on: bool = True) -> None:
+        self._store, self._routes = store, routes if on else dict[Signal, Route]
         self._exporter: Exporter | None = None
         # Bad settings are refused now. Later, the error would hang `async with Worker(...)`.
-        routes()
+        self._routes()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         try:
-            if chosen := routes():
+            if chosen := self._routes():
                 self._exporter = await asyncio.to_thread(self._build, chosen)
         except Exception:
             logger.exception("OpenTelemetry could not be set up, so this worker exports nothing.")

@@ -26,6 +26,7 @@ from outlast.core.protocol.signals import Ack
 from outlast.core.protocol.steps import ROLLOVER_EVENTS
 from outlast.core.spending.budget import Budget
 from outlast.embedded import DevServer
+from outlast.evaluation import Recording
 from outlast.plugin import SHORTEST_HISTORY, OutlastPlugin
 from outlast.store import Store
 from outlast.toolkit.catalog import SEARCH_TOOL
@@ -34,6 +35,7 @@ from .crash_worker import THREADS, WorkerSpec, family
 from .crashes import Crash
 from .deciders import Decider
 from .references import Reference
+from .replaying import replay
 from .session import Session, Trial
 from .supervisor import Supervisor
 
@@ -113,6 +115,21 @@ class Environment:
             return await runs.trial(
                 await runs.start(agent, task, budget=budget, policy=policy, context=context)
             )
+
+    async def replay(
+        self,
+        agent: Agent,
+        saved: Recording | str | os.PathLike[str],
+        *,
+        hooks: bool = False,
+        deps: Any = None,
+        agents: Iterable[Agent] = (),
+    ) -> Recording:
+        """Replay a saved run with no model and no tool, and fail the test if the agent acts differently.
+
+        It returns the new run. The keywords are those of `outlast.evaluate`.
+        """
+        return await replay(self.address, agent, saved, hooks=hooks, deps=deps, agents=list(agents))
 
     @contextlib.asynccontextmanager
     async def serve(

@@ -68,7 +68,7 @@ class AgentOptions(InputModel):
     def build(self) -> Agent:
         """The chosen agent, which holds all its sub-agents. The options change only the agent itself."""
         team = self._team()
-        chosen = self._choose(team.agents)
+        chosen = self.choose(team.agents)
 
         def change(agent: Agent) -> Agent:
             return self._protect(self._adjust(agent, team.sandbox) if agent is chosen else agent, team.files)
@@ -141,7 +141,7 @@ class AgentOptions(InputModel):
                     pattern = re.sub(r"^[~\s]|\s$|[\\\ud800-\udfff]", "?", str(path.relative_to(root)))
                     yield Rule(act="write", pattern=pattern)
 
-    def _choose(self, agents: list[Agent]) -> Agent:
+    def choose(self, agents: list[Agent]) -> Agent:
         named = {agent.name: agent for agent in agents}
         if self.name is None and len(agents) > 1 and not (self.file and self.file.suffix.lower() == ".toml"):
             below = {_name(each) for agent in agents for each in agent.subagents if _name(each) != agent.name}

@@ -17,7 +17,7 @@ from outlast.base.text import describe
 def load_agents(file: Path) -> list[Agent]:
     """Run a Python file, and return the agents among its globals and in its lists."""
     found: dict[Agent, None] = {}
-    for value in list(_run(file.resolve()).values()):
+    for value in list(run_file(file.resolve()).values()):
         items = value if isinstance(value, list | tuple) else [value]
         found.update((item, None) for item in items if isinstance(item, Agent))
     if not found:
@@ -25,7 +25,7 @@ def load_agents(file: Path) -> list[Agent]:
     return list(found)
 
 
-def _run(file: Path) -> dict[str, object]:
+def run_file(file: Path) -> dict[str, object]:
     # Under its own name, a neighbour that imports the file gets this copy. It must not hide a library.
     own_name = file.stem.isidentifier() and file.stem not in sys.modules
     if own_name and (other := importlib.util.find_spec(file.stem)):
