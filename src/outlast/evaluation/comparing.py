@@ -83,10 +83,8 @@ def _endings(old: Recording, new: Recording) -> Iterator[_Difference]:
         why = "" if now.ok else _why(now)
         yield was.ok or fails, f"The outcome was {_outcome(was)}, and is {_outcome(now)}. {why}".strip()
     elif was.output != now.output:
-        yield (
-            False,
-            "The answer was {}, and is {}".format(*(clip(canonical(r.output), 300) for r in (was, now))),
-        )
+        answers = [clip(canonical(each.output), 300) for each in (was, now)]
+        yield False, f"The answer was {answers[0]}, and is {answers[1]}"
     # A conversation has an ending for each reply.
     before, after = (
         [end.result for end in run.of_kind(e.Ended)[:-1] if not end.result.ok] for run in (old, new)
@@ -114,12 +112,9 @@ def _calls(old: Recording, new: Recording, keys: CallKeys) -> Iterator[_Differen
         why = refused.get(keys.of(call.tool, call.arguments))
         yield _of(call, "Dropped", call.ran, f". It is {why.status} now: {why.result}" if why else "")
     yield from (_of(call, "New", worse=True) for call in added)
-    for known in refused.keys() & {keys.of(call.tool, call.arguments) for call in old.calls}:
-        del refused[known]
-    yield from (
-        (False, f"New {call.status} call: {call_label(call.tool, call.arguments)}")
-        for call in refused.values()
-    )
+    known = {keys.of(call.tool, call.arguments) for call in old.calls}
+    for call in (call for each, call in refused.items() if each not in known):
+        yield False, f"New {call.status} call: {call_label(call.tool, call.arguments)}"
     effects = [[key(call) for call in calls if call.has_side_effect] for calls in (before, after)]
     if effects[0] != effects[1] and sorted(effects[0]) == sorted(effects[1]):
         yield False, "The side effects come in another order."
@@ -144,10 +139,8 @@ def _same_call(old: RecordedCall, new: RecordedCall) -> Iterator[_Difference]:
     label = call_label(new.tool, new.arguments)
     if old.asked != new.asked:
         yield old.asked, f"{'No longer asks' if old.asked else 'Now asks'} a person about: {label}"
-    elif old.ran != new.ran or (old.status == "ok") != (new.status == "ok"):
-        yield (
-            new.has_side_effect,
-            f"Was {old.status}, and is {new.status}: {label}. {clip(new.result or '', 300)}",
-        )
+    elif old.ran != new.ran or (old.status != "denied" and (old.status == "ok") != (new.status == "ok")):
+        result = clip(new.result or "", 300)
+        yield new.has_side_effect, f"Was {old.status}, and is {new.status}: {label}. {result}"
     if new.has_side_effect and new.message < old.message:
         yield True, f"Acts after message {new.message}, where it waited for message {old.message}: {label}"

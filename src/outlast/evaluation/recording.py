@@ -29,7 +29,7 @@ class RecordedCall(ToolCall):
     Attributes:
         judged: The ruling on it.
         asked: Whether it was put to a person. `decided` is their last word.
-        message: How many messages the model had been given, the task included.
+        message: How many messages the model had read, the task included. Those that came together are one.
     """
 
     judged: e.CallJudged
@@ -159,13 +159,13 @@ class Recording(Record):
 
     def _calls(self) -> Iterator[RecordedCall]:
         judged, asked, decided = dict[int, tuple[e.CallJudged, int]](), set[int](), dict[int, e.Decided]()
-        said = heard = 0
+        heard, unheard = 0, False
         for entry in self.entries:
             match entry:
                 case e.Started() | e.Steered():
-                    said += bool(entry.task) if isinstance(entry, e.Started) else 1
+                    unheard |= isinstance(entry, e.Steered) or bool(entry.task)
                 case e.ModelCalled():
-                    heard = said
+                    heard, unheard = heard + unheard, False
                 case e.CallJudged():
                     judged[entry.call] = entry, heard
                 case e.Requested() if entry.request.kind != "recovery":

@@ -50,6 +50,7 @@ def results(agent):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(600)
 async def test_evaluating_recorded_refunds_on_a_changed_prompt_pays_nothing_and_reports_those_that_changed(
     record,
 ):
