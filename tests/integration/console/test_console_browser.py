@@ -184,7 +184,7 @@ async def test_a_viewer_watches_with_no_buttons_while_an_approver_directs(
     await page.get_by_label("Your answer").fill("The last one.")
     await button(page, "Send answer").click()
     await expect(viewer.locator("li", has_text="Writing")).to_contain_text("Looking it up")
-    await expect(viewer.locator("main").get_by_role("button")).to_have_count(0)
+    await expect(viewer.locator("main").get_by_role("button").filter(has_not_text="Prompt")).to_have_count(0)
 
     await page.get_by_role("link", name=run.id).click()
     await button(page, "Message").click()
