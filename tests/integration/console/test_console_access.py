@@ -34,7 +34,9 @@ async def routes(console, **values):
     """Every method and path that the API describes."""
     paths = (await console.http(console.viewer).get("/openapi.json")).json()["paths"]
     return [
-        (method, path.format(**values, seq=1, turn=1, signal="cancel")) for path in paths for method in paths[path]
+        (method, path.format(**values, seq=1, turn=1, signal="cancel"))
+        for path in paths
+        for method in paths[path]
     ]
 
 
