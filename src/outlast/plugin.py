@@ -62,6 +62,7 @@ class OutlastPlugin(SimplePlugin):
         versioning_behavior: That of runs, under Worker Versioning. Unset: the worker's default, or else
             auto-upgrade.
         middleware: Wraps each model call and tool call. It is not yet a stable interface.
+        exports: False sends no notifications and no telemetry, whatever the settings say.
     """
 
     def __init__(
@@ -73,11 +74,12 @@ class OutlastPlugin(SimplePlugin):
         rollover_events: int = ROLLOVER_EVENTS,
         versioning_behavior: VersioningBehavior = VersioningBehavior.UNSPECIFIED,
         middleware: Iterable[Middleware] = (),
+        exports: bool = True,
     ) -> None:
         if not SHORTEST_HISTORY <= rollover_events <= 10_000:
             raise InvalidInput(f"rollover_events must be between {SHORTEST_HISTORY} and 10,000.")
         self.store, self._behavior = Store.of(store), versioning_behavior
-        webhook = webhook or Webhook.from_environment()
+        webhook = (webhook or Webhook.from_environment()) if exports else None
         self._worker = WorkerContext(
             agents,
             store=self.store,
@@ -85,6 +87,7 @@ class OutlastPlugin(SimplePlugin):
             rollover_events=rollover_events,
             webhook=webhook,
             middleware=middleware,
+            exports=exports,
         )
         self._activities = activities_of(self._worker)
         super().__init__(
