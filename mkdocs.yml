@@ -53,6 +53,7 @@ nav:
       - how-to/require-approval.md
       - how-to/check-the-work.md
       - how-to/add-hooks.md
+      - how-to/explain-a-run.md
       - how-to/evaluate-a-change.md
       - how-to/stream-a-chat-to-a-browser.md
       - how-to/serve-many-tenants.md
