@@ -2,16 +2,16 @@
 
 from temporalio import activity
 
-from outlast.core.log.state import RunState
+from outlast.core.log import folding
 
 
 def prompts(run_id, entries):
     """The messages that the model sees at each `model_call`, by the entry's `seq`."""
-    state, found = RunState.begin(run_id, entries[0]), {}
+    state, found = folding.begin(run_id, entries[0]), {}
     for entry in entries[1:]:
         if entry.kind == "model_call":
             found[entry.seq] = state.transcript.view()
-        state.apply(entry)
+        folding.apply(state, entry)
     return found
 
 

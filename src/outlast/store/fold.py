@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from outlast.base.errors import UnreadableRecord
 from outlast.base.text import digest
 from outlast.core.log import entries as e
+from outlast.core.log import folding
 from outlast.core.log.state import RunState
 
 from . import codec, queries, schema
@@ -45,9 +46,9 @@ class Folded:
         if self.unreadable or (isinstance(entry, e.Unknown) and not entry.can_be_skipped):
             self.unreadable = self.unreadable or entry.seq
         elif self.state:
-            self.state.apply(entry)
+            folding.apply(self.state, entry)
         elif isinstance(entry, e.Started):
-            self.state = RunState.begin(self.run_id, entry)
+            self.state = folding.begin(self.run_id, entry)
 
     def catch_up(self, connection: sa.Connection, seq: int, head: str) -> None:
         """Fold the entries up to `seq`, which must lead to `head` unless the run is pruned meanwhile."""

@@ -11,7 +11,8 @@ from outlast import Budget, Policy, Usage
 from outlast.core.context.compaction import Cut
 from outlast.core.context.messages import Call
 from outlast.core.log import entries as e
-from outlast.core.log.state import NOTICE, RunState
+from outlast.core.log import folding
+from outlast.core.log.state import NOTICE
 from outlast.core.policy.taint import Taint
 from outlast.core.protocol.lineage import Bounds
 from outlast.core.protocol.outcomes import Error
@@ -36,12 +37,12 @@ class Log:
             task="Go.",
             budget=Budget(),
         )
-        self.entries, self.state = [first], RunState.begin("run", first)
+        self.entries, self.state = [first], folding.begin("run", first)
 
     def add(self, entry):
         entry = entry.replace(seq=len(self.entries) + 1, at=START + timedelta(seconds=len(self.entries)))
         self.entries.append(entry)
-        self.state.apply(entry)
+        folding.apply(self.state, entry)
 
     def resume(self, **changes):
         self.add(self.entries[0].replace(segment=self.state.segment.started.segment + 1, **changes))
@@ -280,9 +281,9 @@ def test_spend_adds_up_and_an_unknown_cost_is_never_zero(random):
 def test_entries_read_back_from_json_fold_to_the_same_state(random):
     *_, log = growing(random)
     first, *rest = (e.read_entry(each.model_dump_json()) for each in log.entries)
-    state = RunState.begin("run", first)
+    state = folding.begin("run", first)
     for entry in rest:
-        state.apply(entry)
+        folding.apply(state, entry)
     assert contents(state) == contents(log.state)
 
 

@@ -6,8 +6,8 @@ from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
 from outlast.core.context.messages import Call
 from outlast.core.log import entries as e
+from outlast.core.log import folding
 from outlast.core.log.ending import ending, lost
-from outlast.core.log.state import RunState
 from outlast.core.protocol.outcomes import Verdict
 from outlast.core.spending.budget import Budget
 from outlast.core.spending.usage import Usage
@@ -18,7 +18,7 @@ START, MODEL = datetime(2026, 1, 1, tzinfo=UTC), "openai-chat:ft:gpt"
 STARTED = e.Started(
     segment=1, execution="x", task_queue="q", agent="clerk", model=MODEL, task="Pay.", budget=Budget()
 )
-ENDED = ending(RunState.begin("r", STARTED), "cancelled", None, START)
+ENDED = ending(folding.begin("r", STARTED), "cancelled", None, START)
 PAY = {"call": 1, "tool": "pay"}
 
 

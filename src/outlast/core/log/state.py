@@ -1,7 +1,4 @@
-"""A run's state: its entries, folded in order.
-
-Nothing else changes it, so every worker and every reader that has the same entries has the same state.
-"""
+"""A run's state, and what can be read from it. `folding` works it out from the entries."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -11,13 +8,11 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from outlast.base.media import Media
 from outlast.base.text import head_and_tail
-from outlast.core.context.file_versions import SeenFiles, follow
-from outlast.core.context.messages import AssistantMessage, UserMessage
+from outlast.core.context.file_versions import SeenFiles
+from outlast.core.context.messages import UserMessage
 from outlast.core.context.sandbox import SandboxState
 from outlast.core.context.todo import TodoStep
-from outlast.core.policy.gate import PLAN_TOOL
 from outlast.core.policy.policy import Policy
 from outlast.core.policy.rules import Rule
 from outlast.core.policy.taint import Taint
@@ -25,11 +20,11 @@ from outlast.core.protocol.lineage import Bounds, Lineage
 from outlast.core.protocol.outcomes import Own, State
 from outlast.core.protocol.requests import Request
 from outlast.core.protocol.steps import Totals
-from outlast.core.replies.calls import call_key, late_note
-from outlast.core.spending.budget import NOTHING, Budget
+from outlast.core.replies.calls import call_key
+from outlast.core.spending.budget import Budget
 
 from . import entries as e
-from .checkpoints import Checkpoints, told_of
+from .checkpoints import Checkpoints
 from .effects import Effects
 from .segment import Segment
 from .spend import Spend
@@ -59,6 +54,8 @@ class RunState:
         today: The date that the model was last told.
         root_id: Its tree's root, once it has a parent or has had a sub-agent.
         forked_from: Its source, if it is a fork.
+        copied: What that source had done before the fork.
+        before_segment: `counts` and `waited_seconds` as the current segment began.
     """
 
     run_id: str
@@ -103,15 +100,9 @@ class RunState:
     worked_seconds: float = 0
     waited_seconds: float = 0
     forked_from: str | None = None
-    _waiting_since: datetime | None = None
-    _copied: Own = field(default_factory=Own)
-    _before_segment: tuple[Counter[str], float] = field(default_factory=lambda: (Counter(), 0))
-
-    @classmethod
-    def begin(cls, run_id: str, started: e.Started) -> "RunState":
-        state = cls(run_id, started, Segment(started), started.at, [started.agent], today=started.today)
-        state.apply(started)
-        return state
+    waiting_since: datetime | None = None
+    copied: Own = field(default_factory=Own)
+    before_segment: tuple[Counter[str], float] = field(default_factory=lambda: (Counter(), 0))
 
     @property
     def state(self) -> State:
@@ -156,16 +147,16 @@ class RunState:
     @property
     def own(self) -> Own:
         return Own(
-            turns=self.turns - self._copied.turns,
-            tools_called=self.counts["tools_called"] - self._copied.tools_called,
-            usage=self.spend.usage - self._copied.usage,
+            turns=self.turns - self.copied.turns,
+            tools_called=self.counts["tools_called"] - self.copied.tools_called,
+            usage=self.spend.usage - self.copied.usage,
             cost_usd=self.spend.own_usd,
         )
 
     @property
     def in_segment(self) -> tuple[Counter[str], float]:
         """What the current segment has added to `counts` and to `waited_seconds`."""
-        counts, waited = self._before_segment
+        counts, waited = self.before_segment
         return self.counts - counts, self.waited_seconds - waited
 
     @property
@@ -204,316 +195,24 @@ class RunState:
         opens = isinstance(entry, e.ModelCalled | e.Replied | e.ModelFailed) and entry.purpose == "turn"
         return self.turns + opens
 
-    def apply(self, entry: e.Entry) -> None:
-        self.segment.track_stall(entry)
-        self.segment.track_replying(entry)
-        self.checkpoints.apply(entry)
-        match entry:
-            case e.ModelCalled() | e.Replied() | e.ModelFailed():
-                self._apply_model(entry)
-            case e.CallEntry() if entry.call in self.transcript.calls:
-                self._apply_call(entry, self.transcript.calls[entry.call])
-            case e.LateResult() if entry.call in self.interrupted:
-                self._learn_late(entry, self.interrupted.pop(entry.call))
-            case e.Stalled(call=int(number)):
-                self.transcript.calls[number].running = None
-            case e.Approved(request_id=key):
-                self.requests[key] = self.transcript.calls[entry.call].count(self.requests[key], entry)
-            case e.Requested() | e.Decided():
-                self._apply_request(entry)
-            case e.Steered() | e.Heard() | e.Paused() | e.Unpaused() | e.Stopping() | e.Woken():
-                self._apply_signal(entry)
-            case (
-                e.Noticed()
-                | e.Checked()
-                | e.Breached()
-                | e.TodoUpdated()
-                | e.Escalated()
-                | e.ConditionsMeasured()
-            ):
-                self._apply_finding(entry)
-            case e.Started():
-                self._start(entry)
-            case e.Prepared():
-                self.prepared = entry
-            case e.Undone():
-                self._notify(told_of(entry))
-            case e.Compacted():
-                self.transcript.compact(entry.cut, entry.summary, entry.tokens_after)
-                self.counts["compactions"] += entry.summarised
-                self.segment.compacted, self.segment.compacting = not entry.unfinished, entry.unfinished
-                if entry.cut.before:
-                    # The notices of later dates may have gone with their turns.
-                    self.today = self.first.today
-            case e.Instructed():
-                self.tool_instructions[entry.tool] = entry.text
-                self.taint |= Taint(private=entry.private)
-            case e.Tainted():
-                self.taint |= entry.taint
-            case e.Forked():
-                self._fork(entry)
-            case e.Ended():
-                self.segment.ended, self.worked_seconds = entry, entry.summary.duration_seconds
-
-    def _fork(self, entry: e.Forked) -> None:
-        self._narrow(entry.bounds)
-        self.effects.unseen |= entry.done_later
-        self.born, self.root_id, self.forked_from = entry.at, None, entry.source
-        self._copied = Own(turns=self.turns, tools_called=self.counts["tools_called"], usage=self.spend.usage)
-        self.worked_seconds = self.waited_seconds = self.spend.own_usd = 0
-        self.message_ids, self.steering, self._waiting_since = set(), [], None
-        self.models, self.versions = {}, {}
-
-    def _start(self, entry: e.Started) -> None:
-        self.segment = Segment(entry)
-        self.spend.charged, self.spend.segment_usd = NOTHING, 0
-        self._before_segment = self.counts.copy(), self.waited_seconds
-        self._narrow(Bounds(limits=(entry.policy,) if entry.policy else ()))
-        if entry.lineage:
-            self.root_id = entry.lineage.root_id
-            self._narrow(entry.lineage.bounds)
-            self.effects.unseen = dict(entry.lineage.bounds.done)
-            self._remember(entry.lineage.remembered)
-        if entry.message_id:
-            self.message_ids.add(entry.message_id)
-        if entry.context != self.context:
-            self.context, self.steering = (
-                entry.context,
-                [each.replace(context=None) for each in self.steering],
-            )
-        if entry.history:
-            # Providers want a user's message first, and compaction keeps the first.
-            self._say(UserMessage(text=f"{NOTICE} The conversation began elsewhere.", origin="task"))
-        for said in entry.history:
-            spoke = AssistantMessage(text=said.text) if said.role == "assistant" else None
-            self.transcript.add(spoke or _user_message(said.text, said.attachments))
-        if entry.task:
-            message = _user_message(entry.task, (*entry.images, *entry.attachments))
-            self._hear_person(message.replace(origin="task"), entry.at)
-            self.plan = self.approved_plan = None
-            # A sub-agent's task comes from a model, so it lifts no person's denial.
-            self.denials = self.denials if entry.lineage else {}
-
-    def _narrow(self, bounds: Bounds) -> None:
+    def narrow(self, bounds: Bounds) -> None:
         self.limits += [limit for limit in bounds.limits if limit not in self.limits]
         self.denials |= bounds.denials
         self.doubts.update(bounds.doubts)
         self.taint |= bounds.taint
         self.breach = self.breach or bounds.breach
 
-    def _remember(self, rules: Iterable[Rule]) -> None:
+    def remember(self, rules: Iterable[Rule]) -> None:
         self.remembered += [rule for rule in dict.fromkeys(rules) if rule not in self.remembered]
 
-    def _hear_person(self, message: UserMessage, at: datetime) -> None:
+    def hear_person(self, message: UserMessage, at: datetime) -> None:
         self.effects.heard_at = at
         self.asked = head_and_tail(f"{self.asked}\n\n{message.text}".lstrip(), _MAX_ASKED)
-        self._say(message)
+        self.say(message)
 
-    def _notify(self, text: str) -> None:
-        self._say(UserMessage(text=f"{NOTICE} {text}", origin="runtime"))
+    def notify(self, text: str) -> None:
+        self.say(UserMessage(text=f"{NOTICE} {text}", origin="runtime"))
 
-    def _say(self, message: UserMessage) -> None:
+    def say(self, message: UserMessage) -> None:
         self.transcript.add(message)
         self.segment.answer = self.segment.checked = None
-
-    def _apply_signal(
-        self, entry: e.Steered | e.Heard | e.Paused | e.Unpaused | e.Stopping | e.Woken
-    ) -> None:
-        match entry:
-            case e.Steered():
-                self.steering.append(entry)
-                self.denials = {}
-                self._narrow(Bounds(limits=(entry.policy,) if entry.policy else ()))
-                self.message_ids.update(filter(None, [entry.message_id]))
-            case e.Heard():
-                self._hear(entry)
-            case e.Paused() | e.Unpaused():
-                self.segment.paused = isinstance(entry, e.Paused)
-            case e.Woken():
-                for call in self.transcript.unfinished():
-                    call.woken = entry if call.dispatched else None
-            case e.Stopping():
-                self.segment.stop, self.segment.stop_seq = entry.cause, entry.seq
-
-    def _hear(self, entry: e.Heard) -> None:
-        if entry.defers:
-            self.transcript.defer()
-            self.files.close_round()
-        for message in self.transcript.arrived:
-            self._say(message)
-        self.context = self.next_context
-        for steered in self.steering:
-            if steered.attachments or not steered.answers:
-                self._hear_person(_user_message(steered.text, steered.attachments), steered.at)
-        self.steering, self.transcript.arrived = [], []
-        self.segment.watch.start_afresh()
-
-    def _apply_finding(
-        self, entry: e.Noticed | e.Checked | e.Breached | e.TodoUpdated | e.Escalated | e.ConditionsMeasured
-    ) -> None:
-        segment = self.segment
-        match entry:
-            case e.Noticed():
-                self.counts[entry.guard] += 1
-                segment.notice(entry)
-                self.late = self.late[entry.guard == "late_result" :]
-                self.today = entry.at.date() if entry.guard == "date" else self.today
-                if not entry.cause and not entry.quiet:
-                    self._notify(entry.text)
-            case e.Checked(verdict=verdict):
-                segment.checked = entry
-                segment.misfits = segment.misfits + 1 if e.TYPE_CHECK in entry.results else 0
-                self.counts["failed_checks"] += verdict is not None and not verdict.passed
-                if entry.sent_back and verdict:
-                    segment.check_retries += 1
-                    # A check's output may quote the workspace.
-                    self.taint |= Taint(private=bool(self.prepared and self.prepared.workspace))
-                    self._notify(
-                        f"The work is not done. Put this right, then answer again.\n{verdict.reason}"
-                    )
-            case e.Breached():
-                self.breach, self.counts["seal_breach"] = entry.description, 1
-            case e.TodoUpdated():
-                self.todo = entry.steps
-            case e.Escalated():
-                segment.watch.escalation.judged(entry.step)
-                self.counts["step_escalations"] += entry.attempted
-            case e.ConditionsMeasured():
-                segment.sensed.append(entry)
-
-    def _apply_model(self, entry: e.ModelCalled | e.Replied | e.ModelFailed) -> None:
-        if isinstance(entry, e.ModelCalled):
-            self.segment.open_claim(entry)
-            self.prompt_parts.update(entry.setup.parts.values() if entry.setup else ())
-            whose = "" if self.agent == self.first.agent else f"{self.agent}@"
-            for user in (self, self.segment):
-                user.models[entry.model] = user.versions[whose + (entry.version or "unknown")] = None
-            return
-        claim = self.segment.close_claim(entry)
-        self.spend.bill(entry)
-        if isinstance(entry, e.ModelFailed):
-            if entry.error.kind in e.OVERFLOWS:
-                self._overflow(entry, claim)
-        elif entry.purpose in e.SPOKEN:
-            self.turns += entry.purpose == "turn"
-            self._hear_model(entry)
-
-    def _overflow(self, entry: e.ModelFailed, claim: e.ModelCalled) -> None:
-        self.counts["context_overflows"] += 1
-        if entry.purpose in e.SPOKEN and entry.error.kind == "context_overflow":
-            # With no window stated, all that is known is that this prompt did not fit.
-            self.windows[entry.model] = entry.window or min(
-                claim.prompt_tokens, claim.window or claim.prompt_tokens
-            )
-
-    def _hear_model(self, reply: e.Replied) -> None:
-        if reply.usage and reply.usage.input_tokens and reply.purpose == "turn":
-            self.transcript.measured(reply.usage.input_tokens)
-            if reply.usage.input_tokens > self.windows.get(reply.model, reply.usage.input_tokens):
-                del self.windows[reply.model]
-        if reply.first_call:
-            message = AssistantMessage(text=reply.text, calls=reply.calls, echo=reply.echo)
-            self.transcript.open_round(message, reply.first_call, self.agent, self.context)
-            self.calls += len(reply.calls)
-            self.loaded_tools |= dict.fromkeys(call.name for call in reply.calls)
-        elif reply.text.strip():
-            # An echo may hold the calls that are left out here, and a call needs a result.
-            intact = not reply.calls and reply.stop == "end"
-            self.transcript.add(AssistantMessage(text=reply.text, echo=reply.echo if intact else None))
-
-    def _apply_call(self, entry: e.CallEntry, call: OpenCall) -> None:
-        match entry:
-            case e.CallJudged():
-                call.gated = entry
-                self.counts["malformed_tool_args"] += entry.malformed
-            case e.Dispatched():
-                self.counts["tools_called"] += not call.dispatched
-                call.deaths += call.running is not None
-                call.running, call.dispatched, call.sleeping = entry, True, None
-                call.untrusted = entry.taint.untrusted
-                self.taint |= entry.taint
-            case e.Returned():
-                if entry.status == "interrupted" and (call.in_doubt or call.deaths + 1 >= MAX_DEATHS):
-                    self.doubts.add(call_key(call.call.name, call.arguments))
-                    self.interrupted[call.number] = call
-                elif entry.status == "ok" and call.in_doubt and not call.spawned:
-                    self._succeeded(call, entry.at)
-                call.running = call.sleeping = None
-                self.counts["tool_errors"] += entry.status == "error"
-                self.counts["refused_calls"] += entry.status == "denied"
-                self.counts["blocked_sends"] += entry.blocked_send
-                if entry.tool == PLAN_TOOL and entry.status == "denied":
-                    self.plan = self.plan or "refused"
-                self.sandbox = entry.sandbox or self.sandbox
-                self.loaded_tools |= dict.fromkeys(entry.loads)
-                self.files.note(entry.files)
-                for other in self.transcript.calls.values() if entry.files else ():
-                    follow(other.versions, entry.files)
-                self._close_round(self.transcript.answer(entry))
-            case e.Sleeping():
-                call.running, call.sleeping, call.deaths = None, entry, 0
-                self.segment.watch.start_afresh()
-            case e.LateResult():
-                call.late_result = entry
-                if call.request:
-                    call.request = call.request.replace(text=late_note(entry.text))
-            case e.HandedOff():
-                self.agents = [*(name for name in self.agents if name != entry.agent), entry.agent]
-                self.segment.watch.start_afresh()
-            case e.Spawned():
-                call.spawned, self.root_id = entry, self.root_id or self.run_id
-                call.inherited = frozenset(self.denials)
-            case e.Joined():
-                call.untrusted = entry.bounds.taint.untrusted
-                self.spend.join(entry)
-                for key, at in entry.bounds.done.items():
-                    if self.effects.done_at(key) != at:
-                        self.effects.add(key, self.turns, at)
-                # Those that it inherited may have lapsed here since.
-                added = {key: why for key, why in entry.bounds.denials.items() if key not in call.inherited}
-                self._narrow(entry.bounds.replace(denials=added))
-                self._remember(entry.remembered)
-
-    def _succeeded(self, call: OpenCall, at: datetime) -> None:
-        for key in call.keys:
-            self.effects.add(key, self.turns, at)
-
-    def _learn_late(self, entry: e.LateResult, call: OpenCall) -> None:
-        call.late_result = entry
-        self.late.append(call)
-        self.doubts -= call.keys
-        if entry.status == "ok":
-            self._succeeded(call, entry.at)
-
-    def _close_round(self, finished: list[OpenCall]) -> None:
-        if seen := tuple(call.seen() for call in finished):
-            self.files.close_round()
-            self.segment.watch.observe_round(seen, self.turns, self.todo)
-        if ran := [call for call in seen if call.ran]:
-            self.segment.last_call_failed = ran[-1].failed
-
-    def _apply_request(self, entry: e.Requested | e.Decided) -> None:
-        if isinstance(entry, e.Requested):
-            self._waiting_since = self._waiting_since or entry.at
-            self.requests[entry.request.request_id] = entry.request
-            self.transcript.calls[entry.request.call].ask(entry.request, entry.at)
-            return
-        request, call = self.requests.pop(entry.request_id), self.transcript.calls[entry.call]
-        call.decide(request, entry)
-        if not self.requests and self._waiting_since:
-            self.waited_seconds += (entry.at - self._waiting_since).total_seconds()
-            self._waiting_since = None
-        if request.kind == "plan" and entry.decision in ("approve", "revise", "deny"):
-            self.plan = "approved" if entry.decision == "approve" else None
-            self.approved_plan = request.text if self.plan else None
-        self._remember(entry.remember)
-        if entry.decision == "deny":
-            self.denials |= dict.fromkeys(call.keys, entry.reason or "")
-
-
-def _user_message(text: str, files: tuple[Media, ...]) -> UserMessage:
-    return UserMessage(
-        text="\n\n".join([text, *(each.in_words() for each in files if each.text is not None)]),
-        images=tuple(each for each in files if each.is_image),
-        documents=tuple(each for each in files if each.is_pdf),
-    )
