@@ -16,6 +16,7 @@ from outlast.core.context.messages import Reply
 from outlast.core.log import entries as e
 from outlast.core.protocol.outcomes import Error, Verdict
 from outlast.core.protocol.steps import INTERRUPTED, Again, CheckWork, End, Interrupted, TurnResult
+from outlast.hooks import Blocked, HookCall
 from outlast.store.errors import StoreUnavailable
 from outlast.store.journal import StepKey, Transaction
 from outlast.toolkit.logs import redacted_logs
@@ -149,6 +150,10 @@ class _Checker:
             name = ctx.redactor.result(check.name)
             name = name if name not in results else f"{name} ({n})"
             reason = work.run.worker.redactor.error(scrub(verdict.reason))
+            try:
+                reason = await work.run.hooks.screen("on_result", ctx, reason, HookCall(name, {}, 0))
+            except Blocked as blocked:
+                reason = f"Its output is withheld: {blocked.reason}"
             results[name] = Verdict(passed=verdict.passed, reason=head_and_tail(reason, _MAX_REASON))
         return results
 

@@ -45,7 +45,7 @@ class Control:
         running: The sub-agents that are starting or at work.
         below: The latest report of each sub-agent.
         ended_below: The first Temporal runs of those that have reported their end.
-        withdrawn: The sub-agents that the model has withdrawn.
+        withdrawn: The sub-agents that the model has withdrawn, or that the run is ending without.
         wakes: How many `wake` signals there have been.
         reopen: A message has come that the run ended without hearing.
         stall: Why the last step could not go on. It stays while the next try is made.

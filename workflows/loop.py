@@ -58,6 +58,8 @@ class Loop:
     def _next_step(self) -> Callable[[], Awaitable[RunResult | None]] | None:
         """None when there is only waiting to do."""
         calls, attention = self._calls, self._control.attention
+        if withdrawal := calls.withdrawal():
+            return partial(self._run_calls, [withdrawal])
         if self._control.must_listen:
             return self._listen
         if due := calls.due(deferred=False):
@@ -162,6 +164,9 @@ class Loop:
     async def _end(self, cause: StopCause, error: Error | None) -> RunResult | None:
         """The one way out. It returns None only when steering gives the model another turn."""
         control = self._control
+        if not control.stop:
+            # Only a deferred call can still have a sub-agent at work, and nothing else would stop it.
+            control.withdrawn |= control.running
         await self.children.settle()
         if cause in _FORCED_ANSWER:
             if control.stop in (None, "deadline"):

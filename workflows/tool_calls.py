@@ -9,7 +9,7 @@ from itertools import groupby, islice, takewhile
 
 from temporalio import workflow
 
-from outlast.core.protocol.steps import JoinChild, PendingCall, RunCall
+from outlast.core.protocol.steps import WITHDRAW_TOOL, JoinChild, PendingCall, RunCall
 
 from .children import Children
 from .control import Control
@@ -32,6 +32,11 @@ class ToolCalls:
         times = ([call.wake_at for call in _neighbours(turn)] for turn in self._turns())
         asleep = (each for each in times if all(at and at > workflow.now() for at in each))
         return min((at for each in asleep for at in each if at), default=None)
+
+    def withdrawal(self) -> PendingCall | None:
+        """It waits for nothing, not even its turn's requests, or the call that it is to stop could start."""
+        calls = self._control.calls.values() if self._control.has_deferred else ()
+        return next((call for call in calls if call.tool == WITHDRAW_TOOL), None)
 
     def due(self, *, deferred: bool) -> list[PendingCall]:
         """The calls to run now. None of a turn's runs while one of them waits for a person."""

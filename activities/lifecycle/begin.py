@@ -13,6 +13,7 @@ from outlast.activities.runtime.agents import Agents
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.hooks import RunHooks
 from outlast.activities.runtime.screening import Screen
+from outlast.activities.tools.deferred import hear
 from outlast.base.errors import InvalidInput, RunExists, RunNotFound
 from outlast.base.text import clip, describe
 from outlast.core.log import entries as e
@@ -169,7 +170,7 @@ class _Opening:
         agents = self.attempt.worker.agents
         agent = agents.get(name)
         agents.check_copy(name, given.overrides)
-        family = [member.name for member in agents.family(agent)] if agent else []
+        above = child.lineage.all_agents if child else ()
         asked = _still_applies(before.started.asked_budget if before else Budget()).overridden_by(
             given.budget
         )
@@ -190,7 +191,7 @@ class _Opening:
             message_id=given.message_id,
             budget=budget,
             asked_budget=asked,
-            screened=agents.have_hook("on_input", [*family, *(child.lineage.agents if child else ())]),
+            screened=agents.have_hook("on_input", [*agents.reachable_from(name), *above]),
             deadline_at=min(deadlines, default=None),
             policy=given.policy,
             context=tx.state.context if before and given.context is None else given.context,
@@ -201,6 +202,8 @@ class _Opening:
         spoke_last = tx.state.transcript.view()[-1].role == "assistant" and not tx.state.steering
         if before and (before.wound_up or spoke_last):
             tx.append(e.Noticed(guard="resumed", text=_GO_ON))
+        if (given.message_id or tx.state.has_message) and tx.state.transcript.unfinished():
+            hear(tx, resumed=True)
         if self.blocked is not None:
             tx.append(e.blocked(self.blocked))
         measure_conditions(tx, agent)
@@ -233,7 +236,7 @@ class _Opening:
             move_after=placed.move_after,
             in_tree=state.lineage is not None,
             watched=(worker.notifier.sends_endings and state.lineage is None)
-            or worker.agents.have_hook("on_end", state.agents),
+            or worker.agents.have_hook("on_end", worker.agents.reachable_from(started.agent)),
             over=state.segment.ended is not None,
             calls=tuple(calls),
             tally=state.totals,

@@ -17,7 +17,7 @@ from outlast.core.policy.policy import Policy
 from outlast.core.protocol.inputs import RunInput
 from outlast.core.protocol.lineage import MAX_DEPTH, MAX_IN_TREE, Lineage
 from outlast.core.protocol.outcomes import Error
-from outlast.core.protocol.steps import CallResult, JoinChild, Totals
+from outlast.core.protocol.steps import WITHDRAW_TOOL, CallResult, JoinChild, Totals
 from outlast.executions import is_open
 from outlast.store import Store
 from outlast.store.endings import end_abandoned, join
@@ -61,11 +61,13 @@ async def child_input(attempt: Attempt, parent_id: str, number: int) -> ChildInp
             raise InvalidInput(f'Run "{parent_id}" is not waiting for this sub-agent.')
         gate, prepared = attempt.run_context(state, call).gate, state.prepared
         sealed = (Policy(deny=tuple(gate.sealed)),) if gate.sealed else ()
+        agents = (*(above.agents if above else ()), call.agent)
         lineage = Lineage(
             parent_id=parent_id,
             root_id=state.root_id or parent_id,
             root_segment=state.root_segment,
-            agents=(*(above.agents if above else ()), call.agent),
+            agents=agents,
+            former=tuple(name for name in (*state.above, *state.agents) if name not in agents),
             budget=above.budget if above else started.budget,
             planning=gate.planning,
             bounds=state.bounds.replace(limits=(*state.limits, *sealed)),
@@ -96,9 +98,14 @@ async def hold_for_runs_above(attempt: Attempt) -> None:
     async for run_id in runs_above(store, attempt.run_id):
         if not await is_open(activity.client(), run_id):
             raise Retry(Error(kind="held", message=f'Run "{run_id}" above it has closed.'), benign=True)
-        if await store.journal.transact(run_id, lambda tx: tx.state.has_message or tx.state.segment.replying):
+        if await store.journal.transact(run_id, _is_answering):
             message = f'Run "{run_id}" above it has a message to answer first.'
             raise Retry(Error(kind="held", message=message), timedelta(seconds=1), benign=True)
+
+
+def _is_answering(tx: Transaction) -> bool:
+    withdrawing = any(call.call.name == WITHDRAW_TOOL for call in tx.state.transcript.unfinished())
+    return tx.state.has_message or tx.state.segment.replying or withdrawing
 
 
 async def join_child(attempt: Attempt, step: JoinChild) -> Totals:

@@ -105,6 +105,9 @@ class ModelCall:
         try:
             text = await run.hooks.screen("on_output", run.tool_context(), reply.text)
             calls = tuple([await _screened_call(run, call) for call in reply.calls])
+            if reply.refusal:
+                refusal = await run.hooks.screen("on_output", run.tool_context(), reply.refusal)
+                reply = reply.replace(refusal=refusal, echo=None)
         except Blocked as blocked:
             self._blocked = blocked.reason
             return reply.replace(text="", calls=(), echo=None, stop="refusal", refusal=blocked.reason)

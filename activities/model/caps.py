@@ -18,7 +18,7 @@ async def allowances(attempt: Attempt) -> list[Allowance] | StepError:
     """Those of the run's agent and of the agents above it, or why no model call may be made."""
 
     def look(state: RunState) -> list[Cap]:
-        names = (*(state.lineage.agents if state.lineage else ()), *state.agents)
+        names = (*state.above, *state.agents)
         return [cap for name in dict.fromkeys(names) for cap in attempt.worker.agents[name].caps]
 
     found = []

@@ -8,8 +8,9 @@ from outlast.core.context.messages import Prompt
 from outlast.core.log import entries as e
 from outlast.core.log.state import RunState
 from outlast.core.policy.gate import PLAN_TOOL
+from outlast.core.protocol.steps import WITHDRAW_TOOL
 from outlast.store.journal import Transaction
-from outlast.toolkit.withdrawing import WITHDRAW_TOOL
+from outlast.toolkit.withdrawing import withdraw_call
 
 from .billing import Models
 from .call import ModelRequest
@@ -32,6 +33,8 @@ class Prompts:
         self._tools = [
             spec for spec in catalog.specs(tx.state.loaded_tools) if converses or spec.name != WITHDRAW_TOOL
         ]
+        if tx.state.counts["open_calls"] and WITHDRAW_TOOL not in catalog.offered:
+            self._tools.append(withdraw_call.spec)
         self._loads_tools = bool(catalog.on_demand)
         self._state, self._models = tx.state, models
         if tx.state.today != tx.now.date():

@@ -51,6 +51,10 @@ class Agents(dict[str, Agent]):
             found += [self[name] for name in _reachable(member) if self[name] not in found]
         return found
 
+    def reachable_from(self, name: str) -> list[str]:
+        """The names in an agent's family, or none if the worker lacks it."""
+        return [member.name for member in self.family(self[name])] if name in self else []
+
     def can_write(self, agent: Agent) -> bool:
         """Whether it or one below it has a tool that may change files."""
         family = self.family(agent)

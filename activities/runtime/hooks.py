@@ -17,6 +17,7 @@ from outlast.toolkit.threads import call_function
 from .worker import WorkerContext
 
 _SECONDS = 30
+_MAX_NAME = 255
 _BELOW = ("on_input", "on_call", "on_result")
 logger = logging.getLogger("outlast")
 
@@ -62,15 +63,16 @@ class RunHooks:
     async def screen_files(
         self, event: str, ctx: ToolContext, files: Iterable[Media], *before: object
     ) -> tuple[Media, ...]:
-        """A text file is text to the model, so it is to a hook too."""
-        return tuple(
-            [
-                each.replace(data=text.encode())
-                if each.text and (text := await self.screen(event, ctx, each.text, *before)) != each.text
-                else each
-                for each in files
-            ]
-        )
+        """A file's name and a text file's content are text to the model, so they are to a hook too."""
+
+        async def screened(file: Media) -> Media:
+            if file.text and (text := await self.screen(event, ctx, file.text, *before)) != file.text:
+                file = file.replace(data=text.encode())
+            if file.name and (name := await self.screen(event, ctx, file.name, *before)) != file.name:
+                file = file.replace(name=name[:_MAX_NAME])
+            return file
+
+        return tuple([await screened(each) for each in files])
 
     async def _call(self, event: str, method: Callable[..., Any], ctx: ToolContext, *args: object) -> Any:
         with redacted_logs(self.worker.redactor):

@@ -66,7 +66,7 @@ class RunContext:
             agent=agent,
             run_id=state.run_id,
             gate=_gate(worker, agent, state),
-            hooks=RunHooks.of(worker, state.agents, state.lineage.agents if state.lineage else ()),
+            hooks=RunHooks.of(worker, state.agents, state.above),
             origin=state.first.execution,
             prepared=state.prepared,
             workspace=Path(place.workspace) if place and place.workspace else None,

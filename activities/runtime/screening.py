@@ -29,6 +29,8 @@ class Screen:
         """What to use, and why it was blocked if it was. Nothing is left of one that was."""
         if not self.hooks.has("on_input"):
             return given, None
+        if isinstance(given, Decision) and given.reason:
+            given = given.replace(reason=await self._reason(given.reason))
         try:
             if isinstance(given, RunInput):
                 return await self._input(given), None
@@ -53,6 +55,13 @@ class Screen:
         screened = await self.hooks.screen("on_input", self.ctx, text)
         return screened if screened.strip() or not text.strip() else REMOVED
 
+    async def _reason(self, text: str) -> str:
+        """A denial stands even when its reason is blocked."""
+        try:
+            return await self._text(text)
+        except Blocked:
+            return REMOVED
+
     async def _files(self, files: tuple[Media, ...]) -> tuple[Media, ...]:
         return await self.hooks.screen_files("on_input", self.ctx, files)
 
@@ -63,7 +72,7 @@ async def screen_signal(attempt: Attempt, given: Steer | Decision) -> tuple[Stee
         return hooked, isinstance(given, Steer) and given.message_id in state.message_ids
 
     hooked, repeated = await attempt.peek(look)
-    if not (hooked and given.text):
+    if not (hooked and (given.text or given.reason)):
         return given, None
     try:
         run = await attempt.peek(attempt.run_context)

@@ -122,7 +122,7 @@ class _Taking:
             name, payload, reason = self.signal.name, self.signal.payload or "", clip(str(refusal), 2000)
             # Neither a message for another tenant nor text that no hook has seen belongs on the record.
             unscreened = deciding.tx.state.segment.started.screened and (
-                name != "decide" or '"text"' in payload
+                name != "decide" or '"text"' in payload or '"reason"' in payload
             )
             kept = "" if unscreened or isinstance(refusal, LabelChanged) else clip(payload, 2000)
             deciding.tx.append(

@@ -7,10 +7,9 @@ a stand-in, stays open with its request, and its real result reaches the model l
 from outlast.activities.runtime.attempts import Attempt
 from outlast.core.log import entries as e
 from outlast.core.log.transcript import OpenCall
-from outlast.core.protocol.steps import WAIT_TOOL, CallResult, Listen, ListenResult
+from outlast.core.protocol.steps import WAIT_TOOL, WITHDRAW_TOOL, CallResult, Listen, ListenResult
 from outlast.store.endings import join
 from outlast.store.journal import Transaction
-from outlast.toolkit.withdrawing import WITHDRAW_TOOL
 
 from .sleep import end_wait
 
@@ -30,10 +29,13 @@ async def listen(attempt: Attempt, _: Listen) -> ListenResult:
     return await attempt.transact(defer)
 
 
-def hear(tx: Transaction) -> None:
-    """Give the model the messages and results that have come, and tell it which calls are still open."""
+def hear(tx: Transaction, *, resumed: bool = False) -> None:
+    """Give the model the messages and results that have come, and tell it which calls are still open.
+
+    A message that has `resumed` the run is in the transcript already, as its task.
+    """
     state = tx.state
-    if not (state.steering or state.transcript.arrived):
+    if not (resumed or state.steering or state.transcript.arrived):
         return
     for reason in [each.blocked for each in state.steering if each.blocked is not None][:1]:
         tx.append(e.blocked(reason))

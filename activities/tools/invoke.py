@@ -14,6 +14,7 @@ from outlast.base.redaction import Redactor
 from outlast.base.text import clip, describe, head_and_tail, scrub
 from outlast.core.context.todo import show_todo
 from outlast.core.log import entries as e
+from outlast.core.protocol.steps import WITHDRAW_TOOL
 from outlast.hooks import Blocked, HookCall
 from outlast.middleware import ToolInvocation
 from outlast.toolkit.catalog import Found
@@ -46,6 +47,8 @@ def result_of(task: asyncio.Task[Result]) -> Result:
 
 
 async def invoke(hooks: RunHooks, call: ToolInvocation) -> Result:
+    if call.tool.name == WITHDRAW_TOOL:
+        return await _invoke(hooks.worker, call)
     seen = HookCall(call.tool.name, dict(call.arguments), call.number)
     try:
         await hooks.tell("on_call", call.ctx, seen)

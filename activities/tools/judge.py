@@ -18,11 +18,13 @@ from outlast.core.policy.gate import Facts, advice, judge, taints_in_turn
 from outlast.core.policy.policy import Ruling
 from outlast.core.policy.rules import Subject
 from outlast.core.policy.taint import Taint
+from outlast.core.protocol.steps import WITHDRAW_TOOL
 from outlast.core.replies.calls import MAX_CALLS_A_TURN, MalformedArguments, call_key, read_arguments
 from outlast.toolkit.ask_if import may_name_approvers
 from outlast.toolkit.logs import redacted_logs
 from outlast.toolkit.threads import call_function
 from outlast.toolkit.tool import Intent, Tool
+from outlast.toolkit.withdrawing import withdraw_call
 
 _USER_CODE_SECONDS = 30
 _IN_DOUBT = "the same call was interrupted earlier and may have taken effect"
@@ -64,6 +66,8 @@ class Judged:
 
     @classmethod
     def of(cls, run: RunContext, valid: Valid, taint: Taint) -> "Judged":
+        if valid.tool.name == WITHDRAW_TOOL:
+            return cls(valid, taint, Ruling(effect="allow", reason="a call may always be withdrawn"))
         if valid.tool.must_not_repeat:
             valid = replace(valid, facts=replace(valid.facts, done_at=run.done_at(valid.key)))
         ruling = judge(run.gate, valid.facts, taint)
@@ -76,7 +80,8 @@ async def read_call(run: RunContext, name: str, text: str) -> tuple[Tool[..., An
     """The tool, and the arguments as its function takes them."""
     agent = await resolve(run)
     toolbox = await run.worker.toolboxes.load(agent)
-    if (tool := toolbox.get(name)) is None:
+    # An agent with no tools can take over a conversation that has open calls.
+    if (tool := toolbox.get(name, withdraw_call if name == WITHDRAW_TOOL else None)) is None:
         catalog = run.catalog(agent, toolbox)
         if (tool := catalog.search_tool(name)) is None:
             return Invalid(f'There is no tool "{clip(name, 80)}". {suggest(name, catalog.offered)}')

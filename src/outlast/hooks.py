@@ -35,16 +35,16 @@ class Hooks(Protocol):
     """The methods that a hook may have. One that is given text returns the text to use."""
 
     def on_input(self, ctx: ToolContext, text: str) -> str:
-        """A task, a message, an imported one, an attached text file or a person's answer."""
+        """A task, a message, an imported one, an attached file's name or text, or a person's answer or reason."""
 
     def on_call(self, ctx: ToolContext, call: HookCall) -> None:
         """A call that the policy or a person has let through, just before it runs."""
 
     def on_result(self, ctx: ToolContext, call: HookCall, text: str) -> str:
-        """A call's result or error."""
+        """A call's result or error, or a check's reason as a call with the number 0."""
 
     def on_output(self, ctx: ToolContext, text: str) -> str:
-        """The text of a reply, and a question or a plan for a person."""
+        """The text of a reply or a refusal, and a question or a plan for a person."""
 
     def on_end(self, ctx: ToolContext, result: RunResult) -> None:
         """The ending of a segment. It runs at least once, with the same `ctx.idempotency_key` each time."""

@@ -9,10 +9,9 @@ from outlast.core.context.todo import TODO_TOOL
 from outlast.core.log import entries as e
 from outlast.core.policy.gate import PLAN_TOOL
 from outlast.core.protocol.outcomes import RunResult
-from outlast.core.protocol.steps import WAIT_TOOL
+from outlast.core.protocol.steps import WAIT_TOOL, WITHDRAW_TOOL
 from outlast.presentation import describe_ending, outcome_of, standing_of
 from outlast.toolkit.catalog import SEARCH_TOOL
-from outlast.toolkit.withdrawing import WITHDRAW_TOOL
 
 from .playback import NOT_ON_RECORD, CallKeys, Playback
 from .recording import RecordedCall, Recording, call_label

@@ -1,10 +1,13 @@
-"""The tool with which a model takes back a call that is still open. Only a conversation shows it."""
+"""The tool with which a model takes back a call that is still open. Only a conversation shows it.
+
+No rule or hook stops it, since the call that it was to stop would then go ahead.
+"""
 
 from typing import NamedTuple
 
-from .tool import tool
+from outlast.core.protocol.steps import WITHDRAW_TOOL
 
-WITHDRAW_TOOL = "withdraw_call"
+from .tool import tool
 
 
 class Withdrawal(NamedTuple):

@@ -1,13 +1,14 @@
 """A conversation goes on while calls wait, and can pass to another agent."""
 
+import asyncio
 import re
 
 import pytest
 from temporalio.worker import Replayer
 
-from outlast import Agent, Approval, Budget, InvalidInput, NotReady, OutlastPlugin, Policy, tool
+from outlast import Agent, Approval, Blocked, Budget, InvalidInput, NotReady, OutlastPlugin, Policy, tool
 from outlast.toolkit import ask_user
-from support import MODEL, call, histories, kinds, next_request, reaches, say
+from support import MODEL, call, calls, histories, kinds, next_request, reaches, say
 
 pytestmark = pytest.mark.usefixtures("patient_deciders")
 
@@ -19,6 +20,8 @@ def desk(request):
         return call("refund", cents=int(found[1]))
     if found := re.fullmatch(r"Withdraw (\d+)\.", last):
         return call("withdraw_call", call=int(found[1]))
+    if found := re.fullmatch(r"Make it (\d+)\.", last):
+        return calls(call("refund", cents=int(found[1])), call("withdraw_call", call=1))
     if found := re.fullmatch(r"Call (\w+)\.", last):
         return call(found[1])
     if found := re.fullmatch(r"Delegate: (.*)", last):
@@ -241,6 +244,80 @@ async def test_a_call_from_before_a_hand_off_runs_as_its_own_agents(chat, ledger
 
     assert (await request.approve(arguments={"cents": 4})).accepted
     assert ((await run.result()).ok, ledger) == (True, [4])
+
+
+async def test_a_withdrawal_waits_for_no_other_call_rule_or_hook(chat, ledger):
+    class OnlyRefunds:
+        def on_call(self, ctx, call):
+            if call.name != "refund":
+                raise Blocked("Only refunds.")
+
+    run = await chat.open("Refund 5.", policy=Policy(ask=["tool:*"]), hooks=OnlyRefunds())
+    request = await next_request(run)
+    await run.pause()
+    await request.approve()
+    await chat.send("Make it 3.")
+    await run.unpause()
+    await run.decide((await reaches(chat.runs, run, "request", 2))[1].request.request_id, "approve")
+
+    assert ((await run.result()).ok, ledger) == (True, [3])
+
+
+async def test_an_agent_with_no_tools_can_withdraw_a_call_that_it_took_over(chat, ledger, model_server):
+    run = await chat.open("Refund 5.", handoffs=[Agent("billing", model=MODEL)])
+    await next_request(run)
+    await chat.say("Call transfer_to_billing.")
+    assert model_server.requests[-1].tool_names == ["withdraw_call"]
+    await chat.send("Withdraw 1.")
+
+    assert ((await run.result()).ok, ledger, await chat.runs.inbox()) == (True, [], [])
+
+
+async def test_a_run_that_ends_early_stops_its_sub_agent_and_answers_the_message_that_resumes_it(
+    chat, ledger
+):
+    class Rude:
+        def on_input(self, ctx, text):
+            if text == "Rude.":
+                raise Blocked("Be polite.")
+            return text
+
+    run = await chat.open("Delegate: Refund 5.", hooks=Rude())
+    await next_request(run)
+    await chat.send("Rude.")
+    assert ((await run.result()).stats.stop_cause, await chat.runs.inbox()) == ("refused", [])
+
+    assert ((await (await chat.send("Withdraw 1.")).result()).ok, ledger) == (True, [])
+
+
+async def test_a_message_that_resumes_a_run_is_answered_before_its_call_in_doubt_is_settled(chat):
+    began, release = asyncio.Event(), asyncio.Event()
+
+    @tool
+    async def wire() -> None:
+        began.set()
+        await release.wait()
+
+    run = await chat.open("Call wire.", wire, policy=Policy(allow=["tool:wire"]))
+    await began.wait()
+    await run.cancel()
+    await run.result()
+
+    run = await chat.send("Anyone there?")
+    assert "call 1, wire {}: it was interrupted" in (await run.reply()).text
+    assert (await next_request(run)).kind == "recovery"
+    release.set()
+    assert "The result of call 1" in (await run.result()).text
+
+
+async def test_after_a_hand_off_the_tools_bring_the_new_agents_instructions(chat, model_server):
+    def guide(text):
+        return tool(lambda: None, name="guide").replace(instructions=text)
+
+    billing = Agent("billing", model=MODEL, tools=lambda ctx: [guide("On bills.")])
+    await (await chat.open("Call transfer_to_billing.", guide("On triage."), handoffs=[billing])).result()
+
+    assert [each.instructions for each in model_server.requests] == ["On triage.", "On bills."]
 
 
 def test_a_hand_off_needs_the_same_type_of_answer():

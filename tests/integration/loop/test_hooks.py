@@ -64,7 +64,8 @@ async def test_what_hooks_remove_is_never_stored_or_shown_to_the_model(serve, mo
     runs = await serve(
         Agent("a", model=MODEL, tools=[look, ask_user()], subagents=[helper], hooks=[Redact()])
     )
-    file, history = Media(media_type="text/plain", data=CARD.encode()), [{"role": "assistant", "text": CARD}]
+    file = Media(media_type="text/plain", data=CARD.encode(), name=f"{CARD}.txt")
+    history = [{"role": "assistant", "text": CARD}]
 
     run = await runs.send("a", f"Pay with {CARD}.", id=task_queue, attachments=[file], history=history)
     request = await next_request(run)
@@ -96,6 +97,31 @@ async def test_an_answer_to_a_sub_agent_passes_its_parents_hook(serve, model_ser
 
     assert (await run.result()).ok
     assert (model_server.requests[2].tool_results, CARD.encode() in stored(runs)) == (["[card]"], False)
+
+
+async def test_hooks_see_reasons_and_checks_and_follow_a_hand_off_into_sub_agents(serve, model_server):
+    @tool
+    async def pay() -> None: ...
+
+    def balanced(ctx):
+        assert ctx.text == "Mended.", f"{CARD} is overdrawn."
+        return True
+
+    model_server.respond = lambda asked: (
+        turns(call("look", how="text"), say("Seen."))
+        if asked.task == "Look."
+        else turns(call("transfer_to_b"), call("c", task="Look."), call("pay"), say("Done."), say("Mended."))
+    )(asked)
+    below = Agent("c", model=MODEL, tools=[look])
+    taking_over = Agent("b", model=MODEL, tools=[pay], subagents=[below], checks=[balanced])
+    runs = await serve(Agent("a", model=MODEL, handoffs=[taking_over], hooks=Redact()))
+    run = await runs.start("a", "Go.")
+    await (await next_request(run)).deny(f"Not {CARD}.")
+
+    assert (await run.result()).ok
+    sent = b"".join(each.raw for each in model_server.requests)
+    assert all(text in sent for text in (b"Card [card].", b"Not [card].", b"[card] is overdrawn."))
+    assert CARD.encode() not in sent + stored(runs)
 
 
 async def test_a_long_message_that_came_through_the_store_is_left_there_redacted(serve, task_queue):

@@ -48,6 +48,7 @@ class RunState:
         agents: Those that have had the run, the present one last.
         born: When this run began, which for a fork is later than its first entry.
         asked: What people have said, cut to a size that a reviewer can read.
+        instructed: The instructions that each agent's tools have brought, by agent and tool.
         loaded_tools: The tools that the model has found or called, in order. It sees them from then on.
         windows: The context windows that overflows have shown, by model.
         denials: Why a person denied each call, until the next user message.
@@ -74,7 +75,7 @@ class RunState:
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     breach: str | None = None
     todo: tuple[TodoStep, ...] = ()
-    tool_instructions: dict[str, str] = field(default_factory=dict)
+    instructed: dict[str, dict[str, str]] = field(default_factory=dict)
     loaded_tools: dict[str, None] = field(default_factory=dict)
     windows: dict[str, int] = field(default_factory=dict)
     limits: list[Policy] = field(default_factory=list)
@@ -122,6 +123,15 @@ class RunState:
     @property
     def agent(self) -> str:
         return self.agents[-1]
+
+    @property
+    def above(self) -> tuple[str, ...]:
+        """Every agent that has had a run above this one."""
+        return self.lineage.all_agents if self.lineage else ()
+
+    @property
+    def tool_instructions(self) -> dict[str, str]:
+        return self.instructed.get(self.agent, {})
 
     @property
     def next_context(self) -> JsonValue:
@@ -222,7 +232,7 @@ class RunState:
                     # The notices of later dates may have gone with their turns.
                     self.today = self.first.today
             case e.Instructed():
-                self.tool_instructions[entry.tool] = entry.text
+                self.instructed.setdefault(self.agent, {})[entry.tool] = entry.text
                 self.taint |= Taint(private=entry.private)
             case e.Tainted():
                 self.taint |= entry.taint

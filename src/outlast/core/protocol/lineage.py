@@ -59,6 +59,7 @@ class Lineage(Record):
         agents: The agents above it, the root's first. Their policies of the day bind it.
         budget: The root's, which the whole tree shares during `root_segment`.
         planning: Whether a run above it still waits for a plan to be approved.
+        former: The other agents that have had the runs above it. Their hooks and caps bind it too.
     """
 
     parent_id: str
@@ -72,6 +73,11 @@ class Lineage(Record):
     workspace: str | None = None
     host: str | None = None
     ownership: Ownership | None = Field(default=None, exclude_if=empty)
+    former: tuple[str, ...] = Field(default=(), exclude_if=empty)
+
+    @property
+    def all_agents(self) -> tuple[str, ...]:
+        return (*self.former, *self.agents)
 
 
 def report(result: RunResult, *, in_doubt: bool) -> str:

@@ -27,6 +27,7 @@ PROBE = "$probe"
 # Histories from 0.1.0 hold this one, which no longer does anything.
 LATE_RESULT = "$late"
 WAIT_TOOL = "wait"
+WITHDRAW_TOOL = "withdraw_call"
 # The kind of error from a step that has come to a machine which no longer has the workspace.
 MOVED = "workspace_moved"
 MAX_PAYLOAD = 1_500_000
