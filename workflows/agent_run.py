@@ -10,6 +10,7 @@ from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
 from outlast.core.protocol import steps
+from outlast.core.protocol.carryover import Carryover
 from outlast.core.protocol.outcomes import Cancelled, Failed, RunResult, State
 
 from .details import show_details
@@ -45,7 +46,7 @@ class AgentRun(SignalHandlers):
             await self._wait(work.done)
 
         result = work.result()
-        if isinstance(result, steps.Carryover):
+        if isinstance(result, Carryover):
             workflow.continue_as_new({_CARRIED: steps.to_payload(result)})
         if self.control.reopen and not cancelled:
             workflow.continue_as_new({"resume": True, "message_id": workflow.info().run_id})
@@ -73,7 +74,7 @@ class AgentRun(SignalHandlers):
         if self.control.crash:
             raise self.control.crash
 
-    async def _work(self, inputs: Sequence[Any]) -> RunResult | steps.Carryover:
+    async def _work(self, inputs: Sequence[Any]) -> RunResult | Carryover:
         control, carried, info = self.control, await _begin(inputs), workflow.info()
         begun, dispatcher = carried.begun, Dispatcher(carried.begun)
         if begun.error:
@@ -105,10 +106,10 @@ class AgentRun(SignalHandlers):
                 return result or loop.carryover()
 
 
-async def _begin(inputs: Sequence[Any]) -> steps.Carryover:
+async def _begin(inputs: Sequence[Any]) -> Carryover:
     info = workflow.info()
     if info.continued_run_id and inputs and isinstance(inputs[0], dict) and _CARRIED in inputs[0]:
-        return steps.Carryover.model_validate(inputs[0][_CARRIED])
+        return Carryover.model_validate(inputs[0][_CARRIED])
     step = steps.Begin(execution=info.first_execution_run_id, payload=as_json(inputs))
     match inputs:
         case [{**given}] if info.parent and isinstance(given.get(steps.CHILD_OF), int):
@@ -117,4 +118,4 @@ async def _begin(inputs: Sequence[Any]) -> steps.Carryover:
         begun = await Dispatcher(steps.BeginResult()).take(step, local=True)
     except StepFailed as failure:
         begun = steps.BeginResult(error=failure.error)
-    return steps.Carryover(begun=begun.replace(in_tree=True) if step.parent else begun)
+    return Carryover(begun=begun.replace(in_tree=True) if step.parent else begun)

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError, FailureError, WorkflowAlreadyStartedError
 
+from outlast.core.protocol.carryover import Child, Report
 from outlast.core.protocol.lineage import AT_ONCE
-from outlast.core.protocol.steps import CHILD_OF, PROBE, WORKFLOW, Child, PendingCall, Report
+from outlast.core.protocol.steps import CHILD_OF, PROBE, WORKFLOW, PendingCall
 
 from .control import Control
 from .reports import fitting

@@ -10,19 +10,11 @@ from typing import Any, Literal, TypeVar
 
 from temporalio import workflow
 
+from outlast.core.protocol.carryover import Attention, Report
 from outlast.core.protocol.outcomes import Error, Halt
 from outlast.core.protocol.requests import Pending
 from outlast.core.protocol.signals import Ack
-from outlast.core.protocol.steps import (
-    WAIT_TOOL,
-    Attention,
-    PendingCall,
-    Report,
-    Signal,
-    SignalResult,
-    Stall,
-    Totals,
-)
+from outlast.core.protocol.steps import WAIT_TOOL, PendingCall, Signal, SignalResult, Stall, Totals
 
 T = TypeVar("T")
 

@@ -11,6 +11,7 @@ from functools import partial
 from temporalio import workflow
 
 from outlast.core.protocol import steps
+from outlast.core.protocol.carryover import Attention, Carryover
 from outlast.core.protocol.outcomes import Error, RunResult, State, StopCause
 from outlast.core.protocol.steps import CheckAnswer, End, Idle, RunCalls, Stall, TurnResult
 
@@ -27,7 +28,7 @@ _SPARE_EVENTS = 20
 
 
 class Loop:
-    def __init__(self, dispatcher: Dispatcher, control: Control, carried: steps.Carryover) -> None:
+    def __init__(self, dispatcher: Dispatcher, control: Control, carried: Carryover) -> None:
         self._steps, self._control, self._count = dispatcher, control, carried.steps
         control.totals, control.paused, control.stall = carried.begun.tally, carried.paused, carried.stall
         control.attention = carried.attention
@@ -81,12 +82,12 @@ class Loop:
         asleep = self._calls.asleep_until() and (self._calls.in_turn or self._control.attention.idle)
         return "stalled" if self._control.why else "sleeping" if asleep else "working"
 
-    def carryover(self) -> steps.Carryover:
+    def carryover(self) -> Carryover:
         control = self._control
         begun = self._steps.begun.replace(
             tally=control.totals, calls=tuple(control.calls.values()), watched=self._watcher.needed
         )
-        return steps.Carryover(
+        return Carryover(
             begun=begun,
             steps=self._count,
             paused=control.paused,
@@ -120,13 +121,13 @@ class Loop:
 
     async def _listen(self) -> None:
         control = self._control
-        control.attention, self._count = steps.Attention(), self._count + 1
+        control.attention, self._count = Attention(), self._count + 1
         left = (await self._steps.take(steps.Listen(n=self._count), local=True)).calls
         control.calls = {n: call.replace(deferred=left[n]) for n, call in control.calls.items() if n in left}
 
     async def _take_turn(self) -> RunResult | None:
         control, after = self._control, self._control.track_stall()
-        control.attention = steps.Attention()
+        control.attention = Attention()
         result = await (self._prepare() if self._steps.begun.prepare else self._call_model())
         if isinstance(result, CheckAnswer):
             result = await control.unless_stopped(self._steps.take(steps.CheckWork(n=self._count)), busy=True)

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
+from outlast.core.protocol.carryover import Report
 from outlast.core.protocol.requests import Pending
-from outlast.core.protocol.steps import REQUESTS_BELOW, Report
+from outlast.core.protocol.steps import REQUESTS_BELOW
 
 from .control import Control
 

@@ -13,7 +13,6 @@ from outlast.activities.runtime.agents import Agents
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.hooks import RunHooks
 from outlast.activities.runtime.screening import Screen
-from outlast.activities.tools.deferred import hear
 from outlast.base.errors import InvalidInput, RunExists, RunNotFound
 from outlast.base.text import clip, describe
 from outlast.core.log import entries as e
@@ -32,6 +31,7 @@ from outlast.toolkit.context import ToolContext
 
 from .folders import result_for
 from .homeostat import measure_conditions
+from .open_calls import tell_model
 from .subagents import ChildInput, child_input
 from .workspace import needs_preparing, open_workspace
 
@@ -202,8 +202,9 @@ class _Opening:
         spoke_last = tx.state.transcript.view()[-1].role == "assistant" and not tx.state.steering
         if before and (before.wound_up or spoke_last):
             tx.append(e.Noticed(guard="resumed", text=_GO_ON))
-        if (given.message_id or tx.state.has_message) and tx.state.transcript.unfinished():
-            hear(tx, resumed=True)
+        sent = (given.message_id and not given.resume) or tx.state.has_message
+        if sent and tx.state.transcript.unfinished():
+            tell_model(tx)
         if self.blocked is not None:
             tx.append(e.blocked(self.blocked))
         measure_conditions(tx, agent)

@@ -4,20 +4,15 @@ A provider wants a result after every call. So a call that has none when a messa
 a stand-in, stays open with its request, and its real result reaches the model later, as a notice.
 """
 
+from outlast.activities.lifecycle.open_calls import standing, tell_model
 from outlast.activities.runtime.attempts import Attempt
 from outlast.core.log import entries as e
 from outlast.core.log.transcript import OpenCall
-from outlast.core.protocol.steps import WAIT_TOOL, WITHDRAW_TOOL, CallResult, Listen, ListenResult
+from outlast.core.protocol.steps import WAIT_TOOL, CallResult, Listen, ListenResult
 from outlast.store.endings import join
 from outlast.store.journal import Transaction
 
 from .sleep import end_wait
-
-_MAX_LISTED = 50
-_ADVICE = (
-    "Each goes ahead by itself, and you will be told its result, so do not make it again or say that it is "
-    f"done. Answer the user meanwhile. If one is no longer wanted, stop it with {WITHDRAW_TOOL} first."
-)
 
 
 async def listen(attempt: Attempt, _: Listen) -> ListenResult:
@@ -29,37 +24,15 @@ async def listen(attempt: Attempt, _: Listen) -> ListenResult:
     return await attempt.transact(defer)
 
 
-def hear(tx: Transaction, *, resumed: bool = False) -> None:
-    """Give the model the messages and results that have come, and tell it which calls are still open.
-
-    A message that has `resumed` the run is in the transcript already, as its task.
-    """
+def hear(tx: Transaction) -> None:
+    """Pass on any messages and results that have come. A message ends a wait."""
     state = tx.state
-    if not (resumed or state.steering or state.transcript.arrived):
+    if not (state.steering or state.transcript.arrived):
         return
-    for reason in [each.blocked for each in state.steering if each.blocked is not None][:1]:
-        tx.append(e.blocked(reason))
     for call in state.transcript.unfinished():
         if call.call.name == WAIT_TOOL and state.has_message and not call.request:
             end_wait(tx, call)
-    if waiting := state.transcript.unfinished():
-        lines = (f"- {call.label}: {_standing(call)}" for call in waiting[:_MAX_LISTED])
-        tx.append(
-            e.Noticed(guard="open_calls", text="\n".join(["These calls are still open:", *lines, _ADVICE]))
-        )
-    tx.append(e.Heard(defers=bool(waiting)))
-
-
-def _standing(call: OpenCall) -> str:
-    if call.in_doubt:
-        return "it was interrupted, and a person is to find out whether it took effect"
-    if call.request:
-        return "it waits for an answer" if call.request.kind == "question" else "it waits for approval"
-    if call.spawned:
-        return "the agent is at work on it"
-    if call.dispatched:
-        return "it has begun, and waits for a slow job"
-    return "it is approved, and has not run yet" if call.approved is not None else "it has not run yet"
+    tell_model(tx)
 
 
 def withdraw(tx: Transaction, call: OpenCall, number: int) -> CallResult:
@@ -69,7 +42,7 @@ def withdraw(tx: Transaction, call: OpenCall, number: int) -> CallResult:
         tx.answer(call, "error", f"Call {number} is not open. If it has just finished, its result follows.")
         return CallResult()
     if target.in_doubt and not target.spawned:
-        tx.answer(call, "error", f"Call {number} cannot be withdrawn: {_standing(target)}.")
+        tx.answer(call, "error", f"Call {number} cannot be withdrawn: {standing(target)}.")
         return CallResult()
     if request := target.request:
         text = "The agent withdrew the call after a message."

@@ -2,9 +2,8 @@
 
 import inspect
 import os
-import re
 import sys
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
 from itertools import starmap
@@ -27,19 +26,15 @@ from .models.protocol import is_model
 from .toolkit import people
 from .toolkit.context import Deps, ToolContext
 from .toolkit.delegating import delegate_to, hand_off_to
-from .toolkit.frameworks import refuse_unadapted
+from .toolkit.items import ToolItem, check_gives_tools, flatten
 from .toolkit.reading import read_result
-from .toolkit.tool import Tool, tool
+from .toolkit.tool import Tool
 from .toolkit.toolset import Toolset
 from .toolkit.withdrawing import withdraw_call
 
-ToolItem: TypeAlias = Callable[..., Any] | Toolset | Iterable["ToolItem"]
 T = TypeVar("T")
 D = TypeVar("D")
 FromContext: TypeAlias = Callable[[ToolContext[D]], T | Awaitable[T]]
-_CONTEXT = re.compile(r"^(ctx|context|_)$|\bToolContext\b")
-# What a tool returns, and a function that gives tools does not.
-_RESULT = re.compile(r"'?(list\[)?(str|int|float|bool|None|dict)\b")
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,9 +104,9 @@ class Agent(Generic[Deps, Output]):
         if self.context_window is not None and self.context_window <= 0:
             raise InvalidInput(f'Agent "{self.name}" needs a context_window above zero.')
         if "tools" in self.functions:
-            self._check_gives_tools(self.functions["tools"])
+            check_gives_tools(self.functions["tools"], self.name)
         else:
-            object.__setattr__(self, "tools", tuple(self._flatten(self.tools)))
+            object.__setattr__(self, "tools", tuple(flatten(self.tools, self.name)))
         kept = (self.keep_loaded,) if isinstance(self.keep_loaded, str) else self.keep_loaded
         if not isinstance(kept, Sequence) or not all(isinstance(each, str) for each in kept):
             raise InvalidInput(f'Agent "{self.name}" needs the names of tools as its keep_loaded.')
@@ -233,8 +228,8 @@ class Agent(Generic[Deps, Output]):
             *starmap(hand_off_to, named(self.handoffs)),
         ]
         planning = [people.PROPOSE_PLAN] * self.plan_first
-        for item in self._flatten(
-            [own, [read_result] * bool(own), planning, [withdraw_call] * bool(own or planning)]
+        for item in flatten(
+            [own, [read_result] * bool(own), planning, [withdraw_call] * bool(own or planning)], self.name
         ):
             if isinstance(item, Tool) and found.setdefault(item.name, item) is not item:
                 raise InvalidInput(f'Agent "{self.name}" has two tools named "{item.name}". Rename one.')
@@ -245,36 +240,6 @@ class Agent(Generic[Deps, Output]):
                 if owner.untrusted and not first.untrusted:
                     found[each.name] = first.replace(untrusted=True)
         return found
-
-    def _check_gives_tools(self, function: Callable[..., Any]) -> None:
-        """A tool that lacks its list must not be called as this function, outside the policy."""
-        name = getattr(function, "__name__", "function")
-        if getattr(function, "__module__", "").startswith("outlast.toolkit"):
-            raise InvalidInput(f'Agent "{self.name}" needs {name}() as its tools, with brackets.')
-        signature = inspect.signature(function)
-        required = [each for each in signature.parameters.values() if each.default is each.empty]
-        takes_context = len(required) == 1 and (name == "<lambda>" or _CONTEXT.search(str(required[0])))
-        if not takes_context or _RESULT.match(inspect.formatannotation(signature.return_annotation)):
-            raise InvalidInput(
-                f'Agent "{self.name}" needs a list as its tools, as in tools=[{name}], '
-                "or a function that takes only the ToolContext and returns one."
-            )
-
-    def _flatten(self, item: ToolItem) -> Iterator[Tool[..., Any] | Toolset]:
-        refuse_unadapted(item)
-        if isinstance(item, Tool | Toolset):
-            yield item
-        elif callable(item):
-            if getattr(item, "__module__", "").startswith("outlast.toolkit"):
-                raise InvalidInput(
-                    f'Agent "{self.name}" needs {item.__name__}() among its tools, with brackets.'
-                )
-            yield tool(item)
-        elif isinstance(item, Iterable) and not isinstance(item, str):
-            for inner in item:
-                yield from self._flatten(inner)
-        else:
-            raise InvalidInput(f'Agent "{self.name}" has {item!r} among its tools, which is not a tool.')
 
 
 def named(agents: Iterable[Agent | str]) -> list[tuple[str, str]]:

@@ -35,7 +35,7 @@ class Hooks(Protocol):
     """The methods that a hook may have. One that is given text returns the text to use."""
 
     def on_input(self, ctx: ToolContext, text: str) -> str:
-        """A task, a message, an imported one, an attached file's name or text, or a person's answer or reason."""
+        """A task, a message, an imported one, a file's name or text, or a person's answer or reason."""
 
     def on_call(self, ctx: ToolContext, call: HookCall) -> None:
         """A call that the policy or a person has let through, just before it runs."""

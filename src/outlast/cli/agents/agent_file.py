@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple, Self
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from outlast import toolkit
-from outlast.agent import Agent, ToolItem
+from outlast.agent import Agent
 from outlast.base.errors import InvalidInput
 from outlast.base.records import Duration, InputModel
 from outlast.base.text import clip, suggest
@@ -22,6 +22,7 @@ from outlast.core.spending.caps import Allowance, Cap
 from outlast.models import ModelSettings
 from outlast.toolkit import Sandbox
 from outlast.toolkit._mcp import ServerTable, ServerTools
+from outlast.toolkit.items import ToolItem
 
 from .checks import CheckTable, PathText
 
