@@ -10,19 +10,11 @@ from typing import Any, Literal, TypeVar
 
 from temporalio import workflow
 
+from outlast.core.protocol.carryover import Attention, Report
 from outlast.core.protocol.outcomes import Error, Halt
 from outlast.core.protocol.requests import Pending
 from outlast.core.protocol.signals import Ack
-from outlast.core.protocol.steps import (
-    WAIT_TOOL,
-    Attention,
-    PendingCall,
-    Report,
-    Signal,
-    SignalResult,
-    Stall,
-    Totals,
-)
+from outlast.core.protocol.steps import WAIT_TOOL, PendingCall, Signal, SignalResult, Stall, Totals
 
 T = TypeVar("T")
 
@@ -45,7 +37,7 @@ class Control:
         running: The sub-agents that are starting or at work.
         below: The latest report of each sub-agent.
         ended_below: The first Temporal runs of those that have reported their end.
-        withdrawn: The sub-agents that the model has withdrawn.
+        withdrawn: The sub-agents that the model has withdrawn, or that the run is ending without.
         wakes: How many `wake` signals there have been.
         reopen: A message has come that the run ended without hearing.
         stall: Why the last step could not go on. It stays while the next try is made.

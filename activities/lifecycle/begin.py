@@ -31,6 +31,7 @@ from outlast.toolkit.context import ToolContext
 
 from .folders import result_for
 from .homeostat import measure_conditions
+from .open_calls import tell_model
 from .subagents import ChildInput, child_input
 from .workspace import needs_preparing, open_workspace
 
@@ -169,7 +170,7 @@ class _Opening:
         agents = self.attempt.worker.agents
         agent = agents.get(name)
         agents.check_copy(name, given.overrides)
-        family = [member.name for member in agents.family(agent)] if agent else []
+        above = child.lineage.all_agents if child else ()
         asked = (before.started.asked_budget.carried_over() if before else Budget()).overridden_by(
             given.budget
         )
@@ -194,7 +195,7 @@ class _Opening:
             agent_budget=agent and agent.budget,
             budget=budget,
             asked_budget=asked,
-            screened=agents.have_hook("on_input", [*family, *(child.lineage.agents if child else ())]),
+            screened=agents.have_hook("on_input", [*agents.reachable_from(name), *above]),
             deadline_at=min(deadlines, default=None),
             policy=given.policy,
             context=tx.state.context if before and given.context is None else given.context,
@@ -205,6 +206,9 @@ class _Opening:
         spoke_last = tx.state.transcript.view()[-1].role == "assistant" and not tx.state.steering
         if before and (before.wound_up or spoke_last):
             tx.append(e.Noticed(guard="resumed", text=_GO_ON))
+        sent = (given.message_id and not given.resume) or tx.state.has_message
+        if sent and tx.state.transcript.unfinished():
+            tell_model(tx)
         if self.blocked is not None:
             tx.append(e.blocked(self.blocked))
         measure_conditions(tx, agent)
@@ -237,7 +241,7 @@ class _Opening:
             move_after=placed.move_after,
             in_tree=state.lineage is not None,
             watched=(worker.notifier.sends_endings and state.lineage is None)
-            or worker.agents.have_hook("on_end", state.agents),
+            or worker.agents.have_hook("on_end", worker.agents.reachable_from(started.agent)),
             over=state.segment.ended is not None,
             calls=tuple(calls),
             tally=state.totals,

@@ -27,6 +27,7 @@ PROBE = "$probe"
 # Histories from 0.1.0 hold this one, which no longer does anything.
 LATE_RESULT = "$late"
 WAIT_TOOL = "wait"
+WITHDRAW_TOOL = "withdraw_call"
 # The kind of error from a step that has come to a machine which no longer has the workspace.
 MOVED = "workspace_moved"
 MAX_PAYLOAD = 1_500_000
@@ -387,53 +388,3 @@ class Watched(Record):
     run_id: str
     segment: int
     execution: str
-
-
-class Report(Record):
-    """A sub-agent's signal to its parent. The last has its first Temporal run as `ended`."""
-
-    run_id: str
-    pending: tuple[Pending, ...] = ()
-    why: str | None = None
-    ended: str | None = None
-
-
-class Child(Record):
-    """A sub-agent that has started, and whose ending its parent has yet to take."""
-
-    report: Report
-    execution: str
-    ended: bool = False
-
-    @property
-    def run_id(self) -> str:
-        return self.report.run_id
-
-
-class Attention(Record):
-    """Whether the model has anything to read while calls wait.
-
-    Attributes:
-        unheard: A message has come.
-        arrived: A deferred call has its result.
-        idle: Its last turn was an answer.
-    """
-
-    unheard: bool = False
-    arrived: bool = False
-    idle: bool = False
-
-
-class Carryover(Record):
-    """All that the workflow carries over a rollover. The rest is in the store.
-
-    `spare_events` are for what an execution does as it starts, which must not bring on the next rollover.
-    """
-
-    begun: BeginResult
-    steps: int = 0
-    paused: bool = False
-    stall: Stall | None = None
-    children: tuple[Child, ...] = ()
-    spare_events: int = 0
-    attention: Attention = Attention()

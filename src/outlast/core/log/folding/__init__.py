@@ -63,7 +63,7 @@ def apply(state: RunState, entry: e.Entry) -> None:
                 # The notices of later dates may have gone with their turns.
                 state.today = state.first.today
         case e.Instructed():
-            state.tool_instructions[entry.tool] = entry.text
+            state.instructed.setdefault(state.agent, {})[entry.tool] = entry.text
             state.taint |= Taint(private=entry.private)
         case e.Tainted():
             state.taint |= entry.taint
