@@ -191,6 +191,7 @@ class _Opening:
             history=() if before else given.history,
             today=tx.now.date(),
             message_id=given.message_id,
+            by=given.by,
             agent_budget=agent and agent.budget,
             budget=budget,
             asked_budget=asked,

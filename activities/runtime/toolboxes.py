@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 from outlast.agent import Agent
 from outlast.base.errors import ToolError
@@ -21,6 +22,7 @@ Toolbox = Mapping[str, Tool[..., Any]]
 
 IDLE_SECONDS = 600.0
 MOST_IDLE = 100
+_EVERY: WeakSet["Toolboxes"] = WeakSet()
 
 
 @dataclass(slots=True)
@@ -44,6 +46,13 @@ class Toolboxes:
         self._open: dict[Hashable, _Open] = {}
         self._idle: dict[Hashable, asyncio.TimerHandle] = {}
         self._closing: dict[asyncio.Task[None], Toolset] = {}
+        _EVERY.add(self)
+
+    @staticmethod
+    def any_has_open(toolset: Toolset) -> bool:
+        """Whether a worker on this event loop uses it, and so will close it."""
+        loop, used = asyncio.get_running_loop(), [each for one in _EVERY for each in [*one._open.values()]]
+        return any(e.toolset is toolset and e.listing and e.listing.get_loop() is loop for e in used)
 
     def get(self, agent: Agent) -> Toolbox:
         """The tools that are known without asking a toolset."""

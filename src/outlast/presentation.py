@@ -76,9 +76,8 @@ def describe_entry(entry: e.Entry) -> Display:
         case e.Started():
             word, more = ("started", "") if entry.segment == 1 else ("resumed", f", segment {entry.segment}")
             earlier = bool(entry.history) and f"after {count(len(entry.history), 'imported message')}"
-            headline = _list(
-                " on ".join(filter(None, (entry.handed_to or entry.agent, entry.model))) + more, earlier
-            )
+            agent = " on ".join(filter(None, (entry.handed_to or entry.agent, entry.model)))
+            headline = _list(agent + more, earlier, _signature(entry))
             return display(
                 word, "plain", headline, entry.task, code=_files(*entry.images, *entry.attachments)
             )

@@ -103,19 +103,21 @@ class Connection:
         await self.store.enqueue(run_id, None, described.task_queue)
         return await self.store.info(run_id)
 
-    async def with_tasks(self, infos: list[RunInfo]) -> list[RunInfo]:
+    async def with_tasks(self, infos: list[RunInfo], *, whole: bool = False) -> list[RunInfo]:
         """A queued run's task may be only in Temporal, as a hook may have to see it before the store does."""
-        queued = [each.run_id for each in infos if not (each.seq or each.task or each.outcome)]
+        queued = [
+            each.run_id for each in infos if not (each.seq or each.outcome) and (whole or not each.task)
+        ]
 
         async def task_of(run_id: str) -> tuple[str, str]:
             given = await self._input_of(self.client.get_workflow_handle(run_id))
-            return run_id, preview(given.task) if given else ""
+            return run_id, (given.task if whole else preview(given.task)) if given else ""
 
         tasks: dict[str, str] = {}
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_QUICK_TIMEOUT.total_seconds()):
                 tasks.update(await asyncio.gather(*map(task_of, queued[:_DESCRIBE_UP_TO])))
-        return [each.replace(task=tasks[each.run_id]) if each.run_id in tasks else each for each in infos]
+        return [each.replace(task=task) if (task := tasks.get(each.run_id)) else each for each in infos]
 
     async def signal(self, run_id: str, name: str, given: Signed) -> None:
         payload = await self.store.pack(run_id, given.replace(signal_id=secrets.token_hex(12)))

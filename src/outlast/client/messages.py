@@ -47,7 +47,9 @@ def _said(entry: e.Entry) -> Iterator[Message]:
         case e.Started():
             yield from entry.history
             files = (*entry.images, *entry.attachments)
-            yield from message("user", entry.task, attachments=files, message_id=entry.message_id)
+            yield from message(
+                "user", entry.task, attachments=files, by=entry.by, message_id=entry.message_id
+            )
         case e.Steered():
             sender = {"by": entry.by, "message_id": entry.message_id}
             yield from message("user", entry.text, attachments=entry.attachments, **sender)

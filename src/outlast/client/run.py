@@ -72,13 +72,11 @@ class Run(SignalMethods, Generic[Output]):
     async def status(self) -> Status:
         info, requests = await self.info(), await self._store.requests(self.id)
         pending = [request.pending() for request in requests]
-        # As in its result, a fork's figures include what it copied.
-        spent = info if info.forked_from else info.own
         return Status(
             state=info.state,
             turns=info.turns,
-            usage=spent.usage,
-            cost_usd=spent.cost_usd,
+            usage=info.total.usage,
+            cost_usd=info.total.cost_usd,
             pending=pending,
             why=info.why,
         )

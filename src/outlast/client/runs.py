@@ -184,7 +184,7 @@ class Runs:
         resumes the run, and `history` if it starts it. Another value for a label raises `InvalidInput`.
         """
         sent = Sent(message_id or secrets.token_hex(12), secrets.token_hex(12))
-        fields = _input(text, images, attachments, agent=_name(agent), message_id=sent.message_id)
+        fields = _input(text, images, attachments, agent=_name(agent), message_id=sent.message_id, by=by)
         fields["history"] = tuple(history) or None
         sender = Signed(by=by, via=self._connection.via, signal_id=sent.signal_id)
         await self._connection.start_workflow(
@@ -247,9 +247,11 @@ class Runs:
             found = await self.store.runs(wanted, limit=limit)
         return await self._connection.with_tasks(found)
 
-    async def with_tasks(self, infos: builtins.list[RunInfo]) -> builtins.list[RunInfo]:
+    async def with_tasks(
+        self, infos: builtins.list[RunInfo], *, whole: bool = False
+    ) -> builtins.list[RunInfo]:
         """The same runs from the store, with the tasks of those that are queued and have none there yet."""
-        return await self._connection.with_tasks(infos)
+        return await self._connection.with_tasks(infos, whole=whole)
 
     async def spend(
         self,

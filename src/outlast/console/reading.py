@@ -2,10 +2,11 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
+from functools import partial
 from typing import Annotated, cast
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from pydantic import AwareDatetime
 
@@ -16,8 +17,9 @@ from outlast.client.messages import read_messages
 from outlast.core.log.receipts import Receipt
 from outlast.core.protocol.outcomes import State
 from outlast.presentation import count
-from outlast.store import LAST_SEQ, HealthQuery, RunFilter, Series, Verification
+from outlast.store import LAST_SEQ, HealthQuery, RunFilter, RunInfo, Series, Verification
 from outlast.store.health import Group, Period
+from outlast.store.projection import preview
 
 from .access import Identity, Refused
 from .dependencies import Backend, Labels, Limit, Place, TheRun, Who, cursor_at
@@ -53,6 +55,7 @@ async def me(who: Who, temporal: Backend) -> Me:
 
 @router.get("/runs")
 async def runs(
+    request: Request,
     who: Who,
     temporal: Backend,
     labels: Labels,
@@ -77,17 +80,30 @@ async def runs(
         before=before,
         before_id=before_id,
     )
-    up, found = await asyncio.gather(temporal.runs(), temporal.store.runs(wanted, limit=limit + 1))
+    listing = partial(temporal.store.runs, wanted, limit=limit + 1)
+    up, found = await asyncio.gather(temporal.runs(), _while_wanted(request, listing()))
     live = [info.run_id for info in found if info.state != "ended"]
     workers, changed = await asyncio.gather(temporal.workers(found), temporal.reconcile(live))
     if changed:
-        found = await temporal.store.runs(wanted, limit=limit + 1)
+        found = await _while_wanted(request, listing())
     page = await up.with_tasks(found[:limit]) if up else found[:limit]
     return RunPage(
         runs=[show_run(who, info, workers) for info in page],
         next=cursor_at(page[-1].started_at, page[-1].run_id) if len(found) > limit else None,
         temporal_up=up is not None,
     )
+
+
+async def _while_wanted(request: Request, listing: Awaitable[list[RunInfo]]) -> list[RunInfo]:
+    """A search can be long, and a person who types on has no more use for it."""
+    task = asyncio.ensure_future(listing)
+    try:
+        while not (await asyncio.wait([task], timeout=0.2))[0]:
+            if await request.is_disconnected():
+                raise Refused(408, "The caller left before the answer was ready.")
+        return task.result()
+    finally:
+        task.cancel()
 
 
 @router.get("/runs/{run_id}")
@@ -100,14 +116,15 @@ async def run(who: Who, temporal: Backend, known: TheRun) -> RunDetail:
         temporal.workers([known]), temporal.queued(known), temporal.reconcile(live)
     )
     info = await (store := temporal.store).info(run_id)
-    info = (await up.with_tasks([info]))[0] if up else info
+    task = (await up.with_tasks([info], whole=True))[0].task if up else info.task
+    info = info.replace(task=info.task or preview(task))
     root = await store.info(info.root_id) if info.root_id else info
     below = await store.runs(RunFilter(root=root.run_id), limit=_MAX_TREE)
     starts, ended = await store.first_and_last_start(run_id), await store.ending(run_id)
     requests = sorted(await store.requests(run_id, labels=who.grant.labels), key=in_call_order)
     return RunDetail(
         info=show_run(who, info, workers),
-        task=starts[0].task if starts else info.task,
+        task=starts[0].task if starts else task,
         budget=starts[-1].budget if starts else None,
         used=await store.used(info),
         deadline_at=starts[-1].deadline_at if starts else None,

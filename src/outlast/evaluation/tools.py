@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from outlast.activities.runtime.toolboxes import Toolboxes
 from outlast.base.errors import ToolError
 from outlast.base.media import Media, positions_shown
 from outlast.core.context.results import IN_DOUBT
@@ -175,7 +176,8 @@ class _StandInSet(Toolset):
         return [self._tools.stand_in(each) for each in await self._own.tools()]
 
     async def aclose(self) -> None:
-        await self._own.aclose()
+        if not Toolboxes.any_has_open(self._own):
+            await self._own.aclose()
 
 
 class OnlyStandIns(Middleware):

@@ -1,10 +1,9 @@
 """Reading the store. Each function takes a connection, so that it also serves inside a transaction."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -27,6 +26,7 @@ Labels = Mapping[str, str] | None
 # The time and id of the last item on the previous page.
 Place = tuple[datetime, str] | None
 Row = sa.Row[*tuple[Any, ...]]
+S = TypeVar("S", Own, Cost)
 
 _PAGE = 500
 LAST_SEQ = 2**31 - 1
@@ -123,7 +123,8 @@ def run_info(connection: sa.Connection, run_id: str) -> RunInfo:
     return _infos(connection, [row])[0]
 
 
-def list_runs(connection: sa.Connection, wanted: RunFilter, limit: int | None) -> list[RunInfo]:
+def _listing(wanted: RunFilter) -> sa.Select[*tuple[Any, ...]]:
+    """The runs that pass every filter but the search."""
     root = wanted.root and storable(wanted.root)
     query = _INFO.where(runs.c.root_id == root, *labelled(runs.c.run_id, wanted.labels))
     if wanted.state:
@@ -137,26 +138,26 @@ def list_runs(connection: sa.Connection, wanted: RunFilter, limit: int | None) -
         query = query.where(sa.tuple_(runs.c.started_at, runs.c.run_id) < place)
     if wanted.ok is not None:
         query = query.where(runs.c.ok == wanted.ok)
-    query = query.order_by(runs.c.started_at.desc(), runs.c.run_id.desc())
-    if (terms := search.terms_of(wanted.search)) and is_encrypted(connection):
-        ids = list(islice(_search_decrypted(connection, query, terms), limit))
+    return query.order_by(runs.c.started_at.desc(), runs.c.run_id.desc())
+
+
+def list_runs(
+    connection: sa.Connection, wanted: RunFilter, limit: int | None
+) -> tuple[list[RunInfo], RunFilter | None]:
+    """The runs, and what is left to look through. Encrypted words are searched one page of runs at a time."""
+    query, terms = _listing(wanted), search.terms_of(wanted.search)
+    if terms and is_encrypted(connection):
+        rows = connection.execute(
+            query.with_only_columns(runs.c.run_id, runs.c.started_at).limit(_PAGE)
+        ).all()
+        having = search.among(connection, [row.run_id for row in rows], terms)
+        ids = [row.run_id for row in rows if row.run_id in having][:limit]
         found = run_infos(connection, ids)
-        return [found[run_id] for run_id in ids if run_id in found]
+        rest = replace(wanted, before=rows[-1].started_at, before_id=rows[-1].run_id) if rows else None
+        return [found[run_id] for run_id in ids if run_id in found], rest
     if terms:
         query = query.where(runs.c.run_id.in_(search.having_all(connection, terms)))
-    return _infos(connection, connection.execute(query.limit(limit)).all())
-
-
-def _search_decrypted(
-    connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], terms: Sequence[str]
-) -> Iterator[str]:
-    """The ids of the query's runs that have the terms. It reads no further than its caller does."""
-    order = (runs.c.started_at, runs.c.run_id)
-    page = query = query.with_only_columns(*order).limit(_PAGE)
-    while rows := connection.execute(page).all():
-        found = search.among(connection, [row.run_id for row in rows], terms)
-        yield from (row.run_id for row in rows if row.run_id in found)
-        page = query.where(sa.tuple_(*order) < tuple(rows[-1]))
+    return _infos(connection, connection.execute(query.limit(limit)).all()), None
 
 
 def run_infos(connection: sa.Connection, run_ids: Collection[str]) -> dict[str, RunInfo]:
@@ -178,14 +179,17 @@ def _infos(connection: sa.Connection, rows: Sequence[Row]) -> list[RunInfo]:
             values["why"] = f"Sub-agent {row.whose}: {row.why}"
         # A run that has not begun, or whose record is damaged, has no figures but its row's.
         own = Own.model_validate(row.own or {**values, "usage": values})
+        total = Cost.model_validate({"usage": values, "cost_usd": row.cost_usd})
         for run_id, counted in (row.awaited or {}).items():
             if child := below.get(run_id):
                 more = Cost(usage=child.own.usage, cost_usd=child.own.cost_usd) - Cost.model_validate(counted)
-                own = own.replace(
-                    usage=own.usage + more.usage, cost_usd=add_costs(own.cost_usd, more.cost_usd)
-                )
-        infos.append(RunInfo.model_validate({**values, "usage": values, "own": own}))
+                own, total = _with(own, more), _with(total, more)
+        infos.append(RunInfo.model_validate({**values, "usage": values, "own": own, "total": total}))
     return infos
+
+
+def _with(spent: S, more: Cost) -> S:
+    return spent.replace(usage=spent.usage + more.usage, cost_usd=add_costs(spent.cost_usd, more.cost_usd))
 
 
 def entry_at(connection: sa.Connection, run_id: str, seq: int) -> e.Entry | None:

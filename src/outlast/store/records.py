@@ -12,7 +12,7 @@ from outlast.base.records import Record
 from outlast.core.log import entries as e
 from outlast.core.protocol.outcomes import Own, State
 from outlast.core.replies.calls import read_arguments
-from outlast.core.spending.usage import Usage
+from outlast.core.spending.usage import Cost, Usage
 
 
 class RunInfo(Record):
@@ -27,7 +27,8 @@ class RunInfo(Record):
         why: Why it is stalled, or a sub-agent in its tree is.
         sleeper: The agent of a sub-agent below it that sleeps, which a `wake` would reach.
         turns, usage, cost_usd: What its record holds: what a fork copied, and sub-agents once they stop.
-        own: What it has spent: with live sub-agents too, and without what a fork copied.
+        total: That usage and cost, with what live sub-agents have spent so far.
+        own: What it has spent: `total`, without what a fork copied.
         forked_from: Its source, if it is a fork.
     """
 
@@ -57,6 +58,7 @@ class RunInfo(Record):
     parent_id: str | None
     root_id: str | None
     forked_from: str | None = None
+    total: Cost = Cost()
     own: Own = Own()
 
     @property

@@ -4,7 +4,6 @@ import logging
 
 import sqlalchemy as sa
 
-from outlast.base.errors import UnreadableRecord
 from outlast.core.log import entries as e
 
 from . import codec, projection, search
@@ -49,7 +48,10 @@ def _project(connection: sa.Connection, run_id: str) -> None:
                 endings.clear()
             elif isinstance(entry, e.Ended) and folded.state:
                 endings.append(health_row(folded.state, entry))
-    except (UnreadableRecord, KeyError):
+    except sa.exc.SQLAlchemyError:
+        raise
+    except Exception:
+        # A damaged record can fail its fold in any way, and must not keep the store from opening.
         return
     if folded.state and folded.head == run.head and not folded.unreadable:
         connection.execute(runs.update().filter_by(run_id=run_id), projection.derived(folded.state))

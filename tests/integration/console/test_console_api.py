@@ -126,8 +126,10 @@ async def test_a_run_is_steered_paused_cancelled_resumed_and_forked(serve, conso
 
 async def test_the_status_tells_retrying_from_no_worker_and_terminated(serve, console, model_server, client):
     ana = console.http(console.approver)
-    await ana.post("/api/runs", json={"agent": "clerk", "task": "Pay.", "id": "status"})
-    assert "No worker polls" in (await shows(ana, "/api/runs/status", "no_worker"))["info"]["why"]
+    await ana.post("/api/runs", json={"agent": "clerk", "task": "Pay. " * 200, "id": "status"})
+    queued = await shows(ana, "/api/runs/status", "no_worker")
+    assert "No worker polls" in queued["info"]["why"]
+    assert (queued["task"], len(queued["info"]["task"]) <= 300) == ("Pay. " * 200, True)
     model_server.respond = lambda _: error(503, "Overloaded.")
     await serve(CLERK)
     assert "Overloaded." in (await shows(ana, "/api/runs/status", "retrying"))["info"]["why"]
@@ -260,3 +262,20 @@ async def test_what_python_queued_shows_until_a_worker_settles_it(serve, console
 async def test_a_bad_body_is_explained_in_sentences(console):
     answer = await console.http(console.approver).post("/api/runs", json={"task": 1})
     assert answer.json() == {"error": '"task" is not valid. It should be text. "agent" is missing.'}
+
+
+async def test_a_search_stops_when_its_caller_leaves(console, monkeypatch):
+    began, stopped = [], []
+
+    async def endless(*_, **__):
+        began.append(True)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stopped.append(True)
+
+    monkeypatch.setattr("outlast.store.Store.runs", endless)
+    asking = asyncio.create_task(console.http(console.approver).get("/api/runs?search=rare"))
+    await eventually(lambda: began)
+    asking.cancel()
+    await eventually(lambda: stopped)

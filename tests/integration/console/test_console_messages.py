@@ -32,7 +32,7 @@ async def test_messages_start_join_and_resume_a_run_within_a_tokens_limits(
     assert [(each["text"], each["by"]) for each in page["messages"]] == [("There?", "acme"), ("Yes.", None)]
     assert page["messages"][0]["attachments"][0]["data"] == NOTES[0]["data"]
     page = (await acme.get(path, params={"before": page["next"]})).json()
-    assert ([each["text"] for each in page["messages"]], page["next"]) == (["Pay."], None)
+    assert [(each["text"], each["by"], page["next"]) for each in page["messages"]] == [("Pay.", "acme", None)]
     entries = (await acme.get(f"/api/runs/{run.id}/entries")).text
     assert ("notes.txt, text/plain, 5 bytes" in entries, NOTES[0]["data"] in entries) == (True, False)
 
@@ -56,7 +56,8 @@ async def test_messages_start_join_and_resume_a_run_within_a_tokens_limits(
     await ana.post("/api/messages", json=theirs)
     await (other := await runs.get(task_queue)).result()
     await acme.post(f"/api/runs/{task_queue}/messages", json={"text": "Again."})
-    assert (await reaches(runs, other, "started", 2))[1].context == "set by ana"
+    resumed = (await reaches(runs, other, "started", 2))[1]
+    assert (resumed.context, resumed.by) == ("set by ana", "acme")
 
     model_server.respond = lambda asked: (
         call("clerk", task="Pay.") if asked.last_text == "Hi." else call("pay")

@@ -158,6 +158,8 @@ async def test_a_call_that_is_not_on_record_diverges_and_only_a_named_read_runs_
 
 
 async def test_no_tool_hook_workspace_or_check_of_any_agent_in_the_family_acts(record, tmp_path):
+    closed = []
+
     def acting(name):
         return tool(lambda: ran.append(name), name=name)
 
@@ -167,7 +169,8 @@ async def test_no_tool_hook_workspace_or_check_of_any_agent_in_the_family_acts(r
         async def tools(self):
             return [acting("remote")]
 
-        async def aclose(self): ...
+        async def aclose(self):
+            closed.append(self)
 
     class Billing:
         def on_call(self, ctx, call):
@@ -208,6 +211,7 @@ async def test_no_tool_hook_workspace_or_check_of_any_agent_in_the_family_acts(r
     [recorded] = await record(agent, "Do it all")
     assert {*ran} == {"clone", "remote", "file", "charge", "check", "on_call", "on_end"}
     ran.clear()
+    closed.clear()
     (tmp_path / "out.txt").unlink()
     checks = [built, Command(f"touch {tmp_path / 'out.txt'}")]
 
@@ -215,11 +219,28 @@ async def test_no_tool_hook_workspace_or_check_of_any_agent_in_the_family_acts(r
         replace(agent, handoffs=[replace(billing, checks=checks)]), recorded, live="*"
     )
 
-    assert (ran, list(tmp_path.iterdir())) == ([], [])
+    assert (ran, list(tmp_path.iterdir()), agent.toolsets[0] in closed) == ([], [], True)
     [run] = report.runs
     assert (run.status, run.new.calls, run.new.turns) == ("same", 6, 6)
     assert [each.split('"')[1].split()[0] for each in run.not_judged] == ["built", "touch"]
     assert report.not_judged == ("The hook Billing.on_call was not run on what is on record.",)
+
+
+async def test_a_toolset_stays_open_for_a_worker_in_the_same_process(env, shared_server):
+    class Server(Toolset):
+        name = "server"
+
+        async def tools(self):
+            return [look_up]
+
+        async def aclose(self):
+            ran.append("closed")
+
+    agent = support(tools=[Server()])
+    async with env.serve(agent) as runs:
+        await (run := await runs.start(agent, "Hello")).result()
+        assert ((await outlast.evaluate(agent, run)).ok, ran) == (True, [])
+    assert ran == ["closed"]
 
 
 async def test_a_new_write_or_a_denied_call_is_shown_in_an_unattended_run(record, tmp_path):

@@ -44,7 +44,7 @@ async def test_a_fork_shows_what_is_its_own(serve, model_server, store_url, monk
     assert [each.id for each in await runs.list(search="otherwise invoice")] == ["copy"]
 
     monkeypatch.setenv("OUTLAST_STORE", store_url)
-    await list_runs(RunFilter(ok=True), limit=5, json=False)
+    await list_runs(RunFilter(ok=True), limit=5, json=False, wide=False)
     listed = capsys.readouterr().out
     assert ("(fork) Pay" in listed, money(own.cost_usd) in listed) == (True, True)
     await show_run("copy", brief=True, json=False)
@@ -67,6 +67,7 @@ async def test_a_tree_costs_the_same_everywhere_while_live_and_once_resumed(serv
         (listed,), spent = await runs.list(), await runs.spend()
         assert (listed.own.cost_usd, listed.own.usage.total) == (pytest.approx(spent.cost_usd), spent.tokens)
         assert (await run.info(), (await run.status()).cost_usd) == (listed, listed.own.cost_usd)
+        assert (listed.total.cost_usd, listed.total.usage) == (listed.own.cost_usd, listed.own.usage)
         return listed.own.cost_usd
 
     await next_request(run)
@@ -87,6 +88,10 @@ async def test_a_tree_costs_the_same_everywhere_while_live_and_once_resumed(serv
     assert describe_entry(second.replace(added=None)).headline.endswith(f"{money(second.cost_usd)} in all")
     starts = await runs.store.entries(run.id, kinds=["started"])
     assert [each.budget for each in starts] == [Budget(turns=50, deadline=5400)] * 2
+
+    await next_request(fork := await runs.fork(run.id, turn=0))
+    info, status = await fork.info(), await fork.status()
+    assert status.cost_usd == info.total.cost_usd == info.own.cost_usd > info.cost_usd
 
 
 async def test_a_changed_sealed_file_shows_for_every_kind_of_ending(serve, model_server, client, tmp_path):

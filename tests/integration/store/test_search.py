@@ -67,6 +67,7 @@ async def test_all_words_are_found_in_any_order_case_and_script(store, keys, mon
 
     assert {text: await found(store, text) for text in FOUND} == FOUND
     assert await found(store, "e", limit=2) == ["long", "marks"]
+    assert await found(store, "e", limit=3) == (await found(store, "e", limit=None))[:3]
     assert await found(store, "e", labels={"tenant": "emile"}) == ["emile"]
     assert len(await found(store, "  ")) == len(TASKS)
     assert ("duplicate" in (stored := await stored_words(store))) is not bool(keys)

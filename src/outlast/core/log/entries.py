@@ -84,6 +84,7 @@ class Started(BaseEntry):
     deadline_at: datetime | None = None
     screened: bool = Field(default=False, exclude_if=empty)
     message_id: str | None = None
+    by: str | None = Field(default=None, exclude_if=empty)
     lineage: Lineage | None = None
     policy: Policy | None = None
     context: JsonValue = None

@@ -42,6 +42,7 @@ class RunInput(InputModel):
 
     Attributes:
         message_id: Start the run or resume it, as the case needs, unless it has had this message.
+        by: Who sent that message.
         history: What was said before the task. Only a new run takes it.
         store: The id of the store that the caller reads.
         overrides: The fields that the caller's copy of the agent changes.
@@ -59,6 +60,7 @@ class RunInput(InputModel):
     resume: bool = False
     fork: Fork | None = None
     message_id: str | None = Field(default=None, min_length=1, max_length=200)
+    by: str | None = Field(default=None, max_length=200, exclude_if=empty)
     store: str | None = None
     overrides: tuple[Label, ...] = Field(default=(), max_length=50, exclude_if=empty)
 

@@ -53,7 +53,7 @@ export async function accepts(secret) {
   }
 }
 
-export const get = (path, query) => send(path, { query }).then(read);
+export const get = (path, query, unwanted) => send(path, { query, signal: unwanted && AbortSignal.any([unwanted, AbortSignal.timeout(PATIENCE_MS)]) }).then(read);
 export const post = (path, body, query) => send(path, { body, query }).then(read);
 export const requestPath = (id) => `requests/${encodeURIComponent(id)}`;
 

@@ -23,12 +23,13 @@ function warn() {
 
 /**
  * Calls `load`, then `draw`, again and again until `signal` aborts. Returns a function that does so at once.
+ * `load` gets a signal that aborts once its answer is no longer wanted.
  * `fail` gets an error that came before anything was drawn, or that trying again will not mend.
  */
 export function live({ load, draw, fail, signal, seconds = 2 }) {
   const part = { refresh, drawnAt: null, problem: null, storeOnly: false, loading: false };
   let timer;
-  let latest = 0;
+  let latest = null;
 
   /** An outage that one part meets is every part's, until each has loaded again. */
   function fallBehind(problem) {
@@ -42,13 +43,14 @@ export function live({ load, draw, fail, signal, seconds = 2 }) {
   async function refresh() {
     if (signal.aborted) return;
     clearTimeout(timer);
-    const mine = ++latest;
+    latest?.abort();
+    const mine = (latest = new AbortController());
     const current = () => mine === latest && !signal.aborted;
     let wait = seconds;
     part.loading = true;
     if (part.drawnAt) timer = setTimeout(() => ((part.problem ??= SLOW), warn()), SLOW_MS);
     try {
-      const data = await load();
+      const data = await load(mine.signal);
       if (!current()) return;
       draw(data);
       Object.assign(part, { drawnAt: Date.now(), problem: null, storeOnly: data.temporal_up === false });
@@ -73,7 +75,7 @@ export function live({ load, draw, fail, signal, seconds = 2 }) {
 
   parts.add(part);
   document.addEventListener("visibilitychange", () => document.hidden || refresh(), { signal });
-  signal.addEventListener("abort", () => (parts.delete(part), warn()));
+  signal.addEventListener("abort", () => (parts.delete(part), latest?.abort(), warn()));
   refresh();
   return refresh;
 }

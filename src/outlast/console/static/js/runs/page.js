@@ -80,10 +80,10 @@ export function runsPage({ query }, signal) {
   ];
   const bar = filters("runs", fields, () => turnTo([]), signal);
 
-  function load() {
+  function load(unwanted) {
     const { search, agent, state: wanted, labels } = bar.read();
     const standing = wanted === "not_ok" ? { ok: false } : { [OUTCOMES.includes(wanted) ? "outcome" : "state"]: wanted };
-    return get("runs", { search, agent, label: labelPairs(labels), ...standing, cursor: cursors.at(-1) });
+    return get("runs", { search, agent, label: labelPairs(labels), ...standing, cursor: cursors.at(-1) }, unwanted);
   }
 
   function draw(page) {
