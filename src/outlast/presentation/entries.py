@@ -1,46 +1,20 @@
-"""The wording of entries, states and endings, for the command line and the console alike.
+"""The wording of entries.
 
-All of it is plain text, and may hold what a model wrote. A new kind of entry needs one case in
-`describe_entry`. One that a person causes needs none if its class is named in the past tense, as `Paused` is.
+A new kind of entry needs one case in `describe_entry`. One that a person causes needs none if its class is
+named in the past tense, as `Paused` is.
 """
 
 import json
 import re
 from datetime import datetime
-from typing import Literal
 
-from .base.media import Media
-from .base.records import Record
-from .core.context.todo import show_todo
-from .core.log import entries as e
-from .core.log.checkpoints import listed
-from .core.protocol.outcomes import Done, Failed, RunResult, Stuck, Verdict
-from .store import RunInfo
+from outlast.base.media import Media
+from outlast.core.context.todo import show_todo
+from outlast.core.log import entries as e
+from outlast.core.log.checkpoints import listed
 
-Tone = Literal["plain", "info", "good", "warn", "bad"]
-
-
-class Display(Record):
-    """Something as a word, a line about it, and the longer text that it carries.
-
-    Attributes:
-        text, code: The body: prose, then what needs a fixed-width font.
-        minor: It is bookkeeping, which a short view may leave out.
-        run_id: The other run that the headline is about.
-    """
-
-    word: str
-    tone: Tone
-    headline: str = ""
-    text: str = ""
-    code: str = ""
-    minor: bool = False
-    run_id: str | None = None
-
-    @property
-    def body(self) -> str:
-        return _lines(self.text, self.code)
-
+from .endings import describe_ending, outcome_of, standing_of
+from .wording import Display, Tone, as_lines, as_list, count, display, duration, signature, spend
 
 _DECISIONS: dict[str, tuple[str, Tone]] = {
     "approve": ("approved", "good"),
@@ -62,13 +36,6 @@ _PURPOSES = {
 }
 _SPEAKERS = {"summary": "summary", "review": "review", "step_judge": "judge"}
 _JUDGEMENTS = {True: "the judge says revise", False: "the judge accepts", None: "the judge gave no verdict"}
-_TONES: dict[str, Tone] = {"working": "info", "waiting": "warn", "budget_exhausted": "warn"}
-_TONES.update(stalled="bad", stuck="bad", failed="bad")
-_LIMITS = {"max_turns": "turn", "token_budget": "token", "cost_budget": "cost", "shared_budget": "shared"}
-
-
-def display(word: str, tone: Tone, headline: str = "", text: str = "", **more: object) -> Display:
-    return Display(word=word, tone=tone, headline=headline, text=text).replace(**more)
 
 
 def describe_entry(entry: e.Entry) -> Display:
@@ -77,12 +44,12 @@ def describe_entry(entry: e.Entry) -> Display:
             word, more = ("started", "") if entry.segment == 1 else ("resumed", f", segment {entry.segment}")
             earlier = bool(entry.history) and f"after {count(len(entry.history), 'imported message')}"
             agent = " on ".join(filter(None, (entry.handed_to or entry.agent, entry.model)))
-            headline = _list(agent + more, earlier, _signature(entry))
+            headline = as_list(agent + more, earlier, signature(entry))
             return display(
                 word, "plain", headline, entry.task, code=_files(*entry.images, *entry.attachments)
             )
         case e.Prepared(contract=files) if entry.seals:
-            hashes = _lines(*(f"{path}  {digest[:12]}" for path, digest in files.items()))
+            hashes = as_lines(*(f"{path}  {digest[:12]}" for path, digest in files.items()))
             return display("sealed", "info", f"{count(len(files), 'file')} in {entry.workspace}", code=hashes)
         case e.Prepared():
             return display("workspace", "plain", entry.workspace or "none", minor=True)
@@ -94,58 +61,58 @@ def describe_entry(entry: e.Entry) -> Display:
         case e.Checkpoint():
             return _describe_checkpoint(entry)
         case e.Undone():
-            headline = f"{count(entry.changed, 'file')} put back {entry.how} {_signature(entry)}"
+            headline = f"{count(entry.changed, 'file')} put back {entry.how} {signature(entry)}"
             return display("undone", "warn", headline, listed(entry.paths, entry.changed))
         case e.ModelCalled():
             most = entry.draw.reserved if entry.draw else None
             draw = (
                 most is not None and f"draws up to {spend(most.tokens, most.usd if entry.priced else None)}"
             )
-            headline = _list(entry.model, _PURPOSES.get(entry.purpose), _attempt(entry.attempt), draw)
+            headline = as_list(entry.model, _PURPOSES.get(entry.purpose), _attempt(entry.attempt), draw)
             return display("model", "plain", headline, minor=True)
         case e.Replied():
             used = spend(entry.usage.total, entry.cost_usd) if entry.usage else "usage unknown"
-            word, text = _SPEAKERS.get(entry.purpose, "reply"), _lines(entry.text, entry.refusal)
-            calls = _lines(*(f"{call.name} {call.arguments}" for call in entry.calls))
-            return display(word, "info", _list(used, fault_of(entry)), text, code=calls)
+            word, text = _SPEAKERS.get(entry.purpose, "reply"), as_lines(entry.text, entry.refusal)
+            calls = as_lines(*(f"{call.name} {call.arguments}" for call in entry.calls))
+            return display(word, "info", as_list(used, fault_of(entry)), text, code=calls)
         case e.ModelFailed(error=error, retry_at=datetime() as retry_at):
             wait = duration((retry_at - entry.at).total_seconds())
             return display("retry", "warn", f"in {wait}, after {error.kind}: {error.message}")
         case e.ModelFailed(error=error):
             who = entry.purpose in _SPEAKERS and f"the {_SPEAKERS[entry.purpose]} call"
-            return display("no reply", "bad", _list(who, f"{error.kind}: {error.message}"), entry.text)
+            return display("no reply", "bad", as_list(who, f"{error.kind}: {error.message}"), entry.text)
         case e.CallJudged(ruling=ruling):
             word = {"allow": "allowed", "ask": "asks", "deny": "refused"}[ruling.effect]
             minor = ruling.effect != "deny"
             return display(word, "plain" if minor else "bad", f"{entry.tool}: {ruling.reason}", minor=minor)
         case e.Dispatched():
-            return display("running", "plain", _list(entry.tool, _attempt(entry.attempt)), minor=True)
+            return display("running", "plain", as_list(entry.tool, _attempt(entry.attempt)), minor=True)
         case e.Returned(status=status):
             tool = entry.tool if status == "ok" else f"{entry.tool} ({status})"
             media = bool(entry.media) and count(len(entry.media), "attachment")
-            headline = _list(tool, entry.untrusted and "untrusted", media)
+            headline = as_list(tool, entry.untrusted and "untrusted", media)
             return display("result", "good" if status == "ok" else "bad", headline, code=entry.text)
         case e.LateResult(tool=tool):
             return display("late", "warn", f"{tool} finished after all ({entry.status})", code=entry.text)
         case e.Requested(request=request):
             headline = f"{request.kind} of {request.tool}, {request.request_id}"
-            return display("request", "warn", headline, _lines(request.reason, request.text))
+            return display("request", "warn", headline, as_lines(request.reason, request.text))
         case e.Approved():
             return display(
-                "approved", "info", f"{entry.request_id} {_signature(entry)}", "It needs more approvals."
+                "approved", "info", f"{entry.request_id} {signature(entry)}", "It needs more approvals."
             )
         case e.Decided(arguments=arguments):
             edit = arguments is not None and f"edited to {json.dumps(arguments, ensure_ascii=False)}"
-            code = _lines(edit, *(f"remember {rule}" for rule in entry.remember))
-            headline = f"{entry.request_id} {_signature(entry)}"
+            code = as_lines(edit, *(f"remember {rule}" for rule in entry.remember))
+            headline = f"{entry.request_id} {signature(entry)}"
             return display(*_DECISIONS[entry.decision], headline, entry.text or "", code=code)
         case e.Stopping():
-            return display("stopping", "warn", f"{entry.cause} {_signature(entry)}")
+            return display("stopping", "warn", f"{entry.cause} {signature(entry)}")
         case e.Steered() if entry.message_id:
             effect = (
                 "blocked by a hook" if entry.blocked is not None else entry.answers and "answers the question"
             )
-            headline = _list(_signature(entry), effect)
+            headline = as_list(signature(entry), effect)
             return display("message", "info", headline, entry.text, code=_files(*entry.attachments))
         case e.Heard(defers=True):
             return display("deferred", "info", "the model goes on while its calls stay open")
@@ -205,7 +172,7 @@ def describe_entry(entry: e.Entry) -> Display:
             thinned = bool(cut.thin) and f"{count(len(cut.thin), 'result')} shortened"
             turns = f"earlier turns {'summarised' if entry.summarised else 'cut with no summary call'}"
             return display(
-                "compacted", "info", _list(sizes, thinned, bool(cut.before) and turns), entry.summary
+                "compacted", "info", as_list(sizes, thinned, bool(cut.before) and turns), entry.summary
             )
         case e.Tainted():
             read = " and ".join(name for name, flag in entry.taint if flag)
@@ -220,7 +187,7 @@ def describe_entry(entry: e.Entry) -> Display:
             stored = entry.model_dump_json(include={"stored"})
             return display("unknown", "plain", "a later release wrote it", code=stored, minor=True)
     word = re.sub(r"\B([A-Z])", r" \1", type(entry).__name__).lower()
-    return display(word, "info", _signature(entry), getattr(entry, "text", None) or "")
+    return display(word, "info", signature(entry), getattr(entry, "text", None) or "")
 
 
 def _describe_checkpoint(entry: e.Checkpoint) -> Display:
@@ -228,7 +195,7 @@ def _describe_checkpoint(entry: e.Checkpoint) -> Display:
     if not entry.changed:
         return display("checkpoint", "plain", count(entry.files, "file"), large or "", minor=not large)
     headline = f"{count(entry.changed, 'file')} changed{'' if entry.by_run else ' while the run stood still'}"
-    return display("checkpoint", "info", headline, _lines(listed(entry.paths, entry.changed), large))
+    return display("checkpoint", "info", headline, as_lines(listed(entry.paths, entry.changed), large))
 
 
 def _describe_check(entry: e.Checked) -> Display:
@@ -245,76 +212,7 @@ def _describe_check(entry: e.Checked) -> Display:
         failed = sum(not verdict.passed for _, verdict in results)
         headline = f"{failed} of {len(results)} failed{', sent back to the model' * entry.sent_back}"
     tone: Tone = "bad" if entry.verdict and not entry.verdict.passed else "good"
-    return display("check", tone, headline, code=_lines(*lines))
-
-
-def describe_ending(result: RunResult) -> Display:
-    """`text` is the cause. `Done` says only that the model stopped, so "verified" needs a check."""
-    shown, breach = _describe_outcome(result), result.outcome.seal_breach
-    if not breach or isinstance(result.outcome, Done):
-        return shown
-    return shown.replace(tone="bad", text=_lines(shown.text, breach))
-
-
-def _describe_outcome(result: RunResult) -> Display:
-    cause = result.stats.stop_cause
-    match result.outcome:
-        case Done(seal_breach=str(breach)) if breach:
-            return display("seal breach", "bad", text=breach)
-        case Done() if cause == "refused":
-            return display("refused", "bad", text=result.stats.refusal or "")
-        case Done(verified=Verdict(passed=passed, reason=reason)):
-            return display("verified" if passed else "check failed", "good" if passed else "bad", text=reason)
-        case Done():
-            return display("done, not checked", "plain", "Nothing has confirmed the work.")
-        case Failed(error=error):
-            return display(outcome_of(result), "bad", text=f"{error.kind}: {error.message}")
-        case Stuck(reason=reason):
-            return display("stuck", "bad", text=reason)
-    if result.outcome.kind == "cancelled":
-        return display("cancelled", "plain")
-    why = f"The {_LIMITS[cause]} budget ran out." if cause in _LIMITS else "The deadline passed."
-    return display("budget exhausted", "warn", text=why)
-
-
-def describe_state(info: RunInfo) -> Display:
-    """A run's state, or its outcome if it has one."""
-    if info.outcome == "done":
-        return display("done", "good") if info.ok else display("done, not ok", "bad")
-    if info.state == "working" and (info.retrying or not info.seq):
-        return (
-            display("retrying", "warn", text=info.retrying) if info.retrying else display("queued", "plain")
-        )
-    word, asleep = info.outcome or info.state, info.sleeper and f"Sub-agent {info.sleeper} is sleeping."
-    headline = "for a person" if word == "waiting" else ""
-    return display(word, _TONES.get(word, "plain"), headline, info.why or asleep or "")
-
-
-def who_cancelled(stop: e.Stopping | None) -> str:
-    if stop and stop.via == "parent":
-        return "Its parent stopped it."
-    return f"Cancelled {signed}." if stop and (signed := _signature(stop)) else ""
-
-
-def outcome_of(result: RunResult) -> str:
-    """The outcome's kind, but for a failure that someone chose in Temporal."""
-    terminated = isinstance(result.outcome, Failed) and result.outcome.error.kind == "terminated"
-    return "terminated" if terminated else result.outcome.kind
-
-
-def standing(verdict: Verdict | None, breach: str | None, *, done: bool = True) -> str:
-    """How far the work can be trusted."""
-    if breach:
-        return "seal breached"
-    if verdict is None:
-        return "not checked" if done else "no verdict"
-    return "verified" if verdict.passed else "check failed"
-
-
-def standing_of(result: RunResult) -> str:
-    outcome = result.outcome
-    verdict = outcome.verified if isinstance(outcome, Done) else None
-    return standing(verdict, outcome.seal_breach, done=isinstance(outcome, Done))
+    return display("check", tone, headline, code=as_lines(*lines))
 
 
 def fault_of(reply: e.Replied) -> str | None:
@@ -324,47 +222,9 @@ def fault_of(reply: e.Replied) -> str | None:
     )
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def money(usd: float | None, unknown: str = "cost unknown") -> str:
-    if usd is None:
-        return unknown
-    if 0 < usd < 0.0001:
-        return "<$0.0001"
-    return f"${usd:,.4f}" if 0 < usd < 1 else f"${usd:,.2f}"
-
-
-def spend(tokens: int, usd: float | None, *, complete: bool = True) -> str:
-    return f"{'' if complete else 'at least '}{count(tokens, 'token')}, {money(usd)}"
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.1f} {unit}"
-    return f"{max(seconds, 0):.1f} s"
-
-
 def _files(*files: Media) -> str:
-    return _lines(*(_list(each.name, each.media_type, count(len(each.data), "byte")) for each in files))
+    return as_lines(*(as_list(each.name, each.media_type, count(len(each.data), "byte")) for each in files))
 
 
 def _attempt(number: int) -> str:
     return f"attempt {number}" if number > 1 else ""
-
-
-def _signature(entry: e.BaseEntry) -> str:
-    forms = {"by": "by {}", "via": "via {}", "reason": "({})"}
-    return " ".join(
-        form.format(value) for name, form in forms.items() if (value := getattr(entry, name, None))
-    )
-
-
-def _list(*parts: str | Literal[False] | None) -> str:
-    return ", ".join(part for part in parts if part)
-
-
-def _lines(*parts: str | Literal[False] | None) -> str:
-    return "\n".join(part for part in parts if part)
