@@ -1,6 +1,7 @@
 """A store from before the figures and the search were projected comes out of its migration with both."""
 
 import contextlib
+import sqlite3
 
 import pytest
 import sqlalchemy as sa
@@ -64,3 +65,12 @@ async def test_encrypted_runs_are_projected_again_and_a_damaged_one_keeps_its_fi
     with contextlib.closing(Store(store_url, keys=keys)) as store:
         assert [len(await store.runs(RunFilter(search=word))) for word in ("first", "last")] == [2, 1]
         assert (await store.health())[0].runs == 2
+
+
+async def test_a_record_that_lacks_an_entry_does_not_keep_the_store_from_opening(tmp_path):
+    url = saved.restore_sqlite("12f4707", tmp_path)
+    with contextlib.closing(sqlite3.connect(tmp_path / "saved.db")) as database, database:
+        database.execute("DELETE FROM outlast_entries WHERE run_id = 'thinned' AND seq = 7")
+
+    with contextlib.closing(Store(url)) as store:
+        assert not (await store.verify("thinned")).ok
