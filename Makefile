@@ -33,7 +33,7 @@ docs: install
 chaos: install postgres
 	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
 
-# The tests that `make test` runs small, at their full size.
+# The tests that `make test` runs small or leaves out, at their full size.
 long: install postgres
 	OUTLAST_TEST_FULL_SIZE=1 $(BIN)/pytest -n 2 -m long tests/integration $(ARGS)
 

@@ -13,7 +13,7 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 
 from outlast import OutlastPlugin, Runs
-from outlast.embedded import DevServer
+from outlast.embedded import DevServer, dev_server
 from support import ModelServer
 from support.deployment import Deployment
 from support.postgres import Cluster, pgbouncer, scratch_schema
@@ -61,7 +61,13 @@ def outlast_home(tmp_path_factory, monkeypatch):
 def temporal_server(tmp_path_factory):
     """A tuned server that this process's tests share. A test that kills a server starts its own."""
     server = DevServer(tmp_path_factory.mktemp("temporal"))
-    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        # Four of these share two cores, and no test cuts the power.
+        patch.setenv("GOMAXPROCS", "1")
+        patch.setenv("GOGC", "400")
+        patch.setattr(dev_server, "_INHERITED", (*dev_server._INHERITED, "GOMAXPROCS", "GOGC"))
+        patch.setattr(dev_server, "_TUNING", (*dev_server._TUNING, "--sqlite-pragma=synchronous=OFF"))
+        server.start()
     yield server
     server.kill()
 

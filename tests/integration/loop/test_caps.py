@@ -112,7 +112,7 @@ async def test_a_run_waits_for_a_reservation_and_a_cut_call_keeps_it(serve, clie
         (5, {}, {"team": "x"}, 'no label "tenant"'),
         (5, {"prices": None}, ACME, "no known price"),
         (lambda ctx: 1 / 0, {}, ACME, "ZeroDivisionError"),
-        (lambda ctx: None, {}, ACME, "valid number"),
+        (lambda ctx: None, {}, ACME, "should be a number"),
         (lambda ctx: float("nan"), {}, ACME, "finite number"),
     ],
 )

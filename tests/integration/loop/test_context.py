@@ -12,6 +12,7 @@ import pytest
 from outlast import Agent, Budget, ModelSettings, tool
 from outlast.toolkit import todo
 from support import MODEL, call, calls, error, eventually, kinds, say
+from support.sizes import sized
 
 LOCAL_MODEL = os.environ.get("OUTLAST_LOCAL_MODEL")
 UNKNOWN = "openai-chat:unknown"
@@ -178,7 +179,8 @@ async def test_a_forced_answer_that_the_budget_cannot_pay_for_whole_is_squeezed(
 
 
 @WIRES
-@pytest.mark.parametrize("seed", range(int(os.environ.get("OUTLAST_TEST_SEEDS", "2"))))
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(int(os.environ.get("OUTLAST_TEST_SEEDS", sized(1, 4)))))
 async def test_no_request_is_invalid_wherever_a_run_is_compacted_cancelled_resumed_or_forked(
     serve, model_server, provider, seed
 ):

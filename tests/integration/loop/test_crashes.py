@@ -9,6 +9,7 @@ from outlast import Runs
 from outlast.embedded import DevServer
 from support import call, eventually, next_request, say, turns
 from support.deployment import Deployment
+from support.sizes import long_only
 
 SHOPPING = turns(call("look", order=1), call("pay", cents=500), say("Done."))
 
@@ -90,7 +91,7 @@ async def test_a_kill_repeats_a_read_but_asks_about_a_payment_and_a_lost_stream_
 
 
 @pytest.mark.timeout(240)
-@pytest.mark.long
+@long_only
 async def test_a_frozen_worker_pays_once_and_its_late_result_needs_no_person(deployment, model_server):
     model_server.respond = turns(call("pay", cents=500), say("Done."))
     frozen = await deployment.worker()

@@ -10,6 +10,7 @@ from temporalio.service import RPCError
 from outlast import Agent, InvalidInput, tool
 from outlast.base.limits import MAX_TEXT
 from support import MODEL, call, calls, histories, next_request, say
+from support.sizes import sized
 
 ODD, MENDED = "a\0b\ud800c", "a\0b\ufffdc"
 BIG = "0123456789" * 500_000
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("model_server")
 
 
 @pytest.fixture(
-    params=[("sqlite", BIG), ("postgres", BIG), ("sqlite", ""), ("postgres", "")],
+    params=[("sqlite", BIG), ("sqlite", ""), ("postgres", ""), *sized([], [("postgres", BIG)])],
     ids=lambda p: f"{p[0]}-{len(p[1])}",
 )
 def case(request):
@@ -56,6 +57,7 @@ async def save(text: str) -> str:
     return f"Saved {len(text)}."
 
 
+@pytest.mark.long
 class TestOnBothDatabases:
     @pytest.fixture
     def database(self, case):

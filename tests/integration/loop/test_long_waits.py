@@ -8,7 +8,7 @@ import pytest
 
 from outlast import Agent, Budget, Policy, Usage, tool
 from support import MODEL, call, calls, eventually, next_request, say, turns
-from support.sizes import sized
+from support.sizes import long_only, sized
 
 TREE = """
 from outlast import Agent, tool
@@ -70,7 +70,7 @@ async def test_a_blocking_tool_that_outlasts_its_heartbeat_runs_once(serve, mode
 
 
 @pytest.mark.timeout(240)
-@pytest.mark.long
+@long_only
 async def test_twenty_sub_agents_stay_within_their_budget_through_a_kill(deployment, model_server):
     midway, killed = threading.Event(), threading.Event()
 
@@ -82,7 +82,7 @@ async def test_twenty_sub_agents_stay_within_their_budget_through_a_kill(deploym
             return say("Cut off", hang=True)
         return say("Partial.") if request.tools_forbidden else call("page", n=request.turn)
 
-    model_server.respond, runs, tokens = respond, deployment.runs, sized(70_000, 200_000)
+    model_server.respond, runs, tokens = respond, deployment.runs, 200_000
     (file := deployment.folder / "tree.py").write_text(TREE)
     worker = await deployment.worker(file)
     run = await runs.start("lead", "Go.", budget=Budget(tokens=tokens))

@@ -55,7 +55,7 @@ async def test_bad_calls_go_back_to_the_model_and_never_run(serve, model_server)
     unknown, broken, mistyped, listed = model_server.requests[1].tool_results
     assert 'Did you mean "add"?' in unknown
     assert "not valid JSON" in broken
-    assert "integer" in mistyped
+    assert "a whole number" in mistyped
     assert "JSON object" in listed
     assert (result.outcome.tools_called, result.stats.malformed_tool_args) == (0, 2)
     assert [made.status for made in await run.tool_calls()] == ["invalid"] * 4

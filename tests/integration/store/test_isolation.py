@@ -70,7 +70,9 @@ async def test_writes_go_on_during_a_cold_fold_which_serves_all_who_wait(open_st
     assert decoding.count == LONG + 1
 
 
-async def test_writes_go_on_while_a_fork_is_read_and_its_transaction_parses_nothing(open_store, monkeypatch):
+async def test_writes_go_on_while_a_fork_is_read_and_its_transaction_parses_only_messages(
+    open_store, monkeypatch
+):
     await long_run(store := open_store())
     decoding = Decoding(monkeypatch, hold_at=LONG // 2)
 
@@ -79,7 +81,8 @@ async def test_writes_go_on_while_a_fork_is_read_and_its_transaction_parses_noth
     fork = await reading
     await store.journal.transact("fork", lambda tx: copy_fork(tx, fork, Bounds(), None, {}), create=True)
 
-    assert decoding.count == LONG
+    # The one more is its task, whose words a search needs.
+    assert decoding.count == LONG + 1
     verified = await store.verify("fork")
     assert (verified.problem, verified.entries) == (None, LONG + 1)
 
