@@ -1,7 +1,7 @@
 # Each target does its own set-up. It needs Python 3.11 or later; `make PYTHON=...` chooses which.
 PYTHON ?= $(shell for name in python3 python3.11 python3.12 python3.13 python3.14 python3.15 python; do \
 	$$name -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
-WORKERS ?= 4
+WORKERS ?= 5
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 NEW_VENV = $(or $(PYTHON),$(error Outlast needs Python 3.11 or later with its venv module, and PATH has none)) -m venv

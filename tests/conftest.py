@@ -4,6 +4,9 @@ import contextlib
 import gc
 import os
 import re
+import shutil
+import sqlite3
+import sys
 import uuid
 from datetime import timedelta
 
@@ -12,22 +15,25 @@ from hypothesis import HealthCheck, settings
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from outlast import OutlastPlugin, Runs
+from outlast import OutlastPlugin, Runs, Store
 from outlast.embedded import DevServer, dev_server
 from support import ModelServer
 from support.deployment import Deployment
 from support.postgres import Cluster, pgbouncer, scratch_schema
 from support.processes import WorkerProcess
+from support.sizes import sized
 
 settings.register_profile(
     "outlast",
     derandomize=True,
+    max_examples=sized(60, 500),
     deadline=None,
     database=None,
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("outlast")
 
+MODULES = pytest.StashKey[int]()
 PERSONAL = re.compile(
     r"TEMPORAL_.*|OTEL_.*|OUTLAST_(WEBHOOK_.*|STORE|MODEL|HOST|PAYLOAD_CODEC)|(?!OUTLAST_).*_(API_KEY|BASE_URL|AUTH_TOKEN)"
 )
@@ -42,6 +48,14 @@ def pytest_collection_finish():
     """A collection of all that is imported can take so long that Temporal takes a workflow for deadlocked."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(20_000)
+
+
+def pytest_runtest_teardown(item):
+    """The adapters' tests import large packages late."""
+    if len(sys.modules) > item.config.stash.get(MODULES, 0) + 200:
+        item.config.stash[MODULES] = len(sys.modules)
+        pytest_collection_finish()
 
 
 @pytest.fixture(autouse=True)
@@ -62,7 +76,7 @@ def temporal_server(tmp_path_factory):
     """A tuned server that this process's tests share. A test that kills a server starts its own."""
     server = DevServer(tmp_path_factory.mktemp("temporal"))
     with pytest.MonkeyPatch.context() as patch:
-        # Four of these share two cores, and no test cuts the power.
+        # Several of these share two cores, and no test cuts the power.
         patch.setenv("GOMAXPROCS", "1")
         patch.setenv("GOGC", "400")
         patch.setattr(dev_server, "_INHERITED", (*dev_server._INHERITED, "GOMAXPROCS", "GOGC"))
@@ -104,8 +118,8 @@ def store_url(request, database, outlast_home, monkeypatch):
     if database == "sqlite":
         yield f"sqlite:///{outlast_home / 'store.db'}"
         return
-    empty_store = pgbouncer if database == "pgbouncer" else scratch_schema
-    with empty_store(request.getfixturevalue("postgres_server")) as url:
+    schema = pgbouncer if database == "pgbouncer" else scratch_schema
+    with schema(request.getfixturevalue("postgres_server")) as url:
         monkeypatch.setenv("OUTLAST_STORE", url)
         yield url
         WorkerProcess.kill_all()
@@ -119,8 +133,25 @@ def model_server(monkeypatch):
         yield server
 
 
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """Copying it is much quicker than migrating a new one."""
+    with contextlib.closing(
+        Store(f"sqlite:///{tmp_path_factory.mktemp('empty') / 'store.db'}", keys=())
+    ) as store:
+        store.database.connect().close()
+    return store.database.files[0]
+
+
 @pytest.fixture
-async def serve(client, task_queue, store_url, model_server):
+def migrated(store_url, empty_store, outlast_home):
+    if store_url.startswith("sqlite") and not (file := outlast_home / "store.db").exists():
+        with contextlib.closing(sqlite3.connect(shutil.copy(empty_store, file))) as db, db:
+            db.execute("UPDATE outlast_identity SET id = ?", [uuid.uuid4().hex])
+
+
+@pytest.fixture
+async def serve(client, task_queue, store_url, migrated, model_server):
     """`await serve(*agents)` starts a worker in this process, in place of the last, and gives its `Runs`."""
     async with contextlib.AsyncExitStack() as stack:
 
@@ -146,7 +177,7 @@ def patient_deciders(monkeypatch):
 
 
 @pytest.fixture
-def deployment(client, temporal_server, task_queue, store_url, model_server, tmp_path):
+def deployment(client, temporal_server, task_queue, store_url, migrated, model_server, tmp_path):
     """Workers in processes of their own, serving `support/shop.py`."""
     runs = Runs(client, store=store_url, task_queue=task_queue)
     yield Deployment(runs, temporal_server.address, tmp_path)

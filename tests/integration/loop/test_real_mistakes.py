@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from outlast import Agent, Budget, Media, ModelSettings, Policy, Prices, tool
 from outlast.models import Call, ModelError, Reply, Usage
-from outlast.store import journal
+from outlast.store import transaction
 from outlast.testing import ScriptedModel
 from outlast.testing import call as scripted_call
 from support import MODEL, call, kinds, say
@@ -188,7 +188,7 @@ async def test_the_same_call_twice_under_one_id_runs_once_and_different_ones_bot
 
 async def test_the_model_is_told_the_date_and_its_change_without_losing_the_prefix(serve, monkeypatch):
     now = [datetime(2031, 12, 31, 23, tzinfo=UTC)]
-    monkeypatch.setattr(journal, "datetime", type("Clock", (), {"now": lambda zone: now[0]}))
+    monkeypatch.setattr(transaction, "datetime", type("Clock", (), {"now": lambda zone: now[0]}))
 
     async def linger() -> None:
         now[0] += timedelta(hours=2)
