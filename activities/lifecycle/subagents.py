@@ -119,6 +119,10 @@ async def join_child(attempt: Attempt, step: JoinChild) -> Totals:
     def take(tx: Transaction) -> Totals:
         call = tx.state.transcript.calls.get(step.call)
         if call and call.spawned and not call.result and attempt.current(tx.state):
+            # They share a deadline, and the sub-agent's timer may have come first.
+            deadline = tx.state.segment.started.deadline_at
+            if deadline and tx.now >= deadline and not tx.state.segment.stop:
+                tx.append(e.Stopping(cause="deadline"))
             join(tx, call, call.spawned, stopping=tx.state.segment.stop is not None)
         return tx.state.totals
 

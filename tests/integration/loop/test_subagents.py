@@ -2,12 +2,15 @@
 
 import asyncio
 import threading
+from datetime import timedelta
 
 import pytest
+from temporalio import workflow
 
 from outlast import Agent, Budget, InvalidInput, Policy, Usage, tool
 from outlast.checks import Check
 from outlast.store import RunFilter
+from outlast.workflows import agent_run, timers
 from support import MODEL, call, calls, eventually, kinds, next_request, reaches, say, turns
 from support.deadlines import longer_and_longer
 from support.sizes import sized
@@ -191,7 +194,14 @@ async def test_a_tree_has_sixteen_at_once_and_a_hundred_in_all(serve, model_serv
 
 
 @pytest.mark.parametrize("stop", ["cancel", "terminate", "deadline"])
-async def test_stopping_the_root_stops_the_tree_and_a_resume_pays_once(serve, model_server, client, stop):
+async def test_stopping_the_root_stops_the_tree_and_a_resume_pays_once(
+    serve, model_server, client, stop, monkeypatch
+):
+    def roots_clock_is_late(control, deadline):
+        late = deadline and not workflow.info().parent
+        return timers.keep_time(control, deadline + timedelta(seconds=0.7) if late else deadline)
+
+    monkeypatch.setattr(agent_run, "keep_time", roots_clock_is_late)
     paid, release = [], threading.Event()
 
     @tool
