@@ -37,6 +37,10 @@ def _agent(name: str, **options: Any) -> Agent:
     )
 
 
+# None matches a file of the benchmark, though some come close.
+_RULE_KINDS = ("src/part{}/secret.py", "private{}/**", "**/*.ext{}", "**/cache{}/**", "src/*/file{}-[ab]?.py")
+
+
 def _sized(name: str) -> Agent:
     feature, count = name.split("-")
     size = int(count)
@@ -46,6 +50,8 @@ def _sized(name: str) -> Agent:
     if feature == "calls":
         return _agent(name, tools=[page])
     rules = [f"read:private{n}/**/*.txt" for n in range(size)] if feature == "rules" else []
+    if feature == "guarded":
+        rules = [f"read:{_RULE_KINDS[n % len(_RULE_KINDS)].format(n)}" for n in range(size)]
     checks = [Check(lambda: True, seal=["src"])] if feature == "seals" else []
     return _agent(name, tools=[files()], workspace=name, policy=Policy(deny=rules), checks=checks)
 

@@ -18,7 +18,7 @@ _FEATURES = {
     "seals": (500, "sealed files, a run of 1 file read"),
     "search": (2000, "files, a run of 1 search"),
 }
-_TURNS = 100
+_TURNS, _PATH_RULES = 100, 500
 
 # Seconds through Python, and through the command line.
 Times = tuple[float, float]
@@ -35,10 +35,16 @@ async def measure(sizes: Sizes) -> list[Figure]:
         names = {f"{name}-{size}": (name, size) for name, pair in wanted.items() for size in pair}
         for name, (feature, size) in names.items():
             _fill(rig.home / name, size if feature in ("seals", "search") else 5)
-        async with rig.warm_worker(BENCH_AGENTS=" ".join(names)):
+        guarded, files = [f"guarded-{rules}" for rules in (0, _PATH_RULES)], wanted["search"][0]
+        for name in guarded:
+            _fill(rig.home / name, files)
+        async with rig.warm_worker(BENCH_AGENTS=" ".join([*names, *guarded])):
             for feature, pair in wanted.items():
                 times = [await _run(rig, feature, size, repeats) for size in pair]
                 figures += _compare(f"{pair[0]:,} and {pair[1]:,} {_FEATURES[feature][1]}", times)
+            times = [await _run(rig, "guarded", rules, repeats) for rules in (0, _PATH_RULES)]
+            what = f"A search of {files:,} files under no path rules and under {_PATH_RULES}"
+            figures += _compare(what, times, "2x at most", 2)
             pair = both(_TURNS)
             records = [await _record(rig, turns, repeats) for turns in pair]
             for name, each in zip(("verify", "fork"), zip(*records, strict=True), strict=True):
@@ -60,7 +66,7 @@ def _replies(feature: str, size: int) -> list[Reply]:
         "rules": [Reply([read]) for read in reads],
         "seals": [Reply(reads[:1])],
         "search": [Reply([("search_files", {"pattern": r"def \w+_missing"})])],
-    }[feature]
+    }["search" if feature == "guarded" else feature]
 
 
 async def _run(rig: Rig, feature: str, size: int, repeats: int) -> Times:
@@ -95,13 +101,15 @@ async def _median(work: Callable[[], Awaitable[object]], repeats: int) -> float:
     return median([await timed(work()) for _ in range(repeats)])
 
 
-def _compare(what: str, times: Sequence[Times]) -> list[Figure]:
+def _compare(
+    what: str, times: Sequence[Times], target: str = "about 10x at most (12x)", most: int = 12
+) -> list[Figure]:
     return [
         Figure(
             f"{what}, {door}",
             f"{duration(usual)} and {duration(large)}: {large / usual:.1f}x",
-            "about 10x at most (12x)",
-            large <= usual * 12,
+            target,
+            large <= usual * most,
         )
         for door, usual, large in zip(("Python", "command line"), *times, strict=True)
     ]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from outlast.base.errors import OutlastError
 from outlast.base.folders import FOLDER
 from outlast.base.redaction import Redactor
-from outlast.core.log.checkpoints import is_denied
+from outlast.core.log.checkpoints import denies
 from outlast.core.log.trees import LEFT_OUT, File, Tree, file_digest, mark, tree_digest
 from outlast.core.policy.guarded import is_secret
 from outlast.core.policy.rules import Rule
@@ -98,7 +98,7 @@ class Scan:
         self.names = self._bytes = 0
         self._settled = time.time_ns() - SETTLED_NS
         self._wanted = wanted or {}
-        self._reserved = private.reserved_files
+        self._reserved, self._denied = private.reserved_files, denies(private.denied)
         self.top = self._visit(os.open(root, FOLDER), "", Ignores.above(self.root), previous)
 
     def _visit(self, handle: int, prefix: str, ignores: Ignores, old: Folder | None) -> Folder:
@@ -165,7 +165,7 @@ class Scan:
                 or name.lower() == ".git"
                 or full + name in self._reserved
                 or is_secret(prefix + name + "/" * is_folder)
-                or is_denied(self._private.denied, prefix + name)
+                or self._denied(prefix + name)
             ):
                 chosen.left_out.append(name)
             elif is_folder:

@@ -1,4 +1,6 @@
+import random
 import re
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 
 from outlast.core.policy.guarded import SECRET_NAMES, is_secret
 from outlast.core.policy.policy import Gate, Policy
+from outlast.core.policy.rule_sets import RuleSet
 from outlast.core.policy.rules import Rule, Subject
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
@@ -80,6 +83,63 @@ def test_nothing_remembered_in_a_run_beats_a_deny(policy, remembered, subject):
 @given(policies, subjects)
 def test_no_policy_opens_what_is_barred(policy, subject):
     assert strictness(Gate(policy), subject.model_copy(update={"barred": "it is outside"})) == 2
+
+
+def test_a_set_of_rules_finds_the_rule_that_trying_each_finds():
+    pick = random.Random(15)
+    letters = [
+        "a",
+        "B",
+        "src",
+        "tests",
+        ".py",
+        "is",
+        "k",
+        "é",
+        "e\u0301",
+        "\u0130",
+        "\u017f",
+        "\u212a",
+        "[a]",
+        "]",
+    ]
+    marks = [*letters, "*", "*", "?", "[", "[!a]", "[]a]", "\\[", "\\]", "**", "{a,b}"]
+
+    def path(parts):
+        return "/".join("".join(pick.choices(parts, k=pick.randint(1, 2))) for _ in range(pick.randint(1, 3)))
+
+    def near(pattern):
+        text = re.sub(r"\*+|\?|\[!a]", lambda _: pick.choice(["", "k", "B/src"]), pattern)
+        changed = (text.upper(), text.replace("i", "\u0130").replace("s", "\u017f"), text.replace("/", "//"))
+        return pick.choice(
+            [text, *changed, f"{text}/a", re.sub(r"[\\\[\]]", "", text), text.replace("\\", "")]
+        )
+
+    found = 0
+    for _ in range(12):
+        made = [rule("tool:t")]
+        for _ in range(20):
+            with suppress(ValueError):
+                made.append(rule(f"{pick.choice(['read'] * 4 + ['write'])}:{path(marks)}"))
+        pick.shuffle(made)
+        for widely in (False, True):
+            fast = RuleSet(made, widely=widely)
+            for each in made * 4:
+                subject = Subject(act="read", target=near(each.pattern), aliases=(path(letters),))
+                tool = Subject(act="tool", target=pick.choice("tuuu"))
+                plain = (one for one in made if one.matches(subject, widely=widely) or one.matches(tool))
+                expected = next(plain, None)
+                assert fast.find(subject, tool) is expected
+                found += bool(expected and expected.act == "read")
+    assert found > 500
+
+
+def test_a_path_is_tried_against_few_of_many_rules(monkeypatch):
+    kinds = ("src/part{}/file.py", "private{}/**", "**/*.ext{}", "**/cache{}/**", "src/*/draft{}-*.md")
+    gate, tried = Gate(Policy(deny=[f"read:{kind.format(n)}" for kind in kinds for n in range(100)])), []
+    monkeypatch.setattr(Rule, "matches", lambda self, *_, **__: tried.append(self.pattern))
+    gate.judge_subject(Subject(act="read", target="src/part12/file12.ext7"))
+    assert tried == ["**/*.ext7"]
 
 
 @pytest.mark.parametrize("case", [str.lower, str.upper])

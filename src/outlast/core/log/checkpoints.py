@@ -1,11 +1,12 @@
 """What a run's checkpoints add up to: which files it changed, and in which turn."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from outlast.base.text import clip
+from outlast.core.policy.rule_sets import RuleSet
 from outlast.core.policy.rules import Rule, Subject
 
 from . import entries as e
@@ -92,10 +93,10 @@ class History:
 
     def net(self, load: Load, steps: Sequence[Step]) -> Net:
         """What today's rules deny is left out, even if an earlier checkpoint has it."""
-        net, denied = Net(), self.checkpoints[-1].denied if self.checkpoints else ()
+        net, denied = Net(), denies(self.checkpoints[-1].denied if self.checkpoints else ())
         for step in _joined(steps):
             for path, change in compare(load, step.old, step.new):
-                if is_denied(denied, path):
+                if denied(path):
                     continue
                 earlier = net.changes.get(path)
                 net.changes[path] = Change(earlier.old, change.new) if earlier else change
@@ -125,9 +126,10 @@ def _joined(steps: Iterable[Step]) -> list[Step]:
     return joined
 
 
-def is_denied(rules: Sequence[Rule], path: str) -> bool:
-    subject = Subject(act="read", target=legible(path)) if rules else None
-    return subject is not None and any(rule.matches(subject, widely=True) for rule in rules)
+def denies(rules: Sequence[Rule]) -> Callable[[str], bool]:
+    """Gives a test of whether these rules deny reading a path."""
+    found = RuleSet(rules, widely=True)
+    return lambda path: bool(rules and found.find(Subject(act="read", target=legible(path))))
 
 
 def first_names(paths: Iterable[str]) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from outlast.base.text import clip
 
 from .approvers import Approval
 from .guarded import lifts, why_guarded
+from .rule_sets import RuleSet
 from .rules import Act, Effect, Rule, Subject
 
 REQUEST_TIMEOUT = timedelta(days=7)
@@ -101,6 +102,9 @@ class Gate:
     remembered: Sequence[Rule] = ()
     planning: bool = False
     sealed: Sequence[Rule] = ()
+    _sets: dict[tuple[int, bool], RuleSet] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @property
     def denied(self) -> tuple[Rule, ...]:
@@ -145,6 +149,13 @@ class Gate:
         own = self.policy.request_timeout or REQUEST_TIMEOUT
         return min([own, *(limit.request_timeout for limit in self.limits if limit.request_timeout)])
 
+    def _set(self, rules: Iterable[Rule | str], widely: bool) -> RuleSet:
+        """The gate keeps `rules` alive, so no other list can have their id."""
+        if (key := (id(rules), widely)) not in self._sets:
+            read = (_rule(rule) if isinstance(rule, str) else rule for rule in rules)
+            self._sets[key] = RuleSet(read, widely=widely)
+        return self._sets[key]
+
     def judge_subject(self, subject: Subject, *, tool: str | None = None, harmless: bool = False) -> Ruling:
         """Any deny, then a remembered allow, then any ask, then any allow, then the default.
 
@@ -152,13 +163,11 @@ class Gate:
         """
         through = Subject(act="tool", target=tool) if tool and subject.act != "tool" else None
 
-        def find(rules: Iterable[Rule], *, widely: bool = False) -> str | None:
-            for rule in rules:
-                if rule.matches(subject, widely=widely) or (through and rule.matches(through)):
-                    return str(rule)
-            return None
+        def find(rules: Sequence[Rule], *, widely: bool = False) -> str | None:
+            rule = self._set(rules, widely).find(subject, through) if rules else None
+            return str(rule) if rule else None
 
-        policy, remembered = self.policy, (*self.policy.remembered, *self.remembered)
+        policy = self.policy
         if subject.barred:
             return Ruling(effect="deny", reason=f"{subject} is always denied: {subject.barred}")
         if find(self.sealed, widely=True):
@@ -172,8 +181,9 @@ class Gate:
         named = [
             (text, need)
             for source in (policy, *self.limits)
+            if source.approvers and self._set(source.approvers, True).find(subject, through)
             for text, need in source.approvers.items()
-            if find([_rule(text)], widely=True)
+            if _rule(text).matches(subject, widely=True) or (through and _rule(text).matches(through))
         ]
         if named:
             rule, required = named[0][0], tuple(need for _, need in named)
@@ -183,7 +193,7 @@ class Gate:
             if rule := find(source.ask, widely=True):
                 reason = f'the rule "{rule}" of the caller or a parent run asks about {subject}'
                 return Ruling(effect="ask", reason=reason, rule=rule, firm=True)
-        if rule := find(remembered):
+        if rule := find(policy.remembered) or find(self.remembered):
             return Ruling(effect="allow", reason=f'the remembered rule "{rule}" allows {subject}', rule=rule)
         if rule := find(policy.ask, widely=True):
             return Ruling(effect="ask", reason=f'the rule "{rule}" asks about {subject}', rule=rule)
