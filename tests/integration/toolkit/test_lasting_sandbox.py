@@ -10,7 +10,7 @@ import pytest
 from outlast import Agent, InvalidInput
 from outlast.cli.agents.agent_file import AgentFile
 from outlast.toolkit import Sandbox, shell
-from outlast.toolkit._jobs import job, session
+from outlast.toolkit._jobs import job, seccomp, session
 from outlast.toolkit._shell import run_command, sandbox
 from support import MODEL, eventually
 from support.sandboxes import Nap, needs_sandbox, start_shell, under
@@ -146,6 +146,8 @@ async def test_a_job_is_held_to_the_write_rules_while_it_lives_and_allowed_edits
 ):
     monkeypatch.setattr(job, "_PATROL_SECONDS", 0)
     monkeypatch.setattr(job, "_PATROL_SHARE", 1)
+    # As on an older Linux, where a new name is judged only afterwards.
+    monkeypatch.setattr(seccomp, "_SECCOMP", -1)
     root = ctx.workspace
     put("README.md")
     put("src/a.py")

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import stat
 import subprocess
 import sys
 from dataclasses import replace
@@ -12,7 +13,7 @@ from outlast import Agent, Policy, ToolError, settings
 from outlast.checks import Command
 from outlast.core.policy.rules import Rule
 from outlast.toolkit import ToolContext, tool
-from outlast.toolkit._jobs import job
+from outlast.toolkit._jobs import job, seccomp
 from outlast.toolkit._shell import (
     Sandbox,
     command_intent,
@@ -80,6 +81,14 @@ def set_aside():
     return {path.name: path.read_text() for path in found if path.is_file()}
 
 
+@pytest.fixture(params=["refused", "undone"])
+def refusing(request, monkeypatch):
+    """Whether the worker sees each name before it is made, which it cannot on an older Linux."""
+    if request.param == "undone":
+        monkeypatch.setattr(seccomp, "_SECCOMP", -1)
+    return request.param == "refused"
+
+
 WRITE_ALL = (
     "for f in README.md kept.log src/{a,new}.py docs/{a,new}.md docs/deep/{b,new}.py; do echo new >$f; done"
 )
@@ -95,8 +104,8 @@ async def test_a_program_changes_only_what_write_rules_allow(repo, monkeypatch, 
     moves = "chmod +x kept.log; ln kept.log src/h.log; mv docs/deep docs/x; ln -s . docs/deep; rm .gitignore"
     text = await sh(under(repo, rule), f"{WRITE_ALL}; {moves}")
     assert changed(repo) == expected.split()
-    assert "Undone, because the policy" in text
     assert f'The rules allow "{rule}"' in text
+    assert "Undone, because the policy" in text
     assert set_aside()["new.py"] == "new\n"
 
 
@@ -124,27 +133,60 @@ async def test_ignored_files_can_be_made_and_a_program_cannot_ignore_more(repo):
     ctx = under(repo, "write:src/**", "write:.gitignore", COMMIT, deny="write:no.log")
     made = "a.log docs/deep/a.log docs/build/x/key.pem node_modules/p/index.js .pytest_cache/v"
     await works(ctx, f"for f in {made}; do mkdir -p $(dirname $f); echo x >$f; done")
+    await works(ctx, "mkdir draft; echo x >draft/f; echo y >>draft/f; mv draft .cache; sed -i s/x/z/ a.log")
     await works(ctx, "echo y >a.log; rm -r node_modules; printf '*.md\\nextra\\n' >>.gitignore")
     await sh(ctx, "git rm -q --cached README.md kept.log; echo '*' | tee .git/info/exclude docs/.gitignore")
     await sh(ctx, "echo new | tee README.md kept.log extra docs/new.md no.log")
     assert [(repo / name).read_text() for name in ("README.md", "kept.log")] == ["old\n"] * 2
-    assert set(set_aside()) == {".gitignore", "extra", "new.md", "no.log"}
+    assert set(set_aside()) == {".gitignore", "extra", "new.md"}
+    assert not (repo / "no.log").exists()
 
 
-async def test_a_denied_path_is_protected_before_it_exists(root, put):
+async def test_a_denied_path_is_protected_before_it_exists(root, put, refusing):
     put("real/b/x")
-    ctx = under(root, deny=["write:deploy/**", "write:**/conftest.py", "write:a/b/**"])
-    await sh(
-        ctx, "mkdir -p deploy/x n; touch deploy/x/y n/{conftest,free}.py .envrc; ln -s real a; chmod 0 n"
+    put("real/c/d/y")
+    ctx = under(root, deny=["write:deploy/**", "write:**/conftest.py", "write:a/b/**", "write:m/d/y"])
+    text = await sh(
+        ctx,
+        "mkdir n; mkdir -p deploy/x; touch deploy/x/y n/{conftest,free}.py .envrc; ln -s real a\n"
+        "mkfifo .env; ln -s ../b.key n/to; echo x >n/to; rm n/to; ln n/free.py c.key\n"
+        "touch t; mv t d.key; rm -f t\n"
+        "cp -r real/c t; mv t m; rm -rf t; ls -A >/tmp/seen; echo Seen: $(</tmp/seen); chmod 0 n",
     )
     (root / "n").chmod(0o700)
-    assert sorted(path.name for path in root.iterdir()) == ["n", "real"]
-    assert [path.name for path in (root / "n").iterdir()] == ["free.py"]
+    assert ("Seen: n real\n" in text, "Undone, because the policy" in text) == (refusing, not refusing)
+    assert bool(set_aside()) != refusing
+    assert {path.name for path in root.iterdir()} - {"m"} == {"n", "real"}
+    assert [path.name for path in (*(root / "n").iterdir(), *root.glob("m/d/*"))] == ["free.py"]
+
+
+CALLS = r"""
+umask 027; echo a >f; echo b >>f; mkdir -p d/e/ d/./e/../g; ln f h; ln -s nowhere l; echo c >l; mkfifo p
+(set -C; echo x >f); mkdir d . f/x; echo x >d; echo x >none/x; ln -s o o; echo x >o; mv -T d f; mv -n h f
+mv d/ k/; (cd k/e; umask 0; echo d >../i; mv ../i j); echo e >/dev/stderr; echo f | tee /dev/null >/dev/stdout | cat
+mkdir -m 500 r; echo x >r/x; ln -s f l; echo g >$'\xff'; exec 5>m; echo h >/dev/fd/5
+find . -mindepth 1 -printf '%p %M %n\n' | sort; cat f nowhere m; cat p & echo i >p; wait
+"""
+
+
+async def test_what_the_worker_makes_for_a_command_is_what_the_kernel_would(root, outside, monkeypatch):
+    (outside / "plain").mkdir()
+    ours = await sh(under(root), CALLS)
+    monkeypatch.setattr(seccomp, "_SECCOMP", -1)
+    assert ours == await sh(under(outside / "plain"), CALLS)
+    assert "./k/e/j -rw-rw-rw- 1" in ours
+
+
+async def test_after_a_call_that_is_left_to_the_kernel_a_forbidden_path_is_set_aside(root):
+    text = await sh(under(root), "echo x >/proc/self/cwd/.env.local")
+    assert '".env.local". What was written is kept' in text
+    assert (list(root.iterdir()), set_aside()) == ([], {".env.local": "x\n"})
 
 
 async def test_outlasts_own_new_files_are_left_alone(root):
     ctx = replace(under(root, "write:src/**"), reserved=(root / "store.db",))
     with protection.protect(ctx, BOX) as guard:
+        guard.judge.lose_sight()
         (root / "store.db-wal").touch()
     assert not guard.undone
 
@@ -163,6 +205,7 @@ async def test_a_wide_tree_needs_a_bounded_number_of_mounts(root, put):
 async def test_what_a_background_command_writes_is_undone_at_each_later_chance(repo, put):
     ctx = under(repo, "write:src/**")
     with protection.protect(ctx, BOX) as background:
+        background.judge.lose_sight()
         git(repo, "init", "-q", "src/fresh")
         put("early.txt")
         assert '"early.txt".' in await sh(ctx, "true")
@@ -176,26 +219,51 @@ async def test_what_a_background_command_writes_is_undone_at_each_later_chance(r
     assert not command_state(ctx).exists()
 
 
-async def test_a_person_can_work_beside_a_background_job(repo, put, start_shell):
-    ctx = under(repo, deny="write:*.key")
+@pytest.mark.parametrize("mounts", [shielding.MAX_MOUNTS, 0], ids=["mounted", "copied"])
+def test_what_a_job_makes_between_two_comparisons_is_still_its_own(root, put, monkeypatch, mounts):
+    monkeypatch.setattr(shielding, "MAX_MOUNTS", mounts)
+    ctx, undo = under(root, "write:src/**"), watching.Watch.undo
+
+    def make(path):
+        assert guard.judge.admits(f"{root}/{path}", stat.S_IFREG)
+        put(path)
+
+    with protection.protect(ctx, BOX) as guard:
+        monkeypatch.setattr(shielding, "SPARE_MOUNTS", 0)
+        put("notes/mine")
+        with monkeypatch.context() as patch:
+            patch.setattr(watching.Watch, "undo", lambda self: (undo(self), make("between"))[0])
+            watching.settle(ctx)
+        make("notes/later")
+    assert (set(set_aside()), (root / "between").exists()) == ({"between", "later"}, False)
+
+
+async def test_a_person_can_work_beside_a_background_job(repo, put, start_shell, monkeypatch):
+    monkeypatch.setattr(shielding, "MAX_MOUNTS", 0)
+    ctx = under(repo, "write:src/**", deny="write:*.key")
     shell = start_shell(ctx=ctx)
-    await shell("sleep 600", background=True)
+    forbidden = "touch src/.env.job job.key job.txt; mv new.txt src/moved"
+    await shell(f"until [ -e src/go ]; do touch src/busy; sleep .01; done; {forbidden}", background=True)
     await works(replace(ctx, approved=True), "git commit -q --allow-empty -m Work")
-    for name in ("new.txt", ".env.local", ".env", "denied.key", ".git/hooks/post-merge"):
+    mine = [".env.local", "denied.key", "new.txt", "notes/a.md"]
+    for name in (*mine, ".env", ".git/hooks/post-merge", "draft"):
         put(name, "mine")
+    (repo / "draft").replace(repo / "README.md")
     git(repo, "commit", "-qam", "Mine")
     git(repo, "config", "pull.rebase", "true")
     git(repo, "checkout", "-qb", "other")
-    await shell.kill(1)
+    put("src/go")
+    assert (await shell.output(1, wait=120)).count("Read-only file system") == 3
 
-    assert (changed(repo), list(set_aside())) == ([".env.local", "new.txt"], ["denied.key"])
-    assert git(repo, "show", "--format=", "--name-only") == ".env\n"
+    assert (changed(repo), set_aside()) == ([*mine, "src/busy", "src/go"], {"job.txt": ""})
+    assert git(repo, "show", "--format=", "--name-only") == ".env\nREADME.md\n"
 
 
 async def test_no_checkpoint_has_what_a_background_job_may_not_write(
     serve, model_server, root, put, monkeypatch
 ):
     monkeypatch.setattr(job, "_PATROL_SECONDS", 600)
+    monkeypatch.setattr(seccomp, "_SECCOMP", -1)
 
     @tool
     async def prompt_the_job() -> str:
@@ -260,7 +328,8 @@ def test_what_a_dead_worker_left_is_undone_by_the_next(repo, cut_off):
         "from outlast.toolkit._shell import Sandbox, protection\n"
         "gate, root = Gate(Policy(allow='write:.git/**')), pathlib.Path(sys.argv[1])\n"
         "ctx = ToolContext(run_id='run', workspace=root, gate=gate, judge=gate.judge_subject)\n"
-        "with protection.protect(ctx, Sandbox()): (root / '.git/commondir').write_text('x'); os._exit(0)"
+        "with protection.protect(ctx, Sandbox()) as guard:\n"
+        "    guard.judge.lose_sight(); (root / '.git/commondir').write_text('x'); os._exit(0)"
     )
     subprocess.run([sys.executable, "-c", program, repo], check=True, timeout=120)
     if cut_off:
@@ -294,10 +363,39 @@ async def test_git_works_around_secrets_and_commits_as_the_user(repo, put):
     shown = git(repo, "show", "--format=%an %ae", "--name-status").split()
     assert shown == ["The", "User", "user@example.com", "M", "src/a.py"]
     assert changed(repo) == ['"new key.pem"', ".env"]
-    put(".env", SECRET)
-    text = await sh(ctx, "cat .env; git log -p; git grep TOKEN HEAD; git show HEAD:.env")
-    assert "not-for-the-model" not in text
-    assert text.endswith("[hidden]\n")
+
+
+@pytest.mark.parametrize("packed", [False, True])
+async def test_no_version_of_a_committed_secret_can_be_read(repo, put, packed):
+    for name, text in (
+        (".env", f"{SECRET}MORE=not-for-the-model\n"),
+        ("twin.key", "old\n"),
+        ("empty.key", ""),
+    ):
+        put(name, text)
+    git(repo, "add", "-A")
+    git(repo, "commit", "-qm", "Second")
+    if packed:
+        git(repo, "gc", "-q")
+    ctx, real = under(repo, "write:src/**", COMMIT), git(repo, "rev-parse", "HEAD:.env")
+    # In capitals, a secret would get past the hiding of known lines.
+    read = "{ git log -pa; git grep -a = HEAD; git show @~:.env; git cat-file --batch-all-objects --batch; }"
+    read += " 2>&1 | tr a-z A-Z"
+    await works(
+        ctx,
+        "touch src/e; echo new >src/a.py; git add -A; git stash -q; git stash pop -q; git commit -qam Work\n"
+        "git log --stat -p >/dev/null; git status -s; git diff @~2 >/dev/null; test ! -s src/e",
+    )
+    text = await sh(
+        ctx, f"git gc; git repack -ad; git prune-packed; git rm -q --cached --sparse .env; {read}"
+    )
+    text += await sh(ctx, f"git show @:twin.key; {read}", read_only=True)
+
+    assert "NOT-FOR" not in text
+    assert f"[HIDDEN: {real[:12].upper()} MAY HOLD SECRETS]" in text
+    assert "old\n" in text
+    assert (git(repo, "rev-parse", "HEAD:.env"), git(repo, "show", "HEAD~2:.env")) == (real, SECRET)
+    git(repo, "fsck", "--full", "--strict")
 
 
 async def test_to_commit_takes_the_rule_or_an_approval_and_names_the_agent_if_need_be(repo, tmp_path):
@@ -306,6 +404,7 @@ async def test_to_commit_takes_the_rule_or_an_approval_and_names_the_agent_if_ne
     assert 'takes the rule "write:.git/**"' in await sh(under(repo, "write:**"), line)
     assert "Read-only" in await sh(under(repo, approved=True, deny=COMMIT), line)
     assert "Read-only" in await sh(under(repo, approved=True), "touch .git/ORIG_HEAD")
+    assert "couldn't set" in await sh(under(repo, COMMIT, deny="write:.git/refs/tags/v1"), "git tag v1")
     await works(replace(under(repo, approved=True), agent="coder"), line)
     assert git(repo, "log", "--format=%an").splitlines() == ["coder (Outlast agent)", "The User"]
 
@@ -331,7 +430,7 @@ async def test_a_linked_worktree_works_and_the_main_checkout_is_out_of_reach(rep
     text = await sh(ctx, f"cat {repo}/README.md; echo planted | tee {targets} >/dev/null")
     assert "old" not in text.split()
     assert (changed(repo), changed(tree), git(tree, "log", "-1", "--format=%s")) == ([], [], "Work\n")
-    assert set_aside() == {"config.worktree": "planted\n"}
+    assert not os.path.lexists(f"{own}/config.worktree")
 
 
 async def test_a_rebase_goes_on_in_a_later_command_and_denying_git_hides_its_history(repo):
@@ -359,7 +458,7 @@ async def test_a_submodule_works_and_its_settings_are_kept(repo, tmp_path):
     await sh(
         ctx, "echo planted | tee lib/.git .git/modules/lib/{config,hooks/post-commit,commondir}; mv lib x"
     )
-    assert (changed(repo), set_aside()) == ([], {"commondir": "planted\n"})
+    assert (changed(repo), (repo / ".git/modules/lib/commondir").exists()) == ([], False)
 
 
 PLANTS = [
@@ -376,7 +475,7 @@ PLANTS = [
 ]
 
 
-async def test_an_agent_that_may_commit_cannot_plant_what_git_runs_later(repo, put):
+async def test_an_agent_that_may_commit_cannot_plant_what_git_runs_later(repo, put, refusing):
     git(repo, "config", "core.hooksPath", ".husky/_")
     git(repo, "config", "include.path", "../shared.gitconfig")
     put(".husky/_/.gitignore", "*")
@@ -395,7 +494,8 @@ async def test_an_agent_that_may_commit_cannot_plant_what_git_runs_later(repo, p
     assert [path for path in repo.rglob("*") if path.is_file() and b"planted" in path.read_bytes()] == [
         repo / "bare/config"
     ]
-    assert not any(os.path.lexists(repo / name) for name in ("moved", ".git/logs/HEAD", "bare/HEAD"))
+    assert not any(os.path.lexists(repo / name) for name in ("moved", "bare/HEAD"))
+    assert not (repo / ".git/logs/HEAD").is_symlink()
     assert (repo / "plain/.git/config").exists()
 
 

@@ -10,10 +10,13 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import psutil
 
+from .creating import FIRST_WRITE, Creator, Judge
+from .seccomp import supervised
 from .usage import Usage, measure, members
 
 # The line's parent. On its input, which is a socket, it says that it has begun and then gives the exit code.
@@ -33,6 +36,7 @@ class Confinement:
         program: The words up to and including bubblewrap's own path.
         descriptors: The open files that those words and `options` name.
         tmpfs: The folders whose files take memory.
+        judge: Says what it may make, unless it can make nothing in the workspace.
     """
 
     program: Sequence[str]
@@ -40,6 +44,7 @@ class Confinement:
     descriptors: Sequence[int]
     tmpfs: Sequence[str]
     limit: Usage
+    judge: Judge | None
 
 
 class Processes:
@@ -65,7 +70,8 @@ class Processes:
             with open(writing, "wb"):  # noqa: PTH123
                 if box:
                     arguments[:0] = [*box.program, *box.options, "--as-pid-1", "--info-fd", str(writing)]
-                self._process = subprocess.Popen(
+                start = partial(
+                    subprocess.Popen,
                     arguments,
                     cwd=cwd,
                     env=env,
@@ -75,6 +81,10 @@ class Processes:
                     pass_fds=[*box.descriptors, writing] if box else [],
                     start_new_session=True,
                 )
+                if box and box.judge:
+                    self._process = supervised(stack, start, Creator(stack, box.judge), box.judge.lose_sight)
+                else:
+                    self._process = start()
             stack.enter_context(self._process)
             stack.callback(self.kill)
             with suppress(ValueError, psutil.Error):
@@ -135,7 +145,8 @@ def _is_alive(process: psutil.Process) -> bool:
 def _preparation(box: Confinement) -> str:
     """The kernel's own limits, for a command that grows faster than it is measured."""
     steps = [f"exec {descriptor}<&-" for descriptor in box.descriptors]
-    steps.append("echo 1000 >/proc/self/oom_score_adj")
+    # A core dump is a file that no call of the command makes.
+    steps += [f"echo 1000 >{FIRST_WRITE}", "ulimit -c 0"]
     # An older kernel counts all of the user's processes on the machine.
     if [int(part) for part in re.findall(r"\d+", platform.release())[:2]] >= [5, 14]:
         steps.append(f"ulimit -u {2 * box.limit.processes + 16}")

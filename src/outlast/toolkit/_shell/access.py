@@ -10,6 +10,7 @@ from typing import Literal
 from outlast.base.text import scrub
 from outlast.core.policy.guarded import SECRET_NAMES, is_secret
 from outlast.core.policy.policy import Ruling
+from outlast.core.policy.rule_sets import RuleSet
 from outlast.core.policy.rules import Rule, Subject
 from outlast.git.repository import inside
 from outlast.toolkit.context import ToolContext
@@ -62,18 +63,18 @@ def _runs_git(command: str) -> bool:
 
 
 class Access:
-    """Paths start from the workspace. Only a path that is `singled_out` can differ from its neighbours.
+    """Paths start from the workspace. Only a path that is `singled_out` can differ from its neighbours."""
 
-    `background` is for judging what has appeared while only background jobs ran. A new file with a secret's
-    name, such as `.env.local`, is then most likely the user's, so it counts as its neighbours do.
-    """
-
-    def __init__(self, ctx: ToolContext, command: str = "", *, background: bool = False) -> None:
-        self._ctx, gate, self._background = ctx, ctx.gate, background
+    def __init__(self, ctx: ToolContext, command: str = "") -> None:
+        self._ctx, gate = ctx, ctx.gate
         self._lists_writes = gate.lists_writes
         self._allowed = [rule for rule in gate.allowed if rule.act == "write"]
         self._restricted = [rule for rule in (*gate.restricted, *ctx.denied) if rule.act == "write"]
         self.unreadable = [rule for rule in (*gate.denied, *ctx.denied) if rule.act == "read"]
+        self._unreadable, self._denied = (
+            RuleSet(self.unreadable, widely=True),
+            RuleSet(gate.denied, widely=True),
+        )
         self.hooks: set[str] = set()
         self._git_gate = gate
         if ctx.approved and _runs_git(command):
@@ -97,7 +98,7 @@ class Access:
 
     def hidden(self, path: str, *, folder: bool, library: bool) -> bool:
         subject = Subject(act="read", target=scrub(path))
-        if any(rule.matches(subject, widely=True) for rule in self.unreadable):
+        if self._unreadable.find(subject):
             return True
         # A rule such as `read:.aws/**` lifts the guard on what is in a folder, and not on its name.
         probe = Subject(act="read", target=f"{subject.target}/*") if folder else subject
@@ -110,11 +111,8 @@ class Access:
         """
         hook = any(inside(path, each) for each in self.hooks)
         subject = Subject(act="write", target=scrub(path), guarded=RUN_BY_GIT if hook else None)
-        if (library or self._background) and not hook and is_secret(path):
-            rules = self._ctx.gate.denied if library else self._restricted
-            if any(rule.matches(subject, widely=True) for rule in rules):
-                return "denied"
-            return None
+        if library and not hook and is_secret(path):
+            return "denied" if self._denied.find(subject) else None
         if (ruling := self._ctx.judge(subject)).effect != "ask":
             return "allowed" if ruling.effect == "allow" else "denied"
         # A rule on the tool has had its say about the call, so only the rules on paths count here.
@@ -131,6 +129,10 @@ class Access:
         return any(
             rule.reaches(scrub(folder)) for rule in self._allowed if ".git" not in rule.pattern.split("/")
         )
+
+    def spells_out(self, folder: str) -> bool:
+        """Whether a rule that allows names this very folder on its way, as `write:.aws/config` does."""
+        return any(rule.pattern.startswith(f"{folder}/") for rule in self._allowed)
 
     def leads_to_restricted(self, path: str) -> bool:
         """Whether a rule restricts something below this very path, which a link here would dodge."""

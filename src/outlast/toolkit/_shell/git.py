@@ -5,9 +5,10 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from outlast.base.text import scrub
 from outlast.core.policy.guarded import GIT_DATA
@@ -37,29 +38,55 @@ _STEP = re.compile(
 )
 
 
+class Tracked(NamedTuple):
+    """An entry of the index. It is `compared` if git looks at its file in the workspace."""
+
+    path: str
+    mode: str
+    blob: str
+    compared: bool
+
+
+def git_output(
+    repository: Repository,
+    *arguments: str,
+    data: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    writable: str = "",
+    seconds: float = 60,
+) -> str:
+    """Git is confined, since a repository's settings can name programs."""
+    command = [
+        *(find_bubblewrap().program or "bwrap", *ISOLATION, "--ro-bind", "/", "/", *KERNEL_FOLDERS),
+        *("--bind", writable, writable) * bool(writable),
+        *("--chdir", repository.top, "git", f"--git-dir={repository.git_dir}", "--work-tree=."),
+        *("--no-replace-objects", "-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}"),
+        *arguments,
+    ]
+    env = {"PATH": os.pathsep.join(search_path()), **(env or {})}
+    done = subprocess.run(command, input=data, env=env, capture_output=True, timeout=seconds, check=True)
+    return os.fsdecode(done.stdout)
+
+
 def run_git(
     repository: Repository, *arguments: str, given: Sequence[str] = (), index: str = ""
 ) -> list[str] | None:
-    """Git's output, or None if it fails. It is confined, since a repository's settings can name programs."""
-    writable = str(Path(index).parent) if index else repository.git_dir
-    command = [
-        *(find_bubblewrap().program or "bwrap", *ISOLATION, "--ro-bind", "/", "/", *KERNEL_FOLDERS),
-        *("--bind", writable, writable) * bool(given),
-        *("--chdir", repository.top, "git", f"--git-dir={repository.git_dir}", "--work-tree=."),
-        *("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}", *arguments),
-    ]
-    env = {"PATH": os.pathsep.join(search_path()), **({"GIT_INDEX_FILE": index} if index else {})}
-    data = os.fsencode("".join(f"{path}\0" for path in given))
+    """The fields of git's output, or None if it fails. It may change the index if it is `given` paths."""
+    writable = (str(Path(index).parent) if index else repository.git_dir) * bool(given)
+    data, env = (
+        os.fsencode("".join(f"{path}\0" for path in given)),
+        {"GIT_INDEX_FILE": index} if index else {},
+    )
     with suppress(OSError, subprocess.SubprocessError):
-        done = subprocess.run(command, input=data, env=env, capture_output=True, timeout=60, check=True)
-        return os.fsdecode(done.stdout).split("\0")[:-1]
+        return git_output(repository, *arguments, data=data, env=env, writable=writable).split("\0")[:-1]
     return None
 
 
-def in_index(repository: Repository, paths: Sequence[str]) -> dict[str, bool]:
-    """The tracked files at or under these paths, and whether git compares each with the workspace."""
-    listed = paths and run_git(repository, "--literal-pathspecs", "ls-files", "-z", "-t", "--", *paths)
-    return {line[2:]: line[0] == "H" for line in listed or ()}
+def in_index(repository: Repository, paths: Sequence[str]) -> list[Tracked]:
+    """The tracked files at or under these paths."""
+    listed = paths and run_git(repository, "--literal-pathspecs", "ls-files", "-z", "-t", "-s", "--", *paths)
+    entries = (line.partition("\t") for line in listed or ())
+    return [Tracked(path, facts[2:8], facts.split()[2], facts[0] == "H") for facts, _, path in entries]
 
 
 def skip_worktree(
@@ -107,7 +134,9 @@ def write_settings(folder: Path, repository: Repository | None, agent: str, hidd
     (folder / "config").write_text(
         f"[include]\npath = /etc/gitconfig\n[user]\nname = {name}\nemail = {email}\n"
         f"[core]\nexcludesFile = {SETTINGS_PLACE}/ignore\nattributesFile = {SETTINGS_PLACE}/attributes\n"
-        "[gc]\nauto = 0\n[maintenance]\nauto = false\n",
+        "[gc]\nauto = 0\n[maintenance]\nauto = false\n"
+        # The packs may be read-only.
+        "[transfer]\nunpackLimit = 1000000\n",
         encoding="utf-8",
     )
     patterns = ["/" + re.sub(r"[\s*?\[\\\"]", "?", path) for path in hidden]
@@ -166,6 +195,11 @@ def settings_in(folder: str) -> dict[str, str]:
         for path, entry in _entries(folder, deep=True)
         if entry.is_symlink() or _SETTINGS.fullmatch(path)
     }
+
+
+def is_setting(path: str) -> bool:
+    """Whether git would be steered by this path of its folder, and never needs to make it for a commit."""
+    return bool(_SETTINGS.fullmatch(path)) and not path.startswith(_IN_PROGRESS)
 
 
 def commands_in(todo: str) -> set[str]:

@@ -1,8 +1,6 @@
 """Keeping a command that has the network away from Temporal, where requests are answered."""
 
-import ctypes
 import errno
-import os
 import platform
 import struct
 import sys
@@ -11,12 +9,12 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from io import FileIO
 
+from outlast.toolkit._jobs.seccomp import give_up_privileges, syscall
+
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _RULE_NET_PORT, _CONNECT_TCP, _SCOPE_ABSTRACT_SOCKETS = 2, 2, 1
-_SET_NO_NEW_PRIVS = 38
 # The audit code of each machine, and its numbers for socket, sendto, sendmsg and sendmmsg.
 _MACHINES = {"x86_64": (0xC000003E, 41, 44, 46, 307), "aarch64": (0xC00000B7, 198, 206, 211, 269)}
-_libc = ctypes.CDLL(None, use_errno=True)
 _building = threading.Lock()
 
 
@@ -28,8 +26,8 @@ def block_ports(ports: frozenset[int]) -> None:
     """Keep the calling thread, for good, and the processes that it starts from connecting to `ports`."""
     with _building:
         ruleset = _ruleset(ports)
-    _libc.prctl(*map(ctypes.c_ulong, (_SET_NO_NEW_PRIVS, 1, 0, 0, 0)))
-    _call(_RESTRICT_SELF, ruleset.fileno(), 0)
+    give_up_privileges()
+    syscall(_RESTRICT_SELF, ruleset.fileno(), 0)
 
 
 def plain_tcp_filter() -> bytes:
@@ -62,7 +60,7 @@ def plain_tcp_filter() -> bytes:
 @cache
 def _landlock_version() -> int:
     with suppress(OSError):
-        return _call(_CREATE_RULESET, 0, 0, 1) if sys.platform == "linux" else 0
+        return syscall(_CREATE_RULESET, 0, 0, 1) if sys.platform == "linux" else 0
     return 0
 
 
@@ -71,15 +69,8 @@ def _ruleset(blocked: frozenset[int]) -> FileIO:
     """Landlock can only allow, so this takes a rule for each other port, and is worth keeping."""
     scoped = _SCOPE_ABSTRACT_SOCKETS if _landlock_version() >= 6 else 0
     handled = struct.pack("=QQQ", 0, _CONNECT_TCP, scoped)
-    ruleset = FileIO(_call(_CREATE_RULESET, handled, len(handled), 0))
+    ruleset = FileIO(syscall(_CREATE_RULESET, handled, len(handled), 0))
     for port in range(65536):
         if port not in blocked:
-            _call(_ADD_RULE, ruleset.fileno(), _RULE_NET_PORT, struct.pack("=QQ", _CONNECT_TCP, port), 0)
+            syscall(_ADD_RULE, ruleset.fileno(), _RULE_NET_PORT, struct.pack("=QQ", _CONNECT_TCP, port), 0)
     return ruleset
-
-
-def _call(*arguments: int | bytes) -> int:
-    result: int = _libc.syscall(*(ctypes.c_long(it) if isinstance(it, int) else it for it in arguments))
-    if result < 0:
-        raise OSError(ctypes.get_errno(), f"Landlock: {os.strerror(ctypes.get_errno())}")
-    return result

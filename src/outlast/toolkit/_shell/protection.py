@@ -12,7 +12,9 @@ from outlast.core.policy.guarded import is_secret
 from outlast.git.repository import inside, read_text
 from outlast.toolkit.context import ToolContext
 
+from .admitting import Admission
 from .git import SETTINGS_PLACE, in_index, index_without, skip_worktree, write_settings
+from .history import cover_history
 from .mounts import mounts
 from .sandbox import Sandbox, find_bubblewrap
 from .shielding import Shields, choose_shields
@@ -32,7 +34,7 @@ class Protection:
     undone: list[str] = field(default_factory=list)
     advice: str = ""
     secrets: set[str] = field(default_factory=set)
-    running: Running = field(default_factory=Running)
+    judge: Admission | None = None
 
     def advice_on(self, output: str) -> list[str]:
         """What is allowed, if the output shows that a write was refused."""
@@ -47,20 +49,20 @@ def protect(
     if sandbox.isolated or not find_bubblewrap().program:
         yield Protection()
         return
-    state, protection = Watch(ctx), Protection()
-    running = protection.running
+    state, protection, running = Watch(ctx), Protection(), Running()
     with tempfile.TemporaryDirectory(prefix="outlast-git-") as scratch:
         with state.locked():
             protection.undone += state.settle() if read_only else state.undo()
             survey = state.survey(command, approved=ctx.approved)
             shields = choose_shields(survey, read_only=read_only)
             protection.advice = _advice(ctx, survey, shields, read_only=read_only)
-            system = mounts(ctx, state.root, sandbox, read_only, shields)
-            protection.mounts = _with_git(system, state, survey, shields, Path(scratch), protection.secrets)
+            first, last = _git_mounts(state, survey, shields, Path(scratch), protection.secrets)
+            protection.mounts = [*first, *mounts(ctx, state.root, sandbox, read_only, shields), *last]
             if state.has_company():
                 protection.mounts[:0] = verification(shields, Path(scratch))
             if not read_only:
                 state.begin(running, survey, shields)
+                protection.judge = Admission(survey, state.folder / "suspect")
         try:
             yield protection
         finally:
@@ -69,22 +71,23 @@ def protect(
                 protection.undone += settle(ctx)
 
 
-def _with_git(
-    system: list[str], state: Watch, survey: Survey, shields: Shields, scratch: Path, secrets: set[str]
-) -> list[str]:
-    """Add git's settings to the mounts, and have it pass over the tracked files that it cannot read."""
-    indexes: list[str] = []
+def _git_mounts(
+    state: Watch, survey: Survey, shields: Shields, scratch: Path, secrets: set[str]
+) -> tuple[list[str], list[str]]:
+    """What goes before and after the other mounts: git's settings, and what keeps hidden files from git."""
+    covers: list[str] = []
     unseen: list[str] = []
     for number, repository in enumerate(survey.repositories):
         top = repository.top
         hidden = [path[len(top) + 1 :] for path in survey.hidden if inside(path, top) and path != top]
         unseen += hidden
         listed = in_index(repository, hidden)
-        for path in filter(is_secret, listed):
+        covers += cover_history(repository, hidden, listed, shields, state.folder / "history")
+        for path in filter(is_secret, (each.path for each in listed)):
             if not Path(top, path).is_symlink():
                 lines = map(str.strip, scrub(read_text(f"{top}/{path}")[:65536]).splitlines())
                 secrets.update(line for line in lines if len(line) >= _SHORTEST_SECRET and line[0] != "#")
-        if not (tracked := [path for path, compared in listed.items() if compared]):
+        if not (tracked := [each.path for each in listed if each.compared]):
             continue
         if repository in shields.committing:
             mark = [[top, repository.git_dir, repository.common_dir], tracked]
@@ -93,7 +96,7 @@ def _with_git(
         elif not any(inside(f"{repository.git_dir}/index", path) for path in survey.hidden) and index_without(
             repository, tracked, copy := scratch / f"index{number}"
         ):
-            indexes += ["--ro-bind", str(copy), f"{repository.git_dir}/index"]
+            covers += ["--ro-bind", str(copy), f"{repository.git_dir}/index"]
     (scratch / "git").mkdir()
     write_settings(scratch / "git", next(iter(survey.repositories), None), state.ctx.agent, unseen)
     files = [
@@ -101,7 +104,7 @@ def _with_git(
         for file in (scratch / "git").iterdir()
         for each in ("--ro-bind", str(file), f"{SETTINGS_PLACE}/{file.name}")
     ]
-    return [*files, *system, *indexes, "--setenv", "GIT_CONFIG_SYSTEM", f"{SETTINGS_PLACE}/config"]
+    return files, [*covers, "--setenv", "GIT_CONFIG_SYSTEM", f"{SETTINGS_PLACE}/config"]
 
 
 def _advice(ctx: ToolContext, survey: Survey, shields: Shields, *, read_only: bool) -> str:

@@ -23,7 +23,7 @@ from outlast.toolkit.threads import call_function
 
 from .judging import check_command
 from .network import block_ports, can_block_ports, plain_tcp_filter
-from .protection import protect
+from .protection import Protection, protect
 from .sandbox import ISOLATION, Sandbox, search_path
 from .scratch import cache_variables, scratch_mounts
 from .watching import settle
@@ -116,22 +116,20 @@ def _processes(ctx: ToolContext, job: Job, place: _Place) -> Iterator[Processes]
         job.notes += [f"{' '.join(undone)} {protection.advice}"] * bool(undone)
         job.undone |= bool(undone)
 
-    def patrol() -> None:
-        protection.running.background = True
-        report(settle(ctx))
-
     with protect(ctx, place.sandbox, job.command, place.read_only) as protection, ExitStack() as stack:
         job.output.hidden, job.advice_on = protection.secrets, protection.advice_on
-        job.patrol = patrol
+        job.patrol = lambda: report(settle(ctx))
         try:
-            processes = _start(stack, ctx, job.command, place, protection.mounts)
+            processes = _start(stack, ctx, job.command, place, protection)
         except OSError as error:
             raise ToolError(f"The command could not be started: {error}") from error
         yield processes
     report(protection.undone)
 
 
-def _start(stack: ExitStack, ctx: ToolContext, command: str, place: _Place, files: list[str]) -> Processes:
+def _start(
+    stack: ExitStack, ctx: ToolContext, command: str, place: _Place, protection: Protection
+) -> Processes:
     root, sandbox, session = Workspace(ctx).root, place.sandbox, place.session
     bash = _program("bash", "bash")
     if place.bubblewrap is None:
@@ -147,13 +145,15 @@ def _start(stack: ExitStack, ctx: ToolContext, command: str, place: _Place, file
     if place.loopback and sandbox.hosts:
         variables |= {**place.loopback.variables, **_OWN_SETTINGS, "NODE_USE_ENV_PROXY": "1"}
     env = sandbox.environment(root, "/dev/shm", variables)
-    return Processes(stack, bash, command, root, env, _confine(stack, ctx, place.bubblewrap, place, files))
+    return Processes(
+        stack, bash, command, root, env, _confine(stack, ctx, place.bubblewrap, place, protection)
+    )
 
 
 def _confine(
-    stack: ExitStack, ctx: ToolContext, bubblewrap: str, place: _Place, files: list[str]
+    stack: ExitStack, ctx: ToolContext, bubblewrap: str, place: _Place, protection: Protection
 ) -> Confinement:
-    sandbox, read_only = place.sandbox, place.read_only
+    sandbox, read_only, files = place.sandbox, place.read_only, protection.mounts
     options = [*ISOLATION, *scratch_mounts(stack, place.session, files, read_only=read_only), *files]
     tmpfs = ["/dev", *(folder for option, folder in pairwise(options) if option == "--tmpfs")]
     frozen = {folder for option, folder in pairwise(options) if option == "--remount-ro"}
@@ -170,7 +170,9 @@ def _confine(
             descriptors.append(rules.fileno())
             options += ["--seccomp", str(rules.fileno())]
             block_ports(temporal_ports(ctx.temporal_address))
-    return Confinement(program, options, descriptors, list(set(tmpfs) - frozen), sandbox.limit)
+    return Confinement(
+        program, options, descriptors, list(set(tmpfs) - frozen), sandbox.limit, protection.judge
+    )
 
 
 def _program(name: str, package: str) -> str:

@@ -10,10 +10,11 @@ import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import PurePath
 
 from outlast.base.errors import ToolError
 from outlast.core.policy.guarded import is_secret
-from outlast.git.repository import Repository, inside
+from outlast.git.repository import Repository
 
 from .git import git_shields
 from .surveying import Folder, Survey
@@ -64,6 +65,15 @@ class Shields:
         if self.mounts.get(path) == "open":
             self.mounts |= dict.fromkeys(above, "open")
 
+    def hide(self, paths: list[str]) -> None:
+        for path in paths:
+            self.add(path, "hide")
+        folders = tuple(f"{path}/" for path in paths)
+        self.mounts = {path: shield for path, shield in self.mounts.items() if not path.startswith(folders)}
+
+    def hides(self, path: str) -> bool:
+        return any(self.mounts.get(str(each)) == "hide" for each in (path, *PurePath(path).parents))
+
 
 def choose_shields(survey: Survey, *, read_only: bool) -> Shields:
     root = survey.root
@@ -76,10 +86,7 @@ def choose_shields(survey: Survey, *, read_only: bool) -> Shields:
             f"The sandbox can hide {MAX_HIDDEN:,} paths, and the policy hides more in this workspace. "
             "Deny whole folders rather than the files in them."
         )
-    folders = tuple(f"{path}/" for path in survey.hidden)
-    for path in survey.hidden:
-        shields.add(path, "hide")
-    shields.mounts = {path: shield for path, shield in shields.mounts.items() if not path.startswith(folders)}
+    shields.hide(survey.hidden)
     return shields
 
 
@@ -144,15 +151,13 @@ def _folders_to_open(survey: Survey) -> set[str]:
 
 
 def _shield_git(shields: Shields, survey: Survey, *, read_only: bool) -> None:
-    def may_write(top: str, path: str) -> bool:
-        return not read_only and survey.access.in_git(top[len(survey.root) + 1 :], path)
+    def may_write(repository: Repository, path: str) -> bool:
+        return not read_only and survey.may_write_git(repository, path)
 
     for repository in survey.repositories:
-        # A submodule's data is in the git folder of the checkout around it, whose rule covers both.
-        owner = next(each for each in survey.repositories if inside(repository.git_dir, each.common_dir))
-        if may_write(owner.top, "HEAD"):
+        if may_write(repository, "HEAD"):
             shields.committing.append(repository)
-        for path, shield in git_shields(repository, survey.root, partial(may_write, owner.top)):
+        for path, shield in git_shields(repository, survey.root, partial(may_write, repository)):
             shields.add(path, shield)
 
 

@@ -4,7 +4,7 @@ import os
 import stat
 from dataclasses import dataclass, field
 
-from outlast.git.repository import Repository
+from outlast.git.repository import Repository, inside
 
 from .access import ANY_NAME, Access, Write
 from .ignoring import Ignored
@@ -74,23 +74,52 @@ class Survey:
                 elif access.unreadable and not hidden:
                     self._hide_within(entry.path)
                 continue
-            write = folder.new
-            if special:
-                probe = f"{path}/{ANY_NAME}" if is_folder else path
-                write = access.write(probe, library=folder.library or folder.ignored) or write
+            write = self._write(folder, name, special=special, is_folder=is_folder)
             if is_folder and not hidden:
-                ignored = folder.ignored or self._ignored.matches(entry.path, folder=True)
-                self.folders.append(
-                    Folder(path, folder, write, ignored, folder.library or name in _LIBRARIES)
-                )
-            elif write == "denied" or (write == "unlisted" and not self._is_ignored(folder, entry)):
+                self.folders.append(self._below(folder, name, write))
+            elif self._forbids(folder, name, write):
                 folder.protected[name] = write
             else:
                 folder.wanted = True
 
-    def _is_ignored(self, folder: Folder, entry: os.DirEntry[str]) -> bool:
-        return entry.path not in self._ignored.tracked and (
-            folder.ignored or self._ignored.matches(entry.path, folder=False)
+    def folder_in(self, folder: Folder, name: str) -> Folder:
+        """As a survey would find it, if it were made."""
+        special = self.access.singled_out(folder.child(name), name, library=folder.library)
+        return self._below(folder, name, self._write(folder, name, special=special, is_folder=True))
+
+    def protection(self, folder: Folder, name: str) -> Write | None:
+        """Why a file of this name would be protected, if it would."""
+        special = self.access.singled_out(folder.child(name), name, library=folder.library)
+        write = self._write(folder, name, special=special, is_folder=False)
+        return write if self._forbids(folder, name, write) else None
+
+    def may_write_git(self, repository: Repository, path: str) -> bool:
+        """A submodule's data is in the git folder of the checkout around it, whose rule covers both."""
+        owner = next(each for each in self.repositories if inside(repository.git_dir, each.common_dir))
+        return self.access.in_git(owner.top[len(self.root) + 1 :], path)
+
+    def is_unwanted(self, folder: Folder) -> bool:
+        return folder.new == "denied" or (
+            folder.new == "unlisted" and not folder.ignored and not self.access.may_fill(folder.path)
+        )
+
+    def _write(self, folder: Folder, name: str, *, special: bool, is_folder: bool) -> Write:
+        if not special:
+            return folder.new
+        probe = folder.child(f"{name}/{ANY_NAME}" if is_folder else name)
+        return self.access.write(probe, library=folder.library or folder.ignored) or folder.new
+
+    def _below(self, folder: Folder, name: str, write: Write) -> Folder:
+        path = folder.child(name)
+        ignored = folder.ignored or self._ignored.matches(f"{self.root}/{path}", folder=True)
+        return Folder(path, folder, write, ignored, folder.library or name in _LIBRARIES)
+
+    def _forbids(self, folder: Folder, name: str, write: Write) -> bool:
+        if write != "unlisted":
+            return write == "denied"
+        place = f"{self.root}/{folder.child(name)}"
+        return place in self._ignored.tracked or not (
+            folder.ignored or self._ignored.matches(place, folder=False)
         )
 
     def _hide(self, entry: os.DirEntry[str], path: str, *, special: bool, library: bool) -> bool:

@@ -5,16 +5,18 @@ import secrets
 import shutil
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from outlast.base.folders import create_in, open_folder, open_in
 from outlast.base.text import digest
 from outlast.git.repository import read_text
 
-from .git import LINK, TODO_LISTS, commands_in, is_plain, settings_in
+from .admitting import is_suspect
+from .git import LINK, TODO_LISTS, commands_in, is_plain, is_setting, settings_in
 from .shielding import Shields
 from .surveying import Folder, Survey
 
@@ -31,7 +33,6 @@ class Baseline:
         hooks: The paths outside those that git runs or takes settings from.
         unlistable: The folders that could not be listed.
         approved: A person approved the command.
-        background: Only background jobs are running.
     """
 
     names: dict[str, list[str] | None]
@@ -41,7 +42,6 @@ class Baseline:
     hooks: list[str]
     unlistable: list[str]
     approved: bool
-    background: bool = False
 
     @classmethod
     def take(
@@ -69,6 +69,23 @@ class Baseline:
             approved=approved,
         )
 
+    def carry_on(
+        self, survey: Survey, last: "Baseline", judged: set[str], suspect: Callable[[str], bool]
+    ) -> None:
+        """A living job keeps its open folders, and what it made after `last` was compared is still new."""
+        for folder in survey.folders:
+            if self.names[folder.path] is None and last.names.get(folder.path, []) is None:
+                continue
+            paths = {name: folder.child(name) for name in folder.protected}
+            late = {
+                name
+                for name, path in paths.items()
+                if path not in judged and suspect(f"{survey.root}/{path}")
+            }
+            self.names[folder.path] = [each for each in _names(folder) if each.partition("/")[0] not in late]
+            for name in late:
+                self.copied.pop(paths[name], None)
+
     def lacks_git(self, folder: str) -> bool:
         names = self.names.get(folder, [])
         return names is not None and ".git/" not in names
@@ -76,15 +93,20 @@ class Baseline:
 
 @dataclass
 class Undo:
-    """Moves what it takes away into `aside`, and lists it in `paths`."""
+    """Moves what it takes away into `aside`, and lists it in `paths`.
+
+    A new path that is not `suspect` is known to be somebody else's.
+    """
 
     root: str
     aside: Path
+    suspect: Callable[[str], bool]
     paths: list[str] = field(default_factory=list)
 
     @classmethod
-    def into(cls, root: str, folder: Path) -> "Undo":
-        return cls(root, folder / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}")
+    def into(cls, root: str, folder: Path, notes: Path) -> "Undo":
+        name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
+        return cls(root, folder / name, partial(is_suspect, notes))
 
     def git_folders(self, before: Baseline) -> None:
         """This comes first, because a survey reads git's settings."""
@@ -92,7 +114,8 @@ class Undo:
             with suppress(OSError):
                 Path(folder).chmod(Path(folder).stat().st_mode | stat.S_IRWXU)
             for path, _ in sorted(settings_in(folder).items() - known.items()):
-                self._take(folder, path, f".git/{path}")
+                if self.suspect(f"{folder}/{path}") or not is_setting(path):
+                    self._take(folder, path, f".git/{path}")
             for path, was in known.items():
                 if was.startswith(LINK) and "/" not in path and not os.path.lexists(f"{folder}/{path}"):
                     Path(folder, path).symlink_to(was.removeprefix(LINK))
@@ -108,17 +131,26 @@ class Undo:
     def files(self, before: Baseline, survey: Survey, copies: Path, accepted: set[str]) -> None:
         for folder in survey.folders:
             if (known := before.names.get(folder.path, [])) is not None:
-                for name in _strays(survey, folder, set(known)):
+                for name in _strays(survey, folder, set(known), self.suspect):
                     if folder.child(name) not in accepted:
                         self._take(self.root, folder.child(name))
         for folder in reversed(survey.folders):
-            if folder.path not in before.names and _is_unwanted(survey, folder) and _was_open(before, folder):
+            new = folder.path not in before.names and survey.is_unwanted(folder) and _was_open(before, folder)
+            if new and self.suspect(f"{self.root}/{folder.path}"):
                 parent, _, name = folder.path.rpartition("/")
                 with suppress(OSError), open_folder(self.root, parent) as above:
                     os.rmdir(name, dir_fd=above)
                     self.paths += [folder.path] * (not folder.names)
         for path, version in before.copied.items():
-            if path not in accepted and _version(f"{self.root}/{path}") != version:
+            if path in accepted or (now := _version(place := f"{self.root}/{path}")) == version:
+                continue
+            # A command that puts another file in this one's place makes the path suspect.
+            replaced = now and now.partition("-")[0] != version.partition("-")[0]
+            if (
+                not replaced
+                or os.path.realpath(Path(place).parent) != str(Path(place).parent)
+                or self.suspect(place)
+            ):
                 self._put_back(path, copies / version)
 
     def _take(self, base: str, path: str, shown: str = "") -> None:
@@ -173,7 +205,7 @@ def _copy(root: str, path: str, copy: Path) -> None:
     draft.rename(copy)
 
 
-def _strays(survey: Survey, folder: Folder, known: set[str]) -> Iterator[str]:
+def _strays(survey: Survey, folder: Folder, known: set[str], suspect: Callable[[str], bool]) -> Iterator[str]:
     """The new names in a folder that a command may not make."""
     names = set(_names(folder))
     for listed in sorted(names - known):
@@ -185,9 +217,11 @@ def _strays(survey: Survey, folder: Folder, known: set[str]) -> Iterator[str]:
             empty = listed == name and place.is_file() and not place.stat().st_size
             if not (free and (empty or (listed.endswith("/") and is_plain(str(place))))):
                 yield name
-        elif name in folder.protected or (
-            name in folder.links and survey.access.leads_to_restricted(folder.child(name))
-        ):
+        elif name in folder.links:
+            dodges = survey.access.leads_to_restricted(folder.child(name))
+            yield from [name] * ((dodges or name in folder.protected) and suspect(str(place)))
+        # A socket is made by a call that is not judged.
+        elif name in folder.protected and (suspect(str(place)) or place.is_socket()):
             yield name
     if _is_git_folder(names) and not _is_git_folder(known) and not is_plain(f"{survey.root}/{folder.path}"):
         yield from sorted(
@@ -199,12 +233,6 @@ def _is_git_folder(listed: set[str]) -> bool:
     """Git takes any such folder for a repository when it is run inside it."""
     names = {name.partition("/")[0] for name in listed} if listed & {"HEAD", "HEAD/@"} else set()
     return "commondir" in names or {"objects", "refs"} <= names
-
-
-def _is_unwanted(survey: Survey, folder: Folder) -> bool:
-    return folder.new == "denied" or (
-        folder.new == "unlisted" and not folder.ignored and not survey.access.may_fill(folder.path)
-    )
 
 
 def _was_open(before: Baseline, folder: Folder) -> bool:
@@ -225,5 +253,5 @@ def _version(path: str) -> str | None:
     with suppress(OSError):
         status = os.lstat(path)
         if stat.S_ISLNK(status.st_mode) or (stat.S_ISREG(status.st_mode) and os.access(path, os.R_OK)):
-            return digest(ascii((path, status.st_ino, status.st_size, status.st_ctime_ns)))[:32]
+            return f"{status.st_ino}-{digest(ascii((path, status.st_size, status.st_ctime_ns)))[:32]}"
     return None

@@ -23,6 +23,7 @@ from outlast.toolkit.context import ToolContext
 from outlast.toolkit.paths import Workspace, command_state
 
 from .access import Access
+from .admitting import is_suspect
 from .git import skip_worktree
 from .ignoring import Ignored
 from .mounts import reserved_paths
@@ -38,7 +39,6 @@ class Running:
     """A command that may still write. `git` has the git folders that are open to it."""
 
     approved: bool = False
-    background: bool = False
     git: list[str] = field(default_factory=list)
 
 
@@ -79,7 +79,7 @@ def abandon(folder: Path) -> None:
         if _RUNNING.get(folder):
             return
         if saved := load(folder / "baseline"):
-            Undo.into("", settings.home() / "set-aside").git_folders(Baseline(**saved))
+            Undo.into("", settings.home() / "set-aside", folder / "suspect").git_folders(Baseline(**saved))
         _stop_skipping(folder)
         _remove(folder)
 
@@ -118,6 +118,8 @@ class Watch:
     def __init__(self, ctx: ToolContext) -> None:
         self.ctx, self.root, self.folder = ctx, Workspace(ctx).root, command_state(ctx)
         self._ignored: Ignored | None = None
+        # The baseline of the last comparison, and the protected files that it saw and left.
+        self._compared: tuple[Baseline, set[str]] | None = None
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -145,14 +147,12 @@ class Watch:
         with suppress(ValueError):
             self._running.remove(running)
 
-    def survey(
-        self, command: str = "", *, approved: bool, hooks: Sequence[str] = (), background: bool = False
-    ) -> Survey:
+    def survey(self, command: str = "", *, approved: bool, hooks: Sequence[str] = ()) -> Survey:
         if self._ignored is None:
             saved = load(self.folder / "ignored")
             self._ignored = Ignored(saved[0], set(saved[1]), complete=True) if saved else Ignored()
         known, reserved = self._ignored.complete, [*reserved_paths(self.ctx), str(settings.home().resolve())]
-        access = Access(replace(self.ctx, approved=approved), command, background=background)
+        access = Access(replace(self.ctx, approved=approved), command)
         access.add_hooks(set(hooks))
         survey = Survey(self.root, access, self._ignored, reserved)
         if not known:
@@ -164,7 +164,8 @@ class Watch:
         before = Baseline.take(
             survey, shields, self.folder / "copies", folders, approved=running[-1].approved
         )
-        before.background = all(each.background for each in running)
+        if self._compared and self._running:
+            before.carry_on(survey, *self._compared, partial(is_suspect, self.folder / "suspect"))
         # A repository that a living process has made stays open to it, so it is judged as new each time.
         for top in load(self.folder / "made") or ():
             if names := before.names.get(top):
@@ -177,7 +178,8 @@ class Watch:
             survey = self.survey(approved=running[-1].approved)
             self._watch(survey, choose_shields(survey, read_only=False), running)
         else:
-            (self.folder / "made").unlink(missing_ok=True)
+            for name in ("made", "suspect"):
+                (self.folder / name).unlink(missing_ok=True)
         return undone
 
     def undo(self) -> list[str]:
@@ -191,11 +193,10 @@ class Watch:
     def compare(self) -> list[str]:
         if not (saved := load(self.folder / "baseline")):
             return []
-        undo, before = Undo.into(self.root, settings.home() / "set-aside"), Baseline(**saved)
+        undo = Undo.into(self.root, settings.home() / "set-aside", self.folder / "suspect")
+        before = Baseline(**saved)
         undo.git_folders(before)
-        look = partial(
-            self.survey, approved=before.approved, hooks=before.hooks, background=before.background
-        )
+        look = partial(self.survey, approved=before.approved, hooks=before.hooks)
         survey = look()
         # A command can take away the leave to list a folder, which would hide what it made there.
         while closed := [path for path in survey.unlistable if path not in before.unlistable]:
@@ -207,9 +208,10 @@ class Watch:
         tops = (each.top[len(self.root) + 1 :] for each in survey.repositories)
         if made := set(filter(before.lacks_git, tops)):
             save(self.folder / "made", sorted(made.union(load(self.folder / "made") or ())))
-        undo.files(
-            before, survey, self.folder / "copies", set(read_text(self.folder / "accepted").split("\0"))
-        )
+        accepted = set(read_text(self.folder / "accepted").split("\0"))
+        undo.files(before, survey, self.folder / "copies", accepted)
+        seen = {folder.child(name) for folder in survey.folders for name in folder.protected}
+        self._compared = before, seen.difference(undo.paths).union(before.copied)
         if not (paths := list(dict.fromkeys(undo.paths))):
             return []
         shown = ", ".join(
