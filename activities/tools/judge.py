@@ -20,7 +20,6 @@ from outlast.core.policy.rules import Subject
 from outlast.core.policy.taint import Taint
 from outlast.core.protocol.steps import WITHDRAW_TOOL
 from outlast.core.replies.calls import MAX_CALLS_A_TURN, MalformedArguments, call_key, read_arguments
-from outlast.toolkit.ask_if import may_name_approvers
 from outlast.toolkit.logs import redacted_logs
 from outlast.toolkit.threads import call_function
 from outlast.toolkit.tool import Intent, Tool
@@ -95,18 +94,11 @@ async def read_call(run: RunContext, name: str, text: str) -> tuple[Tool[..., An
 
 
 async def examine(
-    run: RunContext,
-    number: int,
-    name: str,
-    text: str,
-    gated: e.CallJudged | None = None,
-    *,
-    edited: bool = False,
+    run: RunContext, number: int, name: str, text: str, gated: e.CallJudged | None = None
 ) -> Valid | Invalid:
     """Validate a call and find out what it would touch. `ask_if` runs unless the call was `gated` before.
 
-    When `ask_if` raises, a person is asked. But the call is invalid if it might have needed named
-    approvers, or is a person's own `edited` one.
+    When `ask_if` raises, the call is invalid, since nobody knows who would have had to approve it.
     """
     if isinstance(read := await read_call(run, name, text), Invalid):
         return read
@@ -119,12 +111,9 @@ async def examine(
     asks, doubt = gated.ask_if if gated else None, intent.doubt and run.worker.redactor.error(intent.doubt)
     if tool.ask_if and not gated:
         try:
-            said = await _call_user_code(run, tool.ask_if, ctx, **values)
-            asks = said if isinstance(said, Approval) else bool(said)
+            asks = _read_ask_if(await _call_user_code(run, tool.ask_if, ctx, **values))
         except Exception as error:
-            asks, doubt = True, f'the ask_if of "{name}" raised {run.worker.redactor.describe(error)}'
-            if edited or may_name_approvers(tool.ask_if):
-                return Invalid(doubt)
+            return Invalid(f'The ask_if of "{name}" raised {run.worker.redactor.describe(error)}')
     key = call_key(name, text) if run.denials or run.doubts or tool.must_not_repeat else ""
     facts = Facts(
         tool=name,
@@ -139,6 +128,13 @@ async def examine(
         denied=None if gated else run.denials.get(key),
     )
     return Valid(tool, values, facts, intent, key, ctx.files.used if ctx else {})
+
+
+def _read_ask_if(said: object) -> bool | Approval:
+    # Taken as merely true, these would let anyone approve.
+    if isinstance(said, list | tuple | set) and any(isinstance(each, Approval) for each in said):
+        raise TypeError("Return one Approval, and put any others in Policy(approvers=).")
+    return said if isinstance(said, Approval) else bool(said)
 
 
 def _invalid(run: RunContext, error: Exception) -> Invalid:

@@ -42,7 +42,7 @@ async def recheck(attempt: Attempt, given: Decision) -> Rechecked:
         if run.prepared and run.prepared.host not in (None, attempt.worker.host):
             return await _away_from_workspace(run, request, text, edited=edited)
         gated = None if edited else seen[1]
-        found = await examine(run, request.call, request.tool or "", text, gated, edited=edited)
+        found = await examine(run, request.call, request.tool or "", text, gated)
     except (Outage, UnknownAgent) as outage:
         # A retry would hold up every signal behind this one.
         return Rechecked(Invalid(outage.message) if edited else None, edited)

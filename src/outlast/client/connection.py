@@ -130,7 +130,11 @@ class Connection:
             raise
 
     async def decide(self, run_id: str, request_id: str, choice: Choice, details: DecisionDetails) -> Ack:
-        """Send a decision and say whether it won."""
+        """Send a decision and say whether it won.
+
+        Only an update brings an answer, and only a signal is kept while no worker is up. So one that is
+        not answered at once goes as both, and its `signal_id` makes it count once.
+        """
         fields = {"request_id": request_id, "decision": choice, "via": self.via, **details}
         decision = parse_keywords(Decision, fields, "The decision").replace(signal_id=secrets.token_hex(12))
         request, decided = await self.store.request(decision.request_id) or (None, None)
@@ -142,7 +146,6 @@ class Connection:
             with _sending(run_id):
                 await asyncio.wait([update], timeout=min(_QUEUE_SECONDS, patience / 2))
                 if not (update.done() and update.result()) and not decided and left > 0:
-                    # Only a signal is kept for a later worker, and shows to others meanwhile.
                     with if_there():
                         await handle.signal("decide", payload)
                 if ack := await self._answer(update, request.run_id if request else run_id, patience):

@@ -167,8 +167,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
         timeout: Unset: 120 s, or 5 s when quick.
         interruptible: Cancel this async tool when its run stops or its time is up. Unset: only read-only
             and idempotent tools are cancelled, and others are left to finish.
-        ask_if: `ask_if(ctx, **arguments)`. True or an exception asks a person, an `Approval` says who,
-            and false allows the call.
+        ask_if: `ask_if(ctx, **arguments)`. True asks a person, an `Approval` says who, and false allows
+            the call. If it raises, the call does not run.
         instructions: Text for the system prompt, or `instructions(ctx)` that returns it. A run takes it once,
             and keeps it. What a `private` tool's function returns is private data.
     """

@@ -104,14 +104,16 @@ async def test_ask_if_decides_and_a_remembered_rule_does_not_silence_it(serve, m
     ledger = []
     refund = refunds(ledger, ask_if=lambda ctx, cents: 100 // cents < 1)
     model_server.respond = turns(*(call("refund", cents=c) for c in ("5", 500, 600, 0)), say("Done."))
-    run = await (await serve(Agent("a", model=MODEL, tools=[refund]))).start("a", "Refund.")
+    runs = await serve(Agent("a", model=MODEL, tools=[refund]))
+    run = await runs.start("a", "Refund.")
 
     asked = []
     async for request in run.requests():
         asked.append(request.arguments["cents"])
         assert (await request.approve(remember=["tool:refund"])).accepted
 
-    assert (asked, ledger) == ([500, 600, 0], [5, 500, 600, 0])
+    assert (asked, ledger) == ([500, 600], [5, 500, 600])
+    assert "ZeroDivisionError" in (await kinds(runs, run, "result"))[-1].text
 
 
 async def test_a_callers_policy_narrows_and_never_widens(serve, model_server, tmp_path):

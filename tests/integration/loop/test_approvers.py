@@ -16,6 +16,8 @@ def refunds(ledger, cents=5000, *, doubts=0, **options):
     def who(ctx, cents):
         if cents == 13:
             raise KeyError("limit")
+        if cents == 14:
+            return [Approval("finance"), Approval("legal")]
         return Approval("finance", 2, exclude=["customer"]) if cents > 1000 else True
 
     @tool(ask_if=who)
@@ -132,10 +134,11 @@ async def test_a_rule_that_is_deployed_during_the_wait_holds(serve):
     assert (len(ledger), len(await kinds(runs, run, "request"))) == (1, 2)
 
 
-async def test_nobody_stands_in_for_the_approvers_of_an_ask_if_that_raises(serve):
-    runs = await serve(refunds(ledger := [], cents=13))
+@pytest.mark.parametrize(("cents", "error"), [(13, "KeyError"), (14, "one Approval")])
+async def test_nobody_stands_in_for_the_approvers_of_an_ask_if_that_fails(serve, cents, error):
+    runs = await serve(refunds(ledger := [], cents=cents))
     run = await runs.start("a", "Go.")
 
     assert (await run.result()).ok
     assert (ledger, await kinds(runs, run, "request")) == ([], [])
-    assert "KeyError" in (await kinds(runs, run, "result"))[0].text
+    assert error in (await kinds(runs, run, "result"))[0].text
