@@ -86,7 +86,7 @@ class Sandboxes:
 
     def __init__(self, store: Store, home: Path) -> None:
         self._store = store
-        self._folders = Folders(home / "sandboxes" / digest(repr(store))[:16])
+        self._folders = Folders.of(store, home)
         self.terms = WeakKeyDictionary[Job, tuple[Facts, object]]()
         self._held: dict[str, _Held] = {}
         self._opening: dict[str, asyncio.Task[Session]] = {}

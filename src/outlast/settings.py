@@ -47,3 +47,8 @@ def store_keys() -> list[str]:
 def store_url() -> str:
     """The store's database URL: `OUTLAST_STORE`, else a SQLite file in the data folder."""
     return os.environ.get("OUTLAST_STORE") or f"sqlite:///{home() / 'store.db'}"
+
+
+def queue_files() -> Path:
+    """The folder where `outlast run` keeps its files, each named after a task queue."""
+    return home() / "runs"

@@ -1,6 +1,6 @@
-"""Removing runs from Temporal and the store alike.
+"""Removing runs from Temporal, the data folder and the store.
 
-Temporal goes first, since the store says which workflows a run has had. So a failed erase can be run again.
+The store goes last, since it says which workflows a run has had. So a failed erase can be run again.
 """
 
 import asyncio
@@ -19,6 +19,7 @@ from outlast.core.protocol.notifications import notice_id, request_notice_id
 from outlast.core.protocol.signals import Signed
 from outlast.core.protocol.steps import WORKFLOW, watch_id
 from outlast.executions import describe, if_there
+from outlast.settings import queue_files
 from outlast.store import RunFilter, RunInfo, Store
 
 from .connection import Connection
@@ -70,26 +71,42 @@ def _why_not(info: RunInfo | None, labels: Mapping[str, str]) -> str | None:
 async def erase(
     connection: Connection, ids: Iterable[str] | str | None, labels: Mapping[str, str] | None
 ) -> Erased:
-    from outlast.embedded.wiping import wipe_free_space
+    from outlast.embedded.wiping import wipe
+    from outlast.toolkit.leftovers import remove_leftovers
 
     store, client, places = connection.store, connection.client, asyncio.Semaphore(_AT_ONCE)
     roots, kept = await select(store, ids, labels)
+    run_ids: set[str] = set()
 
     async def remove(root: RunInfo) -> list[Execution]:
         async with places:
             await _stop(connection, root)
             members = [root, *await store.runs(RunFilter(root=root.run_id), limit=None)]
+            run_ids.update(member.run_id for member in members)
             for member in members[1:]:
                 await _stop(connection, member)
             return [each for member in members for each in await _delete_workflows(connection, member)]
 
     deleted = [each for tree in await asyncio.gather(*map(remove, roots)) for each in tree]
     await _wait_until_gone(client, deleted)
+    address, workflow_ids = client.service_client.config.target_host, {each for each, _ in deleted}
+    await asyncio.to_thread(wipe, address, workflow_ids | run_ids, [each for _, each in deleted])
+    await asyncio.to_thread(remove_leftovers, store, run_ids)
+    await _remove_queue_files(store, roots)
     pruned = await store.prune([root.run_id for root in roots])
     await store.wipe_free_space()
-    await asyncio.to_thread(wipe_free_space, client.service_client.config.target_host)
     forks = await store.forks_of(set(pruned.removed))
     return Erased(removed=pruned.removed, kept=kept | pruned.kept, forks=forks)
+
+
+async def _remove_queue_files(store: Store, roots: list[RunInfo]) -> None:
+    """The options and log that `outlast run` keeps. A fork that shares the task queue still needs them."""
+    queues, erased = {root.task_queue for root in roots}, {root.run_id for root in roots}
+    if files := [file for file in queue_files().glob("*") if file.stem in queues]:
+        needed = {info.task_queue for info in await store.runs(limit=None) if info.run_id not in erased}
+        for file in files:
+            if file.stem not in needed:
+                file.unlink(missing_ok=True)
 
 
 async def _stop(connection: Connection, info: RunInfo) -> None:

@@ -129,7 +129,9 @@ class DevServer:
         for file in (self.log, self._record):
             file.touch(mode=0o600)
         try:
-            with self.log.open("wb") as log:
+            # It appends, so that the log can be emptied while it runs.
+            os.truncate(self.log, 0)
+            with self.log.open("ab") as log:
                 process = subprocess.Popen(
                     [program, "server", "start-dev", *options],
                     cwd=self.folder,

@@ -114,6 +114,11 @@ def command_states(run_id: str) -> list[Path]:
     return list(settings.home().glob(f"commands/*/{digest(run_id)[:32]}"))
 
 
+def set_aside(run_id: str) -> Path:
+    """The folder for what is taken away from a workspace after the run's commands."""
+    return settings.home() / "set-aside" / digest(run_id)[:32]
+
+
 def _check(path: str) -> None:
     if "\0" in path or scrub(path) != path:
         raise ToolError("The path holds a NUL or a broken character, which no file name can.")

@@ -2,14 +2,19 @@
 
 import asyncio
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 from temporalio.worker import Worker
 
 import outlast
-from outlast import Agent, InvalidInput, OutlastPlugin, RunNotFound, Webhook
+from outlast import Agent, Budget, InvalidInput, OutlastPlugin, Policy, RunNotFound, Webhook
+from outlast.cli.agents.saved_options import PrivateQueue
 from outlast.embedded import temporal_client
 from outlast.testing import ScriptedModel, call
+from outlast.toolkit import Sandbox, shell
+from outlast.toolkit.paths import set_aside
 from support import next_request
 from support import outlast as command
 
@@ -24,10 +29,25 @@ def files_with(folder, text):
     return [file.name for file in files if text.lower().encode() in file.read_bytes().lower()]
 
 
-async def test_a_tenants_runs_leave_no_bytes_and_others_stay(outlast_home, model_server):
+def timers_with(folder, text):
+    with closing(sqlite3.connect(folder / "temporal" / "temporal.db")) as database:
+        return database.execute(
+            "SELECT count(*) FROM timer_tasks WHERE instr(data, ?)", [text.encode()]
+        ).fetchone()[0]
+
+
+async def test_a_tenants_runs_leave_no_bytes_and_others_stay(outlast_home, model_server, tmp_path):
     payer = Agent("payer", model=ScriptedModel(call(pay, memo="ZEBRA"), "Done."), tools=[pay])
+    (tmp_path / "work.sh").write_text("echo ZEBRA | tee /tmp/note $XDG_CACHE_HOME/note")
+    steps = [] if Sandbox().shortfall() else [call("shell", command="sh work.sh")]
     lead = Agent(
-        "lead", model=ScriptedModel(call("payer", task="ZEBRA"), "Done.", "Again."), subagents=[payer]
+        "lead",
+        model=ScriptedModel(*steps, call("payer", task="ZEBRA"), "Done.", "Again."),
+        subagents=[payer],
+        tools=[shell()],
+        workspace=tmp_path,
+        policy=Policy(allow=["exec:*", "write:**"]),
+        budget=Budget(deadline=3600),
     )
     plain = Agent("plain", model=ScriptedModel("Hi.", "Again."))
     # The mock refuses these posts, so their workflows stay open.
@@ -36,14 +56,20 @@ async def test_a_tenants_runs_leave_no_bytes_and_others_stay(outlast_home, model
     async with temporal_client() as client, Worker(client, task_queue="outlast", plugins=[plugin]):
         runs = outlast.Runs(client, store=plugin.store)
         ended, live = [
-            await runs.start(lead, "ZEBRA " * 20_000, id=f'team"{n}', labels={"tenant": "ZEBRA"})
+            await runs.start(lead, "ZEBRA " * 20_000, id=f'ZEBRA"{n}', labels={"tenant": "ZEBRA"})
             for n in "12"
         ]
         await (await next_request(ended)).approve()
         await ended.result()
         await (await runs.resume(ended.id, "ZEBRA again")).result()
         await next_request(live)
-        other = await runs.start(plain, "GIRAFFE", labels={"tenant": "other"})
+        (aside := set_aside(ended.id) / "earlier").mkdir(parents=True)
+        (aside / ".env").write_text("ZEBRA")
+        with (queue := PrivateQueue.new()).new_log() as log:
+            log.write(b"ZEBRA")
+        unserved = outlast.Runs(client, store=plugin.store, task_queue=queue.name)
+        queued = await unserved.start("lead", "ZEBRA", id="ZEBRA", labels={"tenant": "ZEBRA"})
+        other = await runs.start(plain, "Hello.", id="GIRAFFE", labels={"tenant": "other"})
         await other.result()
         fork = await runs.fork(other.id, "More.")
         await fork.result()
@@ -54,12 +80,13 @@ async def test_a_tenants_runs_leave_no_bytes_and_others_stay(outlast_home, model
         assert "--yes" in (await asyncio.to_thread(command, "erase", "--label", "tenant=ZEBRA")).stderr
         done = await asyncio.to_thread(command, "erase", "--label", "tenant=ZEBRA", "--yes", "--json")
 
-        assert json.loads(done.stdout) == {"removed": [live.id, ended.id], "kept": {}, "forks": {}}
+        assert json.loads(done.stdout) == {"removed": [queued.id, live.id, ended.id], "kept": {}, "forks": {}}
         assert files_with(outlast_home, "ZEBRA") == []
+        assert timers_with(outlast_home, other.id)
         with pytest.raises(RunNotFound):
             await runs.get(ended.id)
         assert (await runs.store.verify(other.id)).ok
-        assert (await runs.spend(labels={"tenant": "ZEBRA"})).calls == 7
+        assert (await runs.spend(labels={"tenant": "ZEBRA"})).calls == 7 + 2 * len(steps)
 
         await outlast.Runs(client, store=plugin.store, task_queue="unserved").resume(other.id, "Queued.")
         erased = await runs.erase([other.id, "unknown"])

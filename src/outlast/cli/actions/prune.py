@@ -49,10 +49,8 @@ async def erase(
         _print("Would erase", chosen, kept)
         if not await asyncio.to_thread(confirm, "Erase for good?"):
             return Exit.ERROR
-    queues = await _private_queues(store)
     async with connected(store) as runs:
         erased = await runs.erase(chosen)
-    _delete_saved_options(queues, erased.removed)
     if json:
         out.json(erased.replace(kept=kept | erased.kept))
     else:

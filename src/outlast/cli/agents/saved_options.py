@@ -63,7 +63,7 @@ class PrivateQueue:
 
     @classmethod
     def all(cls) -> list[Self]:
-        return [cls(file.stem) for file in sorted(settings.home().glob("runs/*.lock"))]
+        return [cls(file.stem) for file in sorted(settings.queue_files().glob("*.lock"))]
 
     def save_options(self, options: InputModel) -> None:
         draft = self._file("new")
@@ -138,7 +138,7 @@ class PrivateQueue:
             return False
 
     def _file(self, ending: str) -> Path:
-        return settings.home() / "runs" / f"{self.name}.{ending}"
+        return settings.queue_files() / f"{self.name}.{ending}"
 
 
 def is_stranded(info: RunInfo) -> bool:

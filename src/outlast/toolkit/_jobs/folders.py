@@ -15,7 +15,7 @@ import secrets
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -34,6 +34,10 @@ class Folders:
         self._own = self._workers / secrets.token_hex(8)
         self._lock: int | None = None
         self._making = threading.Lock()
+
+    @classmethod
+    def of(cls, store: object, home: Path) -> "Folders":
+        return cls(home / "sandboxes" / digest(repr(store))[:16])
 
     def claim(self, run_id: str, key: str) -> Path:
         """The folder for a run, taken over from another worker if one has it."""
@@ -65,6 +69,22 @@ class Folders:
             with suppress(OSError):
                 old = time.time() - runs.stat().st_mtime > CACHE_SECONDS
                 yield runs.parent, set(runs.read_text().splitlines()), old
+
+    def forget(self, run_ids: Collection[str]) -> None:
+        """Remove the runs' /tmp folders, and empty the caches that they could write to."""
+        names = {digest(run_id)[:16] for run_id in run_ids}
+        for folder in list(self._workers.glob("*/*-*")):
+            if folder.name.partition("-")[0] in names:
+                stop_jobs(folder, "because the run was erased")
+                self.discard(folder)
+        for folder, users, _ in list(self.caches()):
+            if not (others := users.difference(run_ids)):
+                self.discard(folder)
+            elif others != users:
+                # A worker finds the runs that were cut off by this list.
+                self.discard(folder / "files")
+                with suppress(FileNotFoundError):
+                    (folder / "runs").write_text("".join(f"{each}\n" for each in others))
 
     def discard(self, folder: Path) -> None:
         """Remove a folder. It leaves its place at once, so that nobody takes over half of it."""
