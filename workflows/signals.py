@@ -11,7 +11,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from outlast.base.text import clip
-from outlast.core.protocol.signals import SIGNALS, Ack
+from outlast.core.protocol.signals import SENT_AT, SIGNALS, Ack
 from outlast.core.protocol.steps import LATE_RESULT, MAX_PAYLOAD, PROBE, REQUESTS_BELOW, RecordSignals, Signal
 
 from .control import Control, QueuedSignal
@@ -59,8 +59,10 @@ class SignalHandlers:
             await workflow.sleep(timedelta(milliseconds=1))
 
     def _receive(self, name: str, payloads: Sequence[RawValue]) -> QueuedSignal:
+        stamp = payloads[0].payload.metadata.get(SENT_AT, b"") if payloads else b""
+        sent_at = stamp[:20].decode(errors="replace")
         return self.control.post(
-            Signal(name=clip(name, 80), payload=_payload(payloads), known=name in SIGNALS)
+            Signal(name=clip(name, 80), payload=_payload(payloads), known=name in SIGNALS, sent_at=sent_at)
         )
 
     async def record_signals(self, steps: Dispatcher) -> None:

@@ -12,6 +12,7 @@ from outlast.activities.model.billing import no_price
 from outlast.activities.runtime.agents import Agents
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.hooks import RunHooks
+from outlast.activities.runtime.replays import check_start
 from outlast.activities.runtime.screening import Screen
 from outlast.base.errors import InvalidInput, RunExists, RunNotFound
 from outlast.base.text import clip, describe
@@ -62,7 +63,7 @@ async def begin(attempt: Attempt, step: Begin) -> BeginResult:
 
 async def _read(attempt: Attempt, step: Begin) -> RunInput:
     check_run_id(attempt.run_id)
-    return RunInput.parse(await attempt.unpack(step.payload), "The run's input")
+    return await check_start(attempt, RunInput.parse(await attempt.unpack(step.payload), "The run's input"))
 
 
 async def _screened(attempt: Attempt, step: Begin, given: RunInput) -> tuple[RunInput, str | None]:

@@ -1,8 +1,7 @@
 """Reading a signal's payload, as the sender gave it and then as the hooks leave it."""
 
-from temporalio import activity
-
 from outlast.activities.runtime.attempts import Attempt
+from outlast.activities.runtime.replays import check_signal, closed_server
 from outlast.activities.runtime.screening import screen_signal
 from outlast.base.errors import InvalidInput
 from outlast.base.text import suggest
@@ -27,16 +26,12 @@ async def read(attempt: Attempt, signal: Signal) -> tuple[Signed, str | None]:
 
 async def _parse(attempt: Attempt, signal: Signal) -> Signed:
     # Only a payload shows that the sender has the embedded server's key.
-    codec = activity.client().data_converter.payload_codec
-    if (
-        signal.payload == "null"
-        and signal.name not in TIMERS
-        and (refusal := getattr(codec, "refusal", None))
-    ):
+    if signal.payload == "null" and signal.name not in TIMERS and (refusal := closed_server()):
         raise InvalidInput(refusal)
     if not signal.known:
         raise InvalidInput(f'There is no signal "{signal.name}". {suggest(signal.name, SIGNALS)}')
     payload = await attempt.unpack(signal.payload)
-    return SIGNALS.get(signal.name, Signed).parse(
+    given = SIGNALS.get(signal.name, Signed).parse(
         {} if payload is None else payload, f'The "{signal.name}" signal'
     )
+    return await check_signal(attempt, given, signal.sent_at)

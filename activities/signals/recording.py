@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from outlast.activities.runtime.attempts import Attempt
+from outlast.activities.runtime.replays import Replayed
 from outlast.activities.tools.decide import Deciding
 from outlast.activities.tools.in_time import decisions_in_time
 from outlast.activities.tools.recheck import Rechecked, recheck
@@ -120,11 +121,11 @@ class _Taking:
             return apply(deciding, self.signal.name, self.given, self.blocked)
         except InvalidInput as refusal:
             name, payload, reason = self.signal.name, self.signal.payload or "", clip(str(refusal), 2000)
-            # Neither a message for another tenant nor text that no hook has seen belongs on the record.
+            # Neither a message for another tenant or run nor text that no hook has seen belongs on record.
             unscreened = deciding.tx.state.segment.started.screened and (
                 name != "decide" or '"text"' in payload or '"reason"' in payload
             )
-            kept = "" if unscreened or isinstance(refusal, LabelChanged) else clip(payload, 2000)
+            kept = "" if unscreened or isinstance(refusal, LabelChanged | Replayed) else clip(payload, 2000)
             deciding.tx.append(
                 e.Ignored(signal=name, payload=kept, reason=reason, signal_id=self.given.signal_id)
             )

@@ -3,12 +3,15 @@
 Payloads are encrypted for a scope: one workflow, its activities, or a schedule's workflows. Any other payload
 is refused. A codec that raised would fail the workflow task for ever, so this one leaves a mark instead,
 and the payload converter raises when that one payload is used.
+
+A workflow's payload also says when it was encrypted, by which a run tells a copy from a new one.
 """
 
 import contextlib
 import copy
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Self
@@ -37,6 +40,7 @@ from temporalio.converter import (
 from temporalio.exceptions import ApplicationError
 
 from outlast.base.errors import OutlastError
+from outlast.core.protocol.signals import SENT_AT
 
 from .access import Access
 from .converter import ExplainingConverter, UsersCodec
@@ -103,13 +107,21 @@ class EncryptingCodec(PayloadCodec, WithSerializationContext):
         if self._kind == "workflow" and self.access.is_open:
             self.access.admit(scope, payloads)
             return payloads
-        return [self._encrypt(scope.encode(), each) for each in payloads]
+        sent_at = b"%d" % time.time_ns() if self._kind == "workflow" else b""
+        return [self._encrypt(scope, sent_at, each) for each in payloads]
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
         opened = [self._decrypt(each) for each in payloads]
         if any(each is None for each in opened):
             return [Payload(metadata={"encoding": _REFUSED}) for _ in payloads]
-        return await self._users.decode([each for each in opened if each is not None])
+        decoded = await self._users.decode([each for each in opened if each is not None])
+        if decoded and self._kind == "workflow":
+            # Nothing vouches for the metadata of a plain payload.
+            sent = payloads[0].metadata
+            decoded[0].metadata[SENT_AT] = (
+                sent.get(SENT_AT, b"") if sent.get("encoding") == _ENCRYPTED else b""
+            )
+        return decoded
 
     def _scopes(self) -> list[str]:
         """The scope that is written here, and then the others that may be read."""
@@ -123,18 +135,21 @@ class EncryptingCodec(PayloadCodec, WithSerializationContext):
             scopes.append(f"schedule:{self._workflow_id[: firing.start()]}")
         return scopes
 
-    def _encrypt(self, scope: bytes, payload: Payload) -> Payload:
+    def _encrypt(self, scope: str, sent_at: bytes, payload: Payload) -> Payload:
         nonce = os.urandom(_NONCE)
-        data = nonce + self._cipher.encrypt(nonce, payload.SerializeToString(), scope)
-        return Payload(metadata={"encoding": _ENCRYPTED}, data=data)
+        data = nonce + self._cipher.encrypt(nonce, payload.SerializeToString(), sent_at + scope.encode())
+        return Payload(metadata={"encoding": _ENCRYPTED} | ({SENT_AT: sent_at} if sent_at else {}), data=data)
 
     def _decrypt(self, payload: Payload) -> Payload | None:
         scopes, data = self._scopes(), payload.data
         if payload.metadata.get("encoding") == _ENCRYPTED:
+            # With only digits, no part of a scope can pass for the time.
+            if (sent_at := payload.metadata.get(SENT_AT, b"")) and not sent_at.isdigit():
+                return None
             for scope in scopes:
                 with contextlib.suppress(InvalidTag, ValueError):
                     return Payload.FromString(
-                        self._cipher.decrypt(data[:_NONCE], data[_NONCE:], scope.encode())
+                        self._cipher.decrypt(data[:_NONCE], data[_NONCE:], sent_at + scope.encode())
                     )
             return None
         if any(self.access.admits(scope, payload) for scope in scopes):

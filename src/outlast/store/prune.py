@@ -10,14 +10,14 @@ import sqlalchemy as sa
 
 from outlast.base.errors import InvalidInput
 from outlast.base.records import LONGEST, Record
-from outlast.base.text import scrub
+from outlast.base.text import digest, scrub
 
 from . import objects
 from .database import Database
 from .holds import LONGEST_HOLD
 from .ledger import forget
 from .queries import Row
-from .schema import blobs, deltas, holds, metadata, runs
+from .schema import blobs, deltas, holds, metadata, runs, tombstones
 
 _BATCH_ROOTS = 100
 _BATCH_ENTRIES = 5000
@@ -124,8 +124,20 @@ class _Pruning:
         return len(keys) == _BATCH_BLOBS
 
 
+def removed_at(connection: sa.Connection, run_id: str) -> float | None:
+    """When a run with this id was last removed, in seconds since the epoch."""
+    return connection.scalars(sa.select(tombstones.c.removed_at).filter_by(digest=_digest(run_id))).first()
+
+
+def _digest(run_id: str) -> str:
+    return digest(run_id)[:32]
+
+
 def _delete(connection: sa.Connection, run_ids: list[str]) -> None:
     forget(connection, run_ids)
+    digests = list(map(_digest, run_ids))
+    connection.execute(tombstones.delete().where(tombstones.c.digest.in_(digests)))
+    connection.execute(tombstones.insert(), [{"digest": each, "removed_at": time.time()} for each in digests])
     for table in metadata.tables.values():
         # Each table is cleared by the first column of its key where that names a run, for the index.
         owners = [column for column in (*table.primary_key, *table.c) if column.name in ("run_id", "root_id")]

@@ -191,6 +191,15 @@ holds = sa.Table(
     sa.Column("since", Time, nullable=False),
 )
 
+# When a run was last removed, by the digest of its id.
+tombstones = sa.Table(
+    "outlast_tombstones",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("removed_at", sa.Double, nullable=False),
+    sqlite_with_rowid=False,
+)
+
 trees = sa.Table(
     "outlast_trees",
     metadata,

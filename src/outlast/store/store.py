@@ -40,7 +40,7 @@ from .database import Database, P, Query, T, with_store_errors
 from .errors import StoreUnavailable
 from .health import Health, HealthQuery, read_health
 from .journal import Journal
-from .prune import Pruned, prune
+from .prune import Pruned, prune, removed_at
 from .queries import Kinds, Labels, Place, RunFilter, read_entries
 from .records import RunInfo, ToolCall, trace_calls
 from .upgrade import project_outdated
@@ -211,6 +211,7 @@ class Store:
     count_open_requests = _reads(queries.count_open_requests)
     stop_flags = _reads(queries.stop_flags)
     release_hold = _writes(holds.release)
+    removed_at = _reads(removed_at)
     forks_of = _reads(forks.forks_of)
     read_fork = _reads(forks.read_fork)
     read_deltas = _reads(deltas.read_deltas)

@@ -65,7 +65,7 @@ async def test_a_tree_stays_while_it_is_live_and_then_leaves_only_its_spend(serv
     assert (await store.prune([run.id], dry_run=True)).removed == [run.id]
     assert await rows(store) == before
     assert (await store.prune(older_than=timedelta(0))).removed == [run.id]
-    assert await rows(store) == {"outlast_ledger": before["outlast_ledger"]}
+    assert await rows(store) == {"outlast_ledger": before["outlast_ledger"], "outlast_tombstones": 2}
 
 
 async def test_a_fork_keeps_its_source_until_it_has_begun_and_then_needs_nothing_of_it(serve, model_server):

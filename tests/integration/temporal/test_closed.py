@@ -22,9 +22,11 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker
 
 from outlast import Agent, Budget, OutlastPlugin, Policy, Runs, tool
+from outlast.core.protocol.signals import SENT_AT
 from outlast.embedded import DevServer, TemporalUnavailable, down, set_open, temporal_client
 from outlast.embedded.access import Access
 from outlast.embedded.encryption import client_options
+from outlast.executions import closed
 from outlast.testing import ScriptedModel, call
 from support import WorkerProcess, eventually, kinds, next_request, reaches
 
@@ -155,6 +157,49 @@ async def test_a_copy_of_the_owners_signal_or_resume_does_nothing(owner, strange
         await stranger.start_workflow("AgentRun", resume, id=run.id, task_queue=task_queue)
         await run.result()
         assert len(await kinds(runs, run, "started")) == 2
+
+
+async def test_a_copy_does_nothing_without_an_id_or_after_pruning(owner, stranger, task_queue):
+    options = {"id": task_queue, "task_queue": task_queue}
+    own, strangers = owner.get_workflow_handle(task_queue), stranger.get_workflow_handle(task_queue)
+
+    async def copy(attributes="workflow_execution_started_event_attributes"):
+        events = (await strangers.fetch_history()).events
+        return next(RawValue(p) for each in events for p in getattr(each, attributes).input.payloads)
+
+    async def start(given):
+        await stranger.start_workflow("AgentRun", given, **options)
+        return await closed(owner, task_queue)
+
+    async def steer(given):
+        await strangers.execute_update("steer", given, result_type=RawValue)
+
+    async with serving(owner, task_queue) as runs:
+        await next_request(run := await runs.start("clerk", "Go.", id=task_queue))
+        await own.signal("steer", {"text": "OLD"})
+        first, old = await copy(), await copy("workflow_execution_signaled_event_attributes")
+        await steer(old)
+        assert len(await kinds(runs, run, "steer")) == 1
+        await run.cancel()
+        await own.result()
+        await owner.execute_workflow(
+            "AgentRun", {"resume": True}, start_signal="cancel", start_signal_args=[{}], **options
+        )
+        await start(resume := await copy())
+        assert len(await kinds(runs, run, "started")) == 2
+
+        assert (await runs.store.prune([run.id])).removed
+        assert "was removed" in (await start(first)).message
+        assert await runs.store.infos([run.id]) == {}
+
+        await next_request(run := await runs.start("clerk", "Another task.", id=task_queue))
+        await steer(old)
+        (refusal,) = await kinds(runs, run, "ignored_signal")
+        assert ("was removed" in refusal.reason, refusal.payload) == (True, "")
+        await run.cancel()
+        await own.result()
+        assert "was removed" in (await start(resume)).message
+        assert (len(await kinds(runs, run, "started")), await kinds(runs, run, "steer")) == (1, [])
 
 
 async def test_a_stranger_starts_nothing(owner, stranger, task_queue):
@@ -295,7 +340,8 @@ async def test_a_payload_is_valid_only_where_it_was_written(tmp_path):
     (payload,) = await own.encode(["text"])
     assert await own.decode([payload]) == ["text"]
     cut = Payload(metadata=payload.metadata, data=payload.data[:5])
-    for reader, given in ((other, payload), (step, payload), (own, cut)):
+    later = Payload(metadata={**payload.metadata, SENT_AT: b"9" * 19}, data=payload.data)
+    for reader, given in ((other, payload), (step, payload), (own, cut), (own, later)):
         with pytest.raises(ApplicationError, match="--open"):
             await reader.decode([given])
     assert (tmp_path / "key").stat().st_mode & 0o077 == 0

@@ -15,6 +15,9 @@ from .inputs import RunInput
 from .requests import Choice
 from .signal_methods import PLAIN_SIGNALS
 
+# The metadata in which the embedded server's codec says when a payload was encrypted, in nanoseconds.
+SENT_AT = "outlast-sent-at"
+
 
 class Signed(InputModel):
     """The payload of a plain signal. `via` is the interface that sent it, such as `cli`.

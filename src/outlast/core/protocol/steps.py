@@ -218,12 +218,14 @@ class ListenResult(Record):
 class Signal(Record):
     """A signal as it came, unread. `payload` is JSON text, or None when it could not be carried.
 
-    The workflow's own timers post `tick` and `deadline`.
+    The workflow's own timers post `tick` and `deadline`. Only a signal from outside has a `sent_at`, which
+    is empty unless the embedded server's codec gives one.
     """
 
     name: str
     payload: str | None = "null"
     known: bool = True
+    sent_at: str | None = None
 
 
 class SignalResult(Record):
