@@ -177,6 +177,7 @@ async def test_a_copy_does_nothing_without_an_id_or_after_pruning(owner, strange
     async with serving(owner, task_queue) as runs:
         await next_request(run := await runs.start("clerk", "Go.", id=task_queue))
         await own.signal("steer", {"text": "OLD"})
+        await reaches(runs, run, "steer")
         first, old = await copy(), await copy("workflow_execution_signaled_event_attributes")
         await steer(old)
         assert len(await kinds(runs, run, "steer")) == 1
