@@ -55,12 +55,12 @@ async def running_client() -> "Client | None":
 
 def set_open(client: "Client", wanted: bool) -> bool:
     """Open the embedded server to plain Temporal clients, or close it. False if the client has another."""
-    if ours := _is_embedded(client.service_client.config.target_host):
+    if ours := is_embedded(client.service_client.config.target_host):
         access().set_open(wanted)
     return ours
 
 
-def _is_embedded(address: str) -> bool:
+def is_embedded(address: str) -> bool:
     """Whether this data folder's server is there. The settings may name it too, for `temporal` commands."""
     host, _, port = address.rpartition(":")
     info = server() if host in ("127.0.0.1", "localhost") else None
@@ -114,7 +114,7 @@ async def _connect(
     # A command that finds no server is spared this slow import.
     from temporalio.client import Client
 
-    options: dict[str, Any] = {**config, **_conversion(embedded or _is_embedded(config["target_host"]))}
+    options: dict[str, Any] = {**config, **_conversion(embedded or is_embedded(config["target_host"]))}
     try:
         async with asyncio.timeout(seconds):
             return await Client.connect(**options)

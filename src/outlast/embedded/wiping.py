@@ -14,6 +14,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from outlast.base.sqlite_files import wiping
 from outlast.settings import home
 
+from .connect import is_embedded
 from .dev_server import DevServer
 
 # Each table of tasks, and whether it wraps them in another message.
@@ -25,9 +26,9 @@ _WRAPPED, _WORKFLOW, _EXECUTION = 1, 2, 3
 
 def wipe(address: str, workflow_ids: Collection[str], executions: Collection[str]) -> None:
     """Call it after deleting the executions. A server at any other address is its owner's to look after."""
-    server = DevServer(home() / "temporal")
-    if not ((running := server.info()) and running.address == address):
+    if not is_embedded(address):
         return
+    server = DevServer(home() / "temporal")
     wanted = {each.encode() for each in workflow_ids}
     with wiping(server.folder / "temporal.db") as database:
 

@@ -36,7 +36,9 @@ def timers_with(folder, text):
         ).fetchone()[0]
 
 
-async def test_a_tenants_runs_leave_no_bytes_and_others_stay(outlast_home, model_server, tmp_path):
+async def test_a_tenants_runs_leave_no_bytes_and_others_stay(
+    outlast_home, model_server, tmp_path, monkeypatch
+):
     payer = Agent("payer", model=ScriptedModel(call(pay, memo="ZEBRA"), "Done."), tools=[pay])
     (tmp_path / "work.sh").write_text("echo ZEBRA | tee /tmp/note $XDG_CACHE_HOME/note")
     steps = [] if Sandbox().shortfall() else [call("shell", command="sh work.sh")]
@@ -78,6 +80,8 @@ async def test_a_tenants_runs_leave_no_bytes_and_others_stay(outlast_home, model
         with pytest.raises(InvalidInput, match="which runs"):
             await runs.erase(labels={})
         assert "--yes" in (await asyncio.to_thread(command, "erase", "--label", "tenant=ZEBRA")).stderr
+        address = client.service_client.config.target_host
+        monkeypatch.setenv("TEMPORAL_ADDRESS", address.replace("127.0.0.1", "localhost"))
         done = await asyncio.to_thread(command, "erase", "--label", "tenant=ZEBRA", "--yes", "--json")
 
         assert json.loads(done.stdout) == {"removed": [queued.id, live.id, ended.id], "kept": {}, "forks": {}}
