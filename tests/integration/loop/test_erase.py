@@ -71,6 +71,7 @@ async def test_a_tenants_runs_leave_no_bytes_and_others_stay(
             log.write(b"ZEBRA")
         unserved = outlast.Runs(client, store=plugin.store, task_queue=queue.name)
         queued = await unserved.start("lead", "ZEBRA", id="ZEBRA", labels={"tenant": "ZEBRA"})
+        await client.get_workflow_handle(queued.id).terminate()
         other = await runs.start(plain, "Hello.", id="GIRAFFE", labels={"tenant": "other"})
         await other.result()
         fork = await runs.fork(other.id, "More.")
