@@ -163,7 +163,8 @@ async def test_a_denied_path_is_protected_before_it_exists(root, put, refusing):
 CALLS = r"""
 umask 027; echo a >f; echo b >>f; mkdir -p d/e/ d/./e/../g; ln f h; ln -s nowhere l; echo c >l; mkfifo p
 (set -C; echo x >f); mkdir d . f/x; echo x >d; echo x >none/x; ln -s o o; echo x >o; mv -T d f; mv -n h f
-mv d/ k/; (cd k/e; umask 0; echo d >../i; mv ../i j); echo e >/dev/stderr; echo f | tee /dev/null >/dev/stdout | cat
+mv d/ k/; (cd k/e; umask 0; echo d >../i; mv ../i j); echo e >/dev/stderr
+echo f | tee /dev/null >/dev/stdout | cat
 mkdir -m 500 r; echo x >r/x; ln -s f l; echo g >$'\xff'; exec 5>m; echo h >/dev/fd/5
 find . -mindepth 1 -printf '%p %M %n\n' | sort; cat f nowhere m; cat p & echo i >p; wait
 """
