@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from temporalio.exceptions import ApplicationError
@@ -89,6 +90,9 @@ async def check_work(attempt: Attempt, step: CheckWork) -> TurnResult:
             tx.append(e.Breached(description=checked.breach))
         if isinstance(again, TurnResult):
             return again
+        # An attempt that was given up for lost may come back after a message has led to another answer.
+        if again.answer.seq != work.answer.seq:
+            return INTERRUPTED
         segment, failed = tx.state.segment, checked.verdict is not None and not checked.verdict.passed
         retry = failed and not checked.breach and segment.check_retries < work.run.agent.guards.check_retries
         entry = tx.append(checked.replace(sent_back=retry and not segment.out_of_turns))
@@ -105,7 +109,7 @@ class _Checker:
         self._reviews = itertools.count()
 
     async def check(self) -> e.Checked:
-        agent, results, output = self._work.run.agent, {}, None
+        run, agent, results, output = self._work.run, self._work.run.agent, {}, None
         if agent.all_checks and self._work.run.workspace:
             await self._stop_background()
         if not (breach := self._work.breach or await self._breach()):
@@ -115,7 +119,9 @@ class _Checker:
                 )
             except Exception as error:
                 reason = str(error) if isinstance(error, InvalidInput) else describe(error)
-                reason = self._attempt.worker.redactor.problem(reason)
+                reason = await run.hooks.shown(
+                    run.tool_context(), HookCall(e.TYPE_CHECK, {}, 0), run.worker.redactor.problem(reason)
+                )
                 results[e.TYPE_CHECK] = Verdict(passed=False, reason=reason)
             else:
                 results = await self._run_all(output)
@@ -143,17 +149,15 @@ class _Checker:
 
     async def _run_all(self, output: Any) -> dict[str, Verdict]:
         work, results = self._work, dict[str, Verdict]()
-        judged = {"task": work.task, "text": work.answer.text, "output": output, "ask_model": self._ask_model}
-        ctx = CheckContext(**vars(work.run.tool_context()), **judged)
+        judged = {"task": work.task, "text": work.answer.text, "output": output}
         for n, check in enumerate(work.run.agent.all_checks, 1):
+            ask_model = partial(self._ask_model, check.name)
+            ctx = CheckContext(**vars(work.run.tool_context()), **judged, ask_model=ask_model)
             verdict = await self._run(check, ctx)
             name = ctx.redactor.result(check.name)
             name = name if name not in results else f"{name} ({n})"
             reason = work.run.worker.redactor.error(scrub(verdict.reason))
-            try:
-                reason = await work.run.hooks.screen("on_result", ctx, reason, HookCall(name, {}, 0))
-            except Blocked as blocked:
-                reason = f"Its output is withheld: {blocked.reason}"
+            reason = await work.run.hooks.shown(ctx, HookCall(name, {}, 0), reason)
             results[name] = Verdict(passed=verdict.passed, reason=head_and_tail(reason, _MAX_REASON))
         return results
 
@@ -178,7 +182,12 @@ class _Checker:
                 passed=False, reason=f"It could not run: {self._attempt.worker.redactor.describe(error)}"
             )
 
-    async def _ask_model(self, instructions: str, prompt: str) -> str:
+    async def _ask_model(self, name: str, instructions: str, prompt: str) -> str:
+        run = self._work.run
+        try:
+            prompt = await run.hooks.screen("on_result", run.tool_context(), prompt, HookCall(name, {}, 0))
+        except Blocked as blocked:
+            raise ToolError(f"The reviewer was not asked: {blocked.reason}") from None
         attempt, key = self._attempt, replace(self._key, step=f"{self._key.step}.{next(self._reviews)}")
 
         def apply(tx: Transaction, reply: Reply | Error) -> _Review:

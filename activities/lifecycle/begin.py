@@ -9,10 +9,10 @@ from pydantic import JsonValue
 from temporalio import activity
 
 from outlast.activities.model.billing import no_price
-from outlast.activities.runtime.agents import Agents
+from outlast.activities.runtime.agents import Agents, UnknownAgent
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.hooks import RunHooks
-from outlast.activities.runtime.screening import Screen
+from outlast.activities.runtime.screening import Screen, emptied, sealed
 from outlast.base.errors import InvalidInput, RunExists, RunNotFound
 from outlast.base.text import clip, describe
 from outlast.core.log import entries as e
@@ -27,6 +27,7 @@ from outlast.core.spending.budget import Budget
 from outlast.store.endings import end_abandoned
 from outlast.store.forks import Fork, copy_fork
 from outlast.store.journal import Transaction
+from outlast.store.payloads import OtherStore, Unpacked
 from outlast.toolkit.context import ToolContext
 
 from .folders import result_for
@@ -41,33 +42,41 @@ _GO_ON = "The run has been resumed, and you can call tools again. Carry on from 
 
 async def begin(attempt: Attempt, step: Begin) -> BeginResult:
     worker, given = attempt.worker, None
+    await worker.announce()
     try:
         child = await child_input(attempt, step.parent, step.call) if step.parent else None
-        given = child.given if child else await _read(attempt, step)
+        sent = Unpacked(None) if child else await _unpack(attempt, step)
+        given = child.given if child else RunInput.parse(sent.value, "The run's input")
         if given.store not in (None, store_id := await worker.store.id()):
-            message = f"The caller's store is not the worker's {worker.store}. Give both one OUTLAST_STORE."
-            return BeginResult(error=Error(kind="wrong_store", message=message))
+            raise OtherStore
         given, source = await _source(attempt, given)
-        given, blocked = await _screened(attempt, step, given)
+        given, blocked = (given, sent.blocked) if sent.screened else await _screened(attempt, step, given)
         queue = activity.info().task_queue
         begun = await _Opening(attempt, step, given, blocked, child, source, mark_of(store_id), queue).take()
+    except OtherStore:
+        message = f"The caller's store is not the worker's {worker.store}. Give both one OUTLAST_STORE."
+        begun = BeginResult(error=Error(kind="wrong_store", message=message))
+    except UnknownAgent as error:
+        begun = BeginResult(error=Error(kind="unknown_agent", message=error.message))
     except InvalidInput as error:
         begun = BeginResult(error=Error(kind="invalid_input", message=str(error)))
     except RunExists as error:
         begun = BeginResult(error=Error(kind="run_exists", message=str(error)))
     if given:
+        if begun.error and not begun.segment:
+            await attempt.repack(step.payload, emptied(given), begun.error.message)
         await worker.store.release(attempt.run_id, given)
     return begun
 
 
-async def _read(attempt: Attempt, step: Begin) -> RunInput:
+async def _unpack(attempt: Attempt, step: Begin) -> Unpacked:
     check_run_id(attempt.run_id)
-    return RunInput.parse(await attempt.unpack(step.payload), "The run's input")
+    return await attempt.unpack(step.payload)
 
 
 async def _screened(attempt: Attempt, step: Begin, given: RunInput) -> tuple[RunInput, str | None]:
     """The input as the hooks leave it, and why they blocked it if they did."""
-    worker, agents, context, screened = attempt.worker, [given.agent], given.context, False
+    worker, agents, context, screened = attempt.worker, [given.agent], given.context, None
 
     def look(tx: Transaction) -> tuple[list[str], JsonValue, bool]:
         state = tx.state
@@ -82,13 +91,19 @@ async def _screened(attempt: Attempt, step: Begin, given: RunInput) -> tuple[Run
             agents, context, screened = await worker.store.journal.transact(
                 (given.fork or attempt).run_id, look
             )
-    if screened and not set(agents) <= worker.agents.keys():
-        raise InvalidInput(worker.agents.unknown(min(set(agents) - worker.agents.keys())))
+    if (lacking := set(agents) - worker.agents.keys()) and (
+        screened or sealed(step.payload) or await worker.store.screens(attempt.run_id, given.agent)
+    ):
+        # It must not go on record unscreened, so a new run never begins, and an old one stays as it was.
+        why = worker.agents.unknown(min(lacking))
+        raise (
+            UnknownAgent(Error(kind="unknown_agent", message=why)) if screened is None else InvalidInput(why)
+        )
     if not worker.agents.have_hook("on_input", agents):
         return given, None
     ctx = ToolContext(run_id=attempt.run_id, context=context, deps=worker.deps)
     given, blocked = await Screen(RunHooks.of(worker, agents), ctx).apply(given)
-    await attempt.repack(step.payload, given)
+    await attempt.repack(step.payload, given, blocked)
     return given, blocked
 
 

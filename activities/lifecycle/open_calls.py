@@ -7,8 +7,12 @@ from outlast.store.journal import Transaction
 
 _MAX_LISTED = 50
 _ADVICE = (
-    "Each goes ahead by itself, and you will be told its result, so do not make it again or say that it is "
-    f"done. Answer the user meanwhile. If one is no longer wanted, stop it with {WITHDRAW_TOOL} first."
+    f"Only {WITHDRAW_TOOL} stops one. Whatever you write, even that it is cancelled, it still goes ahead. "
+    "So if the user now cancels, changes or doubts what one is for, "
+    f"call {WITHDRAW_TOOL} with its number before you answer. You can make the call again later. "
+    f"Never say that one is cancelled unless {WITHDRAW_TOOL} has said so. "
+    "Otherwise just answer the user. You will be told each result, so do not make a call again or say "
+    "that it is done."
 )
 
 
@@ -34,4 +38,6 @@ def standing(call: OpenCall) -> str:
         return "the agent is at work on it"
     if call.dispatched:
         return "it has begun, and waits for a slow job"
-    return "it is approved, and has not run yet" if call.approved is not None else "it has not run yet"
+    if call.approved is not None:
+        return "it is approved, and will run once you have answered, unless you withdraw it first"
+    return "it has not run yet"

@@ -1,5 +1,6 @@
 """Handing a task to a sub-agent, and taking its ending back."""
 
+import contextlib
 import secrets
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -7,18 +8,21 @@ from datetime import datetime, timedelta
 
 from temporalio import activity
 
+from outlast.activities.runtime.agents import UnknownAgent
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.errors import Retry
+from outlast.activities.runtime.run import RunContext
 from outlast.base.errors import InvalidInput, RunNotFound
 from outlast.core.log import entries as e
 from outlast.core.log.ending import abandoned
 from outlast.core.log.transcript import OpenCall
 from outlast.core.policy.policy import Policy
 from outlast.core.protocol.inputs import RunInput
-from outlast.core.protocol.lineage import MAX_DEPTH, MAX_IN_TREE, Lineage
+from outlast.core.protocol.lineage import MAX_DEPTH, MAX_IN_TREE, Lineage, report
 from outlast.core.protocol.outcomes import Error
 from outlast.core.protocol.steps import WITHDRAW_TOOL, CallResult, JoinChild, Totals
 from outlast.executions import is_open
+from outlast.hooks import HookCall
 from outlast.store import Store
 from outlast.store.endings import end_abandoned, join
 from outlast.store.journal import Transaction
@@ -44,7 +48,12 @@ def spawn(tx: Transaction, call: OpenCall, wanted: Delegation) -> CallResult:
         run_id = f"{root_id}.{secrets.token_hex(5)}"
         tx.append(
             e.Spawned(
-                call=call.number, tool=call.call.name, run_id=run_id, agent=wanted.agent, task=wanted.task
+                call=call.number,
+                tool=call.call.name,
+                run_id=run_id,
+                agent=wanted.agent,
+                task=wanted.task,
+                screened=wanted.screened,
             )
         )
         return CallResult(child=run_id)
@@ -108,6 +117,29 @@ def _is_answering(tx: Transaction) -> bool:
     return tx.state.has_message or tx.state.segment.replying or withdrawing
 
 
+async def _screened_answer(attempt: Attempt, step: JoinChild) -> str | None:
+    """The sub-agent's answer as `on_result` leaves it, if it must and this worker has the hook."""
+
+    def look(tx: Transaction) -> tuple[RunContext, e.Spawned] | None:
+        call = tx.state.transcript.calls.get(step.call)
+        if call and call.spawned and call.spawned.screened:
+            return attempt.run_context(tx.state, call), call.spawned
+        return None
+
+    if not attempt.worker.agents.have_hook("on_result"):
+        return None
+    with contextlib.suppress(UnknownAgent, RunNotFound):
+        found = await attempt.transact(look)
+        if found and (ended := await attempt.worker.store.ending(step.child)):
+            run, spawned = found
+            return await run.hooks.shown(
+                run.tool_context(step.call, spawned.tool),
+                HookCall(spawned.tool, {"task": spawned.task}, step.call),
+                report(ended.result, in_doubt=ended.in_doubt),
+            )
+    return None
+
+
 async def join_child(attempt: Attempt, step: JoinChild) -> Totals:
     store = attempt.worker.store
     try:
@@ -115,6 +147,7 @@ async def join_child(attempt: Attempt, step: JoinChild) -> Totals:
             await end_abandoned(store.journal, step.child, info.segment, abandoned("its parent saw it close"))
     except RunNotFound:
         pass
+    told = await _screened_answer(attempt, step)
 
     def take(tx: Transaction) -> Totals:
         call = tx.state.transcript.calls.get(step.call)
@@ -123,7 +156,7 @@ async def join_child(attempt: Attempt, step: JoinChild) -> Totals:
             deadline = tx.state.segment.started.deadline_at
             if deadline and tx.now >= deadline and not tx.state.segment.stop:
                 tx.append(e.Stopping(cause="deadline"))
-            join(tx, call, call.spawned, stopping=tx.state.segment.stop is not None)
+            join(tx, call, call.spawned, stopping=tx.state.segment.stop is not None, told=told)
         return tx.state.totals
 
     return await attempt.transact(take)

@@ -14,6 +14,7 @@ from outlast.base.text import clip, head_and_tail, scrub
 from outlast.core.log import entries as e
 from outlast.core.log.transcript import BYTES_A_TOKEN
 from outlast.core.protocol.outcomes import Error
+from outlast.hooks import HookCall
 from outlast.store.journal import Transaction
 from outlast.toolkit.threads import call_function
 from outlast.toolkit.tool import Tool
@@ -61,6 +62,7 @@ async def _read(tool: Tool[..., Any], run: RunContext, window: int | None) -> e.
     except Exception as error:
         message = f'The instructions of tool "{tool.name}" could not be read: {redactor.describe(error)}'
         raise Outage(Error(kind="toolset", message=clip(message, 4000))) from None
+    text = await run.hooks.shown(run.tool_context(), HookCall(tool.name, {}, 0), text)
     if window:
         text = head_and_tail(text, int(window * _SHARE_OF_WINDOW * BYTES_A_TOKEN))
     return e.Instructed(tool=tool.name, text=text, private=bool(text) and callable(source) and tool.private)

@@ -45,7 +45,7 @@ class Agents(dict[str, Agent]):
     def have_hook(self, event: str, names: Iterable[str] | None = None) -> bool:
         """Whether any of these agents, or else any at all, has a hook for the event."""
         agents = self.values() if names is None else filter(None, map(self.get, names))
-        return any(hasattr(hook, event) for agent in agents for hook in agent.hooks)
+        return any(event in agent.hook_events for agent in agents)
 
     def family(self, agent: Agent) -> list[Agent]:
         """The agent, and all that it can hand tasks or its run to, however indirectly."""

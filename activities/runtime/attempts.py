@@ -16,6 +16,7 @@ from outlast.core.log.transcript import OpenCall
 from outlast.core.protocol.steps import MAX_PAYLOAD
 from outlast.store.errors import StoreUnavailable
 from outlast.store.journal import StepKey, Transaction
+from outlast.store.payloads import Unpacked
 
 from .errors import Retry, StepError
 from .inflight import StepInFlight
@@ -86,12 +87,12 @@ class Attempt:
                     )
                 await asyncio.sleep(1)
 
-    async def unpack(self, payload: str | None) -> object:
-        """The JSON that a caller sent, which came through the store if it was large."""
+    async def unpack(self, payload: str | None) -> Unpacked:
+        """The JSON that a caller sent, which came through the store if it was large or sealed."""
         if payload is None:
             raise InvalidInput(f"The payload must be one JSON value of at most {MAX_PAYLOAD:,} bytes.")
         return await self.worker.store.unpack(self.run_id, json.loads(payload))
 
-    async def repack(self, payload: str | None, given: InputModel) -> None:
-        """If that JSON came through the store, leave only `given` of it there."""
-        await self.worker.store.repack(self.run_id, json.loads(payload or "null"), given)
+    async def repack(self, payload: str | None, left: InputModel, blocked: str | None = None) -> None:
+        """If that JSON came through the store, keep only what the hooks have `left` of it there."""
+        await self.worker.store.repack(self.run_id, json.loads(payload or "null"), left, blocked)

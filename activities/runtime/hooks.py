@@ -9,7 +9,7 @@ from typing import Any, Self
 from outlast.base.limits import MAX_TEXT
 from outlast.base.media import Media
 from outlast.base.text import clip, scrub
-from outlast.hooks import EVENTS, Blocked
+from outlast.hooks import EVENTS, Blocked, HookCall
 from outlast.toolkit.context import ToolContext
 from outlast.toolkit.logs import redacted_logs
 from outlast.toolkit.threads import call_function
@@ -59,6 +59,13 @@ class RunHooks:
                 raise Blocked(f"{_name(event, method)} must return the text to use.")
             text = scrub(given)
         return text
+
+    async def shown(self, ctx: ToolContext, call: HookCall, text: str) -> str:
+        """Text from a tool or a check as `on_result` leaves it, or else why it is withheld."""
+        try:
+            return await self.screen("on_result", ctx, text, call)
+        except Blocked as blocked:
+            return f"The text is withheld: {blocked.reason}"
 
     async def screen_files(
         self, event: str, ctx: ToolContext, files: Iterable[Media], *before: object

@@ -67,7 +67,7 @@ class WorkerContext:
         self.toolboxes = Toolboxes(
             self.redactor, (each for agent in self.agents.values() for each in agent.toolsets)
         )
-        self.resolved = ResolvedAgents()
+        self.resolved, self._announced = ResolvedAgents(), False
         self.steps = StepsInFlight(store)
         self.drain = Drain(self.steps)
         self.quarantine = Quarantine()
@@ -85,12 +85,23 @@ class WorkerContext:
             (each.call_tool for each in wrappers), lambda call: call.tool.run(call.ctx, call.arguments)
         )
 
+    async def announce(self) -> None:
+        """Tell clients, once, which agents' messages they must seal."""
+        if not self._announced:
+            agents = self.agents
+            await self.store.announce(
+                {name: agents.have_hook("on_input", agents.reachable_from(name)) for name in agents}
+            )
+            self._announced = True
+
     @contextlib.asynccontextmanager
     async def running(self, workers: Sequence[Worker]) -> AsyncIterator[None]:
         """The workers run inside this block. The first is the user's, and any other serves this machine."""
         self.temporal_address = workers[0].client.service_client.config.target_host
         self.notifier.task_queue = workers[0].task_queue
-        # The SDK waits for ever for a worker whose plugin raised. A run on the model reports the fault.
+        # The SDK waits for ever for a worker whose plugin raised. A run meets the fault, and reports it.
+        with contextlib.suppress(Exception):
+            await self.announce()
         with contextlib.suppress(Exception):
             await asyncio.to_thread(
                 warm_up, [model for each in self.agents.values() for model in each.models]

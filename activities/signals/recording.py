@@ -1,10 +1,12 @@
 """Putting signals on record, one transaction each. One that changes nothing is recorded with the reason."""
 
 import contextlib
+import json
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from outlast.activities.runtime.attempts import Attempt
+from outlast.activities.runtime.screening import emptied, sealed
 from outlast.activities.tools.decide import Deciding
 from outlast.activities.tools.in_time import decisions_in_time
 from outlast.activities.tools.recheck import Rechecked, recheck
@@ -16,6 +18,7 @@ from outlast.core.protocol.signals import Ack, Decision, Signed, Steer
 from outlast.core.protocol.steps import RecordSignals, Signal, SignalResult, SignalResults
 from outlast.store.errors import StepConflict
 from outlast.store.journal import StepKey, Transaction
+from outlast.store.payloads import as_json
 
 from .effects import apply
 from .forwarding import forward, question_below
@@ -40,11 +43,8 @@ async def record_signals(attempt: Attempt, step: RecordSignals) -> SignalResults
 async def _record(attempt: Attempt, step: str, signal: Signal, now: datetime) -> SignalResult:
     """All that needs users' code or another run is done first, outside the transaction."""
     taking = _Taking(attempt, attempt.key(step, signal.name, signal.payload or ""), signal, now)
-    try:
-        taking.given, taking.blocked = await read(attempt, signal)
-    except InvalidInput as error:
-        taking.unreadable = error
-    given, question = taking.given, None
+    taking.given, taking.blocked, taking.unreadable = await read(attempt, signal)
+    given, question = None if taking.unreadable else taking.given, None
     if isinstance(given, Decision):
         taking.forwarded = await forward(attempt, step, given)
         taking.rechecked = Rechecked() if taking.forwarded else await recheck(attempt, given)
@@ -53,6 +53,9 @@ async def _record(attempt: Attempt, step: str, signal: Signal, now: datetime) ->
     taking.in_time = [(each, await recheck(attempt, each)) for each in await decisions_in_time(attempt, now)]
 
     result = await attempt.transact(taking.record)
+    if taking.forwarded and sealed(signal.payload):
+        # The sub-agent's own hooks may have removed more.
+        await attempt.repack(signal.payload, emptied(taking.given), "It has been passed on already.")
     if question and isinstance(given, Steer) and result.ack.accepted:
         answer = Decision(request_id=question, decision="answer", text=given.text, by=given.by, via=given.via)
         await forward(attempt, step, answer.replace(signal_id=given.message_id))
@@ -121,10 +124,10 @@ class _Taking:
         except InvalidInput as refusal:
             name, payload, reason = self.signal.name, self.signal.payload or "", clip(str(refusal), 2000)
             # Neither a message for another tenant nor text that no hook has seen belongs on the record.
-            unscreened = deciding.tx.state.segment.started.screened and (
-                name != "decide" or '"text"' in payload or '"reason"' in payload
-            )
-            kept = "" if unscreened or isinstance(refusal, LabelChanged) else clip(payload, 2000)
+            if deciding.tx.state.segment.started.screened or sealed(payload):
+                readable = isinstance(self.given, Decision)
+                payload = json.dumps(as_json(self.given)) if readable else ""
+            kept = "" if isinstance(refusal, LabelChanged) else clip(payload, 2000)
             deciding.tx.append(
                 e.Ignored(signal=name, payload=kept, reason=reason, signal_id=self.given.signal_id)
             )

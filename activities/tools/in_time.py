@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from temporalio import activity
 from temporalio.api.enums.v1 import PendingWorkflowTaskState
@@ -16,8 +17,18 @@ from outlast.core.log import entries as e
 from outlast.core.protocol.signals import Decision
 from outlast.executions import describe, payload_of
 from outlast.store import Store
+from outlast.store.payloads import is_sealed
 
 _STARTED = PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_STARTED
+
+
+class _Sent(NamedTuple):
+    """`screened` is the run whose hooks have seen it, if any have."""
+
+    at: datetime
+    decision: Decision
+    screened: str | None
+    sealed: bool
 
 
 async def decisions_in_time(attempt: Attempt, now: datetime) -> list[Decision]:
@@ -47,16 +58,20 @@ async def decisions_in_time(attempt: Attempt, now: datetime) -> list[Decision]:
     for run_id in above:
         await _wait_for_buffered(run_id, max(overdue.values()))
     found = [
-        (at, each)
+        sent
         for run_id in (attempt.run_id, *above)
-        async for at, each in _sent_to(store, run_id)
-        if counts(at, each.request_id)
+        async for sent in _sent_to(store, run_id)
+        if counts(sent.at, sent.decision.request_id)
     ]
     passed = []
-    for _, each in sorted(found, key=lambda pair: pair[0]):
+    for _, each, screened, was_sealed in sorted(found, key=lambda sent: sent.at):
         with contextlib.suppress(InvalidInput):
-            screened, blocked = await screen_signal(attempt, each)
-            passed += [screened] if isinstance(screened, Decision) and blocked is None else []
+            done = screened == attempt.run_id
+            left, blocked = (not done and await screen_signal(attempt, each, was_sealed=was_sealed)) or (
+                each,
+                None,
+            )
+            passed += [left] if isinstance(left, Decision) and blocked is None else []
     return passed
 
 
@@ -69,12 +84,14 @@ async def _wait_for_buffered(run_id: str, before: datetime) -> None:
         await asyncio.sleep(0.2)
 
 
-async def _sent_to(store: Store, run_id: str) -> AsyncIterator[tuple[datetime, Decision]]:
+async def _sent_to(store: Store, run_id: str) -> AsyncIterator[_Sent]:
     client = activity.client()
     async for event in client.get_workflow_handle(run_id).fetch_history_events():
         if (signal := event.workflow_execution_signaled_event_attributes).signal_name == "decide":
             # A malformed signal is refused, with its reason, when the workflow hands it over.
             with contextlib.suppress(InvalidInput):
                 payload = await payload_of(client, run_id, signal.input)
-                given = Decision.parse(await store.unpack(run_id, payload), "The decision")
-                yield event.event_time.ToDatetime(UTC), given
+                value, screened, blocked = await store.unpack(run_id, payload)
+                if blocked is None:
+                    at, given = event.event_time.ToDatetime(UTC), Decision.parse(value, "The decision")
+                    yield _Sent(at, given, run_id if screened else None, is_sealed(payload))

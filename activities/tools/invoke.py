@@ -57,6 +57,8 @@ async def invoke(hooks: RunHooks, call: ToolInvocation) -> Result:
     result = await _invoke(hooks.worker, call)
     if not hooks.has("on_result"):
         return result
+    if isinstance(result.effect, Delegation):
+        return replace(result, effect=replace(result.effect, screened=True))
     try:
         media = await hooks.screen_files("on_result", call.ctx, result.media, seen)
         return replace(result, text=await hooks.screen("on_result", call.ctx, result.text, seen), media=media)

@@ -20,6 +20,7 @@ from outlast.core.policy.rules import Subject
 from outlast.core.policy.taint import Taint
 from outlast.core.protocol.steps import WITHDRAW_TOOL
 from outlast.core.replies.calls import MAX_CALLS_A_TURN, MalformedArguments, call_key, read_arguments
+from outlast.hooks import HookCall
 from outlast.toolkit.ask_if import may_name_approvers
 from outlast.toolkit.logs import redacted_logs
 from outlast.toolkit.threads import call_function
@@ -49,6 +50,7 @@ class Valid:
     intent: Intent
     key: str
     files: Mapping[str, FileUse]
+    number: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,11 +113,13 @@ async def examine(
     if isinstance(read := await read_call(run, name, text), Invalid):
         return read
     tool, values = read
+    screened = partial(_screened, run, number, name, values)
     try:
         ctx = run.tool_context(number, name) if tool.intent or tool.ask_if else None
         intent = await _call_user_code(run, tool.inspect, ctx, values) if tool.intent else Intent()
     except Exception as error:
-        return _invalid(run, error)
+        invalid = _invalid(run, error)
+        return replace(invalid, problem=await screened(invalid.problem))
     asks, doubt = gated.ask_if if gated else None, intent.doubt and run.worker.redactor.error(intent.doubt)
     if tool.ask_if and not gated:
         try:
@@ -124,7 +128,8 @@ async def examine(
         except Exception as error:
             asks, doubt = True, f'the ask_if of "{name}" raised {run.worker.redactor.describe(error)}'
             if edited or may_name_approvers(tool.ask_if):
-                return Invalid(doubt)
+                return Invalid(await screened(doubt))
+    doubt = doubt and await screened(doubt)
     key = call_key(name, text) if run.denials or run.doubts or tool.must_not_repeat else ""
     facts = Facts(
         tool=name,
@@ -138,7 +143,14 @@ async def examine(
         ask_if=asks,
         denied=None if gated else run.denials.get(key),
     )
-    return Valid(tool, values, facts, intent, key, ctx.files.used if ctx else {})
+    return Valid(tool, values, facts, intent, key, ctx.files.used if ctx else {}, number)
+
+
+async def _screened(run: RunContext, number: int, name: str, values: dict[str, Any], text: str) -> str:
+    """What a tool says of a call before it runs may quote what it has read, as its result may."""
+    if not run.hooks.has("on_result"):
+        return text
+    return await run.hooks.shown(run.tool_context(number, name), HookCall(name, dict(values), number), text)
 
 
 def _invalid(run: RunContext, error: Exception) -> Invalid:
@@ -183,12 +195,15 @@ async def preview(run: RunContext, valid: Valid) -> str | None:
     if valid.tool.request:
         shown: str = await valid.tool.run(run.tool_context(), valid.values)
         return shown
+    if not valid.intent.preview:
+        return None
     try:
-        return valid.intent.preview and head_and_tail(
-            run.worker.redactor.result(scrub(await _call_user_code(run, valid.intent.preview))), _MAX_PREVIEW
-        )
+        text = run.worker.redactor.result(scrub(await _call_user_code(run, valid.intent.preview)))
     except Exception as error:
-        return f"There is no preview: {run.worker.redactor.describe(error)}"
+        text = f"There is no preview: {run.worker.redactor.describe(error)}"
+    return head_and_tail(
+        await _screened(run, valid.number, valid.tool.name, valid.values, text), _MAX_PREVIEW
+    )
 
 
 async def _call_user_code(run: RunContext, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

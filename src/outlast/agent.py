@@ -21,7 +21,7 @@ from .core.protocol.outcomes import Output
 from .core.replies.answers import AnswerType
 from .core.spending.budget import Budget
 from .core.spending.caps import Cap, as_caps
-from .hooks import as_hooks
+from .hooks import EVENTS, as_hooks
 from .models import Model, ModelSettings, resolve, with_fallbacks
 from .models.protocol import is_model
 from .toolkit import people
@@ -149,6 +149,11 @@ class Agent(Generic[Deps, Output]):
             for name, value in given.items()
             if callable(value) and not (isinstance(value, Tool | Toolset | Iterable) or is_model(value))
         }
+
+    @cached_property
+    def hook_events(self) -> frozenset[str]:
+        """The events that it has a hook for."""
+        return frozenset(event for event in EVENTS for hook in self.hooks if hasattr(hook, event))
 
     @cached_property
     def changed(self) -> tuple[str, ...]:

@@ -35,13 +35,13 @@ class Hooks(Protocol):
     """The methods that a hook may have. One that is given text returns the text to use."""
 
     def on_input(self, ctx: ToolContext, text: str) -> str:
-        """A task, a message, an imported one, a file's name or text, or a person's answer or reason."""
+        """A task, a message, an imported one, a file's name or text, or a person's answer, reason or edit."""
 
     def on_call(self, ctx: ToolContext, call: HookCall) -> None:
         """A call that the policy or a person has let through, just before it runs."""
 
     def on_result(self, ctx: ToolContext, call: HookCall, text: str) -> str:
-        """A call's result or error, or a check's reason as a call with the number 0."""
+        """A call's result, error or preview. A check's text and a tool's instructions have the number 0."""
 
     def on_output(self, ctx: ToolContext, text: str) -> str:
         """The text of a reply or a refusal, and a question or a plan for a person."""

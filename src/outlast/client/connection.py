@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Protocol
 
 from temporalio.client import (
     Client,
@@ -17,6 +17,7 @@ from temporalio.client import (
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
 from temporalio.service import RPCError, RPCStatusCode
+from typing_extensions import TypeForm, TypeVar
 
 from outlast.base.errors import InvalidInput, RunEnded, RunNotFound, Unconfirmed
 from outlast.core.log.ending import abandoned
@@ -30,7 +31,8 @@ from outlast.core.protocol.steps import WORKFLOW
 from outlast.executions import OPEN, closed, describe, if_there, is_open, payload_of
 from outlast.store import RunInfo, Store
 from outlast.store.endings import end_abandoned
-from outlast.store.errors import StoreError
+from outlast.store.errors import StoreError, StoreUnavailable
+from outlast.store.payloads import as_message, is_sealed
 from outlast.store.projection import preview
 
 _ANSWER_SECONDS = 8
@@ -46,6 +48,25 @@ _REFUSED = (
 _QUEUED = (
     "No worker answered. The decision is queued, and counts even if one starts after the request expires."
 )
+_Answered = TypeVar("_Answered", default=Any, covariant=True)
+
+
+class Named(Protocol[_Answered]):
+    """An `Agent`, as far as a client needs one."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def output(self) -> TypeForm[_Answered] | None: ...
+
+    @property
+    def overrides(self) -> tuple[str, ...]: ...
+
+    @property
+    def hook_events(self) -> frozenset[str]: ...
+
+    def differences(self, other: Any) -> list[str]: ...
 
 
 def _not_found(error: RPCError) -> bool:
@@ -90,7 +111,7 @@ class Connection:
     client: Client
     store: Store
     via: str
-    agents: Mapping[str, Any]
+    agents: Mapping[str, Named]
 
     async def info(self, run_id: str) -> RunInfo:
         """The run as the store lists it. One that only Temporal knows so far is listed first."""
@@ -104,7 +125,7 @@ class Connection:
         return await self.store.info(run_id)
 
     async def with_tasks(self, infos: list[RunInfo], *, whole: bool = False) -> list[RunInfo]:
-        """A queued run's task may be only in Temporal, as a hook may have to see it before the store does."""
+        """Temporal has a queued run's whole task, and the only copy of one that a plain client gave."""
         queued = [
             each.run_id for each in infos if not (each.seq or each.outcome) and (whole or not each.task)
         ]
@@ -120,7 +141,14 @@ class Connection:
         return [each.replace(task=task) if (task := tasks.get(each.run_id)) else each for each in infos]
 
     async def signal(self, run_id: str, name: str, given: Signed) -> None:
-        payload = await self.store.pack(run_id, given.replace(signal_id=secrets.token_hex(12)))
+        given = given.replace(signal_id=secrets.token_hex(12))
+        try:
+            payload = await self.store.pack(run_id, given)
+        except StoreUnavailable:
+            if isinstance(given, Steer):
+                raise
+            # Stopping a run matters more than the reason, which cannot be sealed now.
+            payload = await self.store.pack(run_id, given.replace(reason=None))
         try:
             with _sending(run_id):
                 await self.client.get_workflow_handle(run_id).signal(name, payload)
@@ -176,37 +204,29 @@ class Connection:
         fields: Mapping[str, Any],
         *,
         steer: Signed | None = None,
-        agent: object = None,
+        agent: Named | str = "",
     ) -> str | None:
         """Start the workflow and return its first Temporal run. To `steer` is to join one that is open."""
         check_run_id(run_id)
-        fields = {"store": await self.store.id(), "overrides": getattr(agent, "overrides", ()), **fields}
+        copy = None if isinstance(agent, str) else agent
+        fields = {"store": await self.store.id(), "overrides": copy.overrides if copy else (), **fields}
         given = parse_keywords(RunInput, fields, "The run's input")
-        known, compare = self.agents.get(given.agent), getattr(agent, "differences", None)
-        if compare and isinstance(known, type(agent)) and (differences := compare(known)):
+        known = self.agents.get(given.agent)
+        if copy and known and (differences := copy.differences(known)):
             raise ChangedAgent(given.agent, differences)
-        with_signal: dict[str, Any] = {}
-        begun = False
-        if steer:
-            with contextlib.suppress(RunNotFound):
-                info = await self.store.info(run_id)
-                if begun := info.seq > 0:
-                    check_labels(info.labels, given.labels)
-                for started in await self.store.entries(run_id, limit=1):
-                    if isinstance(started, Started):
-                        given.check_fits(started.agent, started.context)
-            message = Steer(
-                text=given.task,
-                message_id=given.message_id,
-                input=given.replace(history=()),
-                **steer.model_dump(),
-            )
-            with_signal = {
-                "start_signal": "steer",
-                "start_signal_args": [await self.store.pack(run_id, message)],
-            }
-        payload = await self.store.pack(run_id, given)
+        begun = bool(steer) and await self._check_joins(run_id, given)
+        seal = bool(given.task) and await self._must_seal(run_id, given.agent, copy or known)
         await self.store.hold(run_id, given)
+        payload = await self.store.pack(run_id, given, seal=seal)
+        with_signal: dict[str, Any] = {}
+        if steer:
+            said = {"text": given.task, "message_id": given.message_id, "input": given.replace(history=())}
+            message = (
+                as_message(payload, steer)
+                if seal
+                else await self.store.pack(run_id, Steer(**{**steer.model_dump(), **said}), seal=False)
+            )
+            with_signal = {"start_signal": "steer", "start_signal_args": [message]}
         with _sending(run_id, given.message_id if steer else None):
             handle = await self.client.start_workflow(
                 WORKFLOW,
@@ -217,27 +237,44 @@ class Connection:
                 **with_signal,
             )
         # A message may have joined a run that someone else has queued. Its worker will refuse what this does.
-        first = await self._input_of(handle) if steer and not begun else given
-        # Only its agent says whether a hook has yet to see the task.
-        hooks = getattr(self.agents.get(given.agent) if isinstance(agent, str) else agent, "hooks", None)
-        listable = hooks is not None and not any(hasattr(hook, "on_input") for hook in hooks)
+        mine = given.replace(task="") if seal else given
+        first = await self._input_of(handle) if steer and not begun else mine
         if not given.resume:
             # The run has started whatever becomes of this, and its worker lists it too.
             with contextlib.suppress(StoreError):
-                await self.store.enqueue(
-                    run_id, first if listable or not first else first.replace(task=""), task_queue
-                )
+                await self.store.enqueue(run_id, first, task_queue)
         check_labels((first and first.labels) or {}, given.labels)
         return None if steer else handle.first_execution_run_id
 
+    async def _check_joins(self, run_id: str, given: RunInput) -> bool:
+        """Refuse a message that does not fit the run, and say whether the run has begun."""
+        try:
+            info = await self.store.info(run_id)
+            check_labels(info.labels if info.seq else {}, given.labels)
+            for started in await self.store.entries(run_id, limit=1):
+                if isinstance(started, Started):
+                    given.check_fits(started.agent, started.context)
+        except RunNotFound:
+            return False
+        return info.seq > 0
+
+    async def _must_seal(self, run_id: str, name: str, agent: Named | None) -> bool:
+        """A message is sealed unless its agent is known to have no `on_input` hook."""
+        if agent and "on_input" in agent.hook_events:
+            return True
+        screens = await self.store.screens(run_id, name)
+        return agent is None if screens is None else screens
+
     async def _input_of(self, handle: WorkflowHandle[Any, Any]) -> RunInput | None:
-        """What the workflow was started with, if that can be read."""
+        """What the workflow was started with, if that can be read, without a task that a hook has to see."""
         with contextlib.suppress(RPCError, StoreError, InvalidInput):
             event = await anext(handle.fetch_history_events(page_size=1))
             payload = await payload_of(
                 self.client, handle.id, event.workflow_execution_started_event_attributes.input
             )
-            return RunInput.parse(await self.store.unpack(handle.id, payload), "The run's input")
+            given = RunInput.parse((await self.store.unpack(handle.id, payload)).value, "The run's input")
+            hidden = is_sealed(payload) or await self.store.screens(handle.id, given.agent)
+            return given.replace(task="") if hidden else given
         return None
 
     async def is_open(self, run_id: str) -> bool:

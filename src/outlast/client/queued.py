@@ -10,10 +10,11 @@ from temporalio.client import Client
 from outlast.base.errors import InvalidInput
 from outlast.base.records import Record
 from outlast.core.protocol.requests import Choice
-from outlast.core.protocol.signals import SIGNALS, Signed
+from outlast.core.protocol.signals import SIGNALS, Decision, Signed
 from outlast.core.protocol.steps import RecordSignals
 from outlast.executions import describe, payload_of
 from outlast.store import RunInfo, Store
+from outlast.store.payloads import is_sealed
 
 
 class Queued(Record):
@@ -48,7 +49,11 @@ async def queued_for(client: Client, store: Store, info: RunInfo) -> list[Queued
         # A malformed signal will change nothing.
         with contextlib.suppress(InvalidInput, KeyError):
             payload = await payload_of(client, info.run_id, signal.input)
-            given = SIGNALS[signal.signal_name].parse(await store.unpack(info.run_id, payload) or {}, "It")
+            given = SIGNALS[signal.signal_name].parse(
+                (await store.unpack(info.run_id, payload)).value or {}, "It"
+            )
+            if isinstance(given, Decision) and is_sealed(payload):
+                given = given.replace(arguments=None)
             found.append(Queued.of(signal.signal_name, event.event_time.ToDatetime(UTC), given))
     return found
 

@@ -6,14 +6,13 @@ import contextlib
 import secrets
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
-from typing import Any, Protocol, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.exceptions import WorkflowAlreadyStartedError
-from typing_extensions import TypeForm, TypeVar
 
 from outlast.base.errors import RunExists, RunLive, RunNotFound
 from outlast.base.media import Image, Media
@@ -26,7 +25,7 @@ from outlast.core.protocol.signals import Signed
 from outlast.core.spending.budget import Budget
 from outlast.store import RunFilter, RunInfo, Spent, Store
 
-from .connection import Connection, facts_of
+from .connection import Connection, Named, facts_of
 from .erasing import Erased, erase
 from .replies import Sent
 from .requests import OpenRequest
@@ -34,18 +33,7 @@ from .run import Run
 
 _CLOSING_SECONDS = 15
 
-_Answered = TypeVar("_Answered", default=Any, covariant=True)
 History = Iterable[Message | Mapping[str, Any]]
-
-
-class Named(Protocol[_Answered]):
-    """An `Agent`, as far as a client needs one."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def output(self) -> TypeForm[_Answered] | None: ...
 
 
 class ListFilter(TypedDict, total=False):

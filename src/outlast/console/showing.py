@@ -66,7 +66,7 @@ async def show_refusals(store: Store, run_id: str) -> list[Refusal]:
     for body in await store.entries_as_json(run_id, None, None, ["ignored_signal"], _MAX_REFUSALS):
         if isinstance(entry := read_entry(body), Ignored):
             with contextlib.suppress(ValueError, InvalidInput):
-                sent = await store.unpack(run_id, json.loads(entry.payload))
+                sent = (await store.unpack(run_id, json.loads(entry.payload))).value
                 if isinstance(sent, dict):
                     told = {"seq": entry.seq, "signal": entry.signal, "reason": entry.reason}
                     found.append(Refusal.model_validate(sent | told))

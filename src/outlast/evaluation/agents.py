@@ -134,7 +134,9 @@ class Copies:
             await call_function(hook.on_call, ctx, call)
 
     async def _on_result(self, hook: Any, ctx: ToolContext, call: HookCall, text: str) -> Any:
-        is_new = ctx.idempotency_key in self.tools.playbacks.of(ctx.run_id).live
+        tool = self.agents[ctx.agent].toolbox.get(call.name) if ctx.agent in self.agents else None
+        # A sub-agent runs again, so its answer does not come from the record.
+        is_new = (tool and tool.delegates) or ctx.idempotency_key in self.tools.playbacks.of(ctx.run_id).live
         return await call_function(hook.on_result, ctx, call, text) if is_new else text
 
     def not_judged(self) -> Iterator[str]:

@@ -18,6 +18,8 @@ from .deltas import read_deltas
 from .journal import Journal, Transaction
 from .records import RunInfo
 
+_UNSEEN = "The sub-agent has ended, and its answer is withheld, since the hooks could not be run on it."
+
 
 def end(tx: Transaction, cause: StopCause, error: Error | None = None) -> e.Ended:
     """End the segment, unless it has ended. Every ending passes through here."""
@@ -42,10 +44,13 @@ def abandon_work(tx: Transaction) -> None:
         tx.append(entry)
 
 
-def join(tx: Transaction, call: OpenCall, spawned: e.Spawned, *, stopping: bool = False) -> None:
+def join(
+    tx: Transaction, call: OpenCall, spawned: e.Spawned, *, stopping: bool = False, told: str | None = None
+) -> None:
     """Take a sub-agent's spend and chain head into the record, and give its call a result.
 
     A sub-agent that stops because its parent does has no result yet: resuming the parent resumes it.
+    `told` is its answer as the hooks have left it.
     """
     try:
         # In this order, so that the head is never older than the ending.
@@ -71,7 +76,9 @@ def join(tx: Transaction, call: OpenCall, spawned: e.Spawned, *, stopping: bool 
         tx.append(joined.replace(added=joined.total - tx.state.spend.taken_from(info.run_id)))
     interrupted = ended is None or ended.in_doubt or ended.summary.outcome in ("cancelled", "failed")
     if ended and not (stopping and interrupted):
-        tx.answer(call, "ok" if ended.result.ok else "error", report(ended.result, in_doubt=ended.in_doubt))
+        if told is None:
+            told = _UNSEEN if spawned.screened else report(ended.result, in_doubt=ended.in_doubt)
+        tx.answer(call, "ok" if ended.result.ok else "error", told)
     elif not stopping:
         tx.answer(call, "error", "The sub-agent's workflow closed before its run had ended.")
 

@@ -112,6 +112,18 @@ class Keyring:
             connection.execute(data_keys.insert(), row | times)
 
 
+def encrypt_text(key: bytes, text: str) -> str:
+    return base64.b64encode(_encrypt(_cipher(key), text.encode())).decode()
+
+
+def decrypt_text(key: bytes, text: str) -> bytes | None:
+    """None unless `encrypt_text` made the text with this key."""
+    try:
+        return _decrypt(_cipher(key), base64.b64decode(text))
+    except ValueError:
+        return None
+
+
 def _cipher(key: bytes) -> "AESGCM":
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 

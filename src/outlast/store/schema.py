@@ -183,6 +183,13 @@ hosts = sa.Table(
     sa.Column("beat", sa.Text, nullable=False),
 )
 
+agents = sa.Table(
+    "outlast_agents",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("screens", sa.Boolean, primary_key=True),
+)
+
 holds = sa.Table(
     "outlast_holds",
     metadata,

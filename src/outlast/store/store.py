@@ -19,8 +19,10 @@ from outlast.core.log.receipts import Receipt
 from outlast.core.protocol.inputs import RunInput
 from outlast.core.protocol.outcomes import RunResult, Summary
 from outlast.core.protocol.requests import Request
+from outlast.core.protocol.signals import Signed
 
 from . import (
+    agents,
     audit,
     cursors,
     deltas,
@@ -77,6 +79,7 @@ class Store:
         self.database = Database(url or settings.store_url(), keys, project_outdated)
         self.journal = Journal(self.database)
         self._id: str | None = None
+        self._screening: dict[str, bool] = {}
 
     @classmethod
     def of(cls, store: "Store | str | None") -> "Store":
@@ -216,6 +219,7 @@ class Store:
     read_deltas = _reads(deltas.read_deltas)
     write_deltas = _writes(deltas.write_deltas)
     enqueue = _writes(projection.enqueue)
+    announce = _writes(agents.announce)
 
     put_objects = _writes(objects.put)
     last_checkpoint = _reads(objects.last_checkpoint)
@@ -285,23 +289,37 @@ class Store:
         if holds.needed_by(run_id, given):
             await self.database.write(holds.release, run_id)
 
-    async def pack(self, run_id: str, given: InputModel) -> dict[str, Any]:
-        """The payload as plain JSON. A large one goes through the store and stays out of history."""
-        payload = given.model_dump(mode="json", exclude_unset=True)
-        if (size := len(json.dumps(payload))) > 8 * MAX_TEXT:
+    async def screens(self, run_id: str, agent: str = "") -> bool | None:
+        """Whether an `on_input` hook may read what the run is sent. None if no worker has had its agent."""
+        try:
+            self._screening, agent = await self.database.read(agents.screening, run_id, agent)
+        except StoreUnavailable:
+            # Where no agent has such a hook, signals need no store.
+            if set(self._screening.values()) == {False}:
+                return False
+            raise
+        return self._screening.get(agent)
+
+    async def pack(self, run_id: str, given: InputModel, *, seal: bool | None = None) -> dict[str, Any]:
+        """The payload as plain JSON. One that is large or sealed goes through the store.
+
+        Unless `seal` says, a signal is sealed if it has text that a hook may have to see.
+        """
+        if (size := len(json.dumps(payload := payloads.as_json(given)))) > 8 * MAX_TEXT:
             raise InvalidInput(f"The payload is larger than {8 * MAX_TEXT:,} bytes of JSON.")
-        return (
-            payload if size <= payloads.INLINE else await self.database.write(payloads.pack, run_id, payload)
-        )
+        if seal is None:
+            seal = isinstance(given, Signed) and given.has_text and await self.screens(run_id) is not False
+        if seal or size > payloads.INLINE:
+            return await self.database.write(payloads.pack, run_id, payload, seal=seal)
+        return payload
 
-    async def unpack(self, run_id: str, payload: object) -> object:
-        """The JSON that a caller gave to `pack`."""
-        packed = payloads.is_packed(payload)
-        return await self.database.read(payloads.unpack, run_id, payload) if packed else payload
+    async def unpack(self, run_id: str, payload: object) -> payloads.Unpacked:
+        """The JSON that a caller gave to `pack`, or what `repack` has put in its place."""
+        if payloads.is_packed(payload):
+            return await self.database.read(payloads.unpack, run_id, payload)
+        return payloads.Unpacked(payload)
 
-    async def repack(self, run_id: str, payload: object, given: InputModel) -> None:
-        """Put `given` in the place of what `pack` stored, if it stored anything."""
-        if key := payloads.key_of(payload):
-            await self.database.write(
-                payloads.replace, run_id, key, given.model_dump(mode="json", exclude_unset=True)
-            )
+    async def repack(self, run_id: str, payload: object, left: InputModel, blocked: str | None) -> None:
+        """Put what the hooks have `left` in the place of what `pack` stored, if it stored anything."""
+        if payloads.key_of(payload):
+            await self.database.write(payloads.replace, run_id, payload, payloads.as_json(left), blocked)

@@ -10,8 +10,11 @@ from .tool import Tool, tool, valid_name
 
 @dataclass(frozen=True, slots=True)
 class Delegation:
+    """It is `screened` when an `on_result` hook must see the answer."""
+
     agent: str
     task: str
+    screened: bool = False
 
 
 @dataclass(frozen=True, slots=True)

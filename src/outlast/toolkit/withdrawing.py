@@ -18,6 +18,8 @@ class Withdrawal(NamedTuple):
 async def withdraw_call(call: int) -> Withdrawal:
     """Take back a call of yours that a notice lists as still open, so that it does not run.
 
+    Use it as soon as the user no longer wants the call. Saying so in a reply does not stop it.
+
     Args:
         call: Its number in the notice.
     """

@@ -6,7 +6,19 @@ import re
 import pytest
 from temporalio.worker import Replayer
 
-from outlast import Agent, Approval, Blocked, Budget, InvalidInput, NotReady, OutlastPlugin, Policy, tool
+from outlast import (
+    Agent,
+    Approval,
+    Blocked,
+    Budget,
+    Guards,
+    InvalidInput,
+    NotReady,
+    OutlastPlugin,
+    Policy,
+    tool,
+)
+from outlast.core.log import entries as e
 from outlast.presentation import describe_entry
 from outlast.toolkit import ask_user
 from support import MODEL, call, calls, histories, kinds, next_request, reaches, say
@@ -99,7 +111,7 @@ async def test_a_chat_goes_on_while_a_refund_waits_and_keeps_its_approvals(
         await Replayer(workflows=[], plugins=[OutlastPlugin(store=chat.runs.store)]).replay_workflow(history)
 
 
-async def test_a_message_that_follows_an_approval_is_heard_before_the_payment(chat, ledger, serve):
+async def test_a_message_that_follows_an_approval_is_heard_before_the_payment(chat, ledger, model_server):
     run = await chat.open("Refund 5.")
     request = await next_request(run)
     await run.pause()
@@ -108,6 +120,9 @@ async def test_a_message_that_follows_an_approval_is_heard_before_the_payment(ch
     await run.unpause()
 
     assert ((await run.result()).text, ledger) == ("Read: Call 1 is withdrawn. It did not run.", [])
+    told = model_server.requests[1].raw.decode()
+    assert "will run once you have answered, unless you withdraw" in told
+    assert "call withdraw_call with its number before you answer" in told
     assert [each.status for each in await run.tool_calls()] == ["skipped", "ok"]
 
 
@@ -326,3 +341,27 @@ async def test_after_a_hand_off_the_tools_bring_the_new_agents_instructions(chat
 def test_a_hand_off_needs_the_same_type_of_answer():
     with pytest.raises(InvalidInput, match="the same output"):
         OutlastPlugin(Agent("a", model=MODEL, handoffs=[Agent("b", model=MODEL, output=int)]))
+
+
+async def test_an_answer_that_follows_a_message_during_a_check_is_checked_itself(chat):
+    seen = []
+
+    def answer_again(tx):
+        """What the record gains while an attempt at the checks is cut off, and another takes its place."""
+        claim = e.ModelCalled(step="other", attempt=1, purpose="turn", model="m", priced=True)
+        again = tx.state.segment.answer.replace(step="other", text="Third.")
+        for entry in (e.Steered(text="More."), e.Heard(), claim, again):
+            tx.append(entry)
+
+    async def passes_only_at_first(ctx):
+        seen.append(ctx.text)
+        if len(seen) == 1:
+            await reaches(chat.runs, await chat.send("Second."), "steer")
+        elif len(seen) == 2:
+            await chat.runs.store.journal.transact(ctx.run_id, answer_again)
+        return len(seen) < 3
+
+    run = await chat.open("First.", checks=[passes_only_at_first], guards=Guards(check_retries=0))
+
+    result = await run.result()
+    assert (seen, result.text, result.ok) == (["Read: First.", "Read: Second.", "Third."], "Third.", False)

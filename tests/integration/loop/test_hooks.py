@@ -8,11 +8,12 @@ import PIL.Image
 import pytest
 
 from outlast import Agent, Blocked, Image, InvalidInput, Media, Policy, ToolError, tool
-from outlast.toolkit import ask_user
-from support import MODEL, call, calls, eventually, kinds, next_request, say, turns
+from outlast.executions import payload_of
+from outlast.toolkit import Intent, ask_user, wait
+from support import MODEL, call, calls, eventually, kinds, next_request, reaches, say, turns
 
 pytestmark = pytest.mark.usefixtures("patient_deciders")
-CARD = "4242424242424242"
+CARD = "4111111111111111"
 PIL.Image.frombytes("L", (300, 300), random.Random(1).randbytes(90_000)).save(_png := io.BytesIO(), "PNG")
 LARGE_PNG = _png.getvalue()
 
@@ -46,6 +47,22 @@ def stored(runs):
     )
 
 
+async def in_history(runs, run):
+    """Temporal's history of the run, and all that the references in it lead to."""
+    history = await runs.client.get_workflow_handle(run.id).fetch_history()
+    found = [event.SerializeToString() for event in history.events]
+    for event in history.events:
+        started = event.workflow_execution_started_event_attributes
+        given = (
+            started.input
+            if started.input.payloads
+            else event.workflow_execution_signaled_event_attributes.input
+        )
+        payload = await payload_of(runs.client, run.id, given)
+        found.append(repr(await runs.store.unpack(run.id, payload)).encode())
+    return b"".join(found)
+
+
 async def test_what_hooks_remove_is_never_stored_or_shown_to_the_model(serve, model_server, task_queue):
     looks = calls(*(call("look", how=how) for how in ("text", "file", "fail")))
     replies = (
@@ -70,7 +87,7 @@ async def test_what_hooks_remove_is_never_stored_or_shown_to_the_model(serve, mo
     run = await runs.send("a", f"Pay with {CARD}.", id=task_queue, attachments=[file], history=history)
     request = await next_request(run)
     await run.steer(CARD)
-    await runs.client.get_workflow_handle(run.id).signal("steer", {"txet": CARD})
+    await runs.client.get_workflow_handle(run.id).signal("steer", {"txet": CARD[::-1]})
     assert (await request.answer("forbidden")).reason == "Not for None."
     await request.answer(CARD)
     await next_request(run)
@@ -81,56 +98,102 @@ async def test_what_hooks_remove_is_never_stored_or_shown_to_the_model(serve, mo
     assert "Pay with [card]." in [each.text for each in await run.messages()]
     assert model_server.requests[-1].tool_results[0] == "Card [card]."
     assert not any(
-        CARD.encode() in each for each in (stored(runs), *(each.raw for each in model_server.requests))
+        CARD.encode() in each
+        for each in (stored(runs), await in_history(runs, run), *(each.raw for each in model_server.requests))
     )
+    assert CARD[::-1].encode() not in stored(runs)
 
 
-async def test_an_answer_to_a_sub_agent_passes_its_parents_hook(serve, model_server):
+@pytest.mark.parametrize("hooked", ["a", "b"])
+async def test_an_answer_to_a_sub_agent_passes_its_own_hook_or_its_parents(serve, model_server, hooked):
     model_server.respond = lambda asked: turns(
         call("b", task="Ask.") if asked.task == "Go." else call("ask_user", question="?"), say("Done.")
     )(asked)
-    runs = await serve(
-        Agent("a", model=MODEL, subagents=[Agent("b", model=MODEL, tools=[ask_user()])], hooks=Redact())
-    )
+    below = Agent("b", model=MODEL, tools=[ask_user()], hooks=[Redact()] * (hooked == "b"))
+    runs = await serve(Agent("a", model=MODEL, subagents=[below], hooks=[Redact()] * (hooked == "a")))
     run = await runs.start("a", "Go.")
-    await (await next_request(run)).answer(CARD)
+    assert (await run.decide((await next_request(run)).id, "answer", text=CARD)).accepted
 
     assert (await run.result()).ok
-    assert (model_server.requests[2].tool_results, CARD.encode() in stored(runs)) == (["[card]"], False)
+    assert model_server.requests[2].tool_results == ["[card]"]
+    assert CARD.encode() not in stored(runs) + await in_history(runs, run)
 
 
-async def test_hooks_see_reasons_and_checks_and_follow_a_hand_off_into_sub_agents(serve, model_server):
+async def test_hooks_see_every_other_way_in_and_follow_a_hand_off_into_sub_agents(serve, model_server):
+    def intent(ctx, to):
+        if not to:
+            raise ToolError(f"Only {CARD} is on file.")
+        return Intent(preview=lambda: f"Charges {CARD}.")
+
     @tool
-    async def pay() -> None: ...
+    async def pay(to: str) -> None: ...
 
-    def balanced(ctx):
+    async def balanced(ctx):
+        await ctx.ask_model("Review.", f"Review {CARD}.")
         assert ctx.text == "Mended.", f"{CARD} is overdrawn."
         return True
 
+    paying = calls(call("pay", to=""), call("pay", to="ana"))
+    steps = (call("transfer_to_b"), call("c", task="Look."), paying, call("wait", seconds=600))
     model_server.respond = lambda asked: (
-        turns(call("look", how="text"), say("Seen."))
+        turns(call("look", how="text"), say("It is 5555555555554444."))
         if asked.task == "Look."
-        else turns(call("transfer_to_b"), call("c", task="Look."), call("pay"), say("Done."), say("Mended."))
+        else turns(*steps, say("Done."), say("Mended."))
     )(asked)
     below = Agent("c", model=MODEL, tools=[look])
-    taking_over = Agent("b", model=MODEL, tools=[pay], subagents=[below], checks=[balanced])
+    tools = [pay.replace(intent=intent, instructions=f"Prefer {CARD}."), wait()]
+    taking_over = Agent("b", model=MODEL, tools=tools, subagents=[below], checks=[balanced])
     runs = await serve(Agent("a", model=MODEL, handoffs=[taking_over], hooks=Redact()))
     run = await runs.start("a", "Go.")
-    await (await next_request(run)).deny(f"Not {CARD}.")
+    request = await next_request(run)
+    edit = await request.approve(arguments={"to": CARD})
+    await request.deny(f"Not {CARD}.")
+    await reaches(runs, run, "sleep")
+    await run.pause(reason="forbidden")
+    await run.wake(reason=f"Got {CARD}.")
+    await run.unpause(reason=CARD)
 
     assert (await run.result()).ok
+    assert (request.preview, edit.accepted, "would change this edit" in edit.reason) == (
+        "Charges [card].",
+        False,
+        True,
+    )
+    assert [each.reason for each in await kinds(runs, run, "pause")] == ["[removed]"]
     sent = b"".join(each.raw for each in model_server.requests)
-    assert all(text in sent for text in (b"Card [card].", b"Not [card].", b"[card] is overdrawn."))
-    assert CARD.encode() not in sent + stored(runs)
+    for word in ("Card", "It is", "Prefer", "Only", "Not", "Got", "Review"):
+        assert f"{word} [card]".encode() in sent
+    assert b"[card] is overdrawn." in sent
+    assert CARD.encode() not in sent + stored(runs) + await in_history(runs, run)
 
 
-async def test_a_long_message_that_came_through_the_store_is_left_there_redacted(serve, task_queue):
-    runs = await serve(Agent("a", model=MODEL, hooks=Redact()))
+async def test_a_message_is_unreadable_while_it_waits_and_is_screened_once(serve, model_server, task_queue):
+    class Once(Redact):
+        def on_input(self, ctx, text):
+            return f"<{super().on_input(ctx, text)}>"
+
+    agent = Agent("a", model=MODEL, hooks=Once())
+    runs = await serve(agent, Agent("plain", model=MODEL))
+    await eventually(lambda: runs.store.screens("", "a"))
+    runs.task_queue, served = f"{task_queue}-later", runs.task_queue
+    waiting = [await runs.send(name, CARD, id=f"{task_queue}-{name}") for name in ("a", "never served")]
+    await waiting[0].steer(CARD)
+    assert [each.task for each in await runs.with_tasks(await runs.list(), whole=True)] == ["", ""]
+    for run in waiting:
+        history = await runs.client.get_workflow_handle(run.id).fetch_history()
+        assert not any(CARD.encode() in event.SerializeToString() for event in history.events)
+    plain = await runs.send("plain", "Hello.", id=f"{task_queue}-plain")
+    assert ((await plain.info()).task, b"$seal" in await in_history(runs, plain)) == ("Hello.", False)
+
+    runs.task_queue = served
+    lost = await runs.send(Agent("lost", model=MODEL, hooks=Once()), CARD, id=f"{task_queue}-lost")
     for _ in range(2):
-        assert (await (await runs.send("a", f"{CARD} {'x' * 70_000}", id=task_queue)).result()).ok
-    await runs.store.wipe_free_space()
+        run = await runs.send("a", f"{CARD} {'x' * 70_000}", id=task_queue)
+        assert (await run.result()).ok
 
-    assert CARD.encode() not in stored(runs)
+    assert (await lost.result()).outcome.error.kind == "unknown_agent"
+    assert model_server.requests[-1].last_text.startswith("<[card] x")
+    assert CARD.encode() not in stored(runs) + await in_history(runs, run) + await in_history(runs, lost)
 
 
 async def test_no_output_streams_before_it_has_passed_and_blocked_output_is_a_refusal(serve, model_server):

@@ -322,10 +322,13 @@ class Stalled(BaseEntry):
 
 
 class Spawned(CallEntry):
+    """It is `screened` when an `on_result` hook must see the sub-agent's answer."""
+
     kind: Literal["spawn"] = "spawn"
     run_id: str
     agent: str
     task: str
+    screened: bool = Field(default=False, exclude_if=empty)
 
 
 class Joined(CallEntry):

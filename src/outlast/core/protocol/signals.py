@@ -27,6 +27,11 @@ class Signed(InputModel):
     via: str = Field(default="temporal", max_length=40)
     signal_id: str | None = Field(default=None, min_length=1, max_length=200)
 
+    @property
+    def has_text(self) -> bool:
+        """Whether it has anything for an `on_input` hook."""
+        return any(vars(self).get(name) for name in ("reason", "text", "arguments"))
+
 
 class Steer(Signed):
     """One with a `message_id` is taken once, and resumes a run that ends before it can be heard.
