@@ -159,6 +159,9 @@ async def serve(client, task_queue, store_url, migrated, model_server):
             await stack.aclose()
             plugin = OutlastPlugin(*agents, **{"store": store_url, **options})
             stack.callback(plugin.store.close)
+            # The worker does this in the background, and whether a test's first task is sealed must not vary.
+            with contextlib.suppress(Exception):
+                await plugin._worker.announce()
             brief = timedelta(milliseconds=100)
             await stack.enter_async_context(
                 Worker(client, task_queue=task_queue, plugins=[plugin], graceful_shutdown_timeout=brief)

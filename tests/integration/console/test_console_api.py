@@ -126,6 +126,7 @@ async def test_a_run_is_steered_paused_cancelled_resumed_and_forked(serve, conso
 
 async def test_the_status_tells_retrying_from_no_worker_and_terminated(serve, console, model_server, client):
     ana = console.http(console.approver)
+    await console.store.announce({"clerk": False})
     await ana.post("/api/runs", json={"agent": "clerk", "task": "Pay. " * 200, "id": "status"})
     queued = await shows(ana, "/api/runs/status", "no_worker")
     assert "No worker polls" in queued["info"]["why"]

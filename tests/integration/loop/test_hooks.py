@@ -6,9 +6,13 @@ import re
 
 import PIL.Image
 import pytest
+from temporalio.worker import Worker
 
-from outlast import Agent, Blocked, Image, InvalidInput, Media, Policy, ToolError, tool
+from outlast import Agent, Blocked, Image, InvalidInput, Media, OutlastPlugin, Policy, ToolError, tool
+from outlast.core.protocol.inputs import RunInput
+from outlast.core.protocol.signals import Steer
 from outlast.executions import payload_of
+from outlast.store.errors import StoreUnavailable
 from outlast.toolkit import Intent, ask_user, wait
 from support import MODEL, call, calls, eventually, kinds, next_request, reaches, say, turns
 
@@ -174,7 +178,6 @@ async def test_a_message_is_unreadable_while_it_waits_and_is_screened_once(serve
 
     agent = Agent("a", model=MODEL, hooks=Once())
     runs = await serve(agent, Agent("plain", model=MODEL))
-    await eventually(lambda: runs.store.screens("", "a"))
     runs.task_queue, served = f"{task_queue}-later", runs.task_queue
     waiting = [await runs.send(name, CARD, id=f"{task_queue}-{name}") for name in ("a", "never served")]
     await waiting[0].steer(CARD)
@@ -194,6 +197,37 @@ async def test_a_message_is_unreadable_while_it_waits_and_is_screened_once(serve
     assert (await lost.result()).outcome.error.kind == "unknown_agent"
     assert model_server.requests[-1].last_text.startswith("<[card] x")
     assert CARD.encode() not in stored(runs) + await in_history(runs, run) + await in_history(runs, lost)
+
+
+async def test_a_worker_says_which_agents_screen_and_without_the_store_nothing_goes_unsealed(
+    client, task_queue, store_url, migrated, monkeypatch
+):
+    plugin = OutlastPlugin(
+        Agent("a", model=MODEL, handoffs=[Agent("b", model=MODEL, hooks=Redact())]), store=store_url
+    )
+    store, steer = plugin.store, Steer(text=CARD)
+
+    async def down(*_):
+        raise StoreUnavailable(None, None, OSError())
+
+    await store.announce({"a": False})
+    await store.enqueue("r", RunInput(agent="a", task="Go."), task_queue)
+    assert await store.pack("r", steer) == {"text": CARD}
+    with monkeypatch.context() as patched:
+        patched.setattr(store.database, "read", down)
+        assert await store.pack("r", steer) == {"text": CARD}
+
+    async with Worker(client, task_queue=task_queue, plugins=[plugin]):
+        await eventually(lambda: store.screens("r"))
+    await store.announce({"a": False})
+    sealed = await store.pack("r", steer)
+    assert (await store.unpack("r", sealed)).value == {"text": CARD}
+    with pytest.raises(InvalidInput, match="does not fit"):
+        await store.unpack("r", {**sealed, "$seal": "00" * 32})
+    monkeypatch.setattr(store.database, "read", down)
+    with pytest.raises(StoreUnavailable):
+        await store.pack("r", steer)
+    store.close()
 
 
 async def test_no_output_streams_before_it_has_passed_and_blocked_output_is_a_refusal(serve, model_server):

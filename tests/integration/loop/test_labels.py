@@ -86,7 +86,7 @@ async def test_a_queued_run_keeps_its_labels(serve, client, task_queue, store_ur
     with pytest.raises(InvalidInput, match=CHANGED):
         await early.send("a", "Secret.", id=task_queue, labels=OTHER)
     run = await early.send("a", "More.", id=task_queue)
-    assert ((info := await run.info()).labels, info.task) == (ACME, "Hello.")
+    assert ((info := await run.info()).labels, info.task) == (ACME, "Hello." if raw else "")
 
     runs = await serve(Agent("a", model=MODEL))
     assert (await run.result()).ok

@@ -117,7 +117,7 @@ async def test_prompts_hold_through_search_hooks_a_deploy_and_a_hand_off(
         "Serve acme as 2.",
         "Bill.",
     ]
-    assert "Refund with care." in prompts[0].instructions
+    assert "REFUND WITH CARE." in prompts[0].instructions
     assert [each.tools[-1].name for each in prompts[:2]] == ["find_tools", "read_7"]
     assert "hidden" not in [each.name for each in prompts[0].tools]
     assert [each.changed for each in await run.turns()][:4] == [

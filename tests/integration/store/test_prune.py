@@ -32,7 +32,7 @@ async def rows(store):
     """How many rows each table has, where it has any."""
 
     def count(connection):
-        tables = (table for table in schema.metadata.tables.values() if table is not schema.identity)
+        tables = set(schema.metadata.tables.values()) - {schema.identity, schema.agents}
         counts = {t.name: connection.scalar(sa.select(sa.func.count()).select_from(t)) for t in tables}
         return {name: number for name, number in counts.items() if number}
 
