@@ -96,8 +96,8 @@ async def screen_signal(
         hooked = state.segment.started.screened or lacking or agents.have_hook("on_input", state.agents)
         return hooked, isinstance(given, Steer) and given.message_id in state.message_ids
 
-    hooked, repeated = await attempt.peek(look)
-    if not (hooked and given.has_text):
+    hooked, repeated = await attempt.peek(look) if given.has_text else (False, False)
+    if not hooked:
         return None
     if repeated:
         return emptied(given), None

@@ -124,7 +124,7 @@ class _Taking:
         except InvalidInput as refusal:
             name, payload, reason = self.signal.name, self.signal.payload or "", clip(str(refusal), 2000)
             # Neither a message for another tenant nor text that no hook has seen belongs on the record.
-            if deciding.tx.state.segment.started.screened or sealed(payload):
+            if payload != "null" and (deciding.tx.state.segment.started.screened or sealed(payload)):
                 readable = isinstance(self.given, Decision)
                 payload = json.dumps(as_json(self.given)) if readable else ""
             kept = "" if isinstance(refusal, LabelChanged) else clip(payload, 2000)

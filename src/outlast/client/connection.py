@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, Protocol
+from typing import Any
 
 from temporalio.client import (
     Client,
@@ -17,7 +17,6 @@ from temporalio.client import (
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
 from temporalio.service import RPCError, RPCStatusCode
-from typing_extensions import TypeForm, TypeVar
 
 from outlast.base.errors import InvalidInput, RunEnded, RunNotFound, Unconfirmed
 from outlast.core.log.ending import abandoned
@@ -35,6 +34,8 @@ from outlast.store.errors import StoreError, StoreUnavailable
 from outlast.store.payloads import as_message, is_sealed
 from outlast.store.projection import preview
 
+from .named import Named
+
 _ANSWER_SECONDS = 8
 _QUEUE_SECONDS = 0.5
 _DESCRIBE_UP_TO = 25
@@ -48,25 +49,6 @@ _REFUSED = (
 _QUEUED = (
     "No worker answered. The decision is queued, and counts even if one starts after the request expires."
 )
-_Answered = TypeVar("_Answered", default=Any, covariant=True)
-
-
-class Named(Protocol[_Answered]):
-    """An `Agent`, as far as a client needs one."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def output(self) -> TypeForm[_Answered] | None: ...
-
-    @property
-    def overrides(self) -> tuple[str, ...]: ...
-
-    @property
-    def hook_events(self) -> frozenset[str]: ...
-
-    def differences(self, other: Any) -> list[str]: ...
 
 
 def _not_found(error: RPCError) -> bool:

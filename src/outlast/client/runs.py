@@ -25,8 +25,9 @@ from outlast.core.protocol.signals import Signed
 from outlast.core.spending.budget import Budget
 from outlast.store import RunFilter, RunInfo, Spent, Store
 
-from .connection import Connection, Named, facts_of
+from .connection import Connection, facts_of
 from .erasing import Erased, erase
+from .named import Named
 from .replies import Sent
 from .requests import OpenRequest
 from .run import Run
