@@ -1,5 +1,6 @@
 """What a client needs of an agent. It loads no agent code itself."""
 
+from functools import cached_property
 from typing import Any, Protocol
 
 from typing_extensions import TypeForm, TypeVar
@@ -16,10 +17,10 @@ class Named(Protocol[_Answered]):
     @property
     def output(self) -> TypeForm[_Answered] | None: ...
 
-    @property
+    @cached_property
     def overrides(self) -> tuple[str, ...]: ...
 
-    @property
+    @cached_property
     def hook_events(self) -> frozenset[str]: ...
 
     def differences(self, other: Any) -> list[str]: ...
