@@ -12,6 +12,7 @@ from outlast.activities.model.billing import no_price
 from outlast.activities.runtime.agents import Agents, UnknownAgent
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.hooks import RunHooks
+from outlast.activities.runtime.replays import check_start
 from outlast.activities.runtime.screening import Screen, emptied, sealed
 from outlast.base.errors import InvalidInput, RunExists, RunNotFound
 from outlast.base.text import clip, describe
@@ -45,8 +46,7 @@ async def begin(attempt: Attempt, step: Begin) -> BeginResult:
     await worker.announce()
     try:
         child = await child_input(attempt, step.parent, step.call) if step.parent else None
-        sent = Unpacked(None) if child else await _unpack(attempt, step)
-        given = child.given if child else RunInput.parse(sent.value, "The run's input")
+        given, sent = (child.given, Unpacked(None)) if child else await _read(attempt, step)
         if given.store not in (None, store_id := await worker.store.id()):
             raise OtherStore
         given, source = await _source(attempt, given)
@@ -69,9 +69,10 @@ async def begin(attempt: Attempt, step: Begin) -> BeginResult:
     return begun
 
 
-async def _unpack(attempt: Attempt, step: Begin) -> Unpacked:
+async def _read(attempt: Attempt, step: Begin) -> tuple[RunInput, Unpacked]:
     check_run_id(attempt.run_id)
-    return await attempt.unpack(step.payload)
+    sent = await attempt.unpack(step.payload)
+    return await check_start(attempt, RunInput.parse(sent.value, "The run's input")), sent
 
 
 async def _screened(attempt: Attempt, step: Begin, given: RunInput) -> tuple[RunInput, str | None]:

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from temporalio import activity
-
 from outlast.activities.runtime.attempts import Attempt
+from outlast.activities.runtime.replays import check_signal, closed_server
 from outlast.activities.runtime.screening import emptied, screen_signal, sealed
 from outlast.base.errors import InvalidInput
 from outlast.base.text import suggest
@@ -29,6 +28,7 @@ async def read(attempt: Attempt, signal: Signal) -> Read:
         value, screened, blocked = await attempt.unpack(signal.payload)
         kind = SIGNALS.get(signal.name, Signed)
         given = kind.parse({} if value is None else value, f'The "{signal.name}" signal')
+        given = await check_signal(attempt, given, signal.sent_at)
     except InvalidInput as error:
         return Read(Signed(), refusal=error)
     try:
@@ -46,12 +46,7 @@ async def read(attempt: Attempt, signal: Signal) -> Read:
 
 def _check(signal: Signal) -> None:
     # Only a payload shows that the sender has the embedded server's key.
-    codec = activity.client().data_converter.payload_codec
-    if (
-        signal.payload == "null"
-        and signal.name not in TIMERS
-        and (refusal := getattr(codec, "refusal", None))
-    ):
+    if signal.payload == "null" and signal.name not in TIMERS and (refusal := closed_server()):
         raise InvalidInput(refusal)
     if not signal.known:
         raise InvalidInput(f'There is no signal "{signal.name}". {suggest(signal.name, SIGNALS)}')

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from outlast.activities.runtime.attempts import Attempt
+from outlast.activities.runtime.replays import Replayed
 from outlast.activities.runtime.screening import emptied, sealed
 from outlast.activities.tools.decide import Deciding
 from outlast.activities.tools.in_time import decisions_in_time
@@ -123,11 +124,11 @@ class _Taking:
             return apply(deciding, self.signal.name, self.given, self.blocked)
         except InvalidInput as refusal:
             name, payload, reason = self.signal.name, self.signal.payload or "", clip(str(refusal), 2000)
-            # Neither a message for another tenant nor text that no hook has seen belongs on the record.
+            # Neither a message for another tenant or run nor text that no hook has seen belongs on record.
             if payload != "null" and (deciding.tx.state.segment.started.screened or sealed(payload)):
                 readable = isinstance(self.given, Decision)
                 payload = json.dumps(as_json(self.given)) if readable else ""
-            kept = "" if isinstance(refusal, LabelChanged) else clip(payload, 2000)
+            kept = "" if isinstance(refusal, LabelChanged | Replayed) else clip(payload, 2000)
             deciding.tx.append(
                 e.Ignored(signal=name, payload=kept, reason=reason, signal_id=self.given.signal_id)
             )
