@@ -75,8 +75,8 @@ class Run(SignalMethods, Generic[Output]):
         return Status(
             state=info.state,
             turns=info.turns,
-            usage=info.total.usage,
-            cost_usd=info.total.cost_usd,
+            usage=info.usage,
+            cost_usd=info.cost_usd,
             pending=pending,
             why=info.why,
         )

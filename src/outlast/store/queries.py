@@ -182,9 +182,9 @@ def _infos(connection: sa.Connection, rows: Sequence[Row]) -> list[RunInfo]:
         total = Cost.model_validate({"usage": values, "cost_usd": row.cost_usd})
         for run_id, counted in (row.awaited or {}).items():
             if child := below.get(run_id):
-                more = Cost(usage=child.own.usage, cost_usd=child.own.cost_usd) - Cost.model_validate(counted)
+                more = Cost(usage=child.usage, cost_usd=child.cost_usd) - Cost.model_validate(counted)
                 own, total = _with(own, more), _with(total, more)
-        infos.append(RunInfo.model_validate({**values, "usage": values, "own": own, "total": total}))
+        infos.append(RunInfo.model_validate({**values, **vars(total), "own": own}))
     return infos
 
 

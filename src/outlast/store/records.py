@@ -12,7 +12,7 @@ from outlast.base.records import Record
 from outlast.core.log import entries as e
 from outlast.core.protocol.outcomes import Own, State
 from outlast.core.replies.calls import read_arguments
-from outlast.core.spending.usage import Cost, Usage
+from outlast.core.spending.usage import Usage
 
 
 class RunInfo(Record):
@@ -26,9 +26,8 @@ class RunInfo(Record):
         retrying: Why its model call is being retried, if it is.
         why: Why it is stalled, or a sub-agent in its tree is.
         sleeper: The agent of a sub-agent below it that sleeps, which a `wake` would reach.
-        turns, usage, cost_usd: What its record holds: what a fork copied, and sub-agents once they stop.
-        total: That usage and cost, with what live sub-agents have spent so far.
-        own: What it has spent: `total`, without what a fork copied.
+        usage, cost_usd: So far, with its sub-agents, live ones too, and with what a fork copied.
+        own: Its figures without what a fork copied.
         forked_from: Its source, if it is a fork.
     """
 
@@ -58,7 +57,6 @@ class RunInfo(Record):
     parent_id: str | None
     root_id: str | None
     forked_from: str | None = None
-    total: Cost = Cost()
     own: Own = Own()
 
     @property

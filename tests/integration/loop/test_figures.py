@@ -67,7 +67,7 @@ async def test_a_tree_costs_the_same_everywhere_while_live_and_once_resumed(serv
         (listed,), spent = await runs.list(), await runs.spend()
         assert (listed.own.cost_usd, listed.own.usage.total) == (pytest.approx(spent.cost_usd), spent.tokens)
         assert (await run.info(), (await run.status()).cost_usd) == (listed, listed.own.cost_usd)
-        assert (listed.total.cost_usd, listed.total.usage) == (listed.own.cost_usd, listed.own.usage)
+        assert (listed.cost_usd, listed.usage) == (listed.own.cost_usd, listed.own.usage)
         return listed.own.cost_usd
 
     await next_request(run)
@@ -91,7 +91,8 @@ async def test_a_tree_costs_the_same_everywhere_while_live_and_once_resumed(serv
 
     await next_request(fork := await runs.fork(run.id, turn=0))
     info, status = await fork.info(), await fork.status()
-    assert status.cost_usd == info.total.cost_usd == info.own.cost_usd > info.cost_usd
+    (helper,) = await runs.list(root=fork.id)
+    assert status.cost_usd == info.cost_usd == info.own.cost_usd > helper.cost_usd > 0
 
 
 async def test_a_changed_sealed_file_shows_for_every_kind_of_ending(serve, model_server, client, tmp_path):

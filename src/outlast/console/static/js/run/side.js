@@ -38,7 +38,7 @@ export function details({ info, summary, temporal_url: url }) {
       ["Tokens", floor + number(tokensOf(info.own.usage))],
       ["Cost", info.own.cost_usd == null ? "Unknown" : floor + money(info.own.cost_usd)],
       ["Forked from", info.forked_from && h("a", { href: href("runs", info.forked_from) }, oneLine(info.forked_from))],
-      ["With the copy", info.forked_from && `${count(info.turns, "turn")}, ${count(tokensOf(info.total.usage), "token")}, ${money(info.total.cost_usd)}`],
+      ["With the copy", info.forked_from && `${count(info.turns, "turn")}, ${count(tokensOf(info.usage), "token")}, ${money(info.cost_usd)}`],
       ["Started", moment(info.started_at)],
       ["Ended", info.ended_at && moment(info.ended_at)],
       ["Took", summary && duration(summary.duration_seconds)],
