@@ -19,9 +19,15 @@ import sqlalchemy as sa
 
 from outlast.store import RunFilter, Store, schema
 from outlast.store.projection import preview, queued_row
-from outlast.store.search import words_of
+from outlast.store.search import rows_for
 
-SEARCHES = {"common": "REFUND", "three common": "invoice refund the", "rare": "\u00c9mile", "none": "absent"}
+SEARCHES = {
+    "common": "REFUND",
+    "three common": "invoice refund the",
+    "rare": "\u00c9mile",
+    "common, rare": "refund \u00c9mile",
+    "none": "absent",
+}
 BATCH, REPEATS = 2000, 5
 _dice = random.Random(1)
 VOCABULARY = ["".join(_dice.choices("bcdfghklmnprstaeiou", k=_dice.randint(3, 9))) for _ in range(20_000)]
@@ -38,10 +44,7 @@ def fill(connection: sa.Connection, numbers: range) -> None:
         texts[0] = f"{run_id} Refund the invoice {texts[0]}" + " for \u00e9mile" * (n == 7)
         started_at = now - timedelta(minutes=10**6 - n)
         runs.append(queued_row(run_id, task=preview(texts[0]), started_at=started_at, state="ended"))
-        words += [
-            {"run_id": run_id, "seq": seq, "text": " ".join(words_of(text))}
-            for seq, text in enumerate(texts, 1)
-        ]
+        words += [row for seq, text in enumerate(texts, 1) for row in rows_for(connection, run_id, seq, text)]
     connection.execute(schema.runs.insert(), runs)
     connection.execute(schema.words.insert(), words)
 

@@ -108,7 +108,7 @@ async def end_abandoned(journal: Journal, run_id: str, segment: int, error: Erro
 
     def members(tx: Transaction) -> list[RunInfo]:
         root = tx.begun and tx.state.segment.started.segment == segment and (tx.state.root_id or run_id)
-        return queries.list_runs(tx.connection, queries.RunFilter(root=root), None)[0] if root else []
+        return queries.list_runs(tx.connection, queries.RunFilter(root=root), None) if root else []
 
     def close(tx: Transaction) -> None:
         if not tx.begun:

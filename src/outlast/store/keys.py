@@ -6,6 +6,7 @@ So the user's keys rotate without rewriting any content. Hashes cover the plain 
 
 import base64
 import hashlib
+import hmac
 import secrets
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -65,6 +66,10 @@ class Keyring:
                 self._load(connection)
         cipher = self._ciphers.get(sealed[:_ID])
         return _decrypt(cipher, sealed[_ID:]) if cipher else None
+
+    def search_keys(self) -> dict[str, bytes]:
+        """One that is derived from each data key, by that key's id. The newest is last."""
+        return {key_id.hex(): hmac.digest(key, b"search", "sha256") for key_id, key in self._keys.items()}
 
     def _load(self, connection: sa.Connection) -> tuple[list[str], list[str]]:
         """Returns the given keys that the store does not know yet, and the known ones to retire.

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import islice
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -19,7 +20,6 @@ from .blobs import get_blob
 from .database import storable
 from .records import RunInfo
 from .schema import entries, identity, labels, requests, runs
-from .sealed import is_encrypted
 
 Kinds = Collection[str] | None
 Labels = Mapping[str, str] | None
@@ -141,30 +141,38 @@ def _listing(wanted: RunFilter) -> sa.Select[*tuple[Any, ...]]:
     return query.order_by(runs.c.started_at.desc(), runs.c.run_id.desc())
 
 
-def list_runs(
-    connection: sa.Connection, wanted: RunFilter, limit: int | None
-) -> tuple[list[RunInfo], RunFilter | None]:
-    """The runs, and what is left to look through. Encrypted words are searched one page of runs at a time."""
-    query, terms = _listing(wanted), search.terms_of(wanted.search)
-    if terms and is_encrypted(connection):
-        rows = connection.execute(
-            query.with_only_columns(runs.c.run_id, runs.c.started_at).limit(_PAGE)
-        ).all()
-        having = search.among(connection, [row.run_id for row in rows], terms)
-        ids = [row.run_id for row in rows if row.run_id in having][:limit]
-        found = run_infos(connection, ids)
-        rest = replace(wanted, before=rows[-1].started_at, before_id=rows[-1].run_id) if rows else None
-        return [found[run_id] for run_id in ids if run_id in found], rest
-    if terms:
-        query = query.where(runs.c.run_id.in_(search.having_all(connection, terms)))
-    return _infos(connection, connection.execute(query.limit(limit)).all()), None
+def list_runs(connection: sa.Connection, wanted: RunFilter, limit: int | None) -> list[RunInfo]:
+    if not (terms := search.terms_of(wanted.search)):
+        return _infos(connection, connection.execute(_listing(wanted).limit(limit)).all())
+    ids = list(islice(_searched(connection, wanted, terms), limit))
+    found = run_infos(connection, ids)
+    return [found[run_id] for run_id in ids if run_id in found]
+
+
+def _searched(connection: sa.Connection, wanted: RunFilter, terms: Sequence[str]) -> Iterator[str]:
+    """Common words are found among the newest runs, which spares the pass over all the others."""
+
+    def confirmed(ids: Sequence[str]) -> Iterator[str]:
+        for page in _pages(ids):
+            yield from filter(search.among(connection, page, terms).__contains__, page)
+
+    query = _listing(wanted).with_only_columns(runs.c.run_id, runs.c.started_at)
+    newest = connection.execute(query.limit(_PAGE)).all()
+    yield from confirmed([row.run_id for row in newest])
+    if len(newest) == _PAGE:
+        older = _listing(replace(wanted, before=newest[-1].started_at, before_id=newest[-1].run_id))
+        query = older.where(runs.c.run_id.in_(search.candidates(connection, terms)))
+        yield from confirmed(connection.scalars(query.with_only_columns(runs.c.run_id)).all())
+
+
+def _pages(ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (ids[at : at + _PAGE] for at in range(0, len(ids), _PAGE))
 
 
 def run_infos(connection: sa.Connection, run_ids: Collection[str]) -> dict[str, RunInfo]:
     """Those of the runs that the store has."""
     ids = [run_id for run_id in run_ids if run_id.isprintable()]
-    pages = (_INFO.where(runs.c.run_id.in_(ids[at : at + _PAGE])) for at in range(0, len(ids), _PAGE))
-    rows = [row for page in pages for row in connection.execute(page)]
+    rows = [row for page in _pages(ids) for row in connection.execute(_INFO.where(runs.c.run_id.in_(page)))]
     return {info.run_id: info for info in _infos(connection, rows)}
 
 

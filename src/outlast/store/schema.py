@@ -89,14 +89,16 @@ labels = sa.Table(
     sa.Index("outlast_labels_by_value", "key", "value", "run_id"),
 )
 
-# The words of each message, by the `seq` of its entry.
+# The words of each message, by the `seq` of its entry. Encrypted ones have a Bloom filter, under a data key.
 words = sa.Table(
     "outlast_words",
     metadata,
     sa.Column("run_id", sa.Text, primary_key=True),
     sa.Column("seq", sa.Integer, primary_key=True),
+    sa.Column("key_id", sa.Text),
+    sa.Column("salt", sa.BigInteger),
+    sa.Column("bits", sa.LargeBinary),
     sa.Column("text", SealedText, nullable=False),
-    sqlite_with_rowid=False,
 )
 
 # The runs whose projections a migration has outdated.

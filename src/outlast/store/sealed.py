@@ -18,6 +18,8 @@ class Cipher(Protocol):
 
     def decrypt(self, sealed: bytes) -> bytes | None: ...
 
+    def search_keys(self) -> dict[str, bytes]: ...
+
 
 def attach(engine: sa.Engine, cipher: Cipher) -> None:
     """Each engine has a dialect of its own, and that is all that a column's type is told about it."""
@@ -33,8 +35,9 @@ def _writer(dialect: sa.Dialect) -> Cipher | None:
     return cipher if (cipher := _cipher(dialect)).active else None
 
 
-def is_encrypted(connection: sa.Connection) -> bool:
-    return _writer(connection.dialect) is not None
+def search_keys(connection: sa.Connection) -> dict[str, bytes]:
+    """The store has none unless it is encrypted."""
+    return _cipher(connection.dialect).search_keys()
 
 
 class SealedText(sa.TypeDecorator[str]):

@@ -1,7 +1,8 @@
 """Finding runs by what people wrote in them.
 
 Each message is kept once more as its distinct words in one letter case. A search looks for substrings in
-those, so it needs no extension, and works for scripts that put no spaces between words.
+those, so it needs no extension, and works for scripts that put no spaces between words. Where they are
+encrypted, Bloom filters tell the database which few are worth decrypting.
 """
 
 import re
@@ -14,12 +15,15 @@ import sqlalchemy as sa
 from outlast.base.errors import InvalidInput
 from outlast.core.log import entries as e
 
+from . import bloom
 from .database import insert_new, storable
 from .schema import words
+from .sealed import search_keys
 
 KINDS = ("started", "steer")
 MAX_INDEXED = 1_000_000
 MAX_TERMS = 200
+_MAX_FILTERING = 8
 # Normalising is quadratic in a row of combining marks, so it takes them 30 at a time.
 _MARKS = re.compile(r"((?:[^\w\s]|[\uff9e\uff9f]){30})")
 
@@ -57,20 +61,42 @@ def index(connection: sa.Connection, run_id: str, entry: e.Entry) -> None:
 
 
 def add(connection: sa.Connection, run_id: str, seq: int, *texts: str) -> None:
-    if text := " ".join(words_of(" ".join(texts))):
-        if len(text) > MAX_INDEXED:
-            text = f"{text[: MAX_INDEXED // 2]} {text[1 - MAX_INDEXED // 2 :]}"
-        insert_new(connection, words, [{"run_id": run_id, "seq": seq, "text": text}])
+    insert_new(connection, words, rows_for(connection, run_id, seq, *texts))
 
 
-def having_all(connection: sa.Connection, terms: Sequence[str]) -> sa.Select[str]:
-    """The ids of the runs that have every term, in one pass over the words. It cannot read encrypted ones."""
-    position = sa.func.instr if connection.dialect.name == "sqlite" else sa.func.strpos
-    found = [position(words.c.text, sa.literal(term, sa.Text)) for term in terms]
-    query = sa.select(words.c.run_id).where(sa.or_(*(each > 0 for each in found)))
+def rows_for(connection: sa.Connection, run_id: str, seq: int, *texts: str) -> list[dict[str, object]]:
+    """One, or none if the texts have no word."""
+    if not (text := " ".join(words_of(" ".join(texts)))):
+        return []
+    if len(text) > MAX_INDEXED:
+        text = f"{text[: MAX_INDEXED // 2]} {text[1 - MAX_INDEXED // 2 :]}"
+    row: dict[str, object] = {"run_id": run_id, "seq": seq, "text": text}
+    if keys := search_keys(connection):
+        row["key_id"], key = keys.popitem()
+        row["salt"], row["bits"] = bloom.build(key, text)
+    return [row]
+
+
+def candidates(connection: sa.Connection, terms: Sequence[str]) -> sa.Select[str]:
+    """The ids of the runs that have every term, in one pass. Where words are encrypted, a few others too."""
+    if keys := search_keys(connection):
+        terms = sorted(terms, key=len)[-_MAX_FILTERING:]
+    found = [_may_have(connection.dialect, keys, term) for term in terms]
+    query = sa.select(words.c.run_id).where(sa.or_(*found))
     if len(terms) == 1:
         return query
-    return query.group_by(words.c.run_id).having(*(sa.func.max(each) > 0 for each in found))
+    return query.group_by(words.c.run_id).having(*(sa.func.count(sa.case((each, 1))) > 0 for each in found))
+
+
+def _may_have(dialect: sa.Dialect, keys: dict[str, bytes], term: str) -> sa.ColumnElement[bool]:
+    position = sa.func.instr if dialect.name == "sqlite" else sa.func.strpos
+    plain = position(words.c.text, sa.literal(term, sa.Text)) > 0
+    filtered = [
+        (words.c.key_id == key_id, bloom.may_hold(dialect, key, words.c.salt, words.c.bits, term))
+        for key_id, key in keys.items()
+    ]
+    # Words from before the store had a key are plain. Another process may have a newer key than this one.
+    return sa.case(*filtered, (words.c.key_id.is_(None), plain), else_=sa.true()) if keys else plain
 
 
 def among(connection: sa.Connection, run_ids: Collection[str], terms: Sequence[str]) -> set[str]:

@@ -114,12 +114,7 @@ class Store:
 
     async def runs(self, wanted: RunFilter | None = None, *, limit: int | None = 100) -> list[RunInfo]:
         """Newest first."""
-        found, rest = await self.database.read(queries.list_runs, wanted or RunFilter(), limit)
-        # Between the pages of a long search, other reads get their turn and the caller can cancel it.
-        while rest and len(found) != limit:
-            more, rest = await self.database.read(queries.list_runs, rest, limit and limit - len(found))
-            found += more
-        return found
+        return await self.database.read(queries.list_runs, wanted or RunFilter(), limit)
 
     async def ending(self, run_id: str) -> e.Ended | None:
         return await self.database.read(queries.ending, run_id)
