@@ -28,6 +28,7 @@ from outlast.toolkit.withdrawing import withdraw_call
 
 _USER_CODE_SECONDS = 30
 _IN_DOUBT = "the same call was interrupted earlier and may have taken effect"
+UNEXAMINED = "The call could not be examined:"
 _MAX_PREVIEW = 256 * 1024
 
 
@@ -145,7 +146,7 @@ def _invalid(run: RunContext, error: Exception) -> Invalid:
     redactor = run.worker.redactor
     if isinstance(error, InvalidInput | ToolError):
         return Invalid(redactor.problem(scrub(str(error))), malformed=isinstance(error, MalformedArguments))
-    return Invalid(f"The call could not be examined: {redactor.describe(error)}")
+    return Invalid(f"{UNEXAMINED} {redactor.describe(error)}")
 
 
 async def judge_calls(run: RunContext, calls: Sequence[Call]) -> list[Judged | Invalid]:

@@ -13,7 +13,7 @@ from outlast.core.log.state import RunState
 from outlast.core.protocol.requests import Request
 from outlast.core.protocol.signals import Decision
 
-from .judge import Invalid, Judged, examine, preview, read_call
+from .judge import UNEXAMINED, Invalid, Judged, examine, preview, read_call
 
 
 class Rechecked(NamedTuple):
@@ -45,7 +45,7 @@ async def recheck(attempt: Attempt, given: Decision) -> Rechecked:
         found = await examine(run, request.call, request.tool or "", text, gated, edited=edited)
     except (Outage, UnknownAgent) as outage:
         # A retry would hold up every signal behind this one.
-        return Rechecked(Invalid(outage.message) if edited else None, edited)
+        return Rechecked(Invalid(f"{UNEXAMINED} {outage.message}") if edited else None, edited)
     if isinstance(found, Invalid):
         return Rechecked(found, edited)
     judged = Judged.of(run, found, request.taint)
@@ -56,8 +56,7 @@ async def _away_from_workspace(run: RunContext, request: Request, text: str, *, 
     """Only a tool's `intent` needs the workspace, unless its arguments are new."""
     if edited:
         host = run.prepared and run.prepared.host
-        return Rechecked(
-            Invalid(f'no worker on "{host}", which has the workspace, answered to judge them.'), True
-        )
+        problem = f'{UNEXAMINED} no worker on "{host}", which has the workspace, answered.'
+        return Rechecked(Invalid(problem), True)
     read = await read_call(run, request.tool or "", text)
     return Rechecked(read if isinstance(read, Invalid) else None)

@@ -1,12 +1,11 @@
 """Who is asking, and what they may see and do."""
 
 import hmac
-import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import Field, IPvAnyNetwork, JsonValue, model_validator
 
@@ -17,18 +16,13 @@ from outlast.core.policy.approvers import Names
 from outlast.core.protocol.inputs import Label
 from outlast.core.spending.budget import Budget
 
+from .withholding import withhold
+
+T = TypeVar("T")
+
 MIN_SECRET = 16
 MAX_NAME = 200
 _ASK = 'Whoever runs the console can add it to your "{}".'
-# A URL, an IPv6 address, an IPv4 address, a host with a port, and a host as errors quote one.
-_ADDRESS = re.compile(
-    r"""\b[a-z][a-z0-9+]{0,30}://\S*[^\s.,:;'")]
-    | (?<![\w:])\[?(?=[0-9a-f:]{0,35}::|(?:[0-9a-f]{1,4}:){7})[0-9a-f:]{2,39}(?!\w)(?:\](?::\d+)?)?
-    | \b\d{1,3}(?:\.\d{1,3}){3}(?::\d+)?
-    | (?<![\w.:-])[a-z][\w.-]{0,252}:\d{2,5}\b(?!:\d)
-    | (?:(?<=\bhost[ =]['"])|(?<=\bserver[ ]at[ ]")|(?<=\bon[ ]"))[\w.-]+""",
-    re.IGNORECASE | re.VERBOSE,
-)
 
 Role = Literal["viewer", "approver"]
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
@@ -81,9 +75,9 @@ class Identity:
     def sets_budget(self) -> bool:
         return not self.limited and self.grant.budget is None
 
-    def told(self, error: str) -> str:
-        """The text of an error that a run met. A limited holder learns no address from it."""
-        return _ADDRESS.sub("(hidden)", error) if self.limited else error
+    def told(self, record: T) -> T:
+        """What the holder may read of it."""
+        return withhold(record) if self.limited else record
 
     def sees(self, labels: Mapping[str, str]) -> bool:
         return self.grant.labels.items() <= labels.items()

@@ -54,13 +54,8 @@ async def prompt(
     who: Who, temporal: Backend, info: TheRun, turn: int, attempt: int | None = None
 ) -> ShownPrompt:
     """What the model was given. A caller who is limited by labels gets only the messages."""
-    found = await temporal.store.prompt(info.run_id, turn, attempt=attempt)
+    found = who.told(await temporal.store.prompt(info.run_id, turn, attempt=attempt))
     if who.limited:
-        told = [
-            each.replace(text=who.told(each.text)) if each.role == "tool" and each.is_error else each
-            for each in found.messages
-        ]
-        found = found.replace(messages=told)
         found = found.replace(instructions=None, tools=None, settings=None, notes=[*found.notes, _WITHHELD])
     heading, *parts = await asyncio.to_thread(describe_prompt, found)
     return ShownPrompt(

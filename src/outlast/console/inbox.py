@@ -84,7 +84,7 @@ async def request(who: Who, temporal: Backend, request_id: str) -> ShownRequest:
     queued = await temporal.queued(await store.info(found.run_id))
     found, decided = await _find(who, temporal, request_id)
     [shown] = await show_requests(who, temporal, [found], {found.run_id: queued})
-    refused = _losses(found, decided, await show_refusals(store, found.run_id))
+    refused = _losses(found, decided, await show_refusals(who, store, found.run_id))
     replaced_by = None
     if decided and decided.decision == "edited":
         opened = await store.entries(found.run_id, after=decided.seq, kinds=["request"], limit=1)
@@ -115,16 +115,15 @@ async def decide(who: Who, temporal: Backend, request_id: str, body: Deciding) -
         return Ack(accepted=False, reason=decided.lost_to())
     run = await (await temporal.needed()).get(found.run_id)
     details = body.model_dump(exclude={"decision"})
-    return await run.decide(
-        found.request_id, body.decision, by=who.name, roles=who.grant.roles or None, **details
-    )
+    roles = who.grant.roles or None
+    return who.told(await run.decide(found.request_id, body.decision, by=who.name, roles=roles, **details))
 
 
 async def _find(who: Who, temporal: Backend, encoded: str) -> tuple[Request, Decided | None]:
     found = await temporal.store.request(request_id := unquote(encoded))
     if found is None or not who.sees((await temporal.store.info(found[0].run_id)).labels):
         raise Refused(404, f'There is no request "{clip(request_id, 200)}". The inbox lists the open ones.')
-    return found
+    return who.told(found)
 
 
 def _cannot_decide(who: Identity, request: Request) -> str | None:
@@ -155,7 +154,7 @@ async def show_requests(
             sent = queued.get(request.run_id)
             shown.append(
                 ShownRequest(
-                    **vars(_brief(request)),
+                    **vars(_brief(who.told(request))),
                     root_id=root.run_id,
                     agent=root.agent,
                     task=root.task,

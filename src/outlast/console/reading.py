@@ -1,7 +1,6 @@
 """The routes that read runs."""
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator, Awaitable
 from functools import partial
 from typing import Annotated, cast
@@ -14,18 +13,18 @@ from outlast.checkpoints import reviewing
 from outlast.client import TextDelta, TextReset, ToolOutput
 from outlast.client.events import stored_events
 from outlast.client.messages import read_messages
-from outlast.core.log.receipts import Receipt
+from outlast.core.log.receipts import Approval, Receipt
 from outlast.core.protocol.outcomes import State
 from outlast.presentation import count
 from outlast.store import LAST_SEQ, HealthQuery, RunFilter, RunInfo, Series, Verification
 from outlast.store.health import Group, Period
 from outlast.store.projection import preview
 
-from .access import Identity, Refused
+from .access import Refused
 from .dependencies import Backend, Labels, Limit, Place, TheRun, Who, cursor_at
 from .inbox import in_call_order, show_requests
 from .models import Ending, EntryPage, HealthReport, Me, MessagePage, RunDetail, RunPage, ShownEntry
-from .showing import as_told, show_entry, show_refusals, show_result, show_run
+from .showing import show_entry, show_refusals, show_run
 
 router = APIRouter(tags=["reading"])
 
@@ -128,7 +127,7 @@ async def run(who: Who, temporal: Backend, known: TheRun) -> RunDetail:
         budget=starts[-1].budget if starts else None,
         used=await store.used(info),
         deadline_at=starts[-1].deadline_at if starts else None,
-        result=show_result(who, ended.result) if ended else None,
+        result=who.told(ended.result) if ended else None,
         cancelled=await store.cancellation(run_id) if info.outcome == "cancelled" else None,
         summary=ended.summary if ended else None,
         requests=await show_requests(who, temporal, requests),
@@ -136,7 +135,7 @@ async def run(who: Who, temporal: Backend, known: TheRun) -> RunDetail:
         # Temporal's own pages show every tenant's runs.
         temporal_url=None if who.limited else temporal.link(run_id),
         queued=queued,
-        refused=await show_refusals(store, run_id),
+        refused=await show_refusals(who, store, run_id),
         checkpoint=await store.last_checkpoint(run_id),
         temporal_up=up is not None,
     )
@@ -172,7 +171,7 @@ async def entry(who: Who, temporal: Backend, info: TheRun, seq: int) -> ShownEnt
     """One entry with nothing left out."""
     if (found := await temporal.store.whole_entry(info.run_id, seq)) is None:
         raise Refused(404, f'Run "{info.run_id}" has {info.seq} entries, and none is number {seq}.')
-    return ShownEntry.model_validate((as_told(who, found) if who.limited else found).model_dump(mode="json"))
+    return ShownEntry.model_validate(who.told(found).model_dump(mode="json"))
 
 
 @router.get("/runs/{run_id}/messages")
@@ -204,16 +203,30 @@ async def events(
     else:
         stream = stored_events(temporal.store, info.run_id, after or 0)
     async for event in stream:
-        if isinstance(event, TextDelta | TextReset | ToolOutput):
-            yield ServerSentEvent(data=event)
-        else:
+        if not isinstance(event, TextDelta | TextReset | ToolOutput):
             yield ServerSentEvent(data=show_entry(who, event.model_dump_json()), id=str(event.seq))
+        # A command's output may turn out to be its error.
+        elif not (who.limited and isinstance(event, ToolOutput)):
+            yield ServerSentEvent(data=event)
     yield ServerSentEvent(data={"kind": "end"})
 
 
 @router.get("/runs/{run_id}/receipt")
-async def receipt(temporal: Backend, info: TheRun) -> Receipt:
+async def receipt(who: Who, temporal: Backend, info: TheRun) -> Receipt:
     """What `outlast receipt` prints."""
+    # A receipt that lacked a part would not verify.
+    if who.told(found := await _receipt(temporal, info)) != found:
+        raise Refused(403, "The receipt quotes a failed check. Ask whoever runs the console for it.")
+    return found
+
+
+@router.get("/runs/{run_id}/approvals")
+async def approvals(temporal: Backend, info: TheRun) -> list[Approval]:
+    """Who closed each request of an ended run, as its receipt has it."""
+    return (await _receipt(temporal, info)).approvals
+
+
+async def _receipt(temporal: Backend, info: RunInfo) -> Receipt:
     if (found := await temporal.store.receipt(info.run_id)) is None:
         raise Refused(409, f'Run "{info.run_id}" has no ending on record, so it has no receipt yet.')
     return found
@@ -243,12 +256,4 @@ async def health(
     wanted = HealthQuery(
         by=asked, period=period, since=since, agent=agent, model=model, version=version, labels=labels
     )
-    found = await temporal.store.health(wanted)
-    return HealthReport(groups=[each.replace(stalled=_causes(who, each.stalled)) for each in found])
-
-
-def _causes(who: Identity, stalled: dict[str, int]) -> dict[str, int]:
-    told = Counter[str]()
-    for why, number in stalled.items():
-        told[who.told(why)] += number
-    return dict(told)
+    return HealthReport(groups=who.told(await temporal.store.health(wanted)))

@@ -10,18 +10,8 @@ from pydantic import JsonValue
 from outlast.base.errors import InvalidInput
 from outlast.base.text import clip
 from outlast.client.connection import facts_of
-from outlast.core.log.entries import (
-    Ended,
-    Entry,
-    Ignored,
-    ModelFailed,
-    Prepared,
-    Returned,
-    Stalled,
-    read_entry,
-)
+from outlast.core.log.entries import Ignored, read_entry
 from outlast.core.protocol.continuing import why_not
-from outlast.core.protocol.outcomes import Failed, RunResult
 from outlast.core.protocol.signal_methods import PLAIN_SIGNALS
 from outlast.presentation import describe_entry, describe_state, display
 from outlast.store import RunInfo, Store
@@ -35,9 +25,7 @@ _MAX_REFUSALS = 50
 
 
 def show_run(who: Identity, info: RunInfo, workers: Mapping[str, bool | None]) -> ShownRun:
-    info = info.replace(
-        why=info.why and who.told(info.why), retrying=info.retrying and who.told(info.retrying)
-    )
+    info = who.told(info)
     status, shown = info.outcome or info.state, describe_state(info)
     why, worker = info.why, None if info.state == "ended" else workers.get(info.task_queue)
     if worker is False and status in ("working", "sleeping", "stalled"):
@@ -60,11 +48,11 @@ def _actions(info: RunInfo) -> list[str]:
     return messages + signals + [name for name in ("resume", "fork") if not why_not(name, facts_of(info))]
 
 
-async def show_refusals(store: Store, run_id: str) -> list[Refusal]:
+async def show_refusals(who: Identity, store: Store, run_id: str) -> list[Refusal]:
     """The run's latest signals that changed nothing. One whose payload is malformed or cut is left out."""
     found = []
     for body in await store.entries_as_json(run_id, None, None, ["ignored_signal"], _MAX_REFUSALS):
-        if isinstance(entry := read_entry(body), Ignored):
+        if isinstance(entry := who.told(read_entry(body)), Ignored):
             with contextlib.suppress(ValueError, InvalidInput):
                 sent = await store.unpack(run_id, json.loads(entry.payload))
                 if isinstance(sent, dict):
@@ -73,34 +61,12 @@ async def show_refusals(store: Store, run_id: str) -> list[Refusal]:
     return found
 
 
-def show_result(who: Identity, result: RunResult) -> RunResult:
-    failed = result.outcome
-    if not isinstance(failed, Failed):
-        return result
-    error = failed.error.replace(message=who.told(failed.error.message))
-    return result.replace(outcome=failed.replace(error=error))
-
-
-def as_told(who: Identity, entry: Entry) -> Entry:
-    """The entry without the addresses and machines that are not a tenant's to know."""
-    match entry:
-        case ModelFailed() | Stalled():
-            return entry.replace(error=entry.error.replace(message=who.told(entry.error.message)))
-        case Returned(status="error"):
-            return entry.replace(text=who.told(entry.text))
-        case Ended():
-            return entry.replace(result=show_result(who, entry.result))
-        case Prepared():
-            return entry.replace(host=None)
-    return entry
-
-
 def show_entry(who: Identity, body: str) -> ShownEntry:
     """An entry's JSON with long texts and lists cut, in its `display` too, and without its media's bytes."""
-    read = read_entry(body)
-    if who.limited and (told := as_told(who, read)) is not read:
-        read, body = told, told.model_dump_json()
-    entry = json.loads(body) | {"display": describe_entry(read).model_dump()}
+    read = who.told(read_entry(body))
+    entry = json.loads(read.model_dump_json() if who.limited else body) | {
+        "display": describe_entry(read).model_dump()
+    }
     # A vendor's signed reasoning means nothing to a reader.
     entry.pop("echo", None)
     shown = {name: _cap(value) for name, value in _without_files(entry).items()}

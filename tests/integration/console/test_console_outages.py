@@ -6,22 +6,29 @@ import sqlite3
 import subprocess
 import sys
 import threading
+from dataclasses import replace
+from datetime import UTC, datetime
 
 import httpx
-import pytest
 import sqlalchemy as sa
 from playwright.async_api import expect
 from temporalio.service import RPCError, RPCStatusCode
 
 from integration.console.browser import SMALL_PHONE, browse, button
 from integration.console.conftest import TOKENS
-from outlast import Agent, tool
+from integration.loop.test_subagents import by_task
+from outlast import Agent, Guards, tool
 from outlast.base.errors import Unconfirmed
-from outlast.console.access import Grant, Identity
 from outlast.console.temporal import Temporal
+from outlast.console.withholding import withhold
+from outlast.core.log import entries as e
+from outlast.core.protocol.lineage import Lineage
+from outlast.core.protocol.outcomes import Error
+from outlast.core.protocol.requests import Request
 from outlast.embedded.errors import TemporalUnavailable
 from outlast.store import StoreError
-from support import MODEL, call, error, reaches, records, turns
+from outlast.toolkit.tool import Intent
+from support import MODEL, call, error, next_request, reaches, records, say, turns
 
 USER = "someone.with.a.long.name@example.com"
 PROXY = '[proxy]\nheader = "X-Forwarded-User"\naddresses = ["127.0.0.1"]\nothers = { role = "approver" }'
@@ -157,21 +164,50 @@ def test_the_command_serves_its_page_while_the_store_is_down(monkeypatch):
 
 
 async def test_a_tenant_learns_no_address_from_a_failure(serve, model_server, console, monkeypatch):
+    def fail(*_, **__):
+        raise ConnectionError("db-primary is down")
+
+    def intent(ctx, n):
+        return fail() if n else Intent(preview=fail)
+
     @tool(read_only=True)
     async def look_up() -> None:
-        raise ConnectionError("Too many. See http://127.0.0.1/orders")
+        fail()
 
-    limit = error(429, "Too many.", headers={"Retry-After": "86400"})
-    model_server.respond = turns(call("look_up"), limit)
-    runs = await serve(Agent("clerk", model=MODEL, tools=[look_up]))
-    run = await runs.start("clerk", "Go.", labels={"tenant": "acme"})
-    [stalled] = await reaches(runs, run, "stalled")
+    @tool
+    async def pay(n: int) -> None: ...
+
+    limit = error(429, "db-primary is busy.", headers={"Retry-After": "86400"})
+    calls = turns(call("look_up"), call("pay", n=0), limit)
+    model_server.respond = by_task(Go=calls, Check=turns(say("Done."), say("Done now.")))
+    tools = [look_up, replace(pay, intent=intent, ask_if=lambda ctx, n: fail())]
+    runs = await serve(
+        Agent("clerk", model=MODEL, tools=tools, checks=[fail], guards=Guards(check_retries=1))
+    )
+    run, checked = [await runs.start("clerk", task, labels={"tenant": "acme"}) for task in ("Go", "Check")]
     ana, acme, own = console.http(console.approver), console.http(console.acme), f"/api/runs/{run.id}"
 
+    async def withheld(*paths, body=None):
+        for path in paths:
+            answers = [await who.request("POST" if body else "GET", path, json=body) for who in (ana, acme)]
+            whole, told = (each.text for each in answers)
+            assert "db-primary" in whole, path
+            assert "db-primary" not in told, path
+            assert "runs the console" in told, path
+
+    request = await next_request(run)
+    asked = f"/api/requests/{request.request_id}"
+    await withheld(f"{asked}/decision", body={"decision": "approve", "arguments": {"n": 1}})
+    await withheld("/api/inbox", asked, own)
+    await request.deny()
+    [stalled] = await reaches(runs, run, "stalled")
     parts = ("", "/entries", f"/entries/{stalled.seq}", "/turns/2/prompt")
-    for path in ("/api/runs", "/api/health", *(own + part for part in parts)):
-        whole, told = (await ana.get(path)).text, (await acme.get(path)).text
-        assert ("127.0.0.1" in whole, "127.0.0.1" in told, "Too many." in told) == (True, False, True), path
+    await withheld("/api/runs", "/api/health", *(own + part for part in parts))
+    await checked.result()
+    await withheld(
+        *(f"/api/runs/{checked.id}{part}" for part in ("", "/events", "/receipt", "/turns/2/prompt"))
+    )
+    assert (await acme.get(f"/api/runs/{checked.id}/approvals")).json() == []
 
     down = RPCError("No route to 10.0.0.5:7233", RPCStatusCode.UNAVAILABLE, b"")
     refused = StoreError(None, None, Exception("10.0.0.5 refuses"))
@@ -185,19 +221,28 @@ async def test_a_tenant_learns_no_address_from_a_failure(serve, model_server, co
         assert ("10.0.0.5" in whole.text, "10.0.0.5" in told.text, told.status_code) == (True, False, 503)
     await run.cancel()
     await run.result()
-    assert "127.0.0.1" not in (await acme.get(f"{own}/events")).text
+    await withheld(f"{own}/events")
 
 
-@pytest.mark.parametrize(
-    ("text", "told"),
-    [
-        ("openai:gpt-5 at http://llm.internal/v1/chat: refused.", "openai:gpt-5 at (hidden): refused."),
-        ("Connect call failed ('10.0.0.5', 443)", "Connect call failed ('(hidden)', 443)"),
-        ("No route to db.internal:5432, or [fd00::5]:7233.", "No route to (hidden), or (hidden)."),
-        ("Pool(host='billing', port=80)", "Pool(host='(hidden)', port=80)"),
-        ("ollama:qwen3:32b, std::io at 2026-03-01T12:30:45 in v1.2.3", None),
-    ],
-)
-def test_addresses_are_hidden_and_the_rest_of_an_error_is_left(text, told):
-    tenant = Identity("acme", Grant(role="viewer", labels={"tenant": "acme"}))
-    assert tenant.told(text) == (told or text)
+def test_no_record_tells_a_tenant_a_host_and_what_is_no_error_stays():
+    host, call, now = "db-primary", {"call": 1, "tool": "pay"}, datetime.now(UTC)
+    asking = {"request_id": "q", "run_id": "r", "call": 1, "opened_at": now, "expires_at": now}
+    lineage = Lineage.model_construct(**dict.fromkeys(Lineage.model_fields) | {"host": host})
+    naming = [
+        e.Prepared(workspace="/w", host=host),
+        e.Started.model_construct(**dict.fromkeys(e.Started.model_fields) | {"lineage": lineage}),
+        *(e.Returned(**call, status=status, text=host) for status in ("invalid", "interrupted")),
+        e.LateResult(**call, status="error", text=host),
+        e.Noticed(guard="late_result", text=host),
+        e.Sleeping(**call, until=now, reason=host),
+        e.Unknown(stored={"error": host}),
+        Request(**asking, kind="recovery", reason=f'"pay" is not safe to repeat: {host}', text=host),
+        e.Decided(request_id="q", call=1, decision="withdrawn", text=f"The model was told: {host}"),
+    ]
+    assert [each for each in withhold(naming) if host in repr(each)] == []
+    harmless = [
+        e.Returned(**call, status="ok", text="See http://example.com:8080."),
+        Error(kind="invalid_input", message="The task is empty."),
+        Request(**asking, kind="approval", reason="It writes.", preview="+There is no preview: x\n+rm -r"),
+    ]
+    assert withhold(harmless) == harmless

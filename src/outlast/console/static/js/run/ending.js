@@ -37,11 +37,11 @@ function decisions(api) {
     const text = `${words(decision)}${edited && approved ? ", with an edit" : ""}${who ? `: ${who}` : ""}`;
     return [visible(tool ?? kind), visible(!approved && others.length ? `${text}, after approval by ${others.join(", ")}` : text)];
   };
-  function draw({ approvals }) {
+  function draw(approvals) {
     const rest = approvals.length > MAX_DECISIONS && h("p.muted", "The receipt has the rest.");
     fill(node, section("Decisions", facts(...approvals.slice(0, MAX_DECISIONS).map(row)), rest)).hidden = !approvals.length;
   }
-  api.get("/receipt").then(draw, (error) => (fill(node, note("bad", null, error.message)).hidden = false));
+  api.get("/approvals").then(draw, (error) => (fill(node, note("bad", null, error.message)).hidden = false));
   return node;
 }
 
