@@ -44,7 +44,7 @@ def may_hold(
         place = f"CAST(({factor} * {salt} + {offset}) % {_PRIME} AS INTEGER)"
         index = f"{place} / {_BITS} % length({bits})"
         tests.append(f"({byte.format(bits, index)} >> ({place} % {_BITS})) & 1 = 1")
-    return sa.literal_column(f"({' AND '.join(tests)})", sa.Boolean)
+    return sa.literal_column(f"({' AND '.join(tests)})")
 
 
 def _ngrams(text: str) -> set[str]:

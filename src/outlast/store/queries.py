@@ -29,17 +29,26 @@ Row = sa.Row[*tuple[Any, ...]]
 S = TypeVar("S", Own, Cost)
 
 _PAGE = 500
+_RARE = 0.02
 LAST_SEQ = 2**31 - 1
 _OPEN = requests.c.closed_seq.is_(None)
 # A root is waiting when any run of its tree is.
 _ASKS = sa.exists().where(requests.c.root_id == runs.c.run_id, _OPEN)
-_below, _child = runs.alias("below"), runs.alias("child")
+# An alias copies every column of its table, which adds up at each start. Subqueries need only these.
+_links = sa.table(
+    runs.name,
+    *(
+        sa.column(name, runs.c[name].type)
+        for name in ("run_id", "parent_id", "root_id", "agent", "state", "retrying")
+    ),
+)
+_below, _child = _links.alias("below"), _links.alias("child")
 
 
 def _below_in(state: str) -> sa.Select[str]:
     """The first of a run's sub-agents, at any depth, that is in the state."""
     above: list[sa.ColumnElement[Any]] = [_below.c.parent_id]
-    for up in (runs.alias() for _ in range(MAX_DEPTH - 2)):
+    for up in (_links.alias() for _ in range(MAX_DEPTH - 2)):
         step = sa.select(up.c.parent_id).where(up.c.run_id == above[-1])
         above.append(step.correlate_except(up).scalar_subquery())
     query = sa.select(_below.c.agent).where(
@@ -79,6 +88,7 @@ _INFO = sa.select(
     _SLEEPER.label("sleeper"),
 )
 _ONE = _INFO.where(runs.c.run_id == sa.bindparam("run"))
+_STANDING = _ONE.with_only_columns(runs.c.state, runs.c.segment)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,10 +127,14 @@ def store_id(connection: sa.Connection) -> str:
 
 
 def run_info(connection: sa.Connection, run_id: str) -> RunInfo:
-    row = connection.execute(_ONE, {"run": run_id}).first() if run_id.isprintable() else None
+    return _infos(connection, [_one(connection, _ONE, run_id)])[0]
+
+
+def _one(connection: sa.Connection, query: sa.Executable, run_id: str) -> Row:
+    row = connection.execute(query, {"run": run_id}).first() if run_id.isprintable() else None
     if row is None:
         raise RunNotFound(run_id)
-    return _infos(connection, [row])[0]
+    return row
 
 
 def _listing(wanted: RunFilter) -> sa.Select[*tuple[Any, ...]]:
@@ -150,19 +164,19 @@ def list_runs(connection: sa.Connection, wanted: RunFilter, limit: int | None) -
 
 
 def _searched(connection: sa.Connection, wanted: RunFilter, terms: Sequence[str]) -> Iterator[str]:
-    """Common words are found among the newest runs, which spares the pass over all the others."""
-
-    def confirmed(ids: Sequence[str]) -> Iterator[str]:
-        for page in _pages(ids):
-            yield from filter(search.among(connection, page, terms).__contains__, page)
-
+    """Common words are found among the newest runs. Rare ones narrow a pass over all the others."""
     query = _listing(wanted).with_only_columns(runs.c.run_id, runs.c.started_at)
     newest = connection.execute(query.limit(_PAGE)).all()
-    yield from confirmed([row.run_id for row in newest])
-    if len(newest) == _PAGE:
-        older = _listing(replace(wanted, before=newest[-1].started_at, before_id=newest[-1].run_id))
-        query = older.where(runs.c.run_id.in_(search.candidates(connection, terms)))
-        yield from confirmed(connection.scalars(query.with_only_columns(runs.c.run_id)).all())
+    found = search.terms_in(connection, [row.run_id for row in newest], terms)
+    yield from (run_id for run_id, has in found.items() if len(has) == len(terms))
+    if len(newest) < _PAGE:
+        return
+    rare = [term for term in terms if sum(term in has for has in found.values()) <= _RARE * _PAGE]
+    older = _listing(replace(wanted, before=newest[-1].started_at, before_id=newest[-1].run_id))
+    query = older.where(runs.c.run_id.in_(search.candidates(connection, rare or terms)))
+    for page in _pages(connection.scalars(query.with_only_columns(runs.c.run_id)).all()):
+        found = search.terms_in(connection, page, terms)
+        yield from (run_id for run_id, has in found.items() if len(has) == len(terms))
 
 
 def _pages(ids: Sequence[str]) -> Iterator[Sequence[str]]:
@@ -256,9 +270,9 @@ def endings(connection: sa.Connection, run_id: str) -> list[e.Ended]:
 
 def ending(connection: sa.Connection, run_id: str) -> e.Ended | None:
     """The ending of the run's latest segment."""
-    info = run_info(connection, run_id)
-    found = endings(connection, run_id) if info.state == "ended" else []
-    return next((ended for ended in found if ended.segment == info.segment), None)
+    run = _one(connection, _STANDING, run_id)
+    found = endings(connection, run_id) if run.state == "ended" else []
+    return next((ended for ended in found if ended.segment == run.segment), None)
 
 
 def open_requests(

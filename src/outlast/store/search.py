@@ -7,8 +7,7 @@ encrypted, Bloom filters tell the database which few are worth decrypting.
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 
@@ -91,17 +90,20 @@ def candidates(connection: sa.Connection, terms: Sequence[str]) -> sa.Select[str
 def _may_have(dialect: sa.Dialect, keys: dict[str, bytes], term: str) -> sa.ColumnElement[bool]:
     position = sa.func.instr if dialect.name == "sqlite" else sa.func.strpos
     plain = position(words.c.text, sa.literal(term, sa.Text)) > 0
-    filtered = [
-        (words.c.key_id == key_id, bloom.may_hold(dialect, key, words.c.salt, words.c.bits, term))
-        for key_id, key in keys.items()
-    ]
+    if not keys:
+        return plain
+    key_id, salt, bits = words.c.key_id, words.c.salt, words.c.bits
+    # Not a CASE, in which SQLite would go on testing a filter that has failed.
+    filtered = (
+        (key_id == name) & bloom.may_hold(dialect, key, salt, bits, term) for name, key in keys.items()
+    )
     # Words from before the store had a key are plain. Another process may have a newer key than this one.
-    return sa.case(*filtered, (words.c.key_id.is_(None), plain), else_=sa.true()) if keys else plain
+    return sa.or_(*filtered, key_id.is_(None) & plain, key_id.not_in(list(keys)))
 
 
-def among(connection: sa.Connection, run_ids: Collection[str], terms: Sequence[str]) -> set[str]:
-    """Those of the runs that have every term, worked out here, where their words can be decrypted."""
-    found: defaultdict[str, set[str]] = defaultdict(set)
+def terms_in(connection: sa.Connection, run_ids: Sequence[str], terms: Sequence[str]) -> dict[str, set[str]]:
+    """The terms that each of the runs has, worked out here, where their words can be decrypted."""
+    found: dict[str, set[str]] = {run_id: set() for run_id in run_ids}
     for row in connection.execute(sa.select(words.c.run_id, words.c.text).where(words.c.run_id.in_(run_ids))):
         found[row.run_id].update(term for term in terms if term in row.text)
-    return {run_id for run_id, has in found.items() if len(has) == len(terms)}
+    return found

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from outlast import InvalidInput, Store
 from outlast.core.log import entries as e
 from outlast.core.protocol.inputs import RunInput
-from outlast.store import RunFilter, queries, search
+from outlast.store import RunFilter, bloom, queries, search
 from support.records import end, start
 
 TASKS = {
@@ -60,7 +60,7 @@ async def stored_words(store):
 
 
 async def test_all_words_are_found_in_any_order_case_and_script(store, keys, monkeypatch):
-    monkeypatch.setattr(queries, "_PAGE", 2)
+    monkeypatch.setattr(queries, "_PAGE", 1)
     for run_id, task in TASKS.items():
         await start(store, run_id, task, tenant=run_id)
     await store.journal.transact("refund", lambda tx: tx.append(e.Steered(text="Do it Tomorrow")))
@@ -74,6 +74,33 @@ async def test_all_words_are_found_in_any_order_case_and_script(store, keys, mon
     assert len(stored) < 1000
     with pytest.raises(InvalidInput, match="200 different words"):
         await found(store, " ".join(map(str, range(201))))
+
+
+async def test_few_encrypted_words_are_read_whichever_key_they_were_written_under(store_url, monkeypatch):
+    old, new = "the old key of this store", "the new key of this store"
+    monkeypatch.setattr(bloom, "MAX_FILTERED", 100)
+    with contextlib.ExitStack() as stack:
+        stores = {}
+        for name, keys in {"plain": [], "old": [old], "both": [new, old], "new": [new]}.items():
+            stores[name] = store = stack.enter_context(contextlib.closing(Store(store_url, keys=keys)))
+            await start(store, f"{name}-1", "Refund the duplicate invoice")
+            await start(store, f"{name}-2", "请退还重复的发票")
+        await start(store, "long", " ".join(map(str, range(100))))
+
+        async def read(store, term):
+            return set(await store.database.read(lambda c: c.scalars(search.candidates(c, [term])).all()))
+
+        first, second = ({f"{name}-{n}" for name in stores} for n in (1, 2))
+        # A filter passes so long a word by chance less than once in a million times.
+        assert await read(store, "no-message-has-this") == {"long"}
+        assert await read(store, "uplicat") >= first
+        assert await read(store, "票") >= second
+        assert await read(stores["both"], "no-message-has-this") == {"long", "new-1", "new-2"}
+
+
+def test_equal_texts_have_unrelated_filters():
+    first, second = (bloom.build(b"key", "refund the duplicate invoice")[1] for _ in range(2))
+    assert first != second
 
 
 async def test_a_runs_words_are_those_of_its_record_and_go_with_it(store, monkeypatch):
