@@ -28,7 +28,7 @@ from outlast.core.log import entries as e
 from outlast.core.policy.policy import Ruling
 from outlast.core.policy.rules import Subject
 from outlast.core.protocol.requests import Request
-from outlast.embedded import DevServer
+from outlast.embedded.lease import lease
 from outlast.store import schema
 from outlast.store.endings import end
 from outlast.store.health import hour_of
@@ -194,22 +194,20 @@ def main() -> None:
         os.environ.update(SECRETS, OUTLAST_HOME=folder, TEMPORAL_CONFIG_FILE=os.devnull)
         (tokens := Path(folder) / "tokens.toml").write_text(TOKENS)
         asyncio.run(build(int(sys.argv[1]) if sys.argv[1:] else 100_000))
-        server = DevServer(Path(folder) / "temporal")
         command = [*OUTLAST, "console", "--port=0", f"--tokens={tokens}"]
         with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as console:
             try:
                 with httpx.Client(base_url=console.stdout.readline().split()[-1], trust_env=False) as http:
-                    down = dict(measure(http, console))
-                    server.start()
-                    up = dict(measure(http, console))
+                    alone = dict(measure(http, console))
+                    with lease(keep=False):
+                        up = dict(measure(http, console))
             finally:
                 console.terminate()
-                server.kill()
     print(f"{'ms on the clock (of CPU)':<42}{'Temporal up':>14}{'down':>14}")
     for name in up:
-        cells = (f"{seconds * 1e3:.0f} ({cpu * 1e3:.0f})" for seconds, cpu in (up[name], down[name]))
+        cells = (f"{seconds * 1e3:.0f} ({cpu * 1e3:.0f})" for seconds, cpu in (up[name], alone[name]))
         print(f"{name:<42}" + "".join(f"{cell:>14}" for cell in cells))
-    sys.exit(any(seconds >= LIMIT for seconds, _ in (*up.values(), *down.values())))
+    sys.exit(any(seconds >= LIMIT for seconds, _ in (*up.values(), *alone.values())))
 
 
 if __name__ == "__main__":

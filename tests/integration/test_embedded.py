@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from unittest.mock import AsyncMock
 
+import platformdirs
 import psutil
 import pytest
 from temporalio.testing import WorkflowEnvironment
@@ -152,6 +153,18 @@ async def test_a_profile_that_names_a_server_is_used_instead(temporal_server, tm
     monkeypatch.setenv("TEMPORAL_NAMESPACE", "missing")
     with pytest.raises(OutlastError, match='namespace "missing"'):
         await temporal_client().__aenter__()
+
+
+async def test_a_profile_in_temporals_own_folder_is_found_with_no_variable(
+    temporal_server, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("TEMPORAL_CONFIG_FILE")
+    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert await running_client() is None
+    folder = platformdirs.user_config_path("temporalio", ensure_exists=True)
+    (folder / "temporal.toml").write_text(f'[profile.default]\naddress = "{temporal_server.address}"\n')
+    assert (await running_client()).service_client.config.target_host == temporal_server.address
 
 
 async def test_an_unreachable_server_is_one_clear_error(refusing_address, monkeypatch):

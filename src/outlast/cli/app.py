@@ -51,6 +51,9 @@ def _execute(work: Work, **_: object) -> None:
     """Run what a command returns. Help and usage errors never get here, and so need none of its imports."""
     from .execute import execute
 
+    gc.freeze()
+    gc.set_threshold(100_000)
+    gc.enable()
     execute(work)
 
 
@@ -65,6 +68,6 @@ def _options(
 
 def main() -> None:
     # Imports make many objects and no garbage. Searching them, then and at exit, is a quarter of a command.
-    gc.set_threshold(100_000)
+    gc.disable()
     atexit.register(gc.freeze)
     app(prog_name="outlast")

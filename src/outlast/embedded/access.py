@@ -6,8 +6,10 @@ import secrets
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from temporalio.api.common.v1 import Payload
+if TYPE_CHECKING:
+    from temporalio.api.common.v1 import Payload
 
 _DIGEST = 16
 
@@ -45,12 +47,12 @@ class Access:
         else:
             self._open.unlink(missing_ok=True)
 
-    def admit(self, scope: str, payloads: Iterable[Payload]) -> None:
+    def admit(self, scope: str, payloads: Iterable["Payload"]) -> None:
         if new := {_digest(scope, each) for each in payloads} - self._admitted:
             _append(self._plain, b"".join(new))
             self._admitted |= new
 
-    def admits(self, scope: str, payload: Payload) -> bool:
+    def admits(self, scope: str, payload: "Payload") -> bool:
         if (digest := _digest(scope, payload)) not in self._admitted and self._plain.exists():
             with self._plain.open("rb") as file:
                 file.seek(self._read)
@@ -60,7 +62,7 @@ class Access:
         return digest in self._admitted
 
 
-def _digest(scope: str, payload: Payload) -> bytes:
+def _digest(scope: str, payload: "Payload") -> bytes:
     parts = (scope.encode(), payload.metadata.get("encoding", b""), payload.data)
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()[:_DIGEST]
 

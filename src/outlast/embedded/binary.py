@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import platformdirs
-from filelock import FileLock
 
 from outlast.embedded.errors import TemporalUnavailable
 
@@ -32,6 +31,8 @@ def find_temporal() -> Path:
     cached = platformdirs.user_cache_path("outlast") / "temporal"
     if cached.exists():
         return cached
+    from filelock import FileLock
+
     try:
         cached.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(cached.with_suffix(".lock")):

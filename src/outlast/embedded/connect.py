@@ -1,20 +1,19 @@
 """Clients for the server that Temporal's own settings name, or else for the embedded one."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.envconfig import ClientConfig, ClientConnectConfig
-from temporalio.service import RPCError, RPCStatusCode
-
 from outlast.embedded.errors import TemporalUnavailable
 from outlast.embedded.lease import access, lease, server
 
+# Temporal's SDK is slow to import, and a command that finds no server needs none of it.
 if TYPE_CHECKING:
     from temporalio.client import Client
+    from temporalio.envconfig import ClientConnectConfig
 
 _CONNECT_SECONDS = 10
 _GLANCE_SECONDS = 2
@@ -43,7 +42,7 @@ async def temporal_client(*, keep: bool = False) -> AsyncIterator["Client"]:
 
 async def running_client() -> "Client | None":
     """A client for the configured or embedded server if it answers promptly. This never starts one."""
-    if (config := _configured()) is None:
+    if (config := _configured() if _may_be_configured() else None) is None:
         if (info := server()) is None or not access().has_key:
             return None
         config = {"target_host": info.address}
@@ -77,7 +76,18 @@ def _conversion(embedded: bool) -> dict[str, Any]:
     return {"data_converter": data_converter()}
 
 
-def _configured() -> ClientConnectConfig | None:
+def _may_be_configured() -> bool:
+    """False only when there is no variable, and no file where Temporal looks for one on any system."""
+    given = {name: value for name, value in os.environ.items() if name.startswith("TEMPORAL_")}
+    if given:
+        return given != {"TEMPORAL_CONFIG_FILE": os.devnull}
+    folders = (os.environ.get("XDG_CONFIG_HOME", "~/.config"), "~/.config", "~/Library/Application Support")
+    return any(os.path.lexists(os.path.expanduser(f"{each}/temporalio/temporal.toml")) for each in folders)  # noqa: PTH111
+
+
+def _configured() -> "ClientConnectConfig | None":
+    from temporalio.envconfig import ClientConfig
+
     try:
         config = ClientConfig.load_client_connect_config()
     except (RuntimeError, OSError, ValueError) as error:
@@ -94,7 +104,10 @@ def _configured() -> ClientConnectConfig | None:
     return None
 
 
-async def _connect_configured(config: ClientConnectConfig) -> "Client":
+async def _connect_configured(config: "ClientConnectConfig") -> "Client":
+    from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+    from temporalio.service import RPCError, RPCStatusCode
+
     advice = "Check the server and your TEMPORAL_* settings, or unset them to use the embedded server."
     client = await _connect(config, _CONNECT_SECONDS, advice)
     try:
@@ -109,9 +122,8 @@ async def _connect_configured(config: ClientConnectConfig) -> "Client":
 
 
 async def _connect(
-    config: ClientConnectConfig, seconds: float, advice: str = "", *, embedded: bool = False
+    config: "ClientConnectConfig", seconds: float, advice: str = "", *, embedded: bool = False
 ) -> "Client":
-    # A command that finds no server is spared this slow import.
     from temporalio.client import Client
 
     options: dict[str, Any] = {**config, **_conversion(embedded or _is_embedded(config["target_host"]))}

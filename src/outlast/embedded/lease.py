@@ -7,11 +7,9 @@ Every start and stop happens under a second, exclusive lock.
 import asyncio
 import fcntl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import BinaryIO
-
-from filelock import FileLock
 
 from outlast.embedded.access import Access
 from outlast.embedded.dev_server import DevServer, ServerInfo
@@ -93,5 +91,8 @@ def _folder() -> Path:
     return folder
 
 
-def _turn(folder: Path) -> FileLock:
+def _turn(folder: Path) -> AbstractContextManager[object]:
+    # A command that only looks for the server is spared this import.
+    from filelock import FileLock
+
     return FileLock(folder / "server.lock", mode=0o600)

@@ -215,8 +215,6 @@ shares = sa.Table(
     sa.Column("flying_usd", sa.Double, nullable=False),
 )
 
-_RESERVED = sa.text("run_id IS NOT NULL")
-
 ledger = sa.Table(
     "outlast_ledger",
     metadata,
@@ -229,7 +227,8 @@ ledger = sa.Table(
     sa.Column("complete", sa.Boolean, nullable=False),
     sa.Column("run_id", sa.Text),
     sa.Column("claim", sa.Integer),
-    sa.Index("outlast_ledger_by_run", "run_id", sqlite_where=_RESERVED, postgresql_where=_RESERVED),
+    # Its migration makes it partial. To say so here would import PostgreSQL's dialect for every store.
+    sa.Index("outlast_ledger_by_run", "run_id"),
     sqlite_with_rowid=False,
 )
 

@@ -1,11 +1,14 @@
 """Bad input gets one line, before any server starts."""
 
+import contextlib
 import subprocess
 import sys
 
 import pytest
 
+from outlast import Store
 from outlast.embedded import server
+from support.records import start
 
 MODEL = ("--model", "openai-chat:gpt-4o")
 FILES = {
@@ -68,3 +71,21 @@ def test_start_up_imports_nothing_heavy():
         "import sys, outlast.cli; print({'temporalio', 'sqlalchemy', 'pydantic', 'rich'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+async def test_the_lists_import_no_temporal_while_it_is_down_and_nothing_for_running_agents():
+    with contextlib.closing(Store()) as store:
+        await start(store, "live")
+    program = (
+        "import sys, outlast.cli.app as cli\n"
+        "for command in 'runs', 'inbox': cli.app([command], standalone_mode=False)\n"
+        "print(*sys.modules, file=sys.stderr)"
+    )
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    heavy = {
+        *("temporalio", "google.protobuf", "cryptography", "alembic", "sqlalchemy.dialects.postgresql"),
+        *("filelock", "httpx", "fastapi", "opentelemetry", "rich.markdown"),
+        *("outlast.client", "outlast.agent", "outlast.models", "outlast.toolkit", "outlast.activities"),
+    }
+    assert ("live" in ran.stdout, "Nothing is waiting." in ran.stdout) == (True, True)
+    assert heavy & set(ran.stderr.split()) == set()
