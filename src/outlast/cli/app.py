@@ -2,16 +2,36 @@
 
 import atexit
 import gc
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from outlast.core.protocol.signal_methods import PLAIN_SIGNALS
 
 from .commands import auditing, deciding, evaluating, policy, reporting, reviewing, serving, starting
 from .exits import Work
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Typer would give pydantic's own words for an option's bad value."""
+        try:
+            return super().invoke(ctx)
+        except typer.BadParameter as error:
+            from pydantic import ValidationError
+
+            from outlast.base.records import in_plain_words
+
+            from .terminal import visible
+
+            if isinstance(cause := error.__cause__, ValidationError):
+                error.message = visible(in_plain_words(cause.errors()[0]))
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Run AI agents that can be left alone for days.",
     add_completion=False,
     no_args_is_help=True,

@@ -76,8 +76,7 @@ class Tool(Generic[P, R]):
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise InvalidInput(f'Tool "{self.name}" needs a name of 1 to 64 letters, digits, "_" or "-".')
-        if self.timeout <= timedelta(0):
-            raise InvalidInput(f'Tool "{self.name}" needs a timeout above zero.')
+        object.__setattr__(self, "timeout", as_duration(self.timeout, f'The timeout of tool "{self.name}"'))
         if self.quick and (not self.read_only or self.timeout > QUICK_TIMEOUT):
             raise InvalidInput(f'Tool "{self.name}" is quick, so it must be read_only and take 5 s at most.')
         spec = ToolSpec(
@@ -189,14 +188,12 @@ def with_defaults(function: Callable[..., Any], options: Options) -> dict[str, A
         or inspect.isasyncgenfunction(function)
     ):
         raise InvalidInput(f"@tool needs a function that returns its result, not {function!r}.")
-    settings: dict[str, Any] = {
+    return {
         "name": getattr(getattr(function, "func", function), "__name__", ""),
         "sends": not options.get("read_only"),
         "timeout": QUICK_TIMEOUT if options.get("quick") else TIMEOUT,
         **options,
     }
-    settings["timeout"] = as_duration(settings["timeout"], f'The timeout of tool "{settings["name"]}"')
-    return settings
 
 
 def activity_tool(function: Callable[P, R], /, **options: Unpack[Options]) -> Tool[P, R]:

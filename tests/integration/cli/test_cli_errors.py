@@ -62,6 +62,15 @@ def test_a_malformed_label_is_a_usage_error(cli):
     assert cli("runs", "--label", "team").exit_code == 2
 
 
+@pytest.mark.parametrize(
+    ("option", "expected"),
+    [("--limit=x", "'--limit': it should be a whole number"), ("--state=x", "'--state': 'x' is not one of")],
+)
+def test_an_options_bad_value_is_explained_in_plain_words(option, expected, cli):
+    ran = cli("runs", option)
+    assert (ran.exit_code, expected in ran.stderr) == (2, True)
+
+
 def test_the_version_is_printed(cli):
     assert cli("--version").stdout.startswith("outlast 0.")
 

@@ -21,6 +21,7 @@ TAKERS = [
     lambda text: Policy(request_timeout=text).request_timeout,
     lambda text: Guards(stall_for=text).stall_for,
     lambda text: tool(name="t", timeout=text)(lambda: "").timeout,
+    lambda text: fetch().replace(timeout=text).timeout,
     lambda text: timedelta(seconds=Check(lambda: True, timeout=text).seconds),
     lambda text: NotReady(text).retry_in,
     lambda text: NOW - read_since(text, NOW),
