@@ -11,7 +11,7 @@ from temporalio.testing import ActivityEnvironment
 from compatibility import internals, saved
 from compatibility.agents import PDF, WIRES, agents
 from compatibility.saved import without_additions
-from outlast import InvalidInput, OutlastPlugin, Store
+from outlast import InvalidInput, OutlastPlugin, Store, Usage
 from outlast.store import RunFilter, read_receipt
 from support.postgres import scratch_schema
 
@@ -55,6 +55,12 @@ def store(store_url):
 async def test_every_run_reads_as_it_did(store, expected):
     assert {info.run_id for info in await store.runs(limit=None)} == set(expected["runs"])
     for run_id, run in expected["runs"].items():
+        # The first release left the spend of live sub-agents out of their root's line.
+        for below in await store.runs(RunFilter(root=run_id)):
+            for reply in await store.entries(below.run_id, kinds=["reply"]) if not below.outcome else ():
+                run["info"]["usage"] = (Usage(**run["info"]["usage"]) + reply.usage).model_dump()
+                run["info"]["cost_usd"] += reply.cost_usd
+        run["info"]["cost_usd"] = pytest.approx(run["info"]["cost_usd"])
         assert without_additions(await saved.describe_run(store, run_id), run) == run, run_id
 
 

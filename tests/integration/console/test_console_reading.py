@@ -91,7 +91,8 @@ async def test_any_turn_the_whole_task_and_a_trees_sleep_and_cancel_can_be_read(
     tree = page.get_by_label("Sub-agents")
     await expect(tree.locator("p")).to_have_text(["A task for the clerk.", "A task for the teller."])
     await expect(tree.locator(".badge")).to_have_text(["Sleeping"] * 3)
-    costs = [below["teller"].cost_usd, below["teller"].cost_usd + below["clerk"].cost_usd]
+    costs = [below["teller"].cost_usd, below["clerk"].cost_usd]
+    assert costs[1] > costs[0]
     await expect(tree.locator(".cost")).to_contain_text(
         [f"${usd:.4f}".rstrip("0") for usd in reversed(costs)]
     )
