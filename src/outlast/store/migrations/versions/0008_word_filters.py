@@ -6,8 +6,8 @@ The table is made anew, so that a search reaches the filter without reading the 
 import sqlalchemy as sa
 from alembic import op
 
-revision = "0007"
-down_revision = "0006"
+revision = "0008"
+down_revision = "0007"
 
 
 def upgrade() -> None:
