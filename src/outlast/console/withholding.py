@@ -26,7 +26,7 @@ _STALL = f"Something that the run needs is failing. {WITHHELD}"
 _OWN_KINDS = {"invalid_input", "run_exists", "stopped", "superseded", "budget_busy", "lost", "reset"}
 # Where a reason in Outlast's own words goes on to quote an error.
 _QUOTES = re.compile(
-    r'(the ask_if of "[^"]*" raised|There is no preview:|could not be (?:examined|checked):'
+    r'([Tt]he ask_if of "[^"]*" raised|There is no preview:|could not be (?:examined|checked):'
     r"|is not safe to repeat:|The model was told:).*",
     re.DOTALL,
 )

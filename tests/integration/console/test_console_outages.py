@@ -168,7 +168,7 @@ async def test_a_tenant_learns_no_address_from_a_failure(serve, model_server, co
         raise ConnectionError("db-primary is down")
 
     def intent(ctx, n):
-        return fail() if n else Intent(preview=fail)
+        return fail() if n == 1 else Intent(preview=fail)
 
     @tool(read_only=True)
     async def look_up() -> None:
@@ -180,7 +180,7 @@ async def test_a_tenant_learns_no_address_from_a_failure(serve, model_server, co
     limit = error(429, "db-primary is busy.", headers={"Retry-After": "86400"})
     calls = turns(call("look_up"), call("pay", n=0), limit)
     model_server.respond = by_task(Go=calls, Check=turns(say("Done."), say("Done now.")))
-    tools = [look_up, replace(pay, intent=intent, ask_if=lambda ctx, n: fail())]
+    tools = [look_up, replace(pay, intent=intent, ask_if=lambda ctx, n: not n or fail())]
     runs = await serve(
         Agent("clerk", model=MODEL, tools=tools, checks=[fail], guards=Guards(check_retries=1))
     )
@@ -197,7 +197,8 @@ async def test_a_tenant_learns_no_address_from_a_failure(serve, model_server, co
 
     request = await next_request(run)
     asked = f"/api/requests/{request.request_id}"
-    await withheld(f"{asked}/decision", body={"decision": "approve", "arguments": {"n": 1}})
+    for n in (1, 2):
+        await withheld(f"{asked}/decision", body={"decision": "approve", "arguments": {"n": n}})
     await withheld("/api/inbox", asked, own)
     await request.deny()
     [stalled] = await reaches(runs, run, "stalled")
@@ -237,6 +238,7 @@ def test_no_record_tells_a_tenant_a_host_and_what_is_no_error_stays():
         e.Sleeping(**call, until=now, reason=host),
         e.Unknown(stored={"error": host}),
         Request(**asking, kind="recovery", reason=f'"pay" is not safe to repeat: {host}', text=host),
+        Request(**asking, kind="approval", reason=f'the ask_if of "pay" raised OSError: {host}'),
         e.Decided(request_id="q", call=1, decision="withdrawn", text=f"The model was told: {host}"),
     ]
     assert [each for each in withhold(naming) if host in repr(each)] == []
