@@ -54,7 +54,7 @@ async def show_refusals(who: Identity, store: Store, run_id: str) -> list[Refusa
     for body in await store.entries_as_json(run_id, None, None, ["ignored_signal"], _MAX_REFUSALS):
         if isinstance(entry := who.told(read_entry(body)), Ignored):
             with contextlib.suppress(ValueError, InvalidInput):
-                sent = await store.unpack(run_id, json.loads(entry.payload))
+                sent = (await store.unpack(run_id, json.loads(entry.payload))).value
                 if isinstance(sent, dict):
                     told = {"seq": entry.seq, "signal": entry.signal, "reason": entry.reason}
                     found.append(Refusal.model_validate(sent | told))
