@@ -8,7 +8,7 @@ from outlast.base.errors import OutlastError
 
 from .backends import Backend
 
-HEAD = "0008"
+HEAD = "0009"
 VERSION_TABLE = "outlast_version"
 # Alembic keeps the migration in hand in a global.
 _ALEMBIC = threading.Lock()

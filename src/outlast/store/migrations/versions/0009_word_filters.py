@@ -6,8 +6,8 @@ The table is made anew, so that a search reaches the filter without reading the 
 import sqlalchemy as sa
 from alembic import op
 
-revision = "0008"
-down_revision = "0007"
+revision = "0009"
+down_revision = "0008"
 
 
 def upgrade() -> None:
