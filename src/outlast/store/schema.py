@@ -89,14 +89,16 @@ labels = sa.Table(
     sa.Index("outlast_labels_by_value", "key", "value", "run_id"),
 )
 
-# The words of each message, by the `seq` of its entry.
+# The words of each message, by the `seq` of its entry. Encrypted ones have a Bloom filter, under a data key.
 words = sa.Table(
     "outlast_words",
     metadata,
     sa.Column("run_id", sa.Text, primary_key=True),
     sa.Column("seq", sa.Integer, primary_key=True),
+    sa.Column("key_id", sa.Text),
+    sa.Column("salt", sa.BigInteger),
+    sa.Column("bits", sa.LargeBinary),
     sa.Column("text", SealedText, nullable=False),
-    sqlite_with_rowid=False,
 )
 
 # The runs whose projections a migration has outdated.
@@ -229,8 +231,6 @@ shares = sa.Table(
     sa.Column("flying_usd", sa.Double, nullable=False),
 )
 
-_RESERVED = sa.text("run_id IS NOT NULL")
-
 ledger = sa.Table(
     "outlast_ledger",
     metadata,
@@ -243,7 +243,8 @@ ledger = sa.Table(
     sa.Column("complete", sa.Boolean, nullable=False),
     sa.Column("run_id", sa.Text),
     sa.Column("claim", sa.Integer),
-    sa.Index("outlast_ledger_by_run", "run_id", sqlite_where=_RESERVED, postgresql_where=_RESERVED),
+    # Its migration makes it partial. To say so here would import PostgreSQL's dialect for every store.
+    sa.Index("outlast_ledger_by_run", "run_id"),
     sqlite_with_rowid=False,
 )
 
