@@ -241,10 +241,11 @@ def test_what_a_job_makes_between_two_comparisons_is_still_its_own(root, put, mo
 
 async def test_a_person_can_work_beside_a_background_job(repo, put, start_shell, monkeypatch):
     monkeypatch.setattr(shielding, "MAX_MOUNTS", 0)
+    monkeypatch.setattr(job, "_PATROL_SECONDS", 600)
     ctx = under(repo, "write:src/**", deny="write:*.key")
     shell = start_shell(ctx=ctx)
     forbidden = "touch src/.env.job job.key job.txt; mv new.txt src/moved"
-    await shell(f"until [ -e src/go ]; do touch src/busy; sleep .01; done; {forbidden}", background=True)
+    await shell(f"until touch src/busy; [ -e src/go ]; do sleep .01; done; {forbidden}", background=True)
     await works(replace(ctx, approved=True), "git commit -q --allow-empty -m Work")
     mine = [".env.local", "denied.key", "new.txt", "notes/a.md"]
     for name in (*mine, ".env", ".git/hooks/post-merge", "draft"):
