@@ -40,7 +40,7 @@ async def test_a_tenants_runs_leave_no_bytes_and_others_stay(
     outlast_home, model_server, tmp_path, monkeypatch
 ):
     payer = Agent("payer", model=ScriptedModel(call(pay, memo="ZEBRA"), "Done."), tools=[pay])
-    (tmp_path / "work.sh").write_text("echo ZEBRA | tee /tmp/note $XDG_CACHE_HOME/note")
+    (tmp_path / "work.sh").write_text("echo ZEBRA | tee stray /tmp/note $XDG_CACHE_HOME/note")
     steps = [] if Sandbox().shortfall() else [call("shell", command="sh work.sh")]
     lead = Agent(
         "lead",
@@ -48,7 +48,7 @@ async def test_a_tenants_runs_leave_no_bytes_and_others_stay(
         subagents=[payer],
         tools=[shell()],
         workspace=tmp_path,
-        policy=Policy(allow=["exec:*", "write:**"]),
+        policy=Policy(allow=["exec:*", "write:src/**"]),
         budget=Budget(deadline=3600),
     )
     plain = Agent("plain", model=ScriptedModel("Hi.", "Again."))
@@ -65,8 +65,7 @@ async def test_a_tenants_runs_leave_no_bytes_and_others_stay(
         await ended.result()
         await (await runs.resume(ended.id, "ZEBRA again")).result()
         await next_request(live)
-        (aside := set_aside(ended.id) / "earlier").mkdir(parents=True)
-        (aside / ".env").write_text("ZEBRA")
+        assert not steps or files_with(set_aside(ended.id), "ZEBRA") == ["stray"]
         with (queue := PrivateQueue.new()).new_log() as log:
             log.write(b"ZEBRA")
         unserved = outlast.Runs(client, store=plugin.store, task_queue=queue.name)

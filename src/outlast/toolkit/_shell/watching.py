@@ -20,7 +20,7 @@ from outlast.base.errors import ToolError
 from outlast.base.text import clip, scrub
 from outlast.git.repository import Repository, read_text
 from outlast.toolkit.context import ToolContext
-from outlast.toolkit.paths import Workspace, command_state
+from outlast.toolkit.paths import Workspace, command_state, set_aside
 
 from .access import Access
 from .admitting import is_suspect
@@ -79,7 +79,8 @@ def abandon(folder: Path) -> None:
         if _RUNNING.get(folder):
             return
         if saved := load(folder / "baseline"):
-            Undo.into("", settings.home() / "set-aside", folder / "suspect").git_folders(Baseline(**saved))
+            undo = Undo.into("", settings.home() / "set-aside" / folder.name, folder / "suspect")
+            undo.git_folders(Baseline(**saved))
         _stop_skipping(folder)
         _remove(folder)
 
@@ -193,7 +194,7 @@ class Watch:
     def compare(self) -> list[str]:
         if not (saved := load(self.folder / "baseline")):
             return []
-        undo = Undo.into(self.root, settings.home() / "set-aside", self.folder / "suspect")
+        undo = Undo.into(self.root, set_aside(self.ctx.run_id), self.folder / "suspect")
         before = Baseline(**saved)
         undo.git_folders(before)
         look = partial(self.survey, approved=before.approved, hooks=before.hooks)
