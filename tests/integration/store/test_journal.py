@@ -5,26 +5,38 @@ import stat
 
 import pytest
 import sqlalchemy as sa
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
 from outlast import OutlastError, RunNotFound, Store
 from outlast.core.log import entries as e
 from outlast.core.protocol.steps import CallResult
-from outlast.store import HealthQuery, RunFilter, schema
+from outlast.store import HealthQuery, RunFilter
+from outlast.store.backends import backend_of
 from outlast.store.errors import StepConflict
 from outlast.store.journal import StepKey
-from outlast.store.migrate import VERSION_TABLE
+from outlast.store.migrate import VERSION_TABLE, upgrade
 from support.records import end, start
 
 
-async def test_the_migrations_give_the_schema_that_the_code_uses(open_store):
-    def differences(connection):
-        return compare_metadata(
-            MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE}), schema.metadata
-        )
+async def test_the_migrations_give_the_schema_that_a_new_store_gets(store_url, open_store):
+    def shape(connection):
+        seen = sa.inspect(connection)
+        return {
+            table: (
+                sorted(map(repr, seen.get_columns(table))),
+                seen.get_pk_constraint(table)["constrained_columns"],
+                sorted((each["name"], each["column_names"]) for each in seen.get_indexes(table)),
+                connection.dialect.name == "sqlite" and seen.get_table_options(table),
+            )
+            for table in seen.get_table_names()
+        }
 
-    assert await open_store().database.read(differences) == []
+    backend = backend_of(store_url)
+    with backend.engine.connect() as connection, backend.migrating(connection):
+        upgrade(connection)
+        migrated = shape(connection)
+    backend.engine.dispose()
+
+    assert await open_store().database.read(shape) == migrated
 
 
 async def test_stores_that_open_at_once_agree_on_their_identity(open_store):
