@@ -5,6 +5,7 @@ Connections commit each statement by themselves, so a reader never holds a trans
 
 import contextlib
 import os
+import select
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ import sqlalchemy as sa
 
 from outlast.base.errors import InvalidInput, OutlastError
 from outlast.base.extras import require
+
+from .prepared import keep_order
 
 _EXAMPLES = "sqlite:///runs.db or postgresql://user:password@host/database"
 _CONNECTING = {
@@ -32,7 +35,7 @@ class Sqlite:
     # SQLite has one writer at a time. Queueing for one thread is faster than its own busy-waiting.
     writers = 1
     shared = False
-    begin = "BEGIN IMMEDIATE"
+    begin: tuple[str, ...] = ("BEGIN IMMEDIATE",)
 
     def __init__(self, url: sa.URL) -> None:
         if url.database in (None, "", ":memory:"):
@@ -55,7 +58,7 @@ class Sqlite:
 
         with FileLock(f"{self._file}.lock", mode=0o600):
             connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-            connection.exec_driver_sql(self.begin)
+            connection.exec_driver_sql(self.begin[0])
             yield
 
     def _create_private_file(self, *_: object) -> None:
@@ -72,8 +75,9 @@ class Postgres:
     # The server takes a frozen worker's locks back, whether it is silent or has stopped reading.
     # Its transactions that queue for a lock give up sooner, or each would hold that lock in turn.
     begin = (
-        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s';"
-        "SET LOCAL tcp_user_timeout = '10s'; SET LOCAL lock_timeout = '4s'"
+        "BEGIN ISOLATION LEVEL READ COMMITTED",
+        "SELECT set_config('idle_in_transaction_session_timeout', '10s', true),"
+        " set_config('tcp_user_timeout', '10s', true), set_config('lock_timeout', '4s', true)",
     )
 
     def __init__(self, url: sa.URL) -> None:
@@ -90,7 +94,6 @@ class Postgres:
             # outlives one: no prepared statement, and no setting or lock of the session's.
             connect_args={"prepare_threshold": None},
             pool_size=12,
-            pool_pre_ping=True,
             pool_use_lifo=True,
             use_native_hstore=False,
             hide_parameters=True,
@@ -98,6 +101,8 @@ class Postgres:
         # Otherwise many rows go as a pipeline, and no timeout ends a client that freezes inside one.
         self.engine.dialect.use_insertmanyvalues_wo_returning = True
         sa.event.listen(self.engine, "handle_error", _name_outage)
+        sa.event.listen(self.engine, "checkout", _refuse_if_closed)
+        keep_order(self.engine)
 
     @contextlib.contextmanager
     def migrating(self, connection: sa.Connection) -> Iterator[None]:
@@ -107,7 +112,7 @@ class Postgres:
                 f"The store's database is in {encoding}, which cannot hold all text. "
                 "Create one with ENCODING 'UTF8'."
             )
-        connection.exec_driver_sql(f"{self.begin}; SET LOCAL lock_timeout = 0")
+        connection.exec_driver_sql(";".join([*self.begin, "SET LOCAL lock_timeout = 0"]))
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
         yield
 
@@ -134,6 +139,14 @@ def _sync_fully(connection: Any, _: object) -> None:
     connection.execute("PRAGMA synchronous=FULL")
 
 
+def _refuse_if_closed(connection: Any, *_: object) -> None:
+    """An idle connection has something to read only once the server has ended it. A ping costs a trip."""
+    poll = select.poll()
+    poll.register(connection.fileno(), select.POLLIN)
+    if poll.poll(0):
+        raise sa.exc.DisconnectionError
+
+
 def _name_outage(context: sa.engine.ExceptionContext) -> Exception | None:
     """The driver calls a killed transaction, and a primary that has become a standby, internal errors."""
     error = context.original_exception
@@ -144,6 +157,6 @@ def _name_outage(context: sa.engine.ExceptionContext) -> Exception | None:
         )
     if getattr(error, "sqlstate", None) in (_READ_ONLY, _SILENT):
         context.is_disconnect = True
-    if context.is_disconnect and not context.is_pre_ping and isinstance(error, Exception):
+    if context.is_disconnect and isinstance(error, Exception):
         return sa.exc.OperationalError(None, None, error, connection_invalidated=True)
     return None

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from outlast.base.text import scrub
 
+from . import prepared
 from .backends import Backend, backend_of
 from .errors import StoreError, StoreUnavailable
 from .keys import Keyring
@@ -43,7 +44,7 @@ class Database:
         self._backend = backend = backend_of(url)
         self.url, self.shared, self.files = backend.url, backend.shared, backend.files
         self._writers = ThreadPoolExecutor(backend.writers, "outlast-store-write")
-        self._group = GroupWriter(self.connect, backend.begin) if backend.writers == 1 else None
+        self._group = GroupWriter(self.connect, *backend.begin) if backend.writers == 1 else None
         self._readers = ThreadPoolExecutor(_READERS, "outlast-store-read")
         self._keyring = Keyring(backend, keys)
         attach(backend.engine, self._keyring)
@@ -65,9 +66,10 @@ class Database:
 
         def run() -> T:
             with self.connect() as connection:
-                connection.exec_driver_sql(self._backend.begin)
+                for statement in self._backend.begin:
+                    prepared.send(connection, statement)
                 result = query(connection, *args, **kwargs)
-                connection.commit()
+                prepared.fetch(connection, "COMMIT")
                 return result
 
         loop = asyncio.get_running_loop()
@@ -91,6 +93,8 @@ class Database:
 
     def close(self) -> None:
         """Close the idle connections. Later use opens new ones."""
+        if self._group:
+            self._group.close()
         self._backend.engine.dispose()
 
 

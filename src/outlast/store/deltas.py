@@ -7,7 +7,10 @@ import sqlalchemy as sa
 
 from . import codec
 from .database import insert_new
+from .prepared import Prepared
 from .schema import deltas
+
+_DROP = Prepared(deltas.delete().where(deltas.c.run_id == sa.bindparam("run")))
 
 
 class Delta(NamedTuple):
@@ -38,4 +41,4 @@ def read_deltas(connection: sa.Connection, run_id: str, claim: int, start: int =
 
 
 def drop_deltas(connection: sa.Connection, run_id: str) -> None:
-    connection.execute(deltas.delete().where(deltas.c.run_id == run_id))
+    _DROP.send(connection, [{"run": run_id}])

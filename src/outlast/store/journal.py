@@ -15,6 +15,7 @@ from outlast.core.log.state import RunState
 from . import projection, queries, schema
 from .database import Database, insert_new
 from .fold import FoldCache, Folded
+from .prepared import Prepared, Rows
 from .transaction import StepKey, Transaction
 
 __all__ = ["Journal", "Observer", "StepKey", "Transaction"]
@@ -23,11 +24,20 @@ T = TypeVar("T")
 
 # A transaction folds at most this many entries while it holds the write lock.
 _MAX_BEHIND = 100
-_runs = schema.runs
-_LOCK = (
-    sa.select(_runs.c.seq, _runs.c.head)
-    .where(_runs.c.run_id == sa.bindparam("run", type_=sa.Text))
-    .with_for_update(key_share=True)
+_runs, _steps = schema.runs, schema.steps
+_THE_RUN = _runs.c.run_id == sa.bindparam("run", type_=sa.Text)
+_LOCK = Prepared(sa.select(_runs.c.seq).where(_THE_RUN).with_for_update(key_share=True))
+# It is a statement of its own, so that it sees what the lock's last holder has recorded.
+_LOOK = Prepared(
+    sa.select(_runs.c.seq, _runs.c.head, _steps.c.input, _steps.c.result)
+    .outerjoin_from(
+        _runs,
+        _steps,
+        (_steps.c.run_id == _runs.c.run_id)
+        & (_steps.c.segment == sa.bindparam("segment"))
+        & (_steps.c.step == sa.bindparam("step")),
+    )
+    .where(_THE_RUN)
 )
 
 
@@ -56,18 +66,32 @@ class Journal:
         self._database, self._folds = database, FoldCache()
         self._catching_up: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
-    async def transact(self, run_id: str, function: Callable[[Transaction], T], *, create: bool = False) -> T:
-        """Call the function with the run locked. With `create`, the run need not exist."""
+    async def transact(
+        self,
+        run_id: str,
+        function: Callable[[Transaction], T],
+        *,
+        create: bool = False,
+        step: tuple[int, str] = (0, ""),
+    ) -> T:
+        """Call the function with the run locked. With `create`, the run need not exist.
+
+        `step` is the segment and name of one that the function may look up, and comes at no further cost.
+        """
 
         def run(connection: sa.Connection, caught_up: Folded | None = None) -> T:
             if not run_id.isprintable():
                 raise RunNotFound(run_id)
             if create:
                 insert_new(connection, _runs, [projection.queued_row(run_id)])
-            if (row := connection.execute(_LOCK, {"run": run_id}).first()) is None:
+            if self._database.shared:
+                _LOCK.send(connection, [{"run": run_id}])
+            if not (rows := _LOOK.fetch(connection, {"run": run_id, "segment": step[0], "step": step[1]})):
                 raise RunNotFound(run_id)
-            folded = _up_to_date(connection, caught_up or self._folds.take(run_id), row.seq, row.head)
-            return self._call(function, Transaction(connection, folded))
+            seq, head, *recorded = rows[0]
+            folded = _up_to_date(connection, caught_up or self._folds.take(run_id), seq, head)
+            known: dict[tuple[int, str], Rows] = {step: [] if recorded[0] is None else [recorded]}
+            return self._call(function, Transaction(connection, folded, known))
 
         try:
             result = await self._database.write(run)
@@ -116,8 +140,8 @@ class Journal:
             if tx.seq == seq:
                 self._folds.keep(tx.folded)
             raise
-        # An ended run is kept only if it is still being read, and is slow to fold.
-        if tx.begun and (not tx.state.segment.ended or tx.seq == seq > _MAX_BEHIND):
+        # An ended run is kept only if it is a conversation, or is still being read and is slow to fold.
+        if tx.begun and (not tx.state.segment.ended or tx.state.message_ids or tx.seq == seq > _MAX_BEHIND):
             self._folds.keep(tx.folded)
         return result
 

@@ -19,6 +19,7 @@ from outlast.core.log import entries as e
 from outlast.core.log.state import RunState
 from outlast.core.spending.budget import Amount
 
+from .prepared import Prepared
 from .queries import Labels
 from .schema import daily_totals, ledger
 from .tree import Share
@@ -29,6 +30,8 @@ _PRESUMED_LOST = timedelta(hours=1)
 # Rows are added up once there are so many, and at most so many at a time.
 _FEWEST, _MOST = 50, 500
 _BILLED = ledger.c.run_id.is_(None)
+_INSERT = Prepared(ledger.insert())
+_RELEASE = Prepared(ledger.delete().filter_by(run_id=sa.bindparam("run"), claim=sa.bindparam("seq")))
 
 
 class Spent(Record):
@@ -52,7 +55,7 @@ def note(connection: sa.Connection, state: RunState, entry: e.Entry) -> None:
     elif isinstance(entry, e.Replied | e.ModelFailed):
         claim, replied = state.segment.claims[entry.step], isinstance(entry, e.Replied)
         if claim.draw and claim.draw.capped:
-            connection.execute(ledger.delete().filter_by(run_id=state.run_id, claim=claim.seq))
+            _RELEASE.send(connection, [{"run": state.run_id, "seq": claim.seq}])
         if isinstance(entry, e.Replied) or entry.cut:
             cost = Amount(
                 tokens=max(entry.charged.tokens, entry.usage.total if entry.usage else 0),
@@ -113,7 +116,7 @@ def _insert(
 ) -> None:
     row = {"at": at, "call": secrets.token_hex(8), "tokens": cost.tokens, "usd": cost.usd, **more}
     labels = [_ALL, *(_digest(*each) for each in state.segment.started.labels.items())]
-    connection.execute(ledger.insert(), [{"label": label, "totalled": False, **row} for label in labels])
+    _INSERT.send(connection, [{"label": label, "totalled": False, **row} for label in labels])
 
 
 def _add_up(connection: sa.Connection, label: str) -> None:

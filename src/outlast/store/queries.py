@@ -18,6 +18,7 @@ from outlast.core.spending.usage import Cost, add_costs
 from . import codec, search
 from .blobs import get_blob
 from .database import storable
+from .prepared import Prepared
 from .records import RunInfo
 from .schema import entries, identity, labels, requests, runs
 
@@ -304,7 +305,9 @@ def find_request(connection: sa.Connection, request_id: str) -> tuple[Request, e
     return codec.decode(Request, row[0]), codec.decode(e.Decided, row[1]) if row[1] else None
 
 
+_STOPPING = Prepared(sa.select(runs.c.run_id, runs.c.segment, runs.c.stop).where(runs.c.stop > ""))
+
+
 def stop_flags(connection: sa.Connection) -> dict[tuple[str, int], Halt]:
     """The segments that are stopping and have not yet ended."""
-    query = sa.select(runs.c.run_id, runs.c.segment, runs.c.stop).where(runs.c.stop > "")
-    return {(row.run_id, row.segment): row.stop for row in connection.execute(query)}
+    return {(run_id, segment): stop for run_id, segment, stop in _STOPPING.fetch(connection, {})}

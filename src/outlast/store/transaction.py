@@ -26,6 +26,7 @@ from .cursors import Cursor
 from .deltas import drop_deltas
 from .errors import StepConflict
 from .fold import Folded
+from .prepared import Prepared, Rows
 from .tree import Share, Tree
 
 M = TypeVar("M", bound=Record)
@@ -35,13 +36,15 @@ _BATCH = 500
 _EXCERPT = 20 * 1024
 _runs, _entries, _steps = schema.runs, schema.entries, schema.steps
 _RUN = sa.bindparam("run", type_=sa.Text)
-_UPDATE = _runs.update().where(_runs.c.run_id == _RUN)
-_APPEND = _entries.insert()
-_RECORD = _steps.insert()
-_RECORDED = sa.select(_steps.c.input, _steps.c.result).where(
-    _steps.c.run_id == _RUN,
-    _steps.c.segment == sa.bindparam("segment"),
-    _steps.c.step == sa.bindparam("step"),
+_UPDATE = Prepared(_runs.update().where(_runs.c.run_id == _RUN))
+_APPEND = Prepared(_entries.insert())
+_RECORD = Prepared(_steps.insert())
+_RECORDED = Prepared(
+    sa.select(_steps.c.input, _steps.c.result).where(
+        _steps.c.run_id == _RUN,
+        _steps.c.segment == sa.bindparam("segment"),
+        _steps.c.step == sa.bindparam("step"),
+    )
 )
 
 
@@ -61,12 +64,13 @@ def _signal_key(signal_id: str) -> StepKey:
 class Transaction:
     """Exclusive access to one run. All that is done here is committed together or not at all."""
 
-    def __init__(self, connection: sa.Connection, folded: Folded) -> None:
+    def __init__(self, connection: sa.Connection, folded: Folded, steps: dict[tuple[int, str], Rows]) -> None:
         self.connection = connection
         self.run_id = folded.run_id
         self.now = datetime.now(UTC)
         self.opened: e.Started | None = None
         self.folded = folded
+        self._steps = steps
         self._rows: list[dict[str, Any]] = []
 
     @property
@@ -138,16 +142,20 @@ class Transaction:
     def recorded(self, key: StepKey, returns: type[M]) -> M | None:
         """The step's result, if an attempt has committed one."""
         where = {"run": self.run_id, "segment": key.segment, "step": key.step}
-        if (row := self.connection.execute(_RECORDED, where).first()) is None:
+        if (rows := self._steps.get((key.segment, key.step))) is None:
+            rows = _RECORDED.fetch(self.connection, where)
+        if not rows:
             return None
-        if row.input != key.input:
+        asked, result = rows[0]
+        if asked != key.input:
             raise StepConflict(f'Step {key.step} of run "{self.run_id}" is on record with another input.')
-        return codec.decode(returns, row.result)
+        return codec.decode(returns, result)
 
     def record(self, key: StepKey, result: M) -> M:
         row = {"segment": key.segment, "step": key.step, "input": key.input}
         text = codec.encode(result, defaults=False)
-        self.connection.execute(_RECORD, {"run_id": self.run_id, **row, "result": text})
+        _RECORD.send(self.connection, [{"run_id": self.run_id, **row, "result": text}])
+        self._steps.pop((key.segment, key.step), None)
         return result
 
     def answer_to(self, given: Signed) -> Ack | None:
@@ -229,7 +237,7 @@ class Transaction:
         row = projection.run_row(state)
         changed = {name: value for name, value in row.items() if folded.row.get(name, ...) != value}
         changed.update(run=self.run_id, seq=folded.seq, head=folded.head)
-        self.connection.execute(_UPDATE, changed)
+        _UPDATE.send(self.connection, [changed])
         if tree := self.tree:
             row["taint"] = state.taint
             row["share"] = Share.of(state) if state.tree_budget.caps_spend else None
@@ -240,5 +248,5 @@ class Transaction:
         folded.row = row
 
     def _write_rows(self) -> None:
-        self.connection.execute(_APPEND, self._rows)
+        _APPEND.send(self.connection, self._rows)
         self._rows = []

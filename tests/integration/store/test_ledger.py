@@ -66,7 +66,7 @@ async def test_a_check_does_no_more_work_as_calls_add_up(open_store):
     assert counts[2] <= counts[1]
 
 
-async def test_a_call_with_no_cap_costs_one_statement_and_an_unknown_price_is_flagged(open_store):
+async def test_a_call_with_no_cap_reads_nothing_and_an_unknown_price_is_flagged(open_store):
     await start(store := open_store(), "r", tenant="acme", user="u")
     statements = []
 
@@ -75,7 +75,7 @@ async def test_a_call_with_no_cap_costs_one_statement_and_an_unknown_price_is_fl
         bill(tx, MAY, None)
 
     await store.journal.transact("r", watched)
-    assert sum("outlast_ledger" in each or "totals" in each for each in statements) == 1
+    assert statements == []
     assert not (await store.spend()).complete
     with pytest.raises(InvalidInput, match="with a zone"):
         await store.spend(since=MAY.replace(tzinfo=None))
