@@ -37,6 +37,9 @@ _TUNING = (
     '--dynamic-config-value=history.workflowIdReuseMinimalInterval="0s"',
     # Without this, no timer or retry comes due in less than a second.
     '--dynamic-config-value=history.timerProcessorMaxTimeShift="20ms"',
+    # A frozen worker's open polls would each take a task, and hold it until that times out.
+    '--dynamic-config-value=frontend.keepAliveTime="5s"',
+    '--dynamic-config-value=frontend.keepAliveTimeout="8s"',
     # Otherwise erasing a run that has just ended takes a minute or more.
     "--dynamic-config-value=history.transferProcessorEnsureCloseBeforeDelete=false",
 )
