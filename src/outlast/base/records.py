@@ -40,7 +40,7 @@ class Record(BaseModel):
 
     @classmethod
     def _with_fields(cls, fields: Mapping[str, object]) -> type[Self]:
-        if not fields.keys() <= (known := cls.model_fields).keys():
+        if not fields.keys() <= (known := cls.__pydantic_fields__).keys():
             name = min(fields.keys() - known.keys())
             raise TypeError(f'{cls.__name__} has no field "{name}". {suggest(name, known)}')
         return cls

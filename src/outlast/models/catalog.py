@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 _RELEASE = re.compile(r"-(?:\d{4}-\d\d-\d\d|\d{8}|latest)$")
 _OPEN_WEIGHTS = "gpt-oss"
 _STANDARD = (None, "auto", "default", "standard", "standard_only", "on_demand")
+_prices = lru_cache(maxsize=256)(Prices)
 
 
 @lru_cache(maxsize=1024)
@@ -69,4 +70,4 @@ def prices_of(model: "ModelInfo", input_tokens: int, options: Mapping[str, objec
     fresh, output = rate("input"), rate("output")
     if fresh is None or output is None:
         return None
-    return Prices(input=fresh, output=output, cache_read=rate("cache_read"), cache_write=rate("cache_write"))
+    return _prices(input=fresh, output=output, cache_read=rate("cache_read"), cache_write=rate("cache_write"))

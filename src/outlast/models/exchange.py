@@ -5,7 +5,7 @@ import json
 import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
-from http.cookiejar import CookieJar, DefaultCookiePolicy
+from http.cookiejar import CookieJar
 
 import aiohttp
 import httpx
@@ -30,9 +30,15 @@ _IDLE_SECONDS = 4.0
 
 _ERROR_BYTES = 2**20
 _PIECES_A_WRITE = 128
-_HEADERS = {"content-type": "application/json", "accept": "text/event-stream", "user-agent": "outlast"}
+_EVENTS = "text/event-stream"
+_HEADERS = {"content-type": "application/json", "accept": _EVENTS, "user-agent": "outlast"}
 # The transport lets some of aiohttp's own errors through.
 _BROKEN = (httpx.RequestError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+
+
+class _NoCookies(CookieJar):
+    def extract_cookies(self, *_: object, **__: object) -> None:
+        """Tenants share the client, so it keeps none."""
 
 
 def _new_client() -> httpx.AsyncClient:
@@ -41,7 +47,7 @@ def _new_client() -> httpx.AsyncClient:
             verify=trust(),
             timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
             limits=httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS),
-            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+            cookies=_NoCookies(),
         )
     except (OSError, ValueError, httpx.InvalidURL) as error:
         advice = "Check SSL_CERT_FILE, SSL_CERT_DIR and the proxy variables."
@@ -140,9 +146,9 @@ class _Download:
         yield b"\n\n"  # Some servers leave the last event open.
 
     async def _read_events(self, start: bytes) -> None:
-        as_events = {"content-type": "text/event-stream; charset=utf-8-sig"}
-        source = EventSource(httpx.Response(200, headers=as_events, content=self._bounded(start)))
-        async with aclosing(source.aiter_sse()) as events:
+        as_events = httpx.Response(200, headers={"content-type": _EVENTS}, content=self._bounded(start))
+        as_events.encoding = "utf-8-sig"
+        async with aclosing(EventSource(as_events).aiter_sse()) as events:
             async for event in events:
                 self._unparsed = 0
                 if event.event == "error":

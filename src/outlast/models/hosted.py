@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from outlast.base.redaction import SECRET_NAME
-from outlast.base.text import canonical, clip, digest, scrub
+from outlast.base.text import clip, digest, scrub
 from outlast.core.context.messages import Prompt, Reply
 from outlast.core.spending.usage import Prices
 
@@ -64,7 +64,7 @@ class HostedModel:
             endpoint = locate(self.vendor, self.settings)
         except ModelError:
             return self.name  # The call itself reports what is wrong.
-        return digest(self.model, scrub(endpoint.url), canonical(dict(endpoint.headers)))
+        return digest(self.model, scrub(endpoint.url), repr(sorted(endpoint.headers.items())))
 
     def prices(self, input_tokens: int) -> Prices | None:
         return self._prices(input_tokens, self._asked_tier or self._facts().tier)
@@ -134,7 +134,7 @@ class HostedModel:
 
     def _facts(self) -> Facts:
         # Anyone can give a model of their own any name.
-        return LEARNED.get(self._key) or facts_of("" if self.vendor.self_hosted else self.model)
+        return (LEARNED and LEARNED.get(self._key)) or facts_of("" if self.vendor.self_hosted else self.model)
 
     def _route(self, prompt: Prompt, facts: Facts) -> Vendor:
         """OpenAI takes some requests only on Responses. A gateway may translate them, so it is asked."""

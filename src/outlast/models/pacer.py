@@ -58,9 +58,10 @@ class Pacer:
 
     def __init__(self) -> None:
         self._queues: OrderedDict[Hashable, _Queue] = OrderedDict()
+        self._limited = False
 
     def paces(self, model: Model) -> bool:
-        queue = self._queues.get(_account(model))
+        queue = self._queues.get(_account(model)) if self._limited else None
         return bool(queue and queue.pace.rate)
 
     async def admit(self, model: Model, ticket: Ticket) -> None:
@@ -80,6 +81,7 @@ class Pacer:
             return await model.complete(prompt, stream)
         except ModelError as error:
             if error.kind == "rate_limit" and error.transient:
+                self._limited = True
                 was, asked = queue.pace.rate, error.retry_after
                 queue.pace.refused(sent, time.monotonic(), asked.total_seconds() if asked else None)
                 if queue.pace.rate and not was:

@@ -159,7 +159,7 @@ class RunState:
         return Own(
             turns=self.turns - self.copied.turns,
             tools_called=self.counts["tools_called"] - self.copied.tools_called,
-            usage=self.spend.usage - self.copied.usage,
+            usage=self.spend.usage - self.copied.usage if self.forked_from else self.spend.usage,
             cost_usd=self.spend.own_usd,
         )
 
