@@ -26,7 +26,7 @@ R = TypeVar("R", bound=Record)
 
 # Activities keep their own time limits and heartbeat meanwhile, so this one is never reached.
 _NO_LIMIT = timedelta(days=365)
-_HEARTBEAT = timedelta(seconds=10)
+_HEARTBEAT = timedelta(seconds=12)
 _HOST_PATIENCE = timedelta(seconds=5)
 _LONGEST_PATIENCE = timedelta(hours=1)
 _LOCAL_LIMIT = timedelta(seconds=7)
@@ -52,7 +52,8 @@ class Dispatcher:
     ) -> R:
         """Run the step until it has a result, on the machine that has the workspace if it uses that.
 
-        A local step gets one try. Its retries would each add to history, so a regular one takes over.
+        A local step gets one try. Its retries would each add to history, so a regular one takes over,
+        as it does from one that is slow or on the wrong machine.
         A step that only prefers that machine goes to any other when it does not answer.
         If the workspace can be restored, a wait for its machine is cut short to see whether that is lost.
         """
@@ -74,11 +75,11 @@ class Dispatcher:
         queue = queue_of(workflow.info().task_queue, host) if host and (uses or prefer_host) else None
         wait = _HOST_PATIENCE if prefer_host else patience
         result: R
-        if local and not queue:
+        if local and not (queue and prefer_host):
             try:
                 done = await workflow.execute_local_activity(
                     step.activity,
-                    payload,
+                    {**payload, "only_on": host} if queue else payload,
                     start_to_close_timeout=_LOCAL_LIMIT,
                     retry_policy=_ONCE,
                     summary=summary,
@@ -87,8 +88,9 @@ class Dispatcher:
                 if isinstance(error.cause or error, CancelledError):
                     raise asyncio.CancelledError from error
             else:
-                result = step.returns.model_validate(done)
-                return result
+                if done is not None:
+                    result = step.returns.model_validate(done)
+                    return result
         try:
             done = await workflow.execute_activity(
                 step.activity,

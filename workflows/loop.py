@@ -136,6 +136,7 @@ class Loop:
         match result:
             case RunCalls(calls=calls):
                 control.set_calls(calls)
+                self._calls.held_ms = 0
             case Idle():
                 control.attend(idle=True)
             case End(cause=cause, error=error):

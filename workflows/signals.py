@@ -28,6 +28,7 @@ class SignalHandlers:
     def __init__(self) -> None:
         self.control = Control()
         self._recorded = self._signalled_at = 0
+        self._updated = False
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, payloads: Sequence[RawValue]) -> None:
@@ -40,7 +41,7 @@ class SignalHandlers:
     @workflow.update(dynamic=True)
     async def update(self, name: str, payloads: Sequence[RawValue]) -> dict[str, Any]:
         """Any signal can be sent as an update, which answers whether it was accepted."""
-        queued = self._receive(name, payloads)
+        queued, self._updated = self._receive(name, payloads), True
         await workflow.wait_condition(lambda: queued.ack is not None)
         return queued.ack.model_dump(mode="json") if queued.ack else {}
 
@@ -68,22 +69,26 @@ class SignalHandlers:
     async def record_signals(self, steps: Dispatcher) -> None:
         """Record signals in batches, for as long as the workflow lives."""
         control = self.control
+        # A local step may be taken again, with what history has by then. That is the same for a signal
+        # which came with the start, but an update may be gone, and a timer may have come first.
+        local = steps.begun.sent and len(control.queue) == 1 and not self._updated
         while True:
             await workflow.wait_condition(lambda: bool(control.queue))
             batch = _batch(control.queue)
             if control.error is None or (steps.begun.segment and workflow.patched("record-after-failure")):
-                await self._record(steps, batch)
+                await self._record(steps, batch, local=local)
+            local = False
             for queued in batch:
                 queued.ack = queued.ack or Ack(accepted=False, reason="The run has failed.")
             del control.queue[: len(batch)]
 
-    async def _record(self, steps: Dispatcher, batch: list[QueuedSignal]) -> None:
+    async def _record(self, steps: Dispatcher, batch: list[QueuedSignal], *, local: bool) -> None:
         signals = tuple(queued.signal for queued in batch)
         edits = any(each.name == "decide" and _EDITS.search(each.payload or "") for each in signals)
         awaited = next((request.request_id for request in self.control.requests), None)
         step = RecordSignals(n=self._recorded, now=workflow.now(), signals=signals, awaited=awaited)
         try:
-            results = await steps.take(step, summary=signals[0].name, prefer_host=edits)
+            results = await steps.take(step, local=local, summary=signals[0].name, prefer_host=edits)
         except StepFailed as failure:
             self.control.fail(failure.error)
             return

@@ -16,11 +16,14 @@ from .control import Control
 from .dispatch import Dispatcher
 
 _AT_ONCE = 64
+# A workflow hears no signal between local activities, so after this long the next call is a regular one.
+_LONGEST_HOLD_MS = 100
 
 
 class ToolCalls:
     def __init__(self, steps: Dispatcher, control: Control, children: Children) -> None:
         self._steps, self._control, self._children = steps, control, children
+        self.held_ms = 0
 
     @property
     def in_turn(self) -> bool:
@@ -57,15 +60,22 @@ class ToolCalls:
             return self._children.needs_attention(call.child)
         return call.wake_at is None or call.wake_at <= workflow.now()
 
+    def _starts_locally(self, call: PendingCall) -> bool:
+        if call.tries or self.held_ms > _LONGEST_HOLD_MS:
+            return False
+        if call.lane == "quick":
+            return not self._steps.begun.host
+        # A message must be heard before any call that it may be about.
+        return call.local and not any(each.approved or each.deferred for each in self._control.calls.values())
+
     async def _run(self, call: PendingCall) -> None:
         if call.child:
             await self._delegate(call, call.child)
             return
         control, wakes, step = self._control, self._control.wakes, RunCall(call=call.call, tries=call.tries)
         after = control.track_stall()
-        result = await self._steps.take(
-            step, local=call.lane == "quick" and not call.tries, summary=call.tool
-        )
+        result = await self._steps.take(step, local=self._starts_locally(call), summary=call.tool)
+        self.held_ms = result.held_ms and self.held_ms + result.held_ms
         after(result.stall)
         if result.unheard:
             control.attend(unheard=True)

@@ -260,6 +260,7 @@ class _Opening:
             watched=(worker.notifier.sends_endings and state.lineage is None)
             or worker.agents.have_hook("on_end", worker.agents.reachable_from(started.agent)),
             over=state.segment.ended is not None,
+            sent=bool(self.given.message_id) and not self.given.resume,
             calls=tuple(calls),
             tally=state.totals,
         )

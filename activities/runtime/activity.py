@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import logging
+import math
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -15,7 +17,7 @@ from outlast.base.errors import RunNotFound, UnreadableRecord
 from outlast.base.records import Record
 from outlast.base.text import canonical, clip
 from outlast.core.protocol.outcomes import Error
-from outlast.core.protocol.steps import Finish, Step, TurnResult, mark_of, to_payload
+from outlast.core.protocol.steps import Finish, RunCall, Step, TurnResult, mark_of, to_payload
 from outlast.store.errors import DamagedRecord, StepConflict, StoreKeyError, StoreUnavailable
 from outlast.store.journal import StepKey, Transaction
 from outlast.toolkit.logs import redacted_logs
@@ -47,7 +49,7 @@ logger = logging.getLogger("outlast")
 def as_activity(
     worker: WorkerContext, kind: type[S], work: Callable[[Attempt, S], Awaitable[Record]]
 ) -> Callable[..., Any]:
-    """The Temporal activity for one kind of step."""
+    """The Temporal activity for one kind of step. A local one gives None to leave it to a regular one."""
 
     @activity.defn(name=kind.activity)
     async def attempt(payload: Any) -> Any:
@@ -56,14 +58,19 @@ def as_activity(
         reset = step.mark != mark_of(info.workflow_run_id or "")
         if reset and kind is not Finish:
             raise ApplicationError(RESET, type="reset", non_retryable=True)
+        if step.only_on not in (None, worker.host):
+            return None
         # A local step can commit in a workflow task that is then lost, and come again after a rollover.
-        asked = canonical({**payload, "mark": None})
+        asked = canonical({key: payload[key] for key in payload.keys() - {"only_on"}} | {"mark": None})
+        began, for_a_moment = time.monotonic(), info.is_local and kind is RunCall
 
         async def take(inflight: StepInFlight) -> Record:
             if step.store and step.store != mark_of(await worker.store.id()):
                 raise RunNotFound(run_id)
             result = await _guarded(
-                Attempt(worker, run_id, step.segment, number, asked, inflight, reset), step, work
+                Attempt(worker, run_id, step.segment, number, asked, inflight, reset, step.name or ""),
+                step,
+                work,
             )
             await worker.notifier.announce(run_id, step.segment, result)
             return result
@@ -71,9 +78,13 @@ def as_activity(
         worker.drain.watch(info.task_queue)
         try:
             async with contextlib.nullcontext() if info.is_local else worker.steps.heartbeats.sending(info):
-                return to_payload(
-                    await worker.steps.take(run_id, step.segment, kind.activity + step.mark + asked, take)
+                key = kind.activity + step.mark + asked
+                done = await worker.steps.take(
+                    run_id, step.segment, key, take, attempt=number, for_a_moment=for_a_moment
                 )
+            if done and for_a_moment:
+                done = done.replace(held_ms=math.ceil((time.monotonic() - began) * 1000))
+            return done and to_payload(done)
         except RunNotFound:
             message = (
                 f'Run "{run_id}" has its record in another store than this worker\'s {worker.store}. '

@@ -36,7 +36,10 @@ RESET = (
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
-    """One try at a step. `number` is 0 for a local activity, so that any regular attempt outranks it."""
+    """One try at a step. `number` is 0 for a local activity, so that any regular attempt outranks it.
+
+    `name` is the step's name in the journal, if it has one.
+    """
 
     worker: WorkerContext
     run_id: str
@@ -45,6 +48,7 @@ class Attempt:
     input: str
     inflight: StepInFlight
     reset: bool
+    name: str = ""
 
     def key(self, step: str, *parts: str) -> StepKey:
         return StepKey(self.segment, step, digest(*parts or (self.input,))[:16])
@@ -69,7 +73,9 @@ class Attempt:
         return await self.worker.store.journal.peek(self.run_id, function)
 
     async def transact(self, function: Callable[[Transaction], T | StepError]) -> T:
-        result = await self.worker.store.journal.transact(self.run_id, function)
+        result = await self.worker.store.journal.transact(
+            self.run_id, function, step=(self.segment, self.name)
+        )
         if isinstance(result, StepError):
             raise result
         return result

@@ -22,8 +22,10 @@ from outlast.toolkit.tool import TIMEOUT
 
 from .calls import CURRENT_CALL, RunningCall, RunningCalls
 from .errors import Retry
+from .leases import Leases
 
-HEARTBEAT_SECONDS = 4
+# Temporal Cloud bills each heartbeat. The workflow waits 12 s for one.
+HEARTBEAT_SECONDS = 7
 # How long heartbeats outlive a blocked loop, unless the call that blocks it has a longer timeout.
 _PATIENCE = TIMEOUT
 _PING_SECONDS = 0.5
@@ -38,9 +40,9 @@ class Heartbeats:
         blocked: The seconds for which the loop has been blocked so far, to within a second each time.
     """
 
-    def __init__(self, calls: RunningCalls) -> None:
+    def __init__(self, calls: RunningCalls, leases: Leases) -> None:
         self.blocked = 0.0
-        self._calls = calls
+        self._calls, self._leases = calls, leases
         self._last_blocked = -math.inf
         self._queues: dict[bytes, str] = {}
 
@@ -81,6 +83,7 @@ class Heartbeats:
         self, loop: asyncio.AbstractEventLoop, thread: int, workers: Sequence[Worker], closed: threading.Event
     ) -> None:
         while not closed.wait(_PING_SECONDS) and not loop.is_closed():
+            self._leases.renew()
             answered, began = threading.Event(), time.monotonic()
             loop.call_soon_threadsafe(answered.set)
             # Several calls may block the loop one after another, before it comes to the answer.
@@ -100,6 +103,7 @@ class Heartbeats:
                     _warn(call, frame)
                 if seconds <= max(_PATIENCE, call.tool.timeout if call else _PATIENCE).total_seconds():
                     self._beat_all(workers)
+                    self._leases.renew()
                 elif not given_up:
                     given_up = True
                     logger.error("The event loop is still blocked, so this worker gives up its runs.")

@@ -5,6 +5,7 @@ Temporal cannot, since a worker with no free slot does not poll. So each worker 
 
 import asyncio
 import contextlib
+import secrets
 import threading
 from collections.abc import AsyncIterator
 
@@ -21,7 +22,7 @@ async def beating(store: Store, queue: str, timeout: float) -> AsyncIterator[Non
     def beat() -> None:
         while not stop.wait(min(timeout / 10, 5)):
             with contextlib.suppress(StoreError):
-                asyncio.run(store.beat(queue))
+                asyncio.run(store.set_beats({queue: secrets.token_hex(8)}))
 
     thread = threading.Thread(target=beat, name="outlast-beat", daemon=True)
     thread.start()

@@ -2,10 +2,12 @@
 
 A step runs in a task of its own and outlives the attempt that began it. When Temporal loses sight
 of an attempt, as in a restart of the server, the next one to reach this worker joins the same step,
-so a model call or a tool that was going well is not thrown away.
+so a model call or a tool that was going well is not thrown away. A slow call passes from a local
+activity to a regular one in the same way.
 """
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
@@ -18,23 +20,30 @@ from outlast.store.errors import StoreUnavailable
 
 from .calls import RunningCall, RunningCalls
 from .errors import Retry
-from .heartbeats import Heartbeats
+from .heartbeats import HEARTBEAT_SECONDS, Heartbeats
+from .leases import Leases
 
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.05
+# A moment is 0.2 s. It is counted in ticks, so that it stretches when the worker is too busy to keep time.
+_TICKS, _TICK_SECONDS = 10, 0.02
 _RELEASED = Error(kind="worker_stopping", message="The worker is stopping, so another takes this step.")
 logger = logging.getLogger("outlast")
 
 
 @dataclass(eq=False)
 class StepInFlight:
-    """`halts` are the kinds of stop that apply to the step, and `stopped` is set when one comes."""
+    """`halts` are the kinds of stop that apply to the step, and `stopped` is set when one comes.
+
+    `joined` is the number of the latest attempt that has come for its result.
+    """
 
     run_id: str
     segment: int
     heartbeats: Heartbeats
     halts: tuple[Halt, ...] = ("cancelled", "deadline")
+    joined: int = 0
     stopped: asyncio.Future[None] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
 
     def stop(self) -> None:
@@ -73,15 +82,23 @@ class StepsInFlight:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.calls = RunningCalls()
-        self.heartbeats = Heartbeats(self.calls)
+        self.leases = Leases(store)
+        self.heartbeats = Heartbeats(self.calls, self.leases)
         self._running: dict[tuple[str, str], tuple[StepInFlight, asyncio.Task[Any]]] = {}
         self._background: set[asyncio.Task[Any]] = set()
         self._watcher: asyncio.Task[None] | None = None
 
     async def take(
-        self, run_id: str, segment: int, key: str, work: Callable[[StepInFlight], Coroutine[Any, Any, T]]
-    ) -> T:
-        """Take the step, or join it if it is already in flight."""
+        self,
+        run_id: str,
+        segment: int,
+        key: str,
+        work: Callable[[StepInFlight], Coroutine[Any, Any, T]],
+        *,
+        attempt: int,
+        for_a_moment: bool,
+    ) -> T | None:
+        """Take the step, or join it if it is already in flight. It goes on if the moment passes first."""
         if (run_id, key) not in self._running:
             step = StepInFlight(run_id, segment, self.heartbeats)
             task = self.detach(work(step), logging.DEBUG)
@@ -90,13 +107,19 @@ class StepsInFlight:
             if self._watcher is None or self._watcher.done():
                 self._watcher = self.detach(self._watch())
         step, task = self._running[run_id, key]
+        step.joined = max(step.joined, attempt)
         try:
-            result: T = await asyncio.shield(task)
+            for _ in range(_TICKS):
+                if not task.done():
+                    await asyncio.wait([task], timeout=_TICK_SECONDS if for_a_moment else None)
         except asyncio.CancelledError:
-            if task.cancelled() and (attempt := asyncio.current_task()) and not attempt.cancelling():
-                raise Retry(_RELEASED, benign=True) from None
             self.detach(self._stop_if_ended(step))
             raise
+        if not task.done():
+            self.detach(self._look_after(step, task))
+        elif task.cancelled():
+            raise Retry(_RELEASED, benign=True)
+        result: T | None = task.result() if task.done() else None
         return result
 
     def detach(self, work: Coroutine[Any, Any, T], level: int = logging.ERROR) -> asyncio.Task[T]:
@@ -142,6 +165,12 @@ class StepsInFlight:
             for step, _ in self._running.values() if flags else ():
                 if flags.get((step.run_id, step.segment)) in step.halts:
                     step.stop()
+
+    async def _look_after(self, step: StepInFlight, task: asyncio.Task[Any]) -> None:
+        """While no attempt has joined the step, Temporal cannot tell it that its run was terminated."""
+        while not (await asyncio.wait([task], timeout=HEARTBEAT_SECONDS))[0] and not step.joined:
+            with contextlib.suppress(StoreUnavailable):
+                await self._stop_if_ended(step)
 
     async def _stop_if_ended(self, step: StepInFlight) -> None:
         info = await self._store.info(step.run_id)

@@ -53,12 +53,14 @@ class WorkerContext:
         webhook: Webhook | None = None,
         middleware: Iterable[Middleware] = (),
         exports: bool = True,
+        local_tools: bool = True,
     ) -> None:
         self.agents = Agents(agents)
         self.host = settings.host() if store.database.shared else None
         self.host_timeout = settings.host_timeout()
         self.recorder = Recorder(store)
         self.store, self.deps, self.rollover_events = store, deps, rollover_events
+        self.local_tools = local_tools
         self.temporal_address: str | None = None
         self.reserved: tuple[Path, ...] = (settings.home().resolve(), *store.database.files)
         secrets = [*in_environment(os.environ), store.database.url.password or ""]

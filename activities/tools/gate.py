@@ -44,14 +44,14 @@ def admit(tx: Transaction, run: RunContext, call: OpenCall, judged: Judged | Inv
         request = ask(tx, run, call, tool.request, ruling.reason, required, text=judged.shown)
     else:
         request = ask_approval(tx, run, call, judged) if ruling.effect == "ask" else None
-    lane = (
-        "alone"
-        if not facts.read_only or tool.name == WAIT_TOOL
-        else "quick"
-        if tool.quick and not request
-        else "together"
+    alone = not facts.read_only or tool.name == WAIT_TOOL
+    return PendingCall(
+        call=call.number,
+        tool=name,
+        lane="agent" if tool.delegates else "alone" if alone else "together",
+        local=run.worker.local_tools and not request and run.worker.steps.calls.answers_quickly(tool),
+        request=request,
     )
-    return PendingCall(call=call.number, tool=name, lane="agent" if tool.delegates else lane, request=request)
 
 
 def refuse(tx: Transaction, call: OpenCall, judged: Judged | Invalid) -> None:

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from temporalio.exceptions import ApplicationError
-
 from outlast.activities.lifecycle.checkpoints import checkpoint
 from outlast.activities.lifecycle.subagents import hold_for_runs_above, spawn
 from outlast.activities.runtime.attempts import Attempt
@@ -83,7 +81,10 @@ async def run_call(attempt: Attempt, given: RunCall) -> CallResult:
             if step.asks and seen and isinstance(examined, Valid):
                 step.shown = await preview(seen.run, examined)
             claimed = await attempt.transact(partial(step.claim, seen, examined))
-            seen = await step.run(claimed) if isinstance(claimed, _Claimed) else claimed
+            if isinstance(claimed, e.Dispatched):
+                seen = await step.wait_out(claimed)
+            else:
+                seen = await step.run(claimed) if isinstance(claimed, _Claimed) else claimed
     return seen
 
 
@@ -102,6 +103,7 @@ class _CallStep:
     asks: bool = False
     shown: str | None = None
     writes_in: e.Prepared | None = None
+    waited_out: e.Dispatched | None = None
 
     def copy_call(self, state: RunState) -> _Unexamined | None:
         if (call := state.transcript.calls.get(self.number)) is None:
@@ -112,8 +114,8 @@ class _CallStep:
 
     def claim(
         self, seen: _Unexamined | None, examined: Valid | Invalid | None, tx: Transaction
-    ) -> CallResult | _Claimed | _Unexamined | None:
-        """Take the call, unless it is settled or is no longer what was examined."""
+    ) -> CallResult | _Claimed | _Unexamined | e.Dispatched | None:
+        """Take the call, unless it is settled, has changed since it was examined, or may run elsewhere."""
         call = tx.state.transcript.calls.get(self.number)
         if recorded := tx.recorded(self.key, CallResult):
             # The workflow may have rolled over since the decision, and would wait for a second one.
@@ -131,6 +133,8 @@ class _CallStep:
         resumed = call.running is not None and call.running.seq < tx.state.segment.started.seq
         if call.running and call.running.step == self.key.step and not resumed:
             self.attempt.outrank(call.running.attempt)
+            if call.running.attempt == 0 and call.running != self.waited_out:
+                return call.running
         run = self.attempt.run_context(tx.state, call)
         if call.in_doubt:
             return tx.record(self.key, recover(tx, run, call, _STOPPED if resumed else _CRASHED))
@@ -145,6 +149,20 @@ class _CallStep:
             return self.copy_call(tx.state)
         result = self._dispatch(tx, run, call, examined)
         return tx.record(self.key, result) if isinstance(result, CallResult) else result
+
+    async def wait_out(self, claim: e.Dispatched) -> _Unexamined | None:
+        """Wait for the call's result, for as long as the worker that began it locally shows signs of life."""
+        attempt = self.attempt
+
+        def is_open(tx: Transaction) -> bool:
+            call = tx.state.transcript.calls.get(self.number)
+            running = call is not None and call.running == claim and not call.request
+            return running and not attempt.halted(tx.state)
+
+        leases = attempt.worker.steps.leases
+        attempt.outrank(await leases.wait_out(attempt.run_id, claim, partial(attempt.transact, is_open)))
+        self.waited_out = claim
+        return await attempt.peek(self.copy_call)
 
     def _dispatch(
         self, tx: Transaction, run: RunContext, call: OpenCall, examined: Valid | Invalid
@@ -169,8 +187,6 @@ class _CallStep:
                 self.asks = True
                 return self.copy_call(tx.state)
             return CallResult(request=ask_approval(tx, run, call, replace(judged, shown=self.shown)))
-        if self.attempt.number == 0 and not tool.quick:
-            raise ApplicationError(f'Tool "{tool.name}" is no longer quick.', type="not_quick")
         dispatch = e.Dispatched(
             call=self.number,
             tool=tool.name,
@@ -197,10 +213,17 @@ class _CallStep:
         return result
 
     async def run(self, claimed: _Claimed) -> CallResult:
+        attempt = self.attempt
+        with attempt.worker.steps.leases.holding(
+            attempt.run_id, claimed.claim, lambda: attempt.inflight.joined
+        ):
+            return await self._run(claimed)
+
+    async def _run(self, claimed: _Claimed) -> CallResult:
         attempt, tool, claim = self.attempt, claimed.valid.tool, claimed.claim
         steps, seconds = attempt.worker.steps, tool.timeout.total_seconds()
         call = RunningCall(attempt.run_id, tool, asyncio.get_running_loop().time() + seconds)
-        task = steps.calls.start(call, self._invoke(claimed))
+        task = steps.calls.start(call, partial(self._invoke, claimed))
         if await attempt.inflight.wait(task, seconds, call):
             await checkpoint(attempt, self.writes_in, after_call=True)
             if done := await self._commit(claim, result_of(task)):

@@ -63,6 +63,7 @@ class OutlastPlugin(SimplePlugin):
             auto-upgrade.
         middleware: Wraps each model call and tool call. It is not yet a stable interface.
         exports: False sends no notifications and no telemetry, whatever the settings say.
+        local_tools: False makes every tool call a regular activity, however quickly its tool answers.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class OutlastPlugin(SimplePlugin):
         versioning_behavior: VersioningBehavior = VersioningBehavior.UNSPECIFIED,
         middleware: Iterable[Middleware] = (),
         exports: bool = True,
+        local_tools: bool = True,
     ) -> None:
         if not SHORTEST_HISTORY <= rollover_events <= 10_000:
             raise InvalidInput(f"rollover_events must be between {SHORTEST_HISTORY} and 10,000.")
@@ -88,6 +90,7 @@ class OutlastPlugin(SimplePlugin):
             webhook=webhook,
             middleware=middleware,
             exports=exports,
+            local_tools=local_tools,
         )
         self._activities = activities_of(self._worker)
         super().__init__(

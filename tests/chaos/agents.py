@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+import secrets
 import signal
 import time
 from pathlib import Path
 
 from chaos.holds import Hold
 from outlast import Agent, ModelSettings, NotReady, Policy, ToolContext, tool
+from outlast.activities.runtime.calls import RunningCalls
 from outlast.core.log.transcript import OpenCall
 from outlast.testing import ScriptedModel
 from outlast.toolkit import wait
@@ -18,6 +20,9 @@ MODEL = "openai-chat:gpt-4o"
 if os.environ.get("CHAOS_PLANT") == "rerun":
     # A bug for the campaign to find: a payment runs again, and nobody is asked.
     OpenCall.in_doubt = property(lambda call: False)
+
+# These tools are slow, so that faults can be aimed at them. Half of their calls start locally all the same.
+RunningCalls.answers_quickly = lambda _, tool: tool.quick or secrets.choice((True, False))
 
 
 def transfer(ctx, label):

@@ -24,6 +24,7 @@ from outlast.core.protocol.signals import Signed
 from . import (
     agents,
     audit,
+    beats,
     cursors,
     deltas,
     explaining,
@@ -219,8 +220,8 @@ class Store:
 
     put_objects = _writes(objects.put)
     last_checkpoint = _reads(objects.last_checkpoint)
-    beat = _writes(workspaces.beat)
-    last_beat = _reads(workspaces.last_beat)
+    set_beats = _writes(beats.set_beats)
+    last_beat = _reads(beats.last_beat)
 
     entries_as_json = _reads(views.entries_as_json)
     first_and_last_start = _reads(views.first_and_last_start)

@@ -1,13 +1,11 @@
-"""Which runs use a folder, and whether the machine that has it is alive."""
-
-import secrets
+"""Which runs use a folder."""
 
 import sqlalchemy as sa
 
 from outlast.base.text import digest
 
-from .database import insert_new, storable
-from .schema import hosts, workspaces
+from .database import insert_new
+from .schema import workspaces
 
 
 def note_use(connection: sa.Connection, run_id: str, host: str | None, folder: str) -> None:
@@ -19,13 +17,3 @@ def used_by_others(connection: sa.Connection, run_id: str, host: str | None, fol
         workspaces.c.folder == digest(host or "", folder), workspaces.c.run_id != run_id
     )
     return bool(connection.scalar(others.select()))
-
-
-def beat(connection: sa.Connection, queue: str) -> None:
-    """A watcher looks only for a change, so no two clocks need agree."""
-    insert_new(connection, hosts, [{"queue": storable(queue), "beat": ""}])
-    connection.execute(hosts.update().filter_by(queue=storable(queue)).values(beat=secrets.token_hex(8)))
-
-
-def last_beat(connection: sa.Connection, queue: str) -> str | None:
-    return connection.scalars(sa.select(hosts.c.beat).filter_by(queue=storable(queue))).first()

@@ -130,6 +130,7 @@ async def _serve(spec: WorkerSpec) -> None:
                 deps=deps,
                 rollover_events=spec.rollover_events,
                 middleware=[_CrashPoints(spec)],
+                local_tools=False,
             )
         ],
     )

@@ -156,7 +156,9 @@ class Environment:
         async with contextlib.AsyncExitStack() as stack:
             store = stack.enter_context(contextlib.closing(Store.of(self.store_url)))
             # Made in either case, since it checks the agents.
-            plugin = OutlastPlugin(*agents, store=store, deps=deps, rollover_events=events)
+            plugin = OutlastPlugin(
+                *agents, store=store, deps=deps, rollover_events=events, local_tools=not rollover
+            )
             if crash is None:
                 worker = Worker(
                     client,

@@ -5,13 +5,20 @@ import contextlib
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 from pydantic import JsonValue
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
-from temporalio.worker import ActivityInboundInterceptor, ActivityOutboundInterceptor, Interceptor
+from temporalio.worker import (
+    ActivityInboundInterceptor,
+    ActivityOutboundInterceptor,
+    ExecuteActivityInput,
+    Interceptor,
+)
 
 from outlast.base.errors import InvalidInput, NotReady, ToolError
 from outlast.base.text import canonical
@@ -97,19 +104,38 @@ class ToolHeartbeats(Interceptor):
         return _Inbound(next) if activity.info().activity_type == RunCall.activity else next
 
 
+@dataclass
+class _Details:
+    """What a call last gave to `activity.heartbeat`."""
+
+    last: Sequence[Any] = ()
+
+
+# A call that began in a local activity goes on in that one's context, while a regular one heartbeats for it.
+_shared: WeakValueDictionary[tuple[str | None, int], _Details] = WeakValueDictionary()
+
+
 class _Inbound(ActivityInboundInterceptor):
     def init(self, outbound: ActivityOutboundInterceptor) -> None:
-        super().init(_Outbound(outbound))
+        self._outbound = _Outbound(outbound)
+        super().init(self._outbound)
+
+    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        info = activity.info()
+        details = _Details(info.heartbeat_details)
+        self._outbound.details = _shared.setdefault((info.workflow_run_id, input.args[0]["call"]), details)
+        return await super().execute_activity(input)
 
 
 class _Outbound(ActivityOutboundInterceptor):
+    details: _Details
+
     def __init__(self, next: ActivityOutboundInterceptor) -> None:
         super().__init__(next)
         self._loop = asyncio.get_running_loop()
-        self._details = tuple(next.info().heartbeat_details)
 
     def heartbeat(self, *details: Any) -> None:
         # Outlast's own heartbeats have no details, and would wipe those that the next attempt resumes from.
-        self._details = details or self._details
+        self.details.last = details or self.details.last
         if not self.info().is_local and not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self.next.heartbeat, *self._details)
+            self._loop.call_soon_threadsafe(self.next.heartbeat, *self.details.last)

@@ -159,7 +159,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
         read_only: It changes nothing, so it is allowed by default, runs beside others and may run again.
         idempotent: Running it twice is the same as running it once, so it may run again after a crash.
         repeatable: Making the same call again is ordinary. Otherwise a repeat of a side effect asks a person.
-        quick: A read-only tool of at most 5 s. It runs as a local activity, which saves a round trip.
+        quick: A read-only tool of at most 5 s. Even its first call starts as a local activity.
         private: Its results are private data. Unset: true.
         untrusted: Its results may hold a stranger's words.
         sends: It can carry data out. Unset: true unless it is read-only.

@@ -8,7 +8,7 @@ from chaos.system import until
 from support import call
 
 RUNS_IN_A_FREEZE = 8
-PAST_THE_HEARTBEAT_SECONDS = 14
+PAST_THE_HEARTBEAT_SECONDS = 16
 # Calls that are safe to repeat get 25 s from a stopping worker.
 PAST_THE_GRACE_SECONDS = 28
 

@@ -14,8 +14,8 @@ from support import MODEL, call, eventually, kinds, next_request, say, turns
 from support.deployment import SHOP
 
 SLOW_SHOP = SHOP.with_name("slow_shop.py")
-# Temporal gives up on an attempt after 10 s without a heartbeat.
-BLOCK_SECONDS = float(os.environ.get("OUTLAST_TEST_BLOCK_SECONDS", "12"))
+# Temporal gives up on an attempt after 12 s without a heartbeat.
+BLOCK_SECONDS = float(os.environ.get("OUTLAST_TEST_BLOCK_SECONDS", "14"))
 
 
 @pytest.fixture(autouse=True)

@@ -29,7 +29,7 @@ async def test_many_turns_finish_with_little_history_and_no_content_in_it(serve,
     model_server.keep_requests, length = False, sized(100, 1000)
     model_server.respond = lambda _: call("page", n=n) if (n := model_server.count) < length else say("Read.")
     agent = Agent("a", model=MODEL, tools=[page], budget=Budget(turns=2000), context_window=10_000_000)
-    runs = await serve(agent)
+    runs = await serve(agent, rollover_events=sized(500, 1000))
 
     run = await runs.start("a", "Read.")
     result = await run.result()

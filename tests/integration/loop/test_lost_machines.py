@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import shutil
+import uuid
 from datetime import timedelta
 from pathlib import Path
 
@@ -140,7 +141,7 @@ async def test_a_busy_machine_keeps_its_run_and_one_that_comes_back_does_not(
 
 
 async def beat_and_look(store, queue, look=Store.last_beat):
-    await store.beat(queue)
+    await store.set_beats({queue: uuid.uuid4().hex})
     return await look(store, queue)
 
 

@@ -71,6 +71,7 @@ class PendingCall(Record):
     """A call that has yet to finish.
 
     Attributes:
+        local: Its tool answers quickly, so it starts as a local activity. 0.1.0 had a lane for that.
         tries: Its steps so far.
         child: Its sub-agent.
         approved: A person has let it run.
@@ -80,6 +81,7 @@ class PendingCall(Record):
     call: int
     tool: str
     lane: Literal["alone", "together", "quick", "agent"] = "alone"
+    local: bool = False
     request: Pending | None = None
     tries: int = 0
     wake_at: datetime | None = None
@@ -98,6 +100,7 @@ class BeginResult(Record):
         in_tree: It is a sub-agent.
         watched: Something must be done even if its workflow is terminated.
         over: The segment has ended already, and the workflow has only its result to give.
+        sent: It began with a message from `send`, which comes as a signal too.
         calls: Those left to finish.
     """
 
@@ -112,6 +115,7 @@ class BeginResult(Record):
     in_tree: bool = False
     watched: bool = False
     over: bool = False
+    sent: bool = False
     calls: tuple[PendingCall, ...] = ()
     tally: Totals = Totals()
     error: Error | None = None
@@ -199,6 +203,7 @@ class CallResult(Record):
     Attributes:
         withdrawn: The deferred call that this one has withdrawn.
         unheard: It has not started, because the model has yet to hear a message.
+        held_ms: How long it took as a local activity, while the workflow could hear no signal.
     """
 
     request: Pending | None = None
@@ -207,6 +212,7 @@ class CallResult(Record):
     stall: Stall | None = None
     withdrawn: int | None = None
     unheard: bool = False
+    held_ms: int = 0
 
 
 class ListenResult(Record):
@@ -267,6 +273,7 @@ class Step(Record, Generic[R]):
 
     `mark` differs from the activity's own in a workflow that was reset, and `store` from the
     worker's own when the run's record is in another store.
+    `only_on` is the machine that may take it as a local activity.
     """
 
     activity: ClassVar[str]
@@ -275,6 +282,7 @@ class Step(Record, Generic[R]):
     segment: int = 0
     mark: str = ""
     store: str = ""
+    only_on: str | None = None
 
     @property
     def name(self) -> str | None:
