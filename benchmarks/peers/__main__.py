@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.harness.machine import describe_machine
 
 from .contenders import CONTENDERS, Contender
-from .figures import LONG, MANY, SHORT, Case, Figures, Server
+from .figures import FIFTY, LONG, MANY, SHORT, Case, Figures, Server
 from .measure import warm_bench
 from .report import report
 
@@ -41,9 +41,13 @@ def _options() -> argparse.Namespace:
     add("--contenders", nargs="+", choices=list(CONTENDERS), default=list(CONTENDERS), help="default: all")
     add("--servers", nargs="+", choices=["tuned", "stock"], default=["tuned", "stock"])
     add(
-        "--cases", nargs="+", type=_case, metavar="RUNSxTURNS", help="default: 50x10 1x20, and 1x100 if tuned"
+        "--cases",
+        nargs="+",
+        type=_case,
+        metavar="RUNSxTURNS",
+        help="default: 1x24, and 40x12 50x10 1x100 if tuned",
     )
-    add("--repeats", type=_positive, default=3)
+    add("--repeats", type=_positive, default=5)
     add("--json", type=Path, metavar="FILE", help="save the raw figures after each repeat")
     add("--report", nargs="+", type=_saved, metavar="FILE", help="only print saved figures; later files win")
     options = parser.parse_args()
@@ -55,7 +59,7 @@ def _options() -> argparse.Namespace:
 async def _measure(
     contender: Contender, server: Server, options: argparse.Namespace, figures: Figures
 ) -> None:
-    cases = options.cases or ([MANY, SHORT] if server == "stock" else [MANY, SHORT, LONG])
+    cases = options.cases or ([SHORT] if server == "stock" else [MANY, FIFTY, SHORT, LONG])
     figures.versions[contender.name] = contender.versions()
     for case in cases:
         # A case would otherwise inherit the last one's memory, and the work that it left the server.
@@ -79,9 +83,7 @@ def main() -> int:
         # This installs what is missing, before anything is timed.
         contender.command()
     rounds: dict[tuple[str, Server], Contender] = {
-        (each.name, "none" if each.kind == "alone" else server): each
-        for server in options.servers
-        for each in contenders
+        (each.name, each.server(server)): each for server in options.servers for each in contenders
     }
     figures, status = Figures(machine=describe_machine()), 0
     for (name, server), contender in rounds.items():

@@ -16,6 +16,7 @@ from outlast import Runs
 from outlast.core.protocol.outcomes import Done
 
 from .environments import pins, python_of
+from .figures import Server
 from .workers.reading import QUEUE
 
 _WORKERS = Path(__file__).parent / "workers"
@@ -28,20 +29,24 @@ Ask = Callable[[str, str], Awaitable[str]]
 class Contender:
     name: str
     title: str
-    kind: Literal["outlast", "temporal", "alone"]
+    kind: Literal["outlast", "temporal", "alone", "bare"]
     program: str
     env: Mapping[str, str] = field(default_factory=dict)
-    # The peer that this is another set-up of. It uses that one's environment, and runs only when named.
+    # The peer that this is another set-up of. It uses that one's environment.
     variant_of: str | None = None
 
     def command(self) -> list[str | Path]:
         if self.kind == "outlast":
             outlast = Path(sys.executable).with_name("outlast")
             return [outlast, "worker", _WORKERS / self.program, "--task-queue", QUEUE]
-        return [python_of(self.variant_of or self.name), _WORKERS / self.program]
+        python = sys.executable if self.kind == "bare" else python_of(self.variant_of or self.name)
+        return [python, _WORKERS / self.program]
+
+    def server(self, wanted: Server) -> Server:
+        return "none" if self.kind == "alone" else wanted
 
     def versions(self) -> list[str]:
-        if self.kind == "outlast":
+        if self.kind in ("outlast", "bare"):
             return [f"{name}=={version(name)}" for name in ("outlast", "temporalio")]
         return pins(self.variant_of or self.name)
 
@@ -54,8 +59,7 @@ class Contender:
 CONTENDERS = {
     contender.name: contender
     for contender in (
-        Contender("outlast-quick", "Outlast, quick tool", "outlast", "with_outlast.py", {"BENCH_QUICK": "1"}),
-        Contender("outlast", "Outlast, ordinary tool", "outlast", "with_outlast.py"),
+        Contender("outlast", "Outlast", "outlast", "with_outlast.py"),
         Contender("pydantic-ai", "Pydantic AI on Temporal", "temporal", "with_pydantic_ai.py"),
         Contender(
             "pydantic-ai-shared",
@@ -74,6 +78,14 @@ CONTENDERS = {
         ),
         Contender(
             "langgraph", "LangGraph on SQLite", "alone", "with_langgraph.py", {"LANGSMITH_TRACING": "false"}
+        ),
+        Contender("bare", "Bare loop, local tool", "bare", "bare_loop.py", {"BENCH_TOOL": "local"}),
+        Contender(
+            "bare-together",
+            "Bare loop, scheduled together",
+            "bare",
+            "bare_loop.py",
+            {"BENCH_TOOL": "together"},
         ),
     )
 }

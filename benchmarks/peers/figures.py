@@ -19,7 +19,9 @@ class Case(NamedTuple):
         return f"{self.runs}x{self.turns}"
 
 
-MANY, SHORT, LONG = Case(50, 10), Case(1, 20), Case(1, 100)
+MANY, SHORT, LONG = Case(40, 12), Case(1, 24), Case(1, 100)
+# Memory is compared at this size.
+FIFTY = Case(50, 10)
 
 
 class Sample(BaseModel, frozen=True):

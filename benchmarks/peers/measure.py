@@ -24,6 +24,7 @@ from .workers.reading import PAGE_BYTES
 
 _WARM_UP = Case(3, 3)
 _CASE_SECONDS = 180
+_REST_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Bench:
     ask: Ask
 
     async def measure(self, case: Case) -> Sample:
+        # The server finishes what the last repeat left it, and its rate limits start afresh.
+        await asyncio.sleep(_REST_SECONDS)
         ids, stored = [uuid.uuid4().hex for _ in range(case.runs)], self._store_bytes()
         async with asyncio.timeout(_CASE_SECONDS), metered(self.worker.process) as usage:
             start = time.perf_counter()

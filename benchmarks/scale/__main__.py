@@ -8,7 +8,7 @@ import traceback
 
 from benchmarks.harness.machine import describe_machine
 
-from . import actions, features, latency, pacing, recovery, startup, streams, waiting
+from . import actions, chat, features, latency, pacing, recovery, startup, streams, waiting
 from .figures import HEADER, rows
 from .rig import Sizes
 
@@ -16,6 +16,7 @@ _CASES = {
     "streams": streams.measure,
     "waiting": waiting.measure,
     "latency": latency.measure,
+    "chat": chat.measure,
     "recovery": recovery.measure,
     "pacing": pacing.measure,
     "actions": actions.measure,

@@ -41,8 +41,11 @@ async def _actions(rig: Rig) -> list[Figure]:
     """A turn is the difference between a run that has it and a run that only answers."""
     bare = await _count(rig, await rig.start(rig.model.script()))
     whole = await _count(rig, await rig.start(rig.model.script(*reading(1, seconds=20, lines=200))))
+    turn = whole - bare
     return [
-        Figure("Actions a turn: a 20 s model call and an ordinary tool", listed(whole - bare)),
+        Figure(
+            "Actions a turn: a 20 s model call and an ordinary tool", listed(turn), "4", turn.total() <= 4
+        ),
         Figure("Actions of a run that answers at once", listed(bare)),
     ]
 

@@ -23,7 +23,12 @@ def listed(counts: Counter[str]) -> str:
 
 
 def under(measure: str, seconds: float, limit: float) -> Figure:
-    return Figure(measure, duration(seconds), f"under {limit:g} s", seconds < limit)
+    return Figure(
+        measure,
+        duration(seconds),
+        f"under {limit:g} s" if limit >= 1 else f"under {duration(limit)}",
+        seconds < limit,
+    )
 
 
 def rows(case: str, figures: Iterable[Figure]) -> str:

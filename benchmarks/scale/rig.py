@@ -100,10 +100,10 @@ async def fresh_shell() -> AsyncIterator[Shell]:
 
 
 @asynccontextmanager
-async def fresh_rig() -> AsyncIterator[Rig]:
+async def fresh_rig(*, tuned: bool = True) -> AsyncIterator[Rig]:
     async with AsyncExitStack() as stack:
         shell = await stack.enter_async_context(fresh_shell())
-        server, store = DevServer(shell.home / "temporal"), f"sqlite:///{shell.home}/store.db"
+        server, store = DevServer(shell.home / "temporal", tuned=tuned), f"sqlite:///{shell.home}/store.db"
         stack.callback(server.kill)
         address = server.start().address
         runs = Runs(await Client.connect(address), store=store)

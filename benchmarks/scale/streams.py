@@ -26,7 +26,7 @@ async def measure(sizes: Sizes) -> list[Figure]:
         setbacks = Counter([kind for run in runs async for kind in _setbacks(rig, run)])
     turns = [later - earlier for script in scripts for earlier, later in pairwise(script.arrivals)]
     return [
-        under(f"Median turn, {sizes.streams:,} runs at once", median(turns), 6.5),
+        under(f"Median turn, {sizes.streams:,} runs at once", median(turns), 6),
         Figure("Slowest turn", duration(max(turns))),
         Figure("Timeouts and retried attempts", listed(setbacks), "0", not setbacks),
         Figure("Worker CPU a turn", duration(usage.cpu_seconds / len(turns))),

@@ -3,7 +3,7 @@
 INSTRUCTIONS = "Read the pages one at a time."
 MODEL = "gpt-4o"
 QUEUE = "bench"
-PAGE_BYTES = 4096
+PAGE_BYTES = 3500
 # Stands in for each limit on turns, so that none stops a run.
 NO_LIMIT = 1_000_000
 

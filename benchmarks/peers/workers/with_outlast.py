@@ -1,9 +1,7 @@
 """Outlast's agent, for `outlast worker`. The window is so large that nothing is ever summarised.
 
-The ordinary tool has every default, so it counts as one with side effects and needs a rule that allows it.
+The tool has every default, so it counts as one with side effects and needs a rule that allows it.
 """
-
-import os
 
 from reading import INSTRUCTIONS, MODEL, NO_LIMIT, page
 
@@ -13,7 +11,7 @@ reader = Agent(
     "reader",
     model=f"openai-chat:{MODEL}",
     instructions=INSTRUCTIONS,
-    tools=[tool(read_only=True, quick=True)(page) if os.environ.get("BENCH_QUICK") else tool(page)],
+    tools=[tool(page)],
     policy=Policy(allow=["tool:page"]),
     budget=Budget(turns=NO_LIMIT),
     context_window=10_000_000,
