@@ -6,13 +6,13 @@ only these is two round trips. Any other statement sends what is waiting first.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import sqlalchemy as sa
 
 Rows = Sequence[Sequence[Any]]
 _Convert = Callable[[Any], Any] | None
 _WAITING = "outlast_waiting"
+_COMPILED = "outlast_compiled"
 
 
 class _Compiled(NamedTuple):
@@ -28,7 +28,6 @@ class Prepared:
 
     def __init__(self, statement: sa.Select[*tuple[Any, ...]] | sa.UpdateBase) -> None:
         self._statement = statement
-        self._compiled: WeakKeyDictionary[sa.Dialect, dict[tuple[str, ...], _Compiled]] = WeakKeyDictionary()
 
     def send(self, connection: sa.Connection, rows: Iterable[Mapping[str, object]]) -> None:
         """Run it for each row, in a transaction. A later statement may be the one to raise its error."""
@@ -44,7 +43,8 @@ class Prepared:
         ]
 
     def _compile(self, dialect: sa.Dialect, names: tuple[str, ...]) -> _Compiled:
-        known = self._compiled.setdefault(dialect, {})
+        # Conversions refer to the dialect, so a cache anywhere else would keep every store's engine alive.
+        known: dict[tuple[str, ...], _Compiled] = vars(dialect).setdefault(_COMPILED, {}).setdefault(self, {})
         if names not in known:
             kind: Any = type(dialect)
             positional = kind(paramstyle="qmark" if dialect.name == "sqlite" else "numeric_dollar")

@@ -1,7 +1,9 @@
 """The store's own promises."""
 
 import asyncio
+import gc
 import stat
+import weakref
 
 import pytest
 import sqlalchemy as sa
@@ -14,6 +16,8 @@ from outlast.store.backends import backend_of
 from outlast.store.errors import StepConflict
 from outlast.store.journal import StepKey
 from outlast.store.migrate import VERSION_TABLE, upgrade
+from outlast.store.prepared import Prepared
+from outlast.store.schema import entries
 from support.records import end, start
 
 
@@ -37,6 +41,21 @@ async def test_the_migrations_give_the_schema_that_a_new_store_gets(store_url, o
     backend.engine.dispose()
 
     assert await open_store().database.read(shape) == migrated
+
+
+def test_a_prepared_statement_keeps_no_engine_alive():
+    engine = sa.create_engine("sqlite://")
+    look, dialect = (
+        Prepared(sa.select(sa.type_coerce(sa.null(), entries.c.body.type))),
+        weakref.ref(engine.dialect),
+    )
+    with engine.connect() as connection:
+        assert look.fetch(connection, {}) == [[None]]
+    engine.dispose()
+    del engine, connection
+    gc.collect()
+
+    assert dialect() is None
 
 
 async def test_stores_that_open_at_once_agree_on_their_identity(open_store):
