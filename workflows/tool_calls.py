@@ -18,12 +18,14 @@ from .dispatch import Dispatcher
 _AT_ONCE = 64
 # A workflow hears no signal between local activities, so after this long the next call is a regular one.
 _LONGEST_HOLD_MS = 100
+# A local call outlasts this only if its worker's event loop is held up.
+_OVERDUE_MS = 400
 
 
 class ToolCalls:
     def __init__(self, steps: Dispatcher, control: Control, children: Children) -> None:
         self._steps, self._control, self._children = steps, control, children
-        self.held_ms = 0
+        self.held_ms, self._overdue = 0, False
 
     @property
     def in_turn(self) -> bool:
@@ -50,7 +52,11 @@ class ToolCalls:
         return []
 
     async def run(self, calls: list[PendingCall]) -> None:
+        self._overdue = False
         await asyncio.gather(*map(self._run, calls))
+        if self._overdue and self.in_turn:
+            # This ends the workflow task, so a cancel or a pause that has waited comes before the next call.
+            await workflow.sleep(timedelta(milliseconds=1))
 
     def _turns(self) -> list[list[PendingCall]]:
         return [list(turn) for _, turn in groupby(self._control.calls.values(), lambda call: call.deferred)]
@@ -76,6 +82,7 @@ class ToolCalls:
         after = control.track_stall()
         result = await self._steps.take(step, local=self._starts_locally(call), summary=call.tool)
         self.held_ms = result.held_ms and self.held_ms + result.held_ms
+        self._overdue |= result.held_ms > _OVERDUE_MS
         after(result.stall)
         if result.unheard:
             control.attend(unheard=True)

@@ -71,7 +71,9 @@ class Drain:
         timer = loop.call_later(_SAFE_STEP_SECONDS, self._steps.release_safe)
         try:
             await ended.wait()
-            while any(loop.time() < min(call.due, deadline) for call in calls.unsafe()):  # noqa: ASYNC110
+            while loop.time() < deadline and (  # noqa: ASYNC110
+                self._steps.any_unjoined() or any(loop.time() < call.due for call in calls.unsafe())
+            ):
                 await asyncio.sleep(_POLL_SECONDS)
         finally:
             timer.cancel()

@@ -20,12 +20,13 @@ from outlast.store.errors import StoreUnavailable
 
 from .calls import RunningCall, RunningCalls
 from .errors import Retry
-from .heartbeats import HEARTBEAT_SECONDS, Heartbeats
+from .heartbeats import Heartbeats
 from .leases import Leases
 
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.05
+_UNJOINED_POLL_SECONDS = 0.2
 # A moment is 0.2 s. It is counted in ticks, so that it stretches when the worker is too busy to keep time.
 _TICKS, _TICK_SECONDS = 10, 0.02
 _RELEASED = Error(kind="worker_stopping", message="The worker is stopping, so another takes this step.")
@@ -113,7 +114,7 @@ class StepsInFlight:
                 if not task.done():
                     await asyncio.wait([task], timeout=_TICK_SECONDS if for_a_moment else None)
         except asyncio.CancelledError:
-            self.detach(self._stop_if_ended(step))
+            self.detach(self._stop_if_ended(step) if attempt else self._look_after(step, task))
             raise
         if not task.done():
             self.detach(self._look_after(step, task))
@@ -135,6 +136,10 @@ class StepsInFlight:
             return task.result()
         task.cancel()
         raise TimeoutError
+
+    def any_unjoined(self) -> bool:
+        """Whether a step that began in a local activity goes on with no regular one to wait for it."""
+        return any(not step.joined for step, _ in self._running.values())
 
     def release_safe(self) -> None:
         """Give up every step that another worker can take again."""
@@ -167,8 +172,8 @@ class StepsInFlight:
                     step.stop()
 
     async def _look_after(self, step: StepInFlight, task: asyncio.Task[Any]) -> None:
-        """While no attempt has joined the step, Temporal cannot tell it that its run was terminated."""
-        while not (await asyncio.wait([task], timeout=HEARTBEAT_SECONDS))[0] and not step.joined:
+        """A run does not wait for a step that no attempt has joined, and may end before a stop is seen."""
+        while not (await asyncio.wait([task], timeout=_UNJOINED_POLL_SECONDS))[0] and not step.joined:
             with contextlib.suppress(StoreUnavailable):
                 await self._stop_if_ended(step)
 

@@ -125,7 +125,8 @@ class _CallStep:
                     if call and call.request
                     else CallResult(retry_in=0)
                 )
-            return recorded
+            # After a lost workflow task, a wake can come before the workflow knows that the call sleeps.
+            return CallResult(retry_in=0) if recorded.retry_in and call and call.woken else recorded
         if call is None or call.result or not self.attempt.current(tx.state) or tx.state.segment.stop:
             return CallResult()
         if call.spawned:

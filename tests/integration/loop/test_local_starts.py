@@ -2,21 +2,27 @@
 
 import asyncio
 import contextlib
+import time
 from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 import sqlalchemy as sa
 from temporalio import activity
 from temporalio.worker import Replayer, Worker
 
-from outlast import Agent, OutlastPlugin, Policy, Runs, tool
+from outlast import Agent, OutlastPlugin, Policy, Runs, Store, tool
 from outlast.activities.runtime import calls, inflight, leases
 from outlast.activities.runtime.calls import RunningCall, RunningCalls
 from outlast.activities.tools.judge import examine
+from outlast.activities.tools.run import run_call
+from outlast.core.log import entries as e
 from outlast.store import pipeline
+from outlast.toolkit import wait
 from outlast.workflows import AgentRun
 from support import call, eventually, next_request, say, turns
 from support import calls as together
+from support.records import end, start
 from support.runs import MODEL, histories, kinds, reaches
 
 
@@ -88,7 +94,8 @@ async def test_a_turn_is_one_regular_activity_and_eight_round_trips_to_the_store
     await client.get_workflow_handle(run.id).result()
 
     assert (till.made, await regular_calls(client, run)) == ([False, True, True, True], 1)
-    assert by_turn[3] - by_turn[2] == 8
+    # On a busy machine, a slow turn also writes its live output or a lease.
+    assert min(after - before for before, after in pairwise(by_turn[1:])) == 8
 
 
 async def test_a_slow_call_is_handed_over_with_its_heartbeats_and_the_run_hears_signals(
@@ -132,6 +139,101 @@ async def test_a_long_chain_of_calls_and_an_approved_one_go_through_temporal(
 
     assert (await run.result()).ok
     assert till.made == [False, True, False, True, False, False]
+
+
+async def test_a_pause_that_is_sent_while_a_local_call_blocks_the_loop_holds_the_next_call(
+    serve, client, model_server, till, monkeypatch
+):
+    monkeypatch.setattr(RunningCalls, "answers_quickly", lambda *_: True)
+
+    @tool(read_only=True)
+    async def block() -> str:
+        await client.get_workflow_handle(activity.info().workflow_id).signal("pause", {})
+        time.sleep(0.45)
+        return "Done."
+
+    model_server.respond = turns(together(call("block"), call("pay", cents=1)), say("Done."))
+    runs = await serve(Agent("a", model=MODEL, tools=[block, till.pay], policy=till.agent.policy))
+    run = await runs.start("a", "Pay.")
+    await reaches(runs, run, "pause")
+    assert till.made == []
+    await run.unpause()
+
+    assert (await run.result()).ok
+
+
+async def test_a_wake_counts_though_the_workflow_has_yet_to_learn_that_the_call_sleeps(
+    serve, model_server, monkeypatch
+):
+    async def twice(attempt, step):
+        """As when the workflow task is lost, and the next one records a wake before it repeats the step."""
+        if not step.tries:
+            await run_call(attempt, step)
+            await attempt.transact(lambda tx: tx.append(e.Woken(by="Ada")))
+        return await run_call(attempt, step)
+
+    monkeypatch.setattr("outlast.activities.run_call", twice)
+    model_server.respond = turns(call("wait", seconds=3600), say("Done."))
+    await (await (await serve(Agent("a", model=MODEL, tools=[wait()]))).start("a", "Wait.")).result()
+
+    assert "Ada ended the wait" in model_server.requests[-1].tool_results[0]
+
+
+@pytest.mark.parametrize("evicted", [False, True])
+async def test_a_call_that_no_attempt_waits_for_stops_when_its_run_has_ended(store_url, migrated, evicted):
+    await start(store := Store(store_url), "r")
+    steps, begun = inflight.StepsInFlight(store), asyncio.Future()
+
+    async def work(step):
+        begun.set_result(step)
+        await step.stopped
+
+    local = asyncio.create_task(steps.take("r", 1, "call", work, attempt=0, for_a_moment=True))
+    step = await begun
+    if evicted:
+        local.cancel()
+    await asyncio.wait([local])
+    await store.info("r")
+    await end(store, "r")
+
+    await eventually(step.stopped.done)
+    await steps.cancel_all()
+    store.close()
+
+
+async def test_a_stopping_worker_finishes_a_local_call_that_is_safe_to_repeat(
+    client, task_queue, store_url, migrated, model_server, till, monkeypatch
+):
+    monkeypatch.setattr(RunningCalls, "answers_quickly", lambda *_: True)
+    agent = Agent("a", model=MODEL, tools=[tool(till.pay.function, read_only=True)])
+    model_server.respond = turns(call("pay", cents=0), say("Done."))
+    first, second = OutlastPlugin(agent, store=store_url), ActivitiesOnly(agent, store=store_url)
+    stopped = asyncio.Event()
+
+    async def after_the_first_worker(*args):
+        await eventually(lambda: activity.info().is_local or stopped.is_set())
+        return await examine(*args)
+
+    async def run_worker(worker, next):
+        async def then_go(worker):
+            await next(worker)
+            asyncio.get_running_loop().call_later(0.05, till.go.set)
+
+        await OutlastPlugin.run_worker(first, worker, then_go)
+
+    monkeypatch.setattr("outlast.activities.tools.run.examine", after_the_first_worker)
+    monkeypatch.setattr(first, "run_worker", run_worker)
+    with contextlib.closing(first.store), contextlib.closing(second.store):
+        async with Worker(client, plugins=[second], task_queue=task_queue):
+            async with Worker(client, plugins=[first], task_queue=task_queue, no_remote_activities=True):
+                run = await Runs(client, store=second.store, task_queue=task_queue).start("a", "Pay.")
+                await eventually(lambda: till.made)
+            made = [each.result for each in await run.tool_calls()]
+            stopped.set()
+            till.go.set()
+            await client.get_workflow_handle(run.id).terminate()
+
+    assert made == ["Paid 0."]
 
 
 class ActivitiesOnly(OutlastPlugin):
