@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-
-from pathspec import GitIgnoreSpec
+from typing import TYPE_CHECKING
 
 from outlast.base.folders import open_in
 
 from .repository import Repository, version_of
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 # Ignored in any folder. These ignore themselves with a file of their own, or are made outside repositories.
 CACHES = (
@@ -53,8 +55,11 @@ def repository_rules(repository: Repository) -> str:
     return f"{user_rules(repository)}\n{read_rules(f'{repository.common_dir}/info/exclude')}"
 
 
-def compile_rules(lines: Iterable[str]) -> GitIgnoreSpec:
+def compile_rules(lines: Iterable[str]) -> "GitIgnoreSpec":
     """RE2 matches in linear time, where a pattern with many stars would hang Python's engine."""
+    # A worker whose agents have no workspace is spared its memory.
+    from pathspec import GitIgnoreSpec
+
     return GitIgnoreSpec.from_lines(lines, backend="re2")
 
 
@@ -66,13 +71,13 @@ def _user_file(repository: Repository, _version: object) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _spec(text: str) -> GitIgnoreSpec:
+def _spec(text: str) -> "GitIgnoreSpec":
     """Git passes over a line that it cannot read, and obeys the rest."""
 
-    def compiled(lines: Iterable[str]) -> GitIgnoreSpec | None:
+    def compiled(lines: Iterable[str]) -> "GitIgnoreSpec | None":
         with suppress(Exception):
             return compile_rules(lines)
         return None
 
     lines = text.splitlines()
-    return compiled(lines) or compiled(line for line in lines if compiled([line])) or GitIgnoreSpec([])
+    return compiled(lines) or compiled(line for line in lines if compiled([line])) or compile_rules([])
