@@ -48,8 +48,8 @@ bench: install
 	$(BIN)/python -m benchmarks.peers $(ARGS)
 
 # Outlast under load. `make scale ARGS=pacing` runs one case.
-scale: install
-	$(BIN)/python -m benchmarks.scale $(ARGS)
+scale: install postgres
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.scale $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -11,9 +11,12 @@ from pathlib import Path
 from benchmarks.harness.machine import describe_machine
 
 from .contenders import CONTENDERS, Contender
-from .figures import FIFTY, LONG, MANY, SHORT, Case, Figures, Server
+from .figures import FIFTY, LONG, MANY, SHORT, Case, Figures, Sample, Server
 from .measure import warm_bench
 from .report import report
+
+# A quick case is repeated in each round.
+_MOST_SAMPLES, _ENOUGH_SECONDS = 5, 4
 
 
 def _positive(text: str) -> int:
@@ -47,8 +50,8 @@ def _options() -> argparse.Namespace:
         metavar="RUNSxTURNS",
         help="default: 1x24, and 40x12 50x10 1x100 if tuned",
     )
-    add("--repeats", type=_positive, default=5)
-    add("--json", type=Path, metavar="FILE", help="save the raw figures after each repeat")
+    add("--rounds", type=_positive, default=3)
+    add("--json", type=Path, metavar="FILE", help="save the raw figures as they come")
     add("--report", nargs="+", type=_saved, metavar="FILE", help="only print saved figures; later files win")
     options = parser.parse_args()
     if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
@@ -56,21 +59,26 @@ def _options() -> argparse.Namespace:
     return options
 
 
-async def _measure(
-    contender: Contender, server: Server, options: argparse.Namespace, figures: Figures
-) -> None:
-    cases = options.cases or ([SHORT] if server == "stock" else [MANY, FIFTY, SHORT, LONG])
-    figures.versions[contender.name] = contender.versions()
-    for case in cases:
-        # A case would otherwise inherit the last one's memory, and the work that it left the server.
-        async with warm_bench(contender, server) as bench:
-            for _ in range(options.repeats):
-                figures.samples.append(sample := await bench.measure(case))
-                print(
-                    f"{contender.name:<18} {server:<5} {case!s:>6} {sample.seconds:6.2f} s", file=sys.stderr
-                )
-                if options.json:
-                    options.json.write_text(figures.model_dump_json(indent=1))
+def _plan(options: argparse.Namespace) -> list[tuple[Contender, Server, Case]]:
+    """The contenders take turns at each case, so that a slow minute on the machine falls on them all."""
+    plan = {
+        (name, CONTENDERS[name].server(server), case): None
+        for server in options.servers
+        for case in options.cases or ([SHORT] if server == "stock" else [SHORT, LONG, MANY, FIFTY])
+        for name in options.contenders
+        if options.cases or case != FIFTY or name in ("outlast", "langgraph")
+    }
+    return [(CONTENDERS[name], server, case) for name, server, case in plan] * options.rounds
+
+
+async def _measure(contender: Contender, server: Server, case: Case) -> list[Sample]:
+    """Each case gets its own processes, or it would inherit the last one's memory and unfinished work."""
+    samples: list[Sample] = []
+    async with warm_bench(contender, server) as bench:
+        while len(samples) < _MOST_SAMPLES and sum(each.seconds for each in samples) < _ENOUGH_SECONDS:
+            samples.append(sample := await bench.measure(case))
+            print(f"{contender.name:<18} {server:<5} {case!s:>6} {sample.seconds:6.2f} s", file=sys.stderr)
+    return samples
 
 
 def main() -> int:
@@ -78,22 +86,21 @@ def main() -> int:
     if options.report:
         print(report(reduce(Figures.updated_by, options.report)))
         return 0
-    contenders = [CONTENDERS[name] for name in options.contenders]
-    for contender in contenders:
-        # This installs what is missing, before anything is timed.
-        contender.command()
-    rounds: dict[tuple[str, Server], Contender] = {
-        (each.name, each.server(server)): each for server in options.servers for each in contenders
-    }
     figures, status = Figures(machine=describe_machine()), 0
-    for (name, server), contender in rounds.items():
+    for name in options.contenders:
+        # This installs what is missing, before anything is timed.
+        CONTENDERS[name].command()
+        figures.versions[name] = CONTENDERS[name].versions()
+    for contender, server, case in _plan(options):
         try:
-            asyncio.run(_measure(contender, server, options, figures))
+            figures.samples += asyncio.run(_measure(contender, server, case))
+            if options.json:
+                options.json.write_text(figures.model_dump_json(indent=1))
         except KeyboardInterrupt:
             status = 130
             break
         except Exception:
-            print(f"{name} failed (server: {server}).\n{traceback.format_exc()}", file=sys.stderr)
+            print(f"{contender.name} failed (server: {server}).\n{traceback.format_exc()}", file=sys.stderr)
             status = 1
     print(report(figures))
     return status

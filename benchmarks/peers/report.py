@@ -45,7 +45,7 @@ def report(figures: Figures) -> str:
     head = ["Measure", "Server", "Outlast", "Best peer", "Its figure", "Times better", "Target", "Holds"]
     parts.append(_table("Against the targets", head, list(_comparisons(figures))))
     repeats = sorted(set(Counter(sample.key for sample in figures.samples).values()))
-    facts = [f"Repeats behind each median: {', '.join(map(str, repeats))}", f"Machine: {figures.machine}"]
+    facts = [f"Samples behind each median: {', '.join(map(str, repeats))}", f"Machine: {figures.machine}"]
     facts += [f"{CONTENDERS[name].title}: `{' '.join(pins)}`" for name, pins in figures.versions.items()]
     parts.append("## Set-up\n\n" + "\n".join(f"- {fact}" for fact in facts))
     return "\n\n".join(filter(None, parts))

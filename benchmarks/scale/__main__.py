@@ -8,7 +8,7 @@ import traceback
 
 from benchmarks.harness.machine import describe_machine
 
-from . import actions, chat, features, latency, pacing, recovery, startup, streams, waiting
+from . import actions, chat, distance, features, latency, pacing, recovery, startup, streams, waiting
 from .figures import HEADER, rows
 from .rig import Sizes
 
@@ -17,6 +17,7 @@ _CASES = {
     "waiting": waiting.measure,
     "latency": latency.measure,
     "chat": chat.measure,
+    "distance": distance.measure,
     "recovery": recovery.measure,
     "pacing": pacing.measure,
     "actions": actions.measure,
