@@ -7,6 +7,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from outlast import Agent, Policy, ToolError, settings
@@ -176,6 +177,27 @@ async def test_what_the_worker_makes_for_a_command_is_what_the_kernel_would(root
     monkeypatch.setattr(seccomp, "_SECCOMP", -1)
     assert ours == await sh(under(outside / "plain"), CALLS)
     assert "./k/e/j -rw-rw-rw- 1" in ours
+
+
+async def test_the_worker_answers_promptly_and_keeps_nothing_open(root, monkeypatch):
+    finish, intervals, held = seccomp.Call.finish, [], []
+
+    def watch(*arguments, **more):
+        intervals.append(sys.getswitchinterval())
+        held.extend(each.path for each in psutil.Process().open_files() if each.path == f"{root}/program")
+        finish(*arguments, **more)
+
+    monkeypatch.setattr(seccomp.Call, "finish", watch)
+    await works(under(root), "cp /bin/true program; ./program; touch {1..9}")
+    assert (held, min(intervals) < 0.001) == ([], True)
+    await eventually(lambda: sys.getswitchinterval() > 0.001)
+
+
+async def test_a_call_that_changes_no_forbidden_path_is_neither_refused_nor_suspect(repo, put):
+    with protection.protect(ctx := under(repo, "write:src/*/**"), BOX):
+        await works(ctx, "flock README.md mkdir -p src/x/y; ! mv -nT src/x src 2>&1 | grep Read-only")
+        put("src/mine")
+    assert changed(repo) == ["src/mine"]
 
 
 async def test_after_a_call_that_is_left_to_the_kernel_a_forbidden_path_is_set_aside(root):
@@ -400,6 +422,18 @@ async def test_no_version_of_a_committed_secret_can_be_read(repo, put, packed):
     git(repo, "fsck", "--full", "--strict")
 
 
+async def test_git_works_in_a_clone_that_lacks_old_trees_and_its_secret_is_hidden(repo, put, tmp_path):
+    for text in ("TOKEN=second\n", "TOKEN=third\n"):
+        put(".env", text)
+        git(repo, "commit", "-qam", "Next")
+    git(repo, "config", "uploadpack.allowFilter", "true")
+    git(repo, "clone", "-q", "--filter=tree:0", f"file://{repo}", clone := tmp_path.resolve() / "clone")
+    git(clone, "show", "@~:.env")
+    git(clone, "remote", "set-url", "origin", tmp_path / "gone")
+    text = await works(under(clone), "git status -s; git show @:README.md @:.env @~:.env")
+    assert (text[:4], text.count("may hold secrets")) == ("old\n", 2)
+
+
 async def test_to_commit_takes_the_rule_or_an_approval_and_names_the_agent_if_need_be(repo, tmp_path):
     (tmp_path / "gitconfig").write_text("")
     line = "git commit --allow-empty -qm Work"
@@ -489,6 +523,7 @@ async def test_an_agent_that_may_commit_cannot_plant_what_git_runs_later(repo, p
     await sh(
         ctx,
         f"for f in {' '.join(PLANTS)}; do mkdir -p $(dirname $f); echo 'exec planted' >>$f; done\n"
+        "perl -MSocket -e 'socket S, AF_UNIX, SOCK_STREAM, 0; bind S, sockaddr_un(\".git/commondir\")'\n"
         "mv .git moved; mv .git/hooks .git/old; ln -sf ../../README.md .git/logs/HEAD; r=$PWD; cd /\n"
         "git init -q --bare $r/bare; git -C $r/bare config core.pager planted; git init -q $r/plain",
     )
@@ -496,7 +531,7 @@ async def test_an_agent_that_may_commit_cannot_plant_what_git_runs_later(repo, p
     assert [path for path in repo.rglob("*") if path.is_file() and b"planted" in path.read_bytes()] == [
         repo / "bare/config"
     ]
-    assert not any(os.path.lexists(repo / name) for name in ("moved", "bare/HEAD"))
+    assert not any(os.path.lexists(repo / name) for name in ("moved", "bare/HEAD", ".git/commondir"))
     assert not (repo / ".git/logs/HEAD").is_symlink()
     assert (repo / "plain/.git/config").exists()
 

@@ -21,6 +21,8 @@ from .seccomp import Call, number_of, syscall
 # The line's parent writes this before it starts the line. Whatever comes earlier is bubblewrap at work.
 FIRST_WRITE = "/proc/self/oom_score_adj"
 _HERE, _NO_REPLACE, _MAX_PATH, _MAX_LINKS, _RETRIES = -100, 1, 4096, 40, 20
+# Each level of a renamed folder takes one of the worker's descriptors. What is deeper is judged afterwards.
+_MAX_DEPTH = 64
 _NO_MOUNTS, _NO_MAGIC_LINKS, _IN_ROOT = 0x01, 0x02, 0x10
 _STREAMS = {"/dev/stdin": "0", "/dev/stdout": "1", "/dev/stderr": "2"}
 _OWN_FILE = re.compile(r"/(?:dev|proc/self)/fd/(\d+)")
@@ -66,18 +68,20 @@ class Creator:
 
     def __call__(self, call: Call) -> None:
         try:
-            with ExitStack() as opened:
-                if call.name and not self._users:
-                    self._await_first_write(call)
-                elif not call.name or _link(f"/proc/{call.thread}/ns/user") != self._users:
-                    raise _UnusualError
-                else:
-                    _Request(call, opened, self._root, self._judge).carry_out()
-        except (_UnusualError, RecursionError):
+            if call.name and not self._users:
+                self._await_first_write(call)
+            elif not call.name or _link(f"/proc/{call.thread}/ns/user") != self._users:
+                raise _UnusualError
+            else:
+                with ExitStack() as opened:
+                    result = _Request(call, opened, self._root, self._judge).carry_out()
+                # Only now, since a file that the worker still has open cannot be run, and keeps its locks.
+                call.finish(result)
+        except _UnusualError:
             self._judge.lose_sight()
             call.proceed()
         except OSError as error:
-            call.finish(error.errno or errno.EIO)
+            call.finish(error=error.errno or errno.EIO)
 
     def _await_first_write(self, call: Call) -> None:
         path = {"open": 0, "openat": 1}.get(call.name)
@@ -93,7 +97,7 @@ class _Request:
     def __init__(self, call: Call, opened: ExitStack, root: int, judge: Judge) -> None:
         self._call, self._opened, self._root, self._judge = call, opened, root, judge
 
-    def carry_out(self) -> None:
+    def carry_out(self) -> int:
         call = self._call
         name, given = (
             _OLDER[call.name](*call.arguments) if call.name in _OLDER else (call.name, call.arguments)
@@ -102,8 +106,7 @@ class _Request:
             flags = ctypes.c_int(given[2]).value
             file = self._open(self._path(*given[:2]), flags, stat.S_IMODE(given[3] & 0xFFFF))
             os.set_blocking(file, not flags & os.O_NONBLOCK)
-            call.finish_with(file, flags)
-            return
+            return call.give(file, flags)
         if name == "mkdirat":
             new = self._new(given[0], given[1], stat.S_IFDIR)
             with self._umask():
@@ -122,7 +125,7 @@ class _Request:
         else:
             # A program that finds no openat2 or io_uring uses the calls above.
             raise _error(errno.ENOSYS)
-        call.finish()
+        return 0
 
     def _open(self, path: str, flags: int, mode: int) -> int:
         if flags & (os.O_PATH | os.O_DIRECTORY) or path.endswith("/"):
@@ -145,7 +148,8 @@ class _Request:
             if flags & os.O_EXCL:
                 raise _error(errno.EEXIST)
             if not stat.S_ISLNK(kind := os.fstat(found).st_mode):
-                self._require(place.path, kind)
+                if flags & (os.O_ACCMODE | os.O_TRUNC):
+                    self._require(place.path, kind)
                 return self._reopen(found, flags)
             if flags & os.O_NOFOLLOW:
                 break
@@ -177,6 +181,9 @@ class _Request:
         kind = os.lstat(old.name, dir_fd=old.folder).st_mode
         if (flags := flags & 0xFFFFFFFF) & ~_NO_REPLACE:
             raise _UnusualError
+        # This is how `mv` learns that its target is a folder to move into.
+        if flags and _exists(new):
+            raise _error(errno.EEXIST)
         if not stat.S_ISDIR(kind) and any(each.endswith("/") for each in paths):
             raise _error(errno.ENOTDIR)
         # Linux keeps a mount point from being renamed only by those who are in its namespace.
@@ -186,8 +193,7 @@ class _Request:
             except FileNotFoundError:
                 pass
             except OSError as error:
-                exists = place is new and flags
-                raise _error(errno.EEXIST if exists else errno.EBUSY) from error
+                raise _error(errno.EBUSY) from error
         for inner, mode in _tree(old.folder, old.name, kind):
             self._require(old.path + inner, mode)
             self._require(new.path + inner, mode)
@@ -210,7 +216,7 @@ class _Request:
             place = self._place(text)
         elif (place := self._place(text, dots=True)).name in ("", ".", ".."):
             raise _error(errno.EEXIST)
-        if os.access(place.name, os.F_OK, dir_fd=place.folder, follow_symlinks=False):
+        if _exists(place):
             raise _error(errno.EEXIST)
         if text.endswith("/") and not stat.S_ISDIR(kind):
             raise _error(errno.ENOENT)
@@ -262,14 +268,18 @@ class _Request:
             os.umask(own)
 
 
-def _tree(parent: int, name: str, mode: int) -> Iterator[tuple[str, int]]:
+def _exists(place: _Place) -> bool:
+    return os.access(place.name, os.F_OK, dir_fd=place.folder, follow_symlinks=False)
+
+
+def _tree(parent: int, name: str, mode: int, depth: int = 0) -> Iterator[tuple[str, int]]:
     """The mode of this name, and of all below it that can be listed, by what each adds to its path."""
     yield "", mode
-    if stat.S_ISDIR(mode):
+    if stat.S_ISDIR(mode) and depth < _MAX_DEPTH:
         with suppress(OSError), ExitStack() as stack:
             stack.callback(os.close, folder := os.open(name, FOLDER, dir_fd=parent))
             for each in os.listdir(folder):  # noqa: PTH208
-                for inner, kind in _tree(folder, each, os.lstat(each, dir_fd=folder).st_mode):
+                for inner, kind in _tree(folder, each, os.lstat(each, dir_fd=folder).st_mode, depth + 1):
                     yield f"/{each}{inner}", kind
 
 

@@ -6,6 +6,7 @@ import fcntl
 import os
 import platform
 import struct
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -40,6 +41,8 @@ _RECEIVE, _SEND, _IS_VALID, _ADD_FILE, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40
 _SET_NO_NEW_PRIVS, _CLONE_FS, _CAPABILITIES_V3 = 38, 0x200, 0x20080522
 # SPEC_ALLOW, NEW_LISTENER, and WAIT_KILLABLE_RECV (Linux 5.19), without which a signal can repeat a call.
 _FLAGS = 4 | 8 | 32
+_SWITCH_SECONDS, _HURRY_SECONDS = 1e-5, 0.2
+_hurrying = threading.Lock()
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -72,13 +75,13 @@ class Call(NamedTuple):
         """Raise unless it still waits, which shows that `thread` has not become another's number."""
         fcntl.ioctl(self.listener, _IS_VALID, struct.pack("=Q", self.id))
 
-    def finish(self, error: int = 0) -> None:
-        fcntl.ioctl(self.listener, _SEND, struct.pack("=QqiI", self.id, 0, -error, 0))
+    def finish(self, result: int = 0, *, error: int = 0) -> None:
+        fcntl.ioctl(self.listener, _SEND, struct.pack("=QqiI", self.id, result, -error, 0))
 
-    def finish_with(self, file: int, flags: int) -> None:
-        fcntl.ioctl(
-            self.listener, _ADD_FILE, struct.pack("=QIIII", self.id, 2, file, 0, flags & os.O_CLOEXEC)
-        )
+    def give(self, file: int, flags: int) -> int:
+        """Open `file` in the caller too, and say under which number."""
+        request = bytearray(struct.pack("=QIIII", self.id, 0, file, 0, flags & os.O_CLOEXEC))
+        return int(fcntl.ioctl(self.listener, _ADD_FILE, request))
 
     def proceed(self) -> None:
         """Leave it to the kernel, which reads its paths afresh. They may have changed since."""
@@ -144,12 +147,29 @@ def _listen() -> int:
     return listener
 
 
+def _hurry() -> None:
+    """Have Python switch threads promptly for a moment.
+
+    An answer gives up the GIL about twenty times, and a busy thread would keep it for 5 ms each time.
+    """
+
+    def relax(usual: float) -> None:
+        sys.setswitchinterval(usual)
+        _hurrying.release()
+
+    if _hurrying.acquire(blocking=False):
+        timer = threading.Timer(_HURRY_SECONDS, relax, [sys.getswitchinterval()])
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        timer.start()
+
+
 def _serve(listener: int, own: int | None, answer: Callable[[Call], None], done: threading.Event) -> None:
     """Once the listener is closed, for whatever reason, every such call fails."""
     try:
         while not done.is_set():
             try:
                 fcntl.ioctl(listener, _RECEIVE, data := bytearray(80))
+                _hurry()
                 key, thread, _, number, audit, _, *arguments = struct.unpack("=QIIiIQ6Q", data)
                 call = Call(listener, key, thread, _NAMES.get(number, "") * (audit == _AUDIT), arguments)
                 (Call.proceed if thread == own else answer)(call)

@@ -113,8 +113,13 @@ def index_without(repository: Repository, paths: Sequence[str], copy: Path) -> b
     return skip_worktree(repository, paths, index=str(copy))
 
 
-def write_settings(folder: Path, repository: Repository | None, agent: str, hidden: Sequence[str]) -> None:
-    """Git's system settings in the sandbox. Those of a repository come before them."""
+def write_settings(
+    folder: Path, repository: Repository | None, agent: str, hidden: Sequence[str], *, unpack: bool
+) -> None:
+    """Git's system settings in the sandbox. Those of a repository come before them.
+
+    With `unpack`, a fetch makes loose objects. That is slow, but works where the packs are read-only.
+    """
 
     def own(name: str) -> str:
         if repository:
@@ -134,9 +139,7 @@ def write_settings(folder: Path, repository: Repository | None, agent: str, hidd
     (folder / "config").write_text(
         f"[include]\npath = /etc/gitconfig\n[user]\nname = {name}\nemail = {email}\n"
         f"[core]\nexcludesFile = {SETTINGS_PLACE}/ignore\nattributesFile = {SETTINGS_PLACE}/attributes\n"
-        "[gc]\nauto = 0\n[maintenance]\nauto = false\n"
-        # The packs may be read-only.
-        "[transfer]\nunpackLimit = 1000000\n",
+        "[gc]\nauto = 0\n[maintenance]\nauto = false\n" + "[transfer]\nunpackLimit = 1000000\n" * unpack,
         encoding="utf-8",
     )
     patterns = ["/" + re.sub(r"[\s*?\[\\\"]", "?", path) for path in hidden]

@@ -22,6 +22,7 @@ from .shielding import MAX_HIDDEN, Shields
 _SECONDS = 600
 _CHANGE = re.compile(r"\s*:(\d{6}) (\d{6}) (\w+) (\w+) \w+")
 _LOG = ("log", "--all", "--reflog", "--ignore-missing", "--full-history", "-m", "--root", "--no-renames")
+_PRESENT = ("rev-list", "--all", "--reflog", "--objects", "--missing=allow-any", "--filter=object:type=blob")
 _RAW = ("--raw", "--no-abbrev", "-z", "--format=", "--no-follow", "--no-show-signature", "--no-color")
 
 
@@ -70,15 +71,27 @@ def _secret_blobs(
     signs = [version_of(f"{repository.common_dir}/{name}") for name in ("FETCH_HEAD", "logs/refs/stash")]
     if not hidden or (read := folder / digest(ascii([sorted(hidden), sorted(staged), signs]))).exists():
         return known
-    log = git_output(repository, "--literal-pathspecs", *_LOG, *_RAW, "--", *hidden, seconds=_SECONDS)
-    changes = filter(None, map(_CHANGE.fullmatch, log.split("\0")))
-    found = staged | {each[side + 2] for each in changes for side in (1, 2) if each[side].startswith("100")}
+    found = staged | _versions(repository, hidden)
     known |= found.difference(_plain_blobs(repository, hidden, found) if found - known else found)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "draft").write_text("\n".join(known))
     (folder / "draft").replace(folder / "blobs")
     read.touch()
     return known
+
+
+def _versions(repository: Repository, hidden: list[str]) -> set[str]:
+    try:
+        log = git_output(repository, "--literal-pathspecs", *_LOG, *_RAW, "--", *hidden, seconds=_SECONDS)
+    except subprocess.CalledProcessError:
+        if not any(Path(repository.common_dir).glob("objects/pack/*.promisor")):
+            raise
+        # A partial clone can lack the trees that a log compares. This names each blob by one of its paths.
+        listed = git_output(repository, *_PRESENT, seconds=_SECONDS).split("\n")
+        tops = tuple(f"{path}/" for path in hidden)
+        return {line.partition(" ")[0] for line in listed if f"{line.partition(' ')[2]}/".startswith(tops)}
+    changes = filter(None, map(_CHANGE.fullmatch, log.split("\0")))
+    return {each[side + 2] for each in changes for side in (1, 2) if each[side].startswith("100")}
 
 
 def _plain_blobs(repository: Repository, hidden: list[str], blobs: set[str]) -> Iterable[str]:

@@ -98,7 +98,10 @@ def _git_mounts(
         ):
             covers += ["--ro-bind", str(copy), f"{repository.git_dir}/index"]
     (scratch / "git").mkdir()
-    write_settings(scratch / "git", next(iter(survey.repositories), None), state.ctx.agent, unseen)
+    unpack = any(each.endswith("/objects/pack") for each in covers)
+    write_settings(
+        scratch / "git", next(iter(survey.repositories), None), state.ctx.agent, unseen, unpack=unpack
+    )
     files = [
         each
         for file in (scratch / "git").iterdir()

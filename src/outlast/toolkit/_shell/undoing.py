@@ -114,7 +114,11 @@ class Undo:
             with suppress(OSError):
                 Path(folder).chmod(Path(folder).stat().st_mode | stat.S_IRWXU)
             for path, _ in sorted(settings_in(folder).items() - known.items()):
-                if self.suspect(f"{folder}/{path}") or not is_setting(path):
+                if (
+                    self.suspect(place := f"{folder}/{path}")
+                    or not is_setting(path)
+                    or Path(place).is_socket()
+                ):
                     self._take(folder, path, f".git/{path}")
             for path, was in known.items():
                 if was.startswith(LINK) and "/" not in path and not os.path.lexists(f"{folder}/{path}"):
