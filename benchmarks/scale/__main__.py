@@ -8,7 +8,7 @@ import traceback
 
 from benchmarks.harness.machine import describe_machine
 
-from . import actions, features, latency, pacing, recovery, startup, streams, waiting
+from . import actions, features, jobs, latency, pacing, recovery, startup, streams, waiting
 from .figures import HEADER, rows
 from .rig import Sizes
 
@@ -21,6 +21,7 @@ _CASES = {
     "actions": actions.measure,
     "startup": startup.measure,
     "features": features.measure,
+    "jobs": jobs.measure,
 }
 # These mostly wait, so they run side by side, each on its own server.
 _OVERLAPPED = ("recovery", "actions")

@@ -6,7 +6,7 @@ import re
 import socket
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -20,21 +20,30 @@ Call = tuple[str, Mapping[str, object]]
 
 @dataclass(frozen=True)
 class Reply:
-    """`lines` of text spread over `seconds`, and then the calls. A line holds the time that it was sent."""
+    """`lines` of text spread over `seconds`, and then the calls. A line holds the time that it was sent.
+
+    `text` comes after the lines.
+    """
 
     calls: Sequence[Call] = ()
     seconds: float = 0
     lines: int = 1
+    text: str = ""
 
 
 @dataclass
 class Script:
-    """The replies of one run, after which the model answers, and when each request came."""
+    """The replies of one run, after which the model answers, and when each request came.
+
+    While it is `revoked`, its key is refused. `heard` is called at each request.
+    """
 
     task: str
     replies: Sequence[Reply]
     arrivals: list[float] = field(default_factory=list)
     prompts: list[bytes] | None = None
+    revoked: bool = False
+    heard: Callable[[], object] = lambda: None
 
 
 class Model:
@@ -63,6 +72,9 @@ class Model:
         if task := _TASK.search(body):
             script = self._scripts[int(task[1])]
             script.arrivals.append(time.time())
+            script.heard()
+            if script.revoked:
+                return web.json_response({"error": "The key is revoked."}, status=401)
             if script.prompts is not None:
                 script.prompts.append(body)
             # A request without tools asks for a summary.
@@ -85,6 +97,8 @@ async def _stream(response: web.StreamResponse, reply: Reply, turn: int, tokens:
     for line in range(1, reply.lines + 1):
         await send({"content": f"sent {time.time():.4f}\n"})
         await asyncio.sleep(start + reply.seconds * line / reply.lines - time.monotonic())
+    for at in range(0, len(reply.text), 16):
+        await send({"content": reply.text[at : at + 16]})
     for n, (name, arguments) in enumerate(reply.calls):
         function = {"name": name, "arguments": json.dumps(arguments)}
         await send({"tool_calls": [{"index": n, "id": f"call_{turn}_{n}", "function": function}]})
