@@ -1,7 +1,7 @@
 """Handing a task to a sub-agent, and taking its ending back."""
 
+import asyncio
 import secrets
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -12,6 +12,7 @@ from outlast.activities.runtime.errors import Retry
 from outlast.base.errors import InvalidInput, RunNotFound
 from outlast.core.log import entries as e
 from outlast.core.log.ending import abandoned
+from outlast.core.log.state import RunState
 from outlast.core.log.transcript import OpenCall
 from outlast.core.policy.policy import Policy
 from outlast.core.protocol.inputs import RunInput
@@ -19,7 +20,7 @@ from outlast.core.protocol.lineage import MAX_DEPTH, MAX_IN_TREE, Lineage
 from outlast.core.protocol.outcomes import Error
 from outlast.core.protocol.steps import WITHDRAW_TOOL, CallResult, JoinChild, Totals
 from outlast.executions import is_open
-from outlast.store import Store
+from outlast.store import RunInfo, Store
 from outlast.store.endings import end_abandoned, join
 from outlast.store.journal import Transaction
 from outlast.toolkit.delegating import Delegation
@@ -82,10 +83,12 @@ async def child_input(attempt: Attempt, parent_id: str, number: int) -> ChildInp
     return await attempt.worker.store.journal.transact(parent_id, look)
 
 
-async def runs_above(store: Store, run_id: str) -> AsyncIterator[str]:
+async def runs_above(store: Store, run_id: str) -> list[RunInfo]:
     """Its parent, and so on up to the root."""
-    while run_id := (await store.info(run_id)).parent_id or "":
-        yield run_id
+    line = [await store.info(run_id)]
+    while parent_id := line[-1].parent_id:
+        line.append(await store.info(parent_id))
+    return line[1:]
 
 
 async def hold_for_runs_above(attempt: Attempt) -> None:
@@ -95,17 +98,19 @@ async def hold_for_runs_above(attempt: Attempt) -> None:
     run's watch to terminate the sub-agents.
     """
     store = attempt.worker.store
-    async for run_id in runs_above(store, attempt.run_id):
-        if not await is_open(activity.client(), run_id):
-            raise Retry(Error(kind="held", message=f'Run "{run_id}" above it has closed.'), benign=True)
-        if await store.journal.transact(run_id, _is_answering):
-            message = f'Run "{run_id}" above it has a message to answer first.'
+    above = await runs_above(store, attempt.run_id)
+    opens = await asyncio.gather(*(is_open(activity.client(), each.run_id) for each in above))
+    for each, still_open in zip(above, opens, strict=True):
+        if not still_open:
+            raise Retry(Error(kind="held", message=f'Run "{each.run_id}" above it has closed.'), benign=True)
+        if await store.journal.peek(each.run_id, _is_answering, head=each.head):
+            message = f'Run "{each.run_id}" above it has a message to answer first.'
             raise Retry(Error(kind="held", message=message), timedelta(seconds=1), benign=True)
 
 
-def _is_answering(tx: Transaction) -> bool:
-    withdrawing = any(call.call.name == WITHDRAW_TOOL for call in tx.state.transcript.unfinished())
-    return tx.state.has_message or tx.state.segment.replying or withdrawing
+def _is_answering(state: RunState) -> bool:
+    withdrawing = any(call.call.name == WITHDRAW_TOOL for call in state.transcript.unfinished())
+    return state.has_message or state.segment.replying or withdrawing
 
 
 async def join_child(attempt: Attempt, step: JoinChild) -> Totals:

@@ -43,7 +43,7 @@ async def decisions_in_time(attempt: Attempt, now: datetime) -> list[Decision]:
         return request_id in overdue and at < overdue[request_id] and not refused
 
     # A sub-agent's request can be decided through any run above it.
-    above = [run_id async for run_id in runs_above(store, attempt.run_id)]
+    above = [each.run_id for each in await runs_above(store, attempt.run_id)]
     for run_id in above:
         await _wait_for_buffered(run_id, max(overdue.values()))
     found = [

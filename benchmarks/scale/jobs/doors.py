@@ -130,7 +130,7 @@ class Console:
         await self(f"runs/{run_id}/wake", {})
 
     async def inbox(self) -> int:
-        return len((await self("inbox?limit=500")).json()["items"])
+        return len((await self("inbox?limit=500")).json()["requests"])
 
     async def approve(self, run_id: str, request_id: str, by: str) -> None:
         await self(f"requests/{request_id}/decision", {"decision": "approve"}, by)

@@ -6,7 +6,9 @@ The store goes last, since it says which workflows a run has had. So a failed er
 import asyncio
 import contextlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import TypeVar
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
@@ -24,7 +26,12 @@ from outlast.store import RunFilter, RunInfo, Store
 
 from .connection import Connection
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 _AT_ONCE = 16
+# So many runs are told to stop together, and share one wait for a worker.
+_TOGETHER = 200
 _CANCEL_SECONDS = 5
 _DELETE_SECONDS = 180
 
@@ -74,20 +81,19 @@ async def erase(
     from outlast.embedded.wiping import wipe
     from outlast.toolkit.leftovers import remove_leftovers
 
-    store, client, places = connection.store, connection.client, asyncio.Semaphore(_AT_ONCE)
+    store, client = connection.store, connection.client
     roots, kept = await select(store, ids, labels)
     run_ids: set[str] = set()
-
-    async def remove(root: RunInfo) -> list[Execution]:
-        async with places:
-            await _stop(connection, root)
-            members = [root, *await store.runs(RunFilter(root=root.run_id), limit=None)]
-            run_ids.update(member.run_id for member in members)
-            for member in members[1:]:
-                await _stop(connection, member)
-            return [each for member in members for each in await _delete_workflows(connection, member)]
-
-    deleted = [each for tree in await asyncio.gather(*map(remove, roots)) for each in tree]
+    deleted: list[Execution] = []
+    for batch in _batches(roots):
+        await _stop(connection, batch)
+        trees = await _each(lambda root: store.runs(RunFilter(root=root.run_id), limit=None), batch)
+        members = [member for tree in trees for member in tree]
+        for some in _batches(members):
+            await _stop(connection, some)
+        run_ids.update(info.run_id for info in (*batch, *members))
+        for found in await _each(partial(_delete_workflows, connection), [*batch, *members]):
+            deleted += found
     await _wait_until_gone(client, deleted)
     address, workflow_ids = client.service_client.config.target_host, {each for each, _ in deleted}
     await asyncio.to_thread(wipe, address, workflow_ids | run_ids, [each for _, each in deleted])
@@ -109,16 +115,55 @@ async def _remove_queue_files(store: Store, roots: list[RunInfo]) -> None:
                 file.unlink(missing_ok=True)
 
 
-async def _stop(connection: Connection, info: RunInfo) -> None:
+def _batches(infos: list[RunInfo]) -> list[list[RunInfo]]:
+    return [infos[at : at + _TOGETHER] for at in range(0, len(infos), _TOGETHER)]
+
+
+async def _each(work: Callable[[T], Awaitable[R]], items: Sequence[T]) -> list[R]:
+    places = asyncio.Semaphore(_AT_ONCE)
+
+    async def one(item: T) -> R:
+        async with places:
+            return await work(item)
+
+    return await asyncio.gather(*map(one, items))
+
+
+async def _stop(connection: Connection, infos: list[RunInfo]) -> None:
     """A worker that hears the cancel writes nothing after it. Where none does, nothing is being written."""
-    if await connection.is_open(info.run_id):
-        with contextlib.suppress(RunEnded, TimeoutError):
-            await connection.signal(info.run_id, "cancel", Signed(reason="erased", via=connection.via))
-            await asyncio.wait_for(connection.closed(info.run_id), _CANCEL_SECONDS)
+    live: list[str] = []
+
+    async def cancel(run_id: str) -> None:
+        if await connection.is_open(run_id):
+            live.append(run_id)
+            with contextlib.suppress(RunEnded):
+                await connection.signal(run_id, "cancel", Signed(reason="erased", via=connection.via))
+
+    async def terminate(run_id: str) -> None:
         with if_there():
-            await connection.client.get_workflow_handle(info.run_id).terminate(reason="erased")
-    await connection.store.release_hold(info.run_id)
-    await connection.reconcile(await connection.store.info(info.run_id))
+            await connection.client.get_workflow_handle(run_id).terminate(reason="erased")
+
+    async def settle(run_id: str) -> None:
+        await connection.store.release_hold(run_id)
+        await connection.reconcile(await connection.store.info(run_id))
+
+    run_ids = [info.run_id for info in infos]
+    await _each(cancel, run_ids)
+    await _wait_while_closing(connection, live)
+    await _each(terminate, live)
+    await _each(settle, run_ids)
+
+
+async def _wait_while_closing(connection: Connection, run_ids: list[str]) -> None:
+    """Until all have closed, or none has for a while. So a worker with many to cancel gets the time."""
+    tasks = [asyncio.create_task(connection.closed(run_id)) for run_id in run_ids]
+    try:
+        with contextlib.suppress(TimeoutError):
+            for next_closed in asyncio.as_completed(tasks):
+                await asyncio.wait_for(next_closed, _CANCEL_SECONDS)
+    finally:
+        for task in tasks:
+            task.cancel()
 
 
 async def _delete_workflows(connection: Connection, info: RunInfo) -> list[Execution]:
@@ -165,10 +210,14 @@ async def _chain(client: Client, run_id: str, execution: str) -> list[str]:
 
 async def _wait_until_gone(client: Client, deleted: list[Execution]) -> None:
     """Temporal deletes in the background."""
+
+    async def gone(each: Execution) -> None:
+        pause = 0.01
+        while await describe(client, each[0], execution=each[1]):  # noqa: ASYNC110
+            await asyncio.sleep(pause := min(pause * 2, 0.2))
+
     try:
         async with asyncio.timeout(_DELETE_SECONDS):
-            for workflow_id, execution in deleted:
-                while await describe(client, workflow_id, execution=execution):  # noqa: ASYNC110
-                    await asyncio.sleep(0.2)
+            await _each(gone, deleted)
     except TimeoutError:
         raise OutlastError("Temporal has not yet deleted every history. Run the erase again.") from None

@@ -78,14 +78,16 @@ class Journal:
             observer.committed(run_id)
         return result
 
-    async def peek(self, run_id: str, function: Callable[[RunState], T]) -> T:
+    async def peek(self, run_id: str, function: Callable[[RunState], T], *, head: str | None = None) -> T:
         """Apply a quick function to the state that this process last saw, at no cost if it has one.
 
         That state may be behind the store, so a later transaction must check whatever it relies on.
+        With a `head` that was just read from the store, it is at least that new.
         """
         with self._folds.lock:
             if (
                 (kept := self._folds.kept.get(run_id))
+                and head in (None, kept[0].head)
                 and (state := kept[0].state)
                 and not state.segment.ended
             ):
