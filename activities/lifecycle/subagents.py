@@ -1,14 +1,17 @@
 """Handing a task to a sub-agent, and taking its ending back."""
 
 import asyncio
+import contextlib
 import secrets
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from temporalio import activity
 
+from outlast.activities.runtime.agents import UnknownAgent
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.errors import Retry
+from outlast.activities.runtime.run import RunContext
 from outlast.base.errors import InvalidInput, RunNotFound
 from outlast.core.log import entries as e
 from outlast.core.log.ending import abandoned
@@ -16,11 +19,11 @@ from outlast.core.log.state import RunState
 from outlast.core.log.transcript import OpenCall
 from outlast.core.policy.policy import Policy
 from outlast.core.protocol.inputs import RunInput
-from outlast.core.protocol.lineage import MAX_DEPTH, MAX_IN_TREE, Lineage
+from outlast.core.protocol.lineage import MAX_DEPTH, MAX_IN_TREE, Lineage, report
 from outlast.core.protocol.outcomes import Error
 from outlast.core.protocol.steps import WITHDRAW_TOOL, CallResult, JoinChild, Totals
 from outlast.executions import is_open
-from outlast.store import RunInfo, Store
+from outlast.hooks import HookCall
 from outlast.store.endings import end_abandoned, join
 from outlast.store.journal import Transaction
 from outlast.toolkit.delegating import Delegation
@@ -45,7 +48,12 @@ def spawn(tx: Transaction, call: OpenCall, wanted: Delegation) -> CallResult:
         run_id = f"{root_id}.{secrets.token_hex(5)}"
         tx.append(
             e.Spawned(
-                call=call.number, tool=call.call.name, run_id=run_id, agent=wanted.agent, task=wanted.task
+                call=call.number,
+                tool=call.call.name,
+                run_id=run_id,
+                agent=wanted.agent,
+                task=wanted.task,
+                screened=wanted.screened,
             )
         )
         return CallResult(child=run_id)
@@ -83,14 +91,6 @@ async def child_input(attempt: Attempt, parent_id: str, number: int) -> ChildInp
     return await attempt.worker.store.journal.transact(parent_id, look)
 
 
-async def runs_above(store: Store, run_id: str) -> list[RunInfo]:
-    """Its parent, and so on up to the root."""
-    line = [await store.info(run_id)]
-    while parent_id := line[-1].parent_id:
-        line.append(await store.info(parent_id))
-    return line[1:]
-
-
 async def hold_for_runs_above(attempt: Attempt) -> None:
     """A sub-agent starts no side effect while a run above it may be about to stop it.
 
@@ -98,19 +98,42 @@ async def hold_for_runs_above(attempt: Attempt) -> None:
     run's watch to terminate the sub-agents.
     """
     store = attempt.worker.store
-    above = await runs_above(store, attempt.run_id)
-    opens = await asyncio.gather(*(is_open(activity.client(), each.run_id) for each in above))
-    for each, still_open in zip(above, opens, strict=True):
+    heads = await store.heads_above(attempt.run_id)
+    opens = await asyncio.gather(*(is_open(activity.client(), run_id) for run_id in heads))
+    for (run_id, head), still_open in zip(heads.items(), opens, strict=True):
         if not still_open:
-            raise Retry(Error(kind="held", message=f'Run "{each.run_id}" above it has closed.'), benign=True)
-        if await store.journal.peek(each.run_id, _is_answering, head=each.head):
-            message = f'Run "{each.run_id}" above it has a message to answer first.'
+            raise Retry(Error(kind="held", message=f'Run "{run_id}" above it has closed.'), benign=True)
+        if await store.journal.peek(run_id, _is_answering, head=head):
+            message = f'Run "{run_id}" above it has a message to answer first.'
             raise Retry(Error(kind="held", message=message), timedelta(seconds=1), benign=True)
 
 
 def _is_answering(state: RunState) -> bool:
     withdrawing = any(call.call.name == WITHDRAW_TOOL for call in state.transcript.unfinished())
     return state.has_message or state.segment.replying or withdrawing
+
+
+async def _screened_answer(attempt: Attempt, step: JoinChild) -> str | None:
+    """The sub-agent's answer as `on_result` leaves it, if it must and this worker has the hook."""
+
+    def look(tx: Transaction) -> tuple[RunContext, e.Spawned] | None:
+        call = tx.state.transcript.calls.get(step.call)
+        if call and call.spawned and call.spawned.screened:
+            return attempt.run_context(tx.state, call), call.spawned
+        return None
+
+    if not attempt.worker.agents.have_hook("on_result"):
+        return None
+    with contextlib.suppress(UnknownAgent, RunNotFound):
+        found = await attempt.transact(look)
+        if found and (ended := await attempt.worker.store.ending(step.child)):
+            run, spawned = found
+            return await run.hooks.shown(
+                run.tool_context(step.call, spawned.tool),
+                HookCall(spawned.tool, {"task": spawned.task}, step.call),
+                report(ended.result, in_doubt=ended.in_doubt),
+            )
+    return None
 
 
 async def join_child(attempt: Attempt, step: JoinChild) -> Totals:
@@ -120,6 +143,7 @@ async def join_child(attempt: Attempt, step: JoinChild) -> Totals:
             await end_abandoned(store.journal, step.child, info.segment, abandoned("its parent saw it close"))
     except RunNotFound:
         pass
+    told = await _screened_answer(attempt, step)
 
     def take(tx: Transaction) -> Totals:
         call = tx.state.transcript.calls.get(step.call)
@@ -128,7 +152,7 @@ async def join_child(attempt: Attempt, step: JoinChild) -> Totals:
             deadline = tx.state.segment.started.deadline_at
             if deadline and tx.now >= deadline and not tx.state.segment.stop:
                 tx.append(e.Stopping(cause="deadline"))
-            join(tx, call, call.spawned, stopping=tx.state.segment.stop is not None)
+            join(tx, call, call.spawned, stopping=tx.state.segment.stop is not None, told=told)
         return tx.state.totals
 
     return await attempt.transact(take)

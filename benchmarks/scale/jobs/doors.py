@@ -65,7 +65,7 @@ class Temporal:
 
     async def approve(self, run_id: str, request_id: str, by: str) -> None:
         decision = {"request_id": request_id, "decision": "approve", "by": by, "roles": ["finance"]}
-        await self.rig.runs.client.get_workflow_handle(run_id).execute_update("decide", decision)
+        await self.rig.runs.client.get_workflow_handle(run_id).signal("decide", decision)
 
     async def fork(self, run_id: str, new_id: str) -> None:
         await self._execute(new_id, fork={"run_id": run_id}, task="Go on.")
