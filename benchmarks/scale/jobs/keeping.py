@@ -10,6 +10,7 @@ from outlast import Runs, Store
 from ..model import reading
 from .bench import Bench, expect, expect_calls, worker
 from .doors import CommandLine, Python
+from .inputs import source_text
 
 
 async def encryption(bench: Bench) -> None:
@@ -41,4 +42,12 @@ async def removing(bench: Bench) -> None:
         expect(name, await runs.store.infos(ids), {})
 
 
-JOBS = (encryption, removing)
+async def erasing_unserved(bench: Bench) -> None:
+    count, what = bench.sized(5, "`erase` of {} runs that no worker serves")
+    runs = Runs(bench.rig.runs.client, store=bench.rig.runs.store, task_queue="unserved")
+    ids = [(await runs.start("plain", source_text(n))).id for n in range(count)]
+    with bench.timing(what, bench.python):
+        expect(what, (await runs.erase(ids)).removed, ids)
+
+
+JOBS = (encryption, removing, erasing_unserved)
