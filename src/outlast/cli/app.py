@@ -2,16 +2,36 @@
 
 import atexit
 import gc
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from outlast.core.protocol.signal_methods import PLAIN_SIGNALS
 
 from .commands import auditing, deciding, evaluating, policy, reporting, reviewing, serving, starting
 from .exits import Work
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Typer would give pydantic's own words for an option's bad value."""
+        try:
+            return super().invoke(ctx)
+        except typer.BadParameter as error:
+            from pydantic import ValidationError
+
+            from outlast.base.records import in_plain_words
+
+            from .terminal import visible
+
+            if isinstance(cause := error.__cause__, ValidationError):
+                error.message = visible(in_plain_words(cause.errors()[0]))
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Run AI agents that can be left alone for days.",
     add_completion=False,
     no_args_is_help=True,
@@ -51,6 +71,9 @@ def _execute(work: Work, **_: object) -> None:
     """Run what a command returns. Help and usage errors never get here, and so need none of its imports."""
     from .execute import execute
 
+    gc.freeze()
+    gc.set_threshold(100_000)
+    gc.enable()
     execute(work)
 
 
@@ -65,6 +88,6 @@ def _options(
 
 def main() -> None:
     # Imports make many objects and no garbage. Searching them, then and at exit, is a quarter of a command.
-    gc.set_threshold(100_000)
+    gc.disable()
     atexit.register(gc.freeze)
     app(prog_name="outlast")

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import islice
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -19,7 +20,6 @@ from .blobs import get_blob
 from .database import storable
 from .records import RunInfo
 from .schema import entries, identity, labels, requests, runs
-from .sealed import is_encrypted
 
 Kinds = Collection[str] | None
 Labels = Mapping[str, str] | None
@@ -29,17 +29,26 @@ Row = sa.Row[*tuple[Any, ...]]
 S = TypeVar("S", Own, Cost)
 
 _PAGE = 500
+_RARE = 0.02
 LAST_SEQ = 2**31 - 1
 _OPEN = requests.c.closed_seq.is_(None)
 # A root is waiting when any run of its tree is.
 _ASKS = sa.exists().where(requests.c.root_id == runs.c.run_id, _OPEN)
-_below, _child = runs.alias("below"), runs.alias("child")
+# An alias copies every column of its table, which adds up at each start. Subqueries need only these.
+_links = sa.table(
+    runs.name,
+    *(
+        sa.column(name, runs.c[name].type)
+        for name in ("run_id", "parent_id", "root_id", "agent", "state", "retrying")
+    ),
+)
+_below, _child = _links.alias("below"), _links.alias("child")
 
 
 def _below_in(state: str) -> sa.Select[str]:
     """The first of a run's sub-agents, at any depth, that is in the state."""
     above: list[sa.ColumnElement[Any]] = [_below.c.parent_id]
-    for up in (runs.alias() for _ in range(MAX_DEPTH - 2)):
+    for up in (_links.alias() for _ in range(MAX_DEPTH - 2)):
         step = sa.select(up.c.parent_id).where(up.c.run_id == above[-1])
         above.append(step.correlate_except(up).scalar_subquery())
     query = sa.select(_below.c.agent).where(
@@ -79,6 +88,7 @@ _INFO = sa.select(
     _SLEEPER.label("sleeper"),
 )
 _ONE = _INFO.where(runs.c.run_id == sa.bindparam("run"))
+_STANDING = _ONE.with_only_columns(runs.c.state, runs.c.segment)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,10 +127,14 @@ def store_id(connection: sa.Connection) -> str:
 
 
 def run_info(connection: sa.Connection, run_id: str) -> RunInfo:
-    row = connection.execute(_ONE, {"run": run_id}).first() if run_id.isprintable() else None
+    return _infos(connection, [_one(connection, _ONE, run_id)])[0]
+
+
+def _one(connection: sa.Connection, query: sa.Executable, run_id: str) -> Row:
+    row = connection.execute(query, {"run": run_id}).first() if run_id.isprintable() else None
     if row is None:
         raise RunNotFound(run_id)
-    return _infos(connection, [row])[0]
+    return row
 
 
 def _listing(wanted: RunFilter) -> sa.Select[*tuple[Any, ...]]:
@@ -141,30 +155,38 @@ def _listing(wanted: RunFilter) -> sa.Select[*tuple[Any, ...]]:
     return query.order_by(runs.c.started_at.desc(), runs.c.run_id.desc())
 
 
-def list_runs(
-    connection: sa.Connection, wanted: RunFilter, limit: int | None
-) -> tuple[list[RunInfo], RunFilter | None]:
-    """The runs, and what is left to look through. Encrypted words are searched one page of runs at a time."""
-    query, terms = _listing(wanted), search.terms_of(wanted.search)
-    if terms and is_encrypted(connection):
-        rows = connection.execute(
-            query.with_only_columns(runs.c.run_id, runs.c.started_at).limit(_PAGE)
-        ).all()
-        having = search.among(connection, [row.run_id for row in rows], terms)
-        ids = [row.run_id for row in rows if row.run_id in having][:limit]
-        found = run_infos(connection, ids)
-        rest = replace(wanted, before=rows[-1].started_at, before_id=rows[-1].run_id) if rows else None
-        return [found[run_id] for run_id in ids if run_id in found], rest
-    if terms:
-        query = query.where(runs.c.run_id.in_(search.having_all(connection, terms)))
-    return _infos(connection, connection.execute(query.limit(limit)).all()), None
+def list_runs(connection: sa.Connection, wanted: RunFilter, limit: int | None) -> list[RunInfo]:
+    if not (terms := search.terms_of(wanted.search)):
+        return _infos(connection, connection.execute(_listing(wanted).limit(limit)).all())
+    ids = list(islice(_searched(connection, wanted, terms), limit))
+    found = run_infos(connection, ids)
+    return [found[run_id] for run_id in ids if run_id in found]
+
+
+def _searched(connection: sa.Connection, wanted: RunFilter, terms: Sequence[str]) -> Iterator[str]:
+    """Common words are found among the newest runs. Rare ones narrow a pass over all the others."""
+    query = _listing(wanted).with_only_columns(runs.c.run_id, runs.c.started_at)
+    newest = connection.execute(query.limit(_PAGE)).all()
+    found = search.terms_in(connection, [row.run_id for row in newest], terms)
+    yield from (run_id for run_id, has in found.items() if len(has) == len(terms))
+    if len(newest) < _PAGE:
+        return
+    rare = [term for term in terms if sum(term in has for has in found.values()) <= _RARE * _PAGE]
+    older = _listing(replace(wanted, before=newest[-1].started_at, before_id=newest[-1].run_id))
+    query = older.where(runs.c.run_id.in_(search.candidates(connection, rare or terms)))
+    for page in _pages(connection.scalars(query.with_only_columns(runs.c.run_id)).all()):
+        found = search.terms_in(connection, page, terms)
+        yield from (run_id for run_id, has in found.items() if len(has) == len(terms))
+
+
+def _pages(ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (ids[at : at + _PAGE] for at in range(0, len(ids), _PAGE))
 
 
 def run_infos(connection: sa.Connection, run_ids: Collection[str]) -> dict[str, RunInfo]:
     """Those of the runs that the store has."""
     ids = [run_id for run_id in run_ids if run_id.isprintable()]
-    pages = (_INFO.where(runs.c.run_id.in_(ids[at : at + _PAGE])) for at in range(0, len(ids), _PAGE))
-    rows = [row for page in pages for row in connection.execute(page)]
+    rows = [row for page in _pages(ids) for row in connection.execute(_INFO.where(runs.c.run_id.in_(page)))]
     return {info.run_id: info for info in _infos(connection, rows)}
 
 
@@ -182,9 +204,9 @@ def _infos(connection: sa.Connection, rows: Sequence[Row]) -> list[RunInfo]:
         total = Cost.model_validate({"usage": values, "cost_usd": row.cost_usd})
         for run_id, counted in (row.awaited or {}).items():
             if child := below.get(run_id):
-                more = Cost(usage=child.own.usage, cost_usd=child.own.cost_usd) - Cost.model_validate(counted)
+                more = Cost(usage=child.usage, cost_usd=child.cost_usd) - Cost.model_validate(counted)
                 own, total = _with(own, more), _with(total, more)
-        infos.append(RunInfo.model_validate({**values, "usage": values, "own": own, "total": total}))
+        infos.append(RunInfo.model_validate({**values, **vars(total), "own": own}))
     return infos
 
 
@@ -248,9 +270,9 @@ def endings(connection: sa.Connection, run_id: str) -> list[e.Ended]:
 
 def ending(connection: sa.Connection, run_id: str) -> e.Ended | None:
     """The ending of the run's latest segment."""
-    info = run_info(connection, run_id)
-    found = endings(connection, run_id) if info.state == "ended" else []
-    return next((ended for ended in found if ended.segment == info.segment), None)
+    run = _one(connection, _STANDING, run_id)
+    found = endings(connection, run_id) if run.state == "ended" else []
+    return next((ended for ended in found if ended.segment == run.segment), None)
 
 
 def open_requests(

@@ -1,25 +1,28 @@
 """Finding runs by what people wrote in them.
 
 Each message is kept once more as its distinct words in one letter case. A search looks for substrings in
-those, so it needs no extension, and works for scripts that put no spaces between words.
+those, so it needs no extension, and works for scripts that put no spaces between words. Where they are
+encrypted, Bloom filters tell the database which few are worth decrypting.
 """
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 
 from outlast.base.errors import InvalidInput
 from outlast.core.log import entries as e
 
+from . import bloom
 from .database import insert_new, storable
 from .schema import words
+from .sealed import search_keys
 
 KINDS = ("started", "steer")
 MAX_INDEXED = 1_000_000
 MAX_TERMS = 200
+_MAX_FILTERING = 8
 # Normalising is quadratic in a row of combining marks, so it takes them 30 at a time.
 _MARKS = re.compile(r"((?:[^\w\s]|[\uff9e\uff9f]){30})")
 
@@ -57,25 +60,50 @@ def index(connection: sa.Connection, run_id: str, entry: e.Entry) -> None:
 
 
 def add(connection: sa.Connection, run_id: str, seq: int, *texts: str) -> None:
-    if text := " ".join(words_of(" ".join(texts))):
-        if len(text) > MAX_INDEXED:
-            text = f"{text[: MAX_INDEXED // 2]} {text[1 - MAX_INDEXED // 2 :]}"
-        insert_new(connection, words, [{"run_id": run_id, "seq": seq, "text": text}])
+    insert_new(connection, words, rows_for(connection, run_id, seq, *texts))
 
 
-def having_all(connection: sa.Connection, terms: Sequence[str]) -> sa.Select[str]:
-    """The ids of the runs that have every term, in one pass over the words. It cannot read encrypted ones."""
-    position = sa.func.instr if connection.dialect.name == "sqlite" else sa.func.strpos
-    found = [position(words.c.text, sa.literal(term, sa.Text)) for term in terms]
-    query = sa.select(words.c.run_id).where(sa.or_(*(each > 0 for each in found)))
+def rows_for(connection: sa.Connection, run_id: str, seq: int, *texts: str) -> list[dict[str, object]]:
+    """One, or none if the texts have no word."""
+    if not (text := " ".join(words_of(" ".join(texts)))):
+        return []
+    if len(text) > MAX_INDEXED:
+        text = f"{text[: MAX_INDEXED // 2]} {text[1 - MAX_INDEXED // 2 :]}"
+    row: dict[str, object] = {"run_id": run_id, "seq": seq, "text": text}
+    if keys := search_keys(connection):
+        row["key_id"], key = keys.popitem()
+        row["salt"], row["bits"] = bloom.build(key, text)
+    return [row]
+
+
+def candidates(connection: sa.Connection, terms: Sequence[str]) -> sa.Select[str]:
+    """The ids of the runs that have every term, in one pass. Where words are encrypted, a few others too."""
+    if keys := search_keys(connection):
+        terms = sorted(terms, key=len)[-_MAX_FILTERING:]
+    found = [_may_have(connection.dialect, keys, term) for term in terms]
+    query = sa.select(words.c.run_id).where(sa.or_(*found))
     if len(terms) == 1:
         return query
-    return query.group_by(words.c.run_id).having(*(sa.func.max(each) > 0 for each in found))
+    return query.group_by(words.c.run_id).having(*(sa.func.count(sa.case((each, 1))) > 0 for each in found))
 
 
-def among(connection: sa.Connection, run_ids: Collection[str], terms: Sequence[str]) -> set[str]:
-    """Those of the runs that have every term, worked out here, where their words can be decrypted."""
-    found: defaultdict[str, set[str]] = defaultdict(set)
+def _may_have(dialect: sa.Dialect, keys: dict[str, bytes], term: str) -> sa.ColumnElement[bool]:
+    position = sa.func.instr if dialect.name == "sqlite" else sa.func.strpos
+    plain = position(words.c.text, sa.literal(term, sa.Text)) > 0
+    if not keys:
+        return plain
+    key_id, salt, bits = words.c.key_id, words.c.salt, words.c.bits
+    # Not a CASE, in which SQLite would go on testing a filter that has failed.
+    filtered = (
+        (key_id == name) & bloom.may_hold(dialect, key, salt, bits, term) for name, key in keys.items()
+    )
+    # Words from before the store had a key are plain. Another process may have a newer key than this one.
+    return sa.or_(*filtered, key_id.is_(None) & plain, key_id.not_in(list(keys)))
+
+
+def terms_in(connection: sa.Connection, run_ids: Sequence[str], terms: Sequence[str]) -> dict[str, set[str]]:
+    """The terms that each of the runs has, worked out here, where their words can be decrypted."""
+    found: dict[str, set[str]] = {run_id: set() for run_id in run_ids}
     for row in connection.execute(sa.select(words.c.run_id, words.c.text).where(words.c.run_id.in_(run_ids))):
         found[row.run_id].update(term for term in terms if term in row.text)
-    return {run_id for run_id, has in found.items() if len(has) == len(terms)}
+    return found

@@ -1,11 +1,14 @@
 """Bad input gets one line, before any server starts."""
 
+import contextlib
 import subprocess
 import sys
 
 import pytest
 
+from outlast import Store
 from outlast.embedded import server
+from support.records import start
 
 MODEL = ("--model", "openai-chat:gpt-4o")
 FILES = {
@@ -59,6 +62,15 @@ def test_a_malformed_label_is_a_usage_error(cli):
     assert cli("runs", "--label", "team").exit_code == 2
 
 
+@pytest.mark.parametrize(
+    ("option", "expected"),
+    [("--limit=x", "'--limit': it should be a whole number"), ("--state=x", "'--state': 'x' is not one of")],
+)
+def test_an_options_bad_value_is_explained_in_plain_words(option, expected, cli):
+    ran = cli("runs", option)
+    assert (ran.exit_code, expected in ran.stderr) == (2, True)
+
+
 def test_the_version_is_printed(cli):
     assert cli("--version").stdout.startswith("outlast 0.")
 
@@ -68,3 +80,21 @@ def test_start_up_imports_nothing_heavy():
         "import sys, outlast.cli; print({'temporalio', 'sqlalchemy', 'pydantic', 'rich'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+async def test_the_lists_import_no_temporal_while_it_is_down_and_nothing_for_running_agents():
+    with contextlib.closing(Store()) as store:
+        await start(store, "live")
+    program = (
+        "import sys, outlast.cli.app as cli\n"
+        "for command in 'runs', 'inbox': cli.app([command], standalone_mode=False)\n"
+        "print(*sys.modules, file=sys.stderr)"
+    )
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    heavy = {
+        *("temporalio", "google.protobuf", "cryptography", "alembic", "sqlalchemy.dialects.postgresql"),
+        *("filelock", "httpx", "fastapi", "opentelemetry", "rich.markdown"),
+        *("outlast.client", "outlast.agent", "outlast.models", "outlast.toolkit", "outlast.activities"),
+    }
+    assert ("live" in ran.stdout, "Nothing is waiting." in ran.stdout) == (True, True)
+    assert heavy & set(ran.stderr.split()) == set()
