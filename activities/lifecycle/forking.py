@@ -6,7 +6,7 @@ from pathlib import Path
 from outlast import settings
 from outlast.base.errors import OutlastError
 from outlast.checkpoints.copying import copy_workspace
-from outlast.checkpoints.scanning import Scan, TooLarge
+from outlast.checkpoints.scanning import TooLarge
 from outlast.toolkit._jobs.folders import remove
 
 from .checkpoints import Place
@@ -31,7 +31,11 @@ async def fill_fork(place: Place, named: Path, folder: Path) -> tuple[str | None
     files, problem = "It has the files of this turn." if tree else _LATER, None
     if folder != named:
         try:
-            await asyncio.to_thread(_copy_all, source, folder, place, scanned=bool(tree))
+            await asyncio.to_thread(_empty, folder)
+            if tree:
+                # A copy that a tree is to go over must be within the limits.
+                await run.worker.recorder.scan(str(source), place.private)
+            await asyncio.to_thread(_copy_all, source, folder, place)
             return tree, files, _COPIED
         except (OSError, TooLarge) as error:
             problem = error
@@ -47,11 +51,8 @@ async def fill_fork(place: Place, named: Path, folder: Path) -> tuple[str | None
     return tree, files, NOT_RESTORED
 
 
-def _copy_all(source: Path, folder: Path, place: Place, *, scanned: bool) -> None:
-    """All or nothing. A copy that a tree is to go over is `scanned`, and so must be within the limits."""
-    _empty(folder)
-    if scanned:
-        Scan(str(source), place.private)
+def _copy_all(source: Path, folder: Path, place: Place) -> None:
+    """All or nothing."""
     try:
         leave = {str(folder), str(settings.home().resolve()), *place.private.reserved_files}
         copy_workspace(str(source), str(folder), leave)

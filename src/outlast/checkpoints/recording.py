@@ -53,7 +53,7 @@ class Recorder:
         for _ in range(_TRIES):
             try:
                 with contextlib.suppress(_Moving, MissingObject):
-                    return await self._save(run_id, await self._scan(root, private, restored), private, since)
+                    return await self._save(run_id, await self.scan(root, private, restored), private, since)
             except (TooLarge, OSError) as error:
                 why = (
                     f"The workspace cannot be read: {error.strerror}."
@@ -66,7 +66,7 @@ class Recorder:
     async def restore(self, run_id: str, root: str, private: Private, tree: str) -> str:
         """Make the folder's files those of the tree. Returns a tree of what it held, which is saved first."""
         paths = await self._store.read_objects(lambda objects: set(paths_in(objects.tree, tree)))
-        scan = await asyncio.to_thread(Scan, root, private, None, by_folder("", paths))
+        scan = await self.scan(root, private, tree)
         held = await self._save(run_id, scan, private, None)
         await self._store.put_objects(run_id, held.objects, [scan.top.digest])
 
@@ -85,7 +85,8 @@ class Recorder:
             raise OutlastError(f"{listed(first_names(failed), len(failed))} could not be restored in {root}")
         return scan.top.digest
 
-    async def _scan(self, root: str, private: Private, restored: str | None) -> Scan:
+    async def scan(self, root: str, private: Private, restored: str | None = None) -> Scan:
+        """Reads only the files that have changed since this worker's last scan of the folder."""
         key = (root, private.denied, restored)
         previous, wanted, _ = self._scanned.get(key) or (None, {}, 0)
         if restored and not previous:
