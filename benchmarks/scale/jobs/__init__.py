@@ -1,7 +1,4 @@
-"""Whole jobs through each interface that offers them, at a usual size and at ten times that.
-
-Each time is on the clock, and then in brackets the CPU of all of Outlast's processes and of the model.
-"""
+"""Whole jobs through each interface that offers them, at a usual size and at ten times that."""
 
 from statistics import median
 
@@ -18,7 +15,8 @@ async def measure(sizes: Sizes) -> list[Figure]:
         for job in JOBS:
             for times in (1, 10):
                 await job(bench.at(times))
-    return [_figure(what, doors) for what, doors in bench.samples.items()]
+    units = Figure("Each job, in ms on the clock (and of CPU, in all but Temporal's server)", "")
+    return [units] + [_figure(what, doors) for what, doors in bench.samples.items()]
 
 
 def _figure(what: str, doors: dict[str, Samples]) -> Figure:
@@ -29,4 +27,4 @@ def _figure(what: str, doors: dict[str, Samples]) -> Figure:
         )
         cells.append(f"{door} {usual:,.0f} ({usual_cpu:,.0f}) and {large:,.0f} ({large_cpu:,.0f})")
         holds &= large <= usual * 12
-    return Figure(f"{what}, in ms (of CPU)", "; ".join(cells), "12x at most", holds)
+    return Figure(what, "; ".join(cells), "12x at most", holds)

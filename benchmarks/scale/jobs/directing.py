@@ -1,8 +1,9 @@
 """Jobs in which a person moves a waiting run on."""
 
 import asyncio
+from contextlib import suppress
 
-from outlast import Run
+from outlast import Run, RunEnded
 
 from ..model import Reply, reading
 from ..rig import finish
@@ -14,6 +15,12 @@ async def _until(run: Run, state: str, turns: int) -> None:
     while (info := await run.info()).state != state or info.turns < turns:
         expect(f"A run that should be {state}", info.outcome, None)
         await asyncio.sleep(0.02)
+
+
+async def _wake(run: Run) -> None:
+    """A stalled run may have tried again by itself, and ended."""
+    with suppress(RunEnded):
+        await run.wake()
 
 
 async def waking(bench: Bench) -> None:
@@ -44,8 +51,7 @@ async def stalls(bench: Bench) -> None:
         await _until(run, "stalled", 1)
     script.revoked = False
     with bench.timing(what, bench.python):
-        # A run may have tried again by itself, and ended.
-        await asyncio.gather(*(run.wake() for run in runs), return_exceptions=True)
+        await asyncio.gather(*map(_wake, runs))
         await asyncio.gather(*map(finish, runs))
 
 
@@ -70,7 +76,8 @@ async def approvals(bench: Bench) -> None:
 
 async def deciding_a_turn(bench: Bench) -> None:
     count, what = bench.sized(5, "Two approvers of a turn's {} requests at once, until the run has ended")
-    for door in bench.doors("approve")[:-1]:
+    # On the command line, each decision would be a process.
+    for door in (bench.python, *bench.others):
         script = bench.rig.model.script(Reply([("refund", {"order": n}) for n in range(count)]))
         await _until(run := await bench.rig.start(script), "waiting", 1)
         ids = [each.request_id for each in (await run.status()).pending]

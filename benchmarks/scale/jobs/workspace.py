@@ -11,7 +11,6 @@ from .bench import Bench, expect, expect_calls, new_id
 from .inputs import make_repository
 
 _REPEATS = 3
-_CHANGED = 10
 
 
 def _steps(times: int) -> dict[str, Call]:
@@ -56,7 +55,8 @@ async def turns(bench: Bench) -> None:
 
 
 async def reviewing(bench: Bench) -> None:
-    count, what = bench.sized(_CHANGED, "A later run there that changes {} files")
+    """It uses the repository that `turns` has made."""
+    count, what = bench.sized(10, "A later run there that changes {} files")
     folder, runs = bench.rig.home / f"repo{bench.times}", bench.rig.runs
     line = f"git ls-files -z '*.py' | head -zn {count} | xargs -0 sed -i '1i # Reviewed.'"
     for door in (bench.command, bench.python):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest
-from temporalio.client import Client, Interceptor, OutboundInterceptor
+from temporalio.client import Client, Interceptor, OutboundInterceptor, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from outlast import Agent, Policy, RunExists, Runs, Unconfirmed
@@ -75,7 +75,17 @@ async def test_an_error_that_leaves_it_open_names_the_run_and_a_retry_does_nothi
     assert [each.text for each in await kinds(runs, run, "steer")] == ["Hello?"]
 
 
-async def test_sixty_decisions_at_once_each_get_a_true_answer(serve, patient_deciders):
+async def test_sixty_decisions_at_once_each_get_a_true_answer(serve, patient_deciders, monkeypatch):
+    execute, in_flight = WorkflowHandle.execute_update, [0]
+
+    async def counted(*arguments, **options):
+        in_flight.append(in_flight[-1] + 1)
+        try:
+            return await execute(*arguments, **options)
+        finally:
+            in_flight.append(in_flight[-1] - 1)
+
+    monkeypatch.setattr(WorkflowHandle, "execute_update", counted)
     runs = await serve(payer(ledger := [], 30))
     run = await runs.start("a", "Go.")
     await next_request(run)
@@ -91,6 +101,8 @@ async def test_sixty_decisions_at_once_each_get_a_true_answer(serve, patient_dec
         each.arguments["cents"] for each, (yes, _) in zip(requests, pairs, strict=True) if yes.accepted
     ]
     assert sorted(ledger) == sorted(approved)
+    # Temporal refuses more, and each refusal costs a back-off.
+    assert max(in_flight) <= 10
 
 
 async def is_idle(handle):

@@ -57,6 +57,10 @@ async def test_writers_in_turn_and_at_once_see_each_others_entries(open_store):
         str(n) for n in range(40)
     ]
 
+    await stores[0].journal.transact("r", steer)
+    head = (await stores[1].info("r")).head
+    assert await stores[1].journal.peek("r", lambda state: len(state.steering), head=head) == 41
+
 
 async def test_a_failed_transaction_leaves_no_trace_in_the_store_or_in_memory(open_store):
     store = open_store()
