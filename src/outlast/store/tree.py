@@ -14,10 +14,13 @@ from outlast.core.policy.taint import Taint
 from outlast.core.spending.budget import NOTHING, Amount
 
 from .database import insert_new
+from .prepared import Prepared
 from .schema import runs, shares, trees
 
-_TAINT = sa.select(trees.c.private, trees.c.untrusted).where(trees.c.root_id == sa.bindparam("root"))
-_LINK = sa.select(runs.c.head, runs.c.parent_id).where(runs.c.run_id == sa.bindparam("run"))
+_TAINT = Prepared(
+    sa.select(trees.c.private, trees.c.untrusted).where(trees.c.root_id == sa.bindparam("root"))
+)
+_LINK = Prepared(sa.select(runs.c.head, runs.c.parent_id).where(runs.c.run_id == sa.bindparam("run")))
 
 
 class Share(NamedTuple):
@@ -40,8 +43,8 @@ class Tree:
     root_id: str
 
     def taint(self) -> Taint:
-        row = self.connection.execute(_TAINT, {"root": self.root_id}).first()
-        return Taint(**row._asdict()) if row else Taint()
+        rows = _TAINT.fetch(self.connection, {"root": self.root_id})
+        return Taint(private=rows[0][0], untrusted=rows[0][1]) if rows else Taint()
 
     def raise_taint(self, taint: Taint) -> None:
         if raised := {name: True for name, flag in taint if flag}:
@@ -76,9 +79,9 @@ def heads_above(connection: sa.Connection, run_id: str) -> dict[str, str]:
     """Its parent, and so on up to the root, each with the hash of its latest entry."""
     heads, above = {}, run_id
     while above:
-        if (row := connection.execute(_LINK, {"run": above}).first()) is None:
+        if not (rows := _LINK.fetch(connection, {"run": above})):
             raise RunNotFound(above)
-        heads[above], above = row
+        heads[above], above = rows[0]
     del heads[run_id]
     return heads
 
