@@ -57,14 +57,17 @@ async def test_a_tenants_runs_leave_no_bytes_and_others_stay(
     plugin = OutlastPlugin(lead, plain, webhook=webhook, rollover_events=20)
     async with temporal_client() as client, Worker(client, task_queue="outlast", plugins=[plugin]):
         runs = outlast.Runs(client, store=plugin.store)
-        ended, live = [
-            await runs.start(lead, "ZEBRA " * 20_000, id=f'ZEBRA"{n}', labels={"tenant": "ZEBRA"})
-            for n in "12"
-        ]
+
+        async def asking(n):
+            run = await runs.start(lead, "ZEBRA " * 20_000, id=f'ZEBRA"{n}', labels={"tenant": "ZEBRA"})
+            await next_request(run)
+            return run
+
+        # One at a time, since either could set aside the stray file of the other.
+        ended, live = await asking(1), await asking(2)
         await (await next_request(ended)).approve()
         await ended.result()
         await (await runs.resume(ended.id, "ZEBRA again")).result()
-        await next_request(live)
         assert not steps or files_with(set_aside(ended.id), "ZEBRA") == ["stray"]
         with (queue := PrivateQueue.new()).new_log() as log:
             log.write(b"ZEBRA")
