@@ -5,7 +5,6 @@ import contextlib
 from temporalio import activity
 from temporalio.client import WorkflowUpdateFailedError
 
-from outlast.activities.lifecycle.subagents import runs_above
 from outlast.activities.runtime.attempts import Attempt
 from outlast.base.errors import RunEnded
 from outlast.base.text import digest
@@ -31,7 +30,7 @@ async def forward(attempt: Attempt, step: str, given: Decision) -> Ack | None:
     found = await store.request(given.request_id)
     if found is None or (owner := found[0].run_id) == attempt.run_id:
         return None
-    if attempt.run_id not in [run_id async for run_id in runs_above(store, owner)]:
+    if attempt.run_id not in await store.heads_above(owner):
         return None
     given = given.replace(signal_id=given.signal_id or digest(attempt.run_id, step))
     handle, payload = activity.client().get_workflow_handle(owner), await store.pack(owner, given)
