@@ -7,7 +7,6 @@ from .errors import InvalidInput
 # Each extra of pyproject.toml, and the modules that it brings. A package comes before its modules.
 EXTRAS = {
     "console": ("fastapi", "uvicorn"),
-    "encryption": (),
     "fetch": ("html_to_markdown", "w3lib"),
     "images": ("PIL",),
     "mcp": ("mcp", "json5", "jsonschema"),
