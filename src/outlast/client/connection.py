@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
+from weakref import WeakValueDictionary
 
 from temporalio.client import (
     Client,
@@ -38,6 +39,7 @@ from .named import Named
 
 _ANSWER_SECONDS = 8
 _QUEUE_SECONDS = 0.5
+_UPDATES = 10
 _DESCRIBE_UP_TO = 25
 _QUICK_TIMEOUT = timedelta(seconds=2)
 _REFUSED = (
@@ -49,6 +51,7 @@ _REFUSED = (
 _QUEUED = (
     "No worker answered. The decision is queued, and counts even if one starts after the request expires."
 )
+_updating: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
 
 
 def _not_found(error: RPCError) -> bool:
@@ -67,17 +70,21 @@ def _sending(run_id: str, message_id: str | None = None) -> Iterator[None]:
 
 
 async def _decide_by_update(handle: WorkflowHandle[Any, Any], payload: object) -> Ack | None:
-    """Temporal admits ten updates at once on a workflow, so the rest keep asking."""
+    """Temporal admits ten updates at once on a workflow, and a client that is refused backs off for long.
+
+    So this process's updates take turns, and keep asking only if others' fill the places.
+    """
     update_id = secrets.token_hex(12)
-    while True:
-        try:
-            return Ack.model_validate(await handle.execute_update("decide", payload, id=update_id))
-        except WorkflowUpdateRPCTimeoutOrCancelledError:
-            return None
-        except RPCError as error:
-            if error.status in _REFUSED:
-                raise
-        await asyncio.sleep(random.uniform(0.05, 0.5))
+    async with _updating.setdefault((asyncio.get_running_loop(), handle.id), asyncio.Semaphore(_UPDATES)):
+        while True:
+            try:
+                return Ack.model_validate(await handle.execute_update("decide", payload, id=update_id))
+            except WorkflowUpdateRPCTimeoutOrCancelledError:
+                return None
+            except RPCError as error:
+                if error.status in _REFUSED:
+                    raise
+            await asyncio.sleep(random.uniform(0.05, 0.5))
 
 
 def facts_of(info: RunInfo) -> RunFacts:

@@ -46,6 +46,7 @@ from .journal import Journal
 from .prune import Pruned, prune, removed_at
 from .queries import Kinds, Labels, Place, RunFilter, read_entries
 from .records import RunInfo, ToolCall, trace_calls
+from .tree import heads_above
 from .upgrade import project_outdated
 
 _WARN_EVERY = 60
@@ -211,6 +212,7 @@ class Store:
     stop_flags = _reads(queries.stop_flags)
     release_hold = _writes(holds.release)
     removed_at = _reads(removed_at)
+    heads_above = _reads(heads_above)
     forks_of = _reads(forks.forks_of)
     read_fork = _reads(forks.read_fork)
     read_deltas = _reads(deltas.read_deltas)
