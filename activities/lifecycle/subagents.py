@@ -1,8 +1,8 @@
 """Handing a task to a sub-agent, and taking its ending back."""
 
+import asyncio
 import contextlib
 import secrets
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -15,6 +15,7 @@ from outlast.activities.runtime.run import RunContext
 from outlast.base.errors import InvalidInput, RunNotFound
 from outlast.core.log import entries as e
 from outlast.core.log.ending import abandoned
+from outlast.core.log.state import RunState
 from outlast.core.log.transcript import OpenCall
 from outlast.core.policy.policy import Policy
 from outlast.core.protocol.inputs import RunInput
@@ -23,7 +24,6 @@ from outlast.core.protocol.outcomes import Error
 from outlast.core.protocol.steps import WITHDRAW_TOOL, CallResult, JoinChild, Totals
 from outlast.executions import is_open
 from outlast.hooks import HookCall
-from outlast.store import Store
 from outlast.store.endings import end_abandoned, join
 from outlast.store.journal import Transaction
 from outlast.toolkit.delegating import Delegation
@@ -91,12 +91,6 @@ async def child_input(attempt: Attempt, parent_id: str, number: int) -> ChildInp
     return await attempt.worker.store.journal.transact(parent_id, look)
 
 
-async def runs_above(store: Store, run_id: str) -> AsyncIterator[str]:
-    """Its parent, and so on up to the root."""
-    while run_id := (await store.info(run_id)).parent_id or "":
-        yield run_id
-
-
 async def hold_for_runs_above(attempt: Attempt) -> None:
     """A sub-agent starts no side effect while a run above it may be about to stop it.
 
@@ -104,17 +98,19 @@ async def hold_for_runs_above(attempt: Attempt) -> None:
     run's watch to terminate the sub-agents.
     """
     store = attempt.worker.store
-    async for run_id in runs_above(store, attempt.run_id):
-        if not await is_open(activity.client(), run_id):
+    heads = await store.heads_above(attempt.run_id)
+    opens = await asyncio.gather(*(is_open(activity.client(), run_id) for run_id in heads))
+    for (run_id, head), still_open in zip(heads.items(), opens, strict=True):
+        if not still_open:
             raise Retry(Error(kind="held", message=f'Run "{run_id}" above it has closed.'), benign=True)
-        if await store.journal.transact(run_id, _is_answering):
+        if await store.journal.peek(run_id, _is_answering, head=head):
             message = f'Run "{run_id}" above it has a message to answer first.'
             raise Retry(Error(kind="held", message=message), timedelta(seconds=1), benign=True)
 
 
-def _is_answering(tx: Transaction) -> bool:
-    withdrawing = any(call.call.name == WITHDRAW_TOOL for call in tx.state.transcript.unfinished())
-    return tx.state.has_message or tx.state.segment.replying or withdrawing
+def _is_answering(state: RunState) -> bool:
+    withdrawing = any(call.call.name == WITHDRAW_TOOL for call in state.transcript.unfinished())
+    return state.has_message or state.segment.replying or withdrawing
 
 
 async def _screened_answer(attempt: Attempt, step: JoinChild) -> str | None:

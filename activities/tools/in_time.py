@@ -9,7 +9,6 @@ from typing import NamedTuple
 from temporalio import activity
 from temporalio.api.enums.v1 import PendingWorkflowTaskState
 
-from outlast.activities.lifecycle.subagents import runs_above
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.screening import screen_signal
 from outlast.base.errors import InvalidInput
@@ -54,7 +53,7 @@ async def decisions_in_time(attempt: Attempt, now: datetime) -> list[Decision]:
         return request_id in overdue and at < overdue[request_id] and not refused
 
     # A sub-agent's request can be decided through any run above it.
-    above = [run_id async for run_id in runs_above(store, attempt.run_id)]
+    above = await store.heads_above(attempt.run_id)
     for run_id in above:
         await _wait_for_buffered(run_id, max(overdue.values()))
     found = [

@@ -8,12 +8,19 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from outlast.base.errors import RunNotFound
 from outlast.core.log.state import RunState
 from outlast.core.policy.taint import Taint
 from outlast.core.spending.budget import NOTHING, Amount
 
 from .database import insert_new
-from .schema import shares, trees
+from .prepared import Prepared
+from .schema import runs, shares, trees
+
+_TAINT = Prepared(
+    sa.select(trees.c.private, trees.c.untrusted).where(trees.c.root_id == sa.bindparam("root"))
+)
+_LINK = Prepared(sa.select(runs.c.head, runs.c.parent_id).where(runs.c.run_id == sa.bindparam("run")))
 
 
 class Share(NamedTuple):
@@ -36,9 +43,8 @@ class Tree:
     root_id: str
 
     def taint(self) -> Taint:
-        query = sa.select(trees.c.private, trees.c.untrusted).filter_by(root_id=self.root_id)
-        row = self.connection.execute(query).first()
-        return Taint(**row._asdict()) if row else Taint()
+        rows = _TAINT.fetch(self.connection, {"root": self.root_id})
+        return Taint(private=rows[0][0], untrusted=rows[0][1]) if rows else Taint()
 
     def raise_taint(self, taint: Taint) -> None:
         if raised := {name: True for name, flag in taint if flag}:
@@ -67,6 +73,17 @@ class Tree:
         key = {"root_id": self.root_id, "segment": segment, "run_id": run_id}
         if not self.connection.execute(shares.update().filter_by(**key).values(amounts)).rowcount:
             self.connection.execute(shares.insert(), {**key, **amounts})
+
+
+def heads_above(connection: sa.Connection, run_id: str) -> dict[str, str]:
+    """Its parent, and so on up to the root, each with the hash of its latest entry."""
+    heads, above = {}, run_id
+    while above:
+        if not (rows := _LINK.fetch(connection, {"run": above})):
+            raise RunNotFound(above)
+        heads[above], above = rows[0]
+    del heads[run_id]
+    return heads
 
 
 _AMOUNTS = ("tokens", "usd", "flying_tokens", "flying_usd")
