@@ -84,7 +84,9 @@ class ToolCalls:
         self.held_ms = result.held_ms and self.held_ms + result.held_ms
         self._overdue |= result.held_ms > _OVERDUE_MS
         after(result.stall)
-        if result.unheard:
+        if result.error:
+            control.fail(result.error)
+        elif result.unheard:
             control.attend(unheard=True)
             control.set_calls([call.replace(approved=True, tries=call.tries + 1)])
         elif result.child:

@@ -178,6 +178,6 @@ class StepsInFlight:
                 await self._stop_if_ended(step)
 
     async def _stop_if_ended(self, step: StepInFlight) -> None:
-        info = await self._store.info(step.run_id)
-        if info.state == "ended" or info.segment != step.segment:
+        info = (await self._store.infos([step.run_id])).get(step.run_id)
+        if info is None or info.state == "ended" or info.segment != step.segment:
             step.stop()

@@ -17,7 +17,7 @@ from outlast.store import Store, StoreError
 
 # How long a beat may stay the same.
 _PATIENCE_SECONDS = 6
-_LOOK_SECONDS = 0.1
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1
 
 
 class Leases:
@@ -61,15 +61,17 @@ class Leases:
 
     async def wait_out(self, run_id: str, claim: Dispatched, is_open: Callable[[], Awaitable[bool]]) -> int:
         """Wait while another worker runs the call. Returns the number of the attempt that has it, or 0."""
-        name, last, looks = _name(run_id, claim.seq), None, 0
-        # Looks are counted, since time in which this worker could not look says nothing of the other.
-        while looks < _PATIENCE_SECONDS / _LOOK_SECONDS and await is_open():
-            beat = await self._store.last_beat(name)
-            if beat and beat.isdigit():
-                return int(beat)
-            last, looks = beat, looks + 1 if beat == last else 0
-            await asyncio.sleep(_LOOK_SECONDS)
-        return 0
+        name, beat, silent, pause = _name(run_id, claim.seq), "", 0.0, _FIRST_PAUSE
+        # Only pauses count, since time in which this worker could not look says nothing of the other.
+        while silent < _PATIENCE_SECONDS and not beat.isdigit():
+            await asyncio.sleep(pause)
+            if not await is_open():
+                return 0
+            last, beat = beat, await self._store.last_beat(name) or ""
+            silent, pause = silent + pause if beat == last else 0, min(pause * 1.1, _LONGEST_PAUSE)
+        # Its worker may be dead, and then nobody else would remove it.
+        await self._store.set_beats({name: None})
+        return int(beat) if beat.isdigit() else 0
 
 
 def _name(run_id: str, seq: int) -> str:

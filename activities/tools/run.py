@@ -11,7 +11,7 @@ from outlast.activities.lifecycle.checkpoints import checkpoint
 from outlast.activities.lifecycle.subagents import hold_for_runs_above, spawn
 from outlast.activities.runtime.attempts import Attempt
 from outlast.activities.runtime.calls import RunningCall
-from outlast.activities.runtime.errors import Fatal, Outage, StepError
+from outlast.activities.runtime.errors import Outage
 from outlast.activities.runtime.hooks import RunHooks
 from outlast.activities.runtime.run import RunContext
 from outlast.activities.runtime.sandboxes import SandboxCall, SandboxOwner
@@ -251,17 +251,16 @@ class _CallStep:
     async def _commit(self, claim: e.Dispatched, result: Result) -> CallResult | None:
         """None when the claim has passed to another attempt, or the run has ended."""
 
-        def record(tx: Transaction) -> CallResult | StepError | None:
+        def record(tx: Transaction) -> CallResult | None:
             call = tx.state.transcript.calls.get(self.number)
             held = call and call.running and call.running.seq == claim.seq and not call.request
             if call and held and self.attempt.current(tx.state):
-                done = self._apply(tx, call, result)
-                return done if isinstance(done, Fatal) else tx.record(self.key, done)
+                return tx.record(self.key, self._apply(tx, call, result))
             return None
 
         return await self.attempt.commit(record)
 
-    def _apply(self, tx: Transaction, call: OpenCall, result: Result) -> CallResult | Fatal:
+    def _apply(self, tx: Transaction, call: OpenCall, result: Result) -> CallResult:
         match result.effect:
             case NotReady(retry_in=delay) | Wait(duration=delay):
                 return fall_asleep(tx, call, delay, result.text, wait=isinstance(result.effect, Wait))
@@ -270,7 +269,7 @@ class _CallStep:
                 if isinstance(stalled := stall(tx, self.attempt.worker.agents, outage, call.number), Stall):
                     return CallResult(stall=stalled)
                 tx.answer(call, "error", result.text)
-                return stalled
+                return CallResult(error=stalled.error)
             case Delegation() as wanted:
                 return spawn(tx, call, wanted)
             case Withdrawal(call=number):

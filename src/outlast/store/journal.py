@@ -27,7 +27,8 @@ _MAX_BEHIND = 100
 _runs, _steps = schema.runs, schema.steps
 _THE_RUN = _runs.c.run_id == sa.bindparam("run", type_=sa.Text)
 _LOCK = Prepared(sa.select(_runs.c.seq).where(_THE_RUN).with_for_update(key_share=True))
-# It is a statement of its own, so that it sees what the lock's last holder has recorded.
+# It is a statement of its own, so that it sees what the lock's last holder has recorded. It locks too,
+# for a run that has come to be since.
 _LOOK = Prepared(
     sa.select(_runs.c.seq, _runs.c.head, _steps.c.input, _steps.c.result)
     .outerjoin_from(
@@ -38,6 +39,7 @@ _LOOK = Prepared(
         & (_steps.c.step == sa.bindparam("step")),
     )
     .where(_THE_RUN)
+    .with_for_update(key_share=True, of=_runs)
 )
 
 

@@ -11,11 +11,12 @@ import sqlalchemy as sa
 from temporalio import activity
 from temporalio.worker import Replayer, Worker
 
-from outlast import Agent, OutlastPlugin, Policy, Runs, Store, tool
+from outlast import Agent, Guards, OutlastPlugin, Policy, Runs, Store, tool
 from outlast.activities.runtime import calls, inflight, leases
 from outlast.activities.runtime.calls import RunningCall, RunningCalls
 from outlast.activities.tools.judge import examine
 from outlast.activities.tools.run import run_call
+from outlast.base.errors import Unreachable
 from outlast.core.log import entries as e
 from outlast.store import pipeline
 from outlast.toolkit import wait
@@ -285,3 +286,15 @@ async def test_the_plugin_can_make_every_call_a_regular_activity(serve, model_se
     await (await (await serve(till.agent, local_tools=False)).start("a", "Pay.")).result()
 
     assert till.made == [False, False]
+
+
+async def test_a_local_call_whose_outage_may_not_stall_the_run_fails_it(serve, model_server):
+    @tool(read_only=True, quick=True)
+    async def look() -> str:
+        raise Unreachable("The server is down.")
+
+    model_server.respond = turns(call("look"), say("Done."))
+    runs = await serve(Agent("a", model=MODEL, tools=[look], guards=Guards(stall_for=0)))
+    outcome = (await (await runs.start("a", "Look.")).result()).outcome
+
+    assert (outcome.kind, outcome.error.kind, model_server.count) == ("failed", "toolset", 1)

@@ -203,6 +203,7 @@ class CallResult(Record):
     Attributes:
         withdrawn: The deferred call that this one has withdrawn.
         unheard: It has not started, because the model has yet to hear a message.
+        error: Why the run is to fail.
         held_ms: How long it took as a local activity, while the workflow could hear no signal.
     """
 
@@ -212,6 +213,7 @@ class CallResult(Record):
     stall: Stall | None = None
     withdrawn: int | None = None
     unheard: bool = False
+    error: Error | None = None
     held_ms: int = 0
 
 
