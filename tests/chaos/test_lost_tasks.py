@@ -18,8 +18,8 @@ async def look() -> str:
     return "Seen."
 
 
-async def test_the_next_execution_finds_the_step_and_any_decision_since(store_url, model_server):
-    store, environment = Store(store_url), ActivityEnvironment()
+async def test_the_next_execution_finds_the_step_and_any_decision_since(store_url, model_server, client):
+    store, environment = Store(store_url), ActivityEnvironment(client)
 
     async def take(step, execution, run_id, **options):
         agent = Agent("a", model=MODEL, tools=[look], **options)
