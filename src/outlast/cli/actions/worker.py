@@ -39,9 +39,9 @@ async def serve(
         worker = Worker(client, task_queue=task_queue, plugins=[plugin], graceful_shutdown_timeout=limit)
         async with worker:
             await polling(worker)
-            # What is loaded by now stays. From here on there is garbage, so collecting it saves memory.
+            # What is loaded by now stays. Python's usual pace of collecting would take a tenth of the time.
             gc.freeze()
-            gc.set_threshold(2000)
+            gc.set_threshold(20_000)
             names = ", ".join(agent.name for agent in agents)
             address = client.service_client.config.target_host
             out.line(f'Serving {names} on task queue "{task_queue}" at {address}')
