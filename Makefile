@@ -10,7 +10,7 @@ NEW_VENV = $(or $(PYTHON),$(error Outlast needs Python 3.11 or later with its ve
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test unit docs lint chaos long long-tree bench scale install sandbox postgres pgbouncer browser chat-clients compose constraints
+.PHONY: demo test unit docs lint chaos long long-tree firefox bench scale install sandbox postgres pgbouncer browser chat-clients compose constraints
 
 demo: install
 	$(BIN)/outlast demo $(ARGS)
@@ -41,6 +41,14 @@ long: install postgres
 APPROVALS ?= 20000
 long-tree: install
 	OUTLAST_TEST_APPROVALS=$(APPROVALS) $(BIN)/pytest --timeout 0 -s tests/integration/loop/test_long_trees.py -k any_number
+
+# The console's tests in Firefox. Debian's does not tell Playwright of a download.
+firefox: install sandbox
+	@test -x .tools/firefox/bin/firefox \
+	|| { conda=$$(command -v micromamba || command -v mamba || command -v conda) && "$$conda" create --yes --quiet \
+		--override-channels --channel conda-forge --prefix "$(CURDIR)/.tools/firefox" firefox; } \
+	|| { echo "Firefox could not be installed from conda-forge." >&2; exit 1; }
+	OUTLAST_TEST_FIREFOX="$(CURDIR)/.tools/firefox/bin/firefox" $(BIN)/pytest -n 2 tests/integration/console $(ARGS)
 
 # Outlast beside its peers. `make bench ARGS=--help` lists the options.
 bench: install

@@ -1,4 +1,4 @@
-"""The console's pages in real Chromium, over real runs."""
+"""The console's pages in a real browser, over real runs."""
 
 import asyncio
 import json

@@ -1,10 +1,10 @@
-"""In real Chromium, the inbox decides only what a person meant, and tells them what became of it."""
+"""In a real browser, the inbox decides only what a person meant, and tells them what became of it."""
 
 from typing import Any
 
 from playwright.async_api import expect
 
-from integration.console.browser import PHONE, button
+from integration.console.browser import PHONE, button, tap
 from outlast import Agent, Approval, InDoubt, Policy, tool
 from outlast.toolkit import ask_user
 from support import MODEL, call, calls, next_request, raw_call, say, turns
@@ -92,14 +92,14 @@ async def test_no_double_tap_decides_and_an_edit_keeps_the_other_digits(
         await tap_then(first, then)
     await page.get_by_label("cents").fill("five")
     assert decisions_sent(browser) == []
-    await button(page, "Approve edited call").tap()
+    await tap(button(page, "Approve edited call"))
     await expect(page.get_by_text('The value of "cents" must be JSON')).to_be_visible()
     await page.get_by_label("cents").fill("5")
     await expect(button(page, "Approve edited call")).to_be_enabled()
-    async with page.expect_request("**/decision") as sent:
-        await page.keyboard.press("Control+Enter")
-    assert (await sent.value).post_data == f'{{"decision":"approve","arguments":{{"cents":5,"more":{more}}}}}'
+    await page.keyboard.press("Control+Enter")
     assert (await run.result()).ok
+    (edit,) = [entry.arguments for entry in await runs.store.entries(run.id) if entry.kind == "decision"]
+    assert repr(edit) == repr({"cents": 5, "more": {"id": 9223372036854775807, "rate": 1.0}})
 
 
 async def test_a_queued_decision_shows_to_all_and_its_loser_is_told_on_another_page(

@@ -1,4 +1,4 @@
-"""The list of runs, health and the budget form, in real Chromium."""
+"""The list of runs, health and the budget form, in a real browser."""
 
 import re
 
