@@ -14,7 +14,7 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.client import Client, WorkflowHistoryEventFilterType
 
-from outlast.base.errors import InvalidInput, OutlastError, RunEnded
+from outlast.base.errors import InvalidInput, OutlastError, RunEnded, RunNotFound
 from outlast.base.records import Record
 from outlast.core.log import entries as e
 from outlast.core.protocol.notifications import notice_id, request_notice_id
@@ -82,6 +82,9 @@ async def erase(
     from outlast.toolkit.leftovers import remove_leftovers
 
     store, client = connection.store, connection.client
+    if ids is not None:
+        ids = [ids] if isinstance(ids, str) else list(ids)
+        await _each(partial(_list_if_queued, connection), ids)
     roots, kept = await select(store, ids, labels)
     run_ids: set[str] = set()
     deleted: list[Execution] = []
@@ -91,6 +94,8 @@ async def erase(
         members = [member for tree in trees for member in tree]
         for some in _batches(members):
             await _stop(connection, some)
+        for unbegun in await _each(partial(_unbegun_below, store), [*batch, *members]):
+            members += unbegun
         run_ids.update(info.run_id for info in (*batch, *members))
         for found in await _each(partial(_delete_workflows, connection), [*batch, *members]):
             deleted += found
@@ -103,6 +108,22 @@ async def erase(
     await store.wipe_free_space()
     forks = await store.forks_of(set(pruned.removed))
     return Erased(removed=pruned.removed, kept=kept | pruned.kept, forks=forks)
+
+
+async def _list_if_queued(connection: Connection, run_id: str) -> None:
+    """Only Temporal knows of a run that a plain client started, until a worker begins it."""
+    with contextlib.suppress(RunNotFound):
+        await connection.info(run_id)
+
+
+async def _unbegun_below(store: Store, parent: RunInfo) -> list[RunInfo]:
+    """Stand-ins for its sub-agents that only Temporal may know of. A fork names its source's too."""
+    root_id = parent.root_id or parent.run_id
+    spawns = await store.entries(parent.run_id, kinds=["spawn"])
+    named = [each.run_id for each in spawns if isinstance(each, e.Spawned)]
+    own = [run_id for run_id in named if run_id.rpartition(".")[0] == root_id]
+    begun = await store.infos(own) if own else {}
+    return [parent.replace(run_id=run_id) for run_id in own if run_id not in begun]
 
 
 async def _remove_queue_files(store: Store, roots: list[RunInfo]) -> None:
@@ -168,7 +189,7 @@ async def _wait_while_closing(connection: Connection, run_ids: list[str]) -> Non
 
 async def _delete_workflows(connection: Connection, info: RunInfo) -> list[Execution]:
     client, run_id = connection.client, info.run_id
-    entries = await connection.store.entries(run_id, kinds=["started", "request", "stalled"])
+    entries = await connection.store.entries_if_any(run_id, 0, None, ["started", "request", "stalled"])
     # The search may lag, and the record does not know of a start that was refused.
     query = f"WorkflowType = '{WORKFLOW}' AND WorkflowId = {json.dumps(run_id, ensure_ascii=False)}"
     executions = {found.run_id async for found in client.list_workflows(query)}

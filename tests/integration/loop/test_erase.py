@@ -11,7 +11,9 @@ from temporalio.worker import Worker
 import outlast
 from outlast import Agent, Budget, InvalidInput, OutlastPlugin, Policy, RunNotFound, Webhook
 from outlast.cli.agents.saved_options import PrivateQueue
+from outlast.core.protocol.steps import WORKFLOW
 from outlast.embedded import temporal_client
+from outlast.store.prune import _delete
 from outlast.testing import ScriptedModel, call
 from outlast.toolkit import Sandbox, shell
 from outlast.toolkit.paths import set_aside
@@ -42,16 +44,18 @@ async def test_a_tenants_runs_leave_no_bytes_and_others_stay(
     payer = Agent("payer", model=ScriptedModel(call(pay, memo="ZEBRA"), "Done."), tools=[pay])
     (tmp_path / "work.sh").write_text("echo ZEBRA | tee stray /tmp/note $XDG_CACHE_HOME/note")
     steps = [] if Sandbox().shortfall() else [call("shell", command="sh work.sh")]
+    plain = Agent("plain", model=ScriptedModel("Hi.", "Again."))
     lead = Agent(
         "lead",
-        model=ScriptedModel(*steps, call("payer", task="ZEBRA"), "Done.", "Again."),
-        subagents=[payer],
+        model=ScriptedModel(
+            *steps, call("plain", task="Hi."), call("payer", task="ZEBRA"), "Done.", "Again."
+        ),
+        subagents=[payer, plain],
         tools=[shell()],
         workspace=tmp_path,
         policy=Policy(allow=["exec:*", "write:src/**"]),
         budget=Budget(deadline=3600),
     )
-    plain = Agent("plain", model=ScriptedModel("Hi.", "Again."))
     # The mock refuses these posts, so their workflows stay open.
     webhook = Webhook(url=f"{model_server.url}/hook", secret="key")
     plugin = OutlastPlugin(lead, plain, webhook=webhook, rollover_events=20)
@@ -68,6 +72,9 @@ async def test_a_tenants_runs_leave_no_bytes_and_others_stay(
         await (await next_request(ended)).approve()
         await ended.result()
         await (await runs.resume(ended.id, "ZEBRA again")).result()
+        # A sub-agent that no worker has begun likewise has a workflow and no record.
+        [child] = await runs.list(root=ended.id, agent="plain")
+        await runs.store.database.write(_delete, [child.run_id])
         assert not steps or files_with(set_aside(ended.id), "ZEBRA") == ["stray"]
         with (queue := PrivateQueue.new()).new_log() as log:
             log.write(b"ZEBRA")
@@ -93,12 +100,15 @@ async def test_a_tenants_runs_leave_no_bytes_and_others_stay(
         with pytest.raises(RunNotFound):
             await runs.get(ended.id)
         assert (await runs.store.verify(other.id)).ok
-        assert (await runs.spend(labels={"tenant": "ZEBRA"})).calls == 7 + 2 * len(steps)
+        assert (await runs.spend(labels={"tenant": "ZEBRA"})).calls == 11 + 2 * len(steps)
 
         await outlast.Runs(client, store=plugin.store, task_queue="unserved").resume(other.id, "Queued.")
-        erased = await runs.erase([other.id, "unknown"])
+        await client.start_workflow(
+            WORKFLOW, {"agent": "plain", "task": "Hi."}, id="bare", task_queue="unserved"
+        )
+        erased = await runs.erase([other.id, "bare", "unknown"])
         assert (erased.removed, list(erased.kept), erased.forks) == (
-            [other.id],
+            [other.id, "bare"],
             ["unknown"],
             {fork.id: other.id},
         )
