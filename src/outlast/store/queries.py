@@ -33,8 +33,6 @@ _PAGE = 500
 _RARE = 0.02
 LAST_SEQ = 2**31 - 1
 _OPEN = requests.c.closed_seq.is_(None)
-# A root is waiting when any run of its tree is.
-_ASKS = sa.exists().where(requests.c.root_id == runs.c.run_id, _OPEN)
 # An alias copies every column of its table, which adds up at each start. Subqueries need only these.
 _links = sa.table(
     runs.name,
@@ -60,6 +58,11 @@ def _below_in(state: str) -> sa.Select[str]:
     return query.correlate(runs).order_by(_below.c.run_id).limit(1)
 
 
+# A run is waiting when any run below it is. For a root, an index has the answer.
+_ASKS = sa.or_(
+    sa.exists().where(requests.c.root_id == runs.c.run_id, _OPEN),
+    sa.and_(runs.c.root_id.is_not(None), _below_in("waiting").exists()),
+)
 _STALLED_BELOW = _below_in("stalled")
 _SLEEPER = sa.case((runs.c.state != "ended", _below_in("sleeping").scalar_subquery()))
 _DELEGATES = sa.exists().where(

@@ -141,4 +141,5 @@ async def test_a_run_sleeps_with_its_sub_agents_only_while_none_has_work(store_u
     assert await states(a11="sleeping", b="ended") == [asleep, asleep, ("ended", None)]
     assert await states(a11="ended", b="sleeping") == [("working", "b"), working, ("sleeping", None)]
     assert await states(a11="stalled") == [("stalled", None), ("stalled", None), working]
+    assert (await states(a11="waiting"))[1:] == [("waiting", None), working]
     store.close()
