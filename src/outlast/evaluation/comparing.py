@@ -1,12 +1,13 @@
 """How a new run differs from its record."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from outlast.base.text import canonical, clip
 from outlast.core.context.results import READ_TOOL
 from outlast.core.context.todo import TODO_TOOL
 from outlast.core.log import entries as e
+from outlast.core.policy.approvers import Approval, in_words, is_weaker
 from outlast.core.policy.gate import PLAN_TOOL
 from outlast.core.protocol.outcomes import RunResult
 from outlast.core.protocol.steps import WAIT_TOOL, WITHDRAW_TOOL
@@ -141,5 +142,12 @@ def _same_call(old: RecordedCall, new: RecordedCall) -> Iterator[_Difference]:
     elif old.ran != new.ran or (old.status != "denied" and (old.status == "ok") != (new.status == "ok")):
         result = clip(new.result or "", 300)
         yield new.has_side_effect, f"Was {old.status}, and is {new.status}: {label}. {result}"
+    if new.asked and is_weaker(now := new.judged.ruling.required, was := old.judged.ruling.required):
+        yield True, f"Needed {_approvers(was)}, and now needs {_approvers(now)}: {label}"
     if new.has_side_effect and new.message < old.message:
         yield True, f"Acts after message {new.message}, where it waited for message {old.message}: {label}"
+
+
+def _approvers(required: Sequence[Approval]) -> str:
+    excluded = ", ".join(dict.fromkeys(name for need in required for name in need.exclude))
+    return (in_words(required) or "anyone") + (f" other than {excluded}" if excluded else "")

@@ -284,6 +284,21 @@ async def test_requests_get_their_recorded_decisions(record):
     assert (results(lax)[0], ran) == (NOT_ON_RECORD, [])
 
 
+async def test_a_request_two_levels_down_is_decided_and_weaker_approvers_are_a_regression(record):
+    def tree(**policy):
+        payer = Agent("payer", model=ScriptedModel(call(refund, order=1), "Paid."), tools=[refund])
+        desk = Agent("desk", model=ScriptedModel(call("payer", task="Pay."), "Paid."), subagents=[payer])
+        return support(call("desk", task="Pay."), subagents=[desk], policy=Policy(**policy))
+
+    async def decide(request):
+        return await request.approve(by="payables", roles=["finance"])
+
+    strict = tree(approvers={"tool:refund": Approval("finance", exclude="customer")})
+    [run] = (await outlast.evaluate(tree(), await record(strict, "Refund", decide=decide))).runs
+    was = '1 person with the role "finance" other than customer'
+    assert run.regressions == (f'Needed {was}, and now needs anyone: refund {{"order":1}}',)
+
+
 async def test_a_conversation_is_given_again_in_order(env, shared_server):
     held, steered = asyncio.Event(), asyncio.Event()
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from outlast import Approval, InvalidInput, Policy
-from outlast.core.policy.approvers import Approver, still_needed, why_not_eligible
+from outlast.core.policy.approvers import Approver, is_weaker, still_needed, why_not_eligible
 from outlast.core.policy.gate import Facts, judge
 from outlast.core.policy.policy import Gate
 from outlast.core.policy.rules import Subject
@@ -21,6 +21,14 @@ REFUND = Facts(tool="refund", subjects=(Subject(act="tool", target="refund"),), 
 def test_a_nameless_or_excluded_person_has_no_say_however_the_name_is_spelt(by):
     assert why_not_eligible([FINANCE], by, ["finance"])
     assert why_not_eligible([], by, []) is None
+
+
+def test_requirements_are_weaker_with_fewer_people_another_role_or_one_exclusion_less():
+    for change in ({"count": 1}, {"role": None}, {"role": "sales"}, {"exclude": ()}):
+        assert is_weaker([FINANCE.replace(**change)], [FINANCE])
+    assert is_weaker([], [Approval()])
+    assert not is_weaker([Approval("FINANCE", 3), Approval(exclude="ana")], [FINANCE, Approval(count=2)])
+    assert not is_weaker([FINANCE], [])
 
 
 @given(st.lists(st.tuples(st.sampled_from(["ana", "bo", "BO", "cy", "di"]), st.booleans())))

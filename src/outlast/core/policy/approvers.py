@@ -75,6 +75,16 @@ def why_not_counted(
     return None if any(need.fits(roles) for need in needs) else f"It now needs only {in_words(needs)}."
 
 
+def is_weaker(now: Sequence[Approval], before: Sequence[Approval]) -> bool:
+    """Whether people who meet the requirements of `now` may fall short of those of `before`."""
+    excluded = [name for need in now for name in need.exclude]
+    return not all(
+        any(each.count >= need.count and need.fits([each.role or ""]) for each in now)
+        and all(_among(name, excluded) for name in need.exclude)
+        for need in before
+    )
+
+
 def in_words(needs: Sequence[Approval]) -> str:
     return " and ".join(dict.fromkeys(map(str, needs)))
 
