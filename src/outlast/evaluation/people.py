@@ -106,6 +106,8 @@ class People:
         said = self._messages[0] if self._messages and self._messages[0].when == "waits" else None
         if said and said.answers and any(request.kind == "question" for request in requests):
             return await self._interrupt(self._messages.popleft())
+        # Equal calls take their recorded decisions in the order in which they are looked up.
+        requests = sorted(requests, key=lambda request: (request.opened_at, request.call))
         request = min(requests, key=lambda request: self._decision(request).at)
         if said and not said.answers and said.at <= self._decision(request).at:
             return await self._interrupt(self._messages.popleft())
