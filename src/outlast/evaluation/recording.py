@@ -3,9 +3,10 @@
 import contextlib
 import os
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal, Self, TypeVar
 
@@ -55,12 +56,20 @@ def call_label(tool: str, arguments: JsonValue) -> str:
     return f"{tool} {clip(canonical(arguments), 300)}"
 
 
-def why_no_baseline(result: RunResult) -> str | None:
-    """Why a run with this last ending cannot be compared with a new one, if it cannot."""
-    if (
-        result.stats.stop_cause in ("cancelled", "deadline", "shared_budget")
-        or outcome_of(result) == "terminated"
-    ):
+def _was_stopped(result: RunResult) -> bool:
+    cause = result.stats.stop_cause
+    return cause in ("cancelled", "deadline", "shared_budget") or outcome_of(result) == "terminated"
+
+
+def why_no_baseline(result: RunResult, entries: Iterable[e.Entry] = ()) -> str | None:
+    """Why a run with this last ending and these entries cannot be compared with a new one, if it cannot."""
+    edges = pairwise(entry for entry in entries if isinstance(entry, e.Started | e.Ended))
+    # A new run would not be stopped, and so would get further before the next message.
+    interrupted = any(
+        isinstance(end, e.Ended) and _was_stopped(end.result) and isinstance(start, e.Started) and start.task
+        for end, start in edges
+    )
+    if interrupted or _was_stopped(result):
         return "It was stopped by a person, a deadline or a cap, so its record is not whole."
     if isinstance(result.outcome, Done) and result.outcome.seal_breach:
         return "It breached a seal, and only its workspace could show whether a new run does."

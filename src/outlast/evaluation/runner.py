@@ -151,7 +151,7 @@ class _Evaluation:
             return over
         try:
             recorded = await read()
-            if why := why_no_baseline(recorded.result):
+            if why := why_no_baseline(recorded.result, recorded.entries):
                 return Comparison.skipped(run_id, why)
             playback, new = await self.stage.play(self._agent, recorded)
         except OutlastError as error:

@@ -284,6 +284,15 @@ async def test_requests_get_their_recorded_decisions(record):
     assert (results(lax)[0], ran) == (NOT_ON_RECORD, [])
 
 
+async def test_equal_calls_of_one_turn_each_get_their_own_decision(record):
+    async def decide(request):
+        return await (request.approve() if request.call == 1 else request.deny(f"Not {request.call}."))
+
+    before, after = (support([call(refund, order=1)] * 5) for _ in "ab")
+    report = await outlast.evaluate(after, await record(before, "Refund", decide=decide))
+    assert (report.runs[0].status, results(after)) == ("same", results(before))
+
+
 async def test_a_request_two_levels_down_is_decided_and_weaker_approvers_are_a_regression(record):
     def tree(**policy):
         payer = Agent("payer", model=ScriptedModel(call(refund, order=1), "Paid."), tools=[refund])
@@ -393,10 +402,13 @@ async def test_bad_input_is_refused_before_anything_is_paid_and_partial_records_
 ):
     agent = support(call(refund, order=1))
     async with env.serve(agent) as runs:
-        waiting, cancelled = [await runs.start(agent, "Refund") for _ in "ab"]
+        waiting, cancelled, interrupted = [await runs.start(agent, "Refund") for _ in "abc"]
         await next_request(waiting)
-        await cancelled.cancel()
-        await cancelled.result()
+        await next_request(interrupted)
+        for run in (cancelled, interrupted):
+            await run.cancel()
+            await run.result()
+        assert (await (await runs.resume(interrupted.id, "Never mind.")).result()).ok
         unpriced = replace(agent, model=ScriptedModel(prices=None))
         for today, given, options, error in [
             (agent, [], {}, "no runs"),
@@ -410,8 +422,8 @@ async def test_bad_input_is_refused_before_anything_is_paid_and_partial_records_
                 await outlast.evaluate(today, given, **options)
         with pytest.raises(RunNotFound):
             await outlast.evaluate(agent, [waiting, "missing"])
-        report = await outlast.evaluate(unpriced, [waiting, cancelled], max_usd=math.inf)
-    assert (report.ok, report.counts["skipped"]) == (False, 2)
+        report = await outlast.evaluate(unpriced, [waiting, cancelled, interrupted], max_usd=math.inf)
+    assert (report.ok, report.counts["skipped"]) == (False, 3)
     assert "has not ended" in report.runs[0].not_judged[0]
     assert "stopped by a person" in report.runs[1].not_judged[0]
 

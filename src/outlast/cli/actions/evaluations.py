@@ -63,8 +63,10 @@ async def _latest(store: Store, agent: Agent, chosen: Chosen) -> list[str]:
     found: list[str] = []
     wanted = RunFilter(agent=agent.name, labels=chosen.labels, state="ended")
     while len(found) < chosen.limit and (page := await store.runs(wanted, limit=chosen.limit)):
-        results = [await store.result(info.run_id) for info in page]
-        found += [result.run_id for result in results if result and not why_no_baseline(result)]
+        for info in page:
+            edges = await store.entries(info.run_id, kinds=["started", "ended"])
+            if (result := await store.result(info.run_id)) and not why_no_baseline(result, edges):
+                found.append(info.run_id)
         wanted = replace(wanted, before=page[-1].started_at, before_id=page[-1].run_id)
     if not found:
         which = " with those labels" * bool(chosen.labels)
