@@ -21,8 +21,8 @@ from outlast.core.policy.policy import Policy
 from outlast.core.protocol.inputs import RunInput
 from outlast.core.protocol.lineage import MAX_DEPTH, MAX_IN_TREE, Lineage, report
 from outlast.core.protocol.outcomes import Error
-from outlast.core.protocol.steps import WITHDRAW_TOOL, CallResult, JoinChild, Totals
-from outlast.executions import is_open
+from outlast.core.protocol.steps import WITHDRAW_TOOL, CallResult, JoinChild, RecordSignals, Totals
+from outlast.executions import OPEN, describe, is_open
 from outlast.hooks import HookCall
 from outlast.store.endings import end_abandoned, join
 from outlast.store.journal import Transaction
@@ -91,13 +91,16 @@ async def child_input(attempt: Attempt, parent_id: str, number: int) -> ChildInp
     return await attempt.worker.store.journal.transact(parent_id, look)
 
 
-async def hold_for_runs_above(attempt: Attempt) -> None:
+async def hold_for_runs_above(attempt: Attempt, *, approved: bool) -> None:
     """A sub-agent starts no side effect while a run above it may be about to stop it.
 
     That is one whose model has a message to answer, or one that was terminated: Temporal leaves it to that
-    run's watch to terminate the sub-agents.
+    run's watch to terminate the sub-agents. An `approved` call also waits for messages that are not yet on
+    record, as when a hook is slow or the workers have been away.
     """
     store = attempt.worker.store
+    for run_id in await store.heads_above(attempt.run_id) if approved else ():
+        await _hold_for_signals(run_id)
     heads = await store.heads_above(attempt.run_id)
     opens = await asyncio.gather(*(is_open(activity.client(), run_id) for run_id in heads))
     for (run_id, head), still_open in zip(heads.items(), opens, strict=True):
@@ -106,6 +109,23 @@ async def hold_for_runs_above(attempt: Attempt) -> None:
         if await store.journal.peek(run_id, _is_answering, head=head):
             message = f'Run "{run_id}" above it has a message to answer first.'
             raise Retry(Error(kind="held", message=message), timedelta(seconds=1), benign=True)
+    if approved:
+        # If that answer has withdrawn this sub-agent, its cancel is among these.
+        await _hold_for_signals(attempt.run_id)
+
+
+async def _hold_for_signals(run_id: str) -> None:
+    """It waits a moment before it gives up its slot, since the approval itself causes a signal or two."""
+    for _ in range(20):
+        described = await describe(activity.client(), run_id)
+        if described is None or described.status not in OPEN:
+            return
+        raw = described.raw_description
+        steps = {each.activity_type.name for each in raw.pending_activities}
+        if not raw.HasField("pending_workflow_task") and RecordSignals.activity not in steps:
+            return
+        await asyncio.sleep(0.05)
+    raise Retry(Error(kind="held", message=f'Run "{run_id}" has signals to read first.'), benign=True)
 
 
 def _is_answering(state: RunState) -> bool:

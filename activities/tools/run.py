@@ -57,6 +57,7 @@ class _Unexamined(NamedTuple):
     arguments: str
     gated: e.CallJudged | None
     deaths: int
+    approved: bool
 
 
 class _Claimed(NamedTuple):
@@ -76,8 +77,9 @@ async def run_call(attempt: Attempt, given: RunCall) -> CallResult:
             suspect=seen is not None and seen.deaths == MAX_DEATHS - 1
         ):
             examined = seen and await examine(seen.run, given.call, seen.name, seen.arguments, seen.gated)
-            if seen and seen.run.is_subagent and isinstance(examined, Valid) and not examined.facts.read_only:
-                await hold_for_runs_above(attempt)
+            acts = isinstance(examined, Valid) and not examined.facts.read_only
+            if seen and seen.run.is_subagent and (acts or seen.approved):
+                await hold_for_runs_above(attempt, approved=seen.approved)
             if step.asks and seen and isinstance(examined, Valid):
                 step.shown = await preview(seen.run, examined)
             claimed = await attempt.transact(partial(step.claim, seen, examined))
@@ -108,9 +110,8 @@ class _CallStep:
     def copy_call(self, state: RunState) -> _Unexamined | None:
         if (call := state.transcript.calls.get(self.number)) is None:
             return None
-        return _Unexamined(
-            self.attempt.run_context(state, call), call.call.name, call.arguments, call.gated, _deaths(call)
-        )
+        run, approved = self.attempt.run_context(state, call), call.approved is not None
+        return _Unexamined(run, call.call.name, call.arguments, call.gated, _deaths(call), approved)
 
     def claim(
         self, seen: _Unexamined | None, examined: Valid | Invalid | None, tx: Transaction
@@ -146,7 +147,8 @@ class _CallStep:
         if _deaths(call) >= MAX_DEATHS:
             tx.answer(call, "interrupted", _DEADLY)
             return tx.record(self.key, CallResult())
-        if not (seen and examined) or (seen.arguments, seen.deaths) != (call.arguments, _deaths(call)):
+        now = (call.arguments, _deaths(call), call.approved is not None)
+        if not (seen and examined) or (seen.arguments, seen.deaths, seen.approved) != now:
             return self.copy_call(tx.state)
         result = self._dispatch(tx, run, call, examined)
         return tx.record(self.key, result) if isinstance(result, CallResult) else result

@@ -21,7 +21,7 @@ from outlast import (
 from outlast.core.log import entries as e
 from outlast.presentation import describe_entry
 from outlast.toolkit import ask_user
-from support import MODEL, call, calls, histories, kinds, next_request, reaches, say
+from support import MODEL, call, calls, eventually, histories, kinds, next_request, reaches, say
 
 pytestmark = pytest.mark.usefixtures("patient_deciders")
 
@@ -199,6 +199,29 @@ async def test_a_parent_answers_while_its_sub_agent_waits_and_can_stop_it(chat, 
     await next_request(await chat.send("Delegate: Refund 6."))
     await chat.send("Withdraw 2.")
     assert ((await run.result()).ok, ledger, await chat.runs.inbox()) == (True, [5], [])
+
+
+async def test_a_sub_agents_approved_call_waits_for_a_message_that_a_hook_is_still_reading(chat, ledger):
+    read = asyncio.Event()
+
+    class Slow:
+        async def on_input(self, ctx, text):
+            if text == "Withdraw 1.":
+                await read.wait()
+            return text
+
+    run = await chat.open("Delegate: Refund 5.", hooks=Slow())
+    request = await next_request(run)
+    await chat.send("Withdraw 1.")
+    assert (await request.approve()).accepted
+
+    async def paid_or_held():
+        below = await chat.runs.client.get_workflow_handle(request.run_id).describe()
+        return ledger or any(each.attempt > 1 for each in below.raw_description.pending_activities)
+
+    await eventually(paid_or_held)
+    read.set()
+    assert ((await run.result()).ok, ledger) == (True, [])
 
 
 async def test_a_deferred_call_runs_while_a_later_sub_agent_waits_and_a_stopped_one_can_be_withdrawn(
