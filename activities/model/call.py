@@ -76,9 +76,9 @@ class ModelCall:
             claim,
         )
         spoken = claim.purpose in e.SPOKEN
-        self._screening = run if spoken and run.hooks.has("on_output") else None
+        self._screening = run if spoken and run.hooks.for_questions().has("on_output") else None
         self._blocked: str | None = None
-        shown = spoken and not self._screening
+        shown = spoken and not run.hooks.has("on_output")
         self._stream = LiveReply(attempt.worker.deltas, attempt.run_id, claim.seq, shown=shown)
         self._text, self._usage = "", Usage()
         self._cost: float | None = None
@@ -98,7 +98,7 @@ class ModelCall:
             prices = prices or self._model.prices(self._usage.input_tokens)
         self._cost = prices.cost(self._usage) if prices else None
         if self._screening:
-            self._text = ""
+            self._text = "" if self._screening.hooks.has("on_output") else self._text
             return await self._screened(self._screening, reply) if isinstance(reply, Reply) else reply
         return reply
 
@@ -253,7 +253,7 @@ async def _screened_call(run: RunContext, call: Call) -> Call:
     except InvalidInput:
         return call
     screened = {
-        name: await run.hooks.screen("on_output", run.tool_context(), value)
+        name: await run.hooks.for_questions().screen("on_output", run.tool_context(), value)
         if isinstance(value, str)
         else value
         for name, value in arguments.items()

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -24,13 +24,14 @@ logger = logging.getLogger("outlast")
 
 @dataclass(frozen=True, slots=True)
 class RunHooks:
-    """The methods of a run's hooks, by event."""
+    """The methods of a run's hooks, by event. `agents` are those that have had it or a run above it."""
 
     worker: WorkerContext
     methods: dict[str, list[Callable[..., Any]]]
+    agents: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, worker: WorkerContext, agents: Iterable[str], above: Iterable[str] = ()) -> Self:
+    def of(cls, worker: WorkerContext, agents: Sequence[str], above: Sequence[str] = ()) -> Self:
         """Those of each agent that has had the run.
 
         The agents `above` a sub-agent see its calls too, and what people tell it.
@@ -42,7 +43,11 @@ class RunHooks:
         for event in EVENTS if own or inherited else ():
             hooks = {id(hook): hook for hook in (*own, *(inherited if event in _BELOW else ()))}.values()
             methods[event] = [getattr(hook, event) for hook in hooks if hasattr(hook, event)]
-        return cls(worker, methods)
+        return cls(worker, methods, (*agents, *above))
+
+    def for_questions(self) -> Self:
+        """A sub-agent's question or plan goes straight to a person, so it is the output of all above it."""
+        return self.of(self.worker, self.agents)
 
     def has(self, event: str) -> bool:
         return bool(self.methods.get(event))
@@ -70,10 +75,11 @@ class RunHooks:
     async def screen_files(
         self, event: str, ctx: ToolContext, files: Iterable[Media], *before: object
     ) -> tuple[Media, ...]:
-        """A file's name and a text file's content are text to the model, so they are to a hook too."""
+        """A file's name is text to a hook, and so is any content that is not binary."""
 
         async def screened(file: Media) -> Media:
-            if file.text and (text := await self.screen(event, ctx, file.text, *before)) != file.text:
+            content = file.text or _legible(file)
+            if (text := await self.screen(event, ctx, content, *before)) != content:
                 file = file.replace(data=text.encode())
             if file.name and (name := await self.screen(event, ctx, file.name, *before)) != file.name:
                 file = file.replace(name=name[:_MAX_NAME])
@@ -82,18 +88,24 @@ class RunHooks:
         return tuple([await screened(each) for each in files])
 
     async def _call(self, event: str, method: Callable[..., Any], ctx: ToolContext, *args: object) -> Any:
-        with redacted_logs(self.worker.redactor):
+        with redacted_logs(ctx.redactor):
             task = asyncio.ensure_future(call_function(method, ctx, *args))
             try:
                 return await self.worker.steps.within(task, _SECONDS)
             except Blocked as blocked:
-                raise Blocked(clip(self.worker.redactor.error(scrub(blocked.reason)), 4000)) from None
+                raise Blocked(clip(ctx.redactor.error(scrub(blocked.reason)), 4000)) from None
             except Exception as error:
                 # The error's message may quote what the hook was to remove, so only the log has it.
                 logger.exception('%s raised in run "%s".', _name(event, method), ctx.run_id)
                 raise Blocked(f"{_name(event, method)} raised {type(error).__name__}.") from None
             finally:
                 task.cancel()
+
+
+def _legible(file: Media) -> str:
+    """Text of another type or encoding is kept from the model, but it is stored."""
+    binary = file.is_image or file.is_pdf or b"\0" in file.data
+    return "" if binary else file.data.decode(errors="replace")
 
 
 def _name(event: str, method: Callable[..., Any]) -> str:

@@ -41,7 +41,12 @@ class Output:
 async def look(how: str):
     if how == "fail":
         raise ToolError(f"No card {CARD}.")
-    return {"text": f"Card {CARD}.", "file": Media(media_type="text/plain", data=CARD.encode())}[how]
+    return {
+        "text": f"Card {CARD}.",
+        "file": Media(media_type="text/plain", data=CARD.encode()),
+        "untyped": Media(media_type="application/octet-stream", data=CARD.encode()),
+        "latin": Media(media_type="text/csv", data=f"Café,{CARD}".encode("latin-1")),
+    }[how]
 
 
 def stored(runs):
@@ -49,6 +54,10 @@ def stored(runs):
     return b"".join(
         path.read_bytes() for file in runs.store.database.files for path in file.parent.glob("store.db*")
     )
+
+
+async def media_of(runs, run, result):
+    return (await runs.store.whole_result(run.id, result.seq)).media
 
 
 async def in_history(runs, run):
@@ -68,7 +77,7 @@ async def in_history(runs, run):
 
 
 async def test_what_hooks_remove_is_never_stored_or_shown_to_the_model(serve, model_server, task_queue):
-    looks = calls(*(call("look", how=how) for how in ("text", "file", "fail")))
+    looks = calls(*(call("look", how=how) for how in ("text", "file", "untyped", "latin", "fail")))
     replies = (
         say("Earlier."),
         looks,
@@ -106,19 +115,27 @@ async def test_what_hooks_remove_is_never_stored_or_shown_to_the_model(serve, mo
         for each in (stored(runs), await in_history(runs, run), *(each.raw for each in model_server.requests))
     )
     assert CARD[::-1].encode() not in stored(runs)
+    files = [
+        file.data for each in await kinds(runs, run, "result") for file in await media_of(runs, run, each)
+    ]
+    assert sorted(files) == ["Caf\ufffd,[card]".encode(), b"[card]", b"[card]"]
 
 
 @pytest.mark.parametrize("hooked", ["a", "b"])
-async def test_an_answer_to_a_sub_agent_passes_its_own_hook_or_its_parents(serve, model_server, hooked):
+async def test_a_sub_agents_question_and_its_answer_pass_its_own_hooks_or_its_parents(
+    serve, model_server, hooked
+):
     model_server.respond = lambda asked: turns(
-        call("b", task="Ask.") if asked.task == "Go." else call("ask_user", question="?"), say("Done.")
+        call("b", task="Ask.") if asked.task == "Go." else call("ask_user", question=f"{CARD}?"), say("Done.")
     )(asked)
-    below = Agent("b", model=MODEL, tools=[ask_user()], hooks=[Redact()] * (hooked == "b"))
-    runs = await serve(Agent("a", model=MODEL, subagents=[below], hooks=[Redact()] * (hooked == "a")))
+    hooks = [Redact(), Output()]
+    below = Agent("b", model=MODEL, tools=[ask_user()], hooks=hooks * (hooked == "b"))
+    runs = await serve(Agent("a", model=MODEL, subagents=[below], hooks=hooks * (hooked == "a")))
     run = await runs.start("a", "Go.")
-    assert (await run.decide((await next_request(run)).id, "answer", text=CARD)).accepted
+    request = await next_request(run)
+    assert (await run.decide(request.id, "answer", text=CARD)).accepted
 
-    assert (await run.result()).ok
+    assert ((await run.result()).ok, request.text) == (True, "[card]?")
     assert model_server.requests[2].tool_results == ["[card]"]
     assert CARD.encode() not in stored(runs) + await in_history(runs, run)
 
