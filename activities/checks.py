@@ -1,6 +1,7 @@
 """Checking the work when the model stops: the seals, the answer's type, then each check."""
 
 import asyncio
+import contextlib
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -28,7 +29,8 @@ from .model.auxiliary import AuxiliaryCall
 from .model.billing import Models
 from .model.call import ModelCall
 from .runtime.attempts import Attempt
-from .runtime.errors import Retry, StepError
+from .runtime.errors import Outage, Retry, StepError
+from .runtime.resolving import resolve
 from .runtime.run import RunContext
 
 _MAX_REASON = 8 * 1024
@@ -110,6 +112,10 @@ class _Checker:
 
     async def check(self) -> e.Checked:
         run, agent, results, output = self._work.run, self._work.run.agent, {}, None
+        if agent.all_checks:
+            # Another worker may have made the model call, and this one must know the keys to hide them.
+            with contextlib.suppress(Outage):
+                await resolve(run)
         if agent.all_checks and self._work.run.workspace:
             await self._stop_background()
         if not (breach := self._work.breach or await self._breach()):
@@ -120,7 +126,7 @@ class _Checker:
             except Exception as error:
                 reason = str(error) if isinstance(error, InvalidInput) else describe(error)
                 reason = await run.hooks.shown(
-                    run.tool_context(), HookCall(e.TYPE_CHECK, {}, 0), run.worker.redactor.problem(reason)
+                    run.tool_context(), HookCall(e.TYPE_CHECK, {}, 0), run.redactor.problem(reason)
                 )
                 results[e.TYPE_CHECK] = Verdict(passed=False, reason=reason)
             else:
@@ -156,7 +162,7 @@ class _Checker:
             verdict = await self._run(check, ctx)
             name = ctx.redactor.result(check.name)
             name = name if name not in results else f"{name} ({n})"
-            reason = work.run.worker.redactor.error(scrub(verdict.reason))
+            reason = ctx.redactor.error(scrub(verdict.reason))
             reason = await work.run.hooks.shown(ctx, HookCall(name, {}, 0), reason)
             results[name] = Verdict(passed=verdict.passed, reason=head_and_tail(reason, _MAX_REASON))
         return results
@@ -178,9 +184,7 @@ class _Checker:
         except (ToolError, AssertionError) as error:
             return Verdict(passed=False, reason=str(error) or "An assertion failed.")
         except Exception as error:
-            return Verdict(
-                passed=False, reason=f"It could not run: {self._attempt.worker.redactor.describe(error)}"
-            )
+            return Verdict(passed=False, reason=f"It could not run: {ctx.redactor.describe(error)}")
 
     async def _ask_model(self, name: str, instructions: str, prompt: str) -> str:
         run = self._work.run

@@ -55,7 +55,7 @@ async def _record(step: ModelStep, tools: list[Tool[..., Any]]) -> dict[str, str
 
 
 async def _read(tool: Tool[..., Any], run: RunContext, window: int | None) -> e.Instructed:
-    source, redactor = tool.instructions, run.worker.redactor
+    source, redactor = tool.instructions, run.redactor
     try:
         text = await call_function(source, run.tool_context()) if callable(source) else source
         text = redactor.result(scrub(text or ""))

@@ -113,14 +113,12 @@ async def examine(
     except Exception as error:
         invalid = _invalid(run, error)
         return replace(invalid, problem=await screened(invalid.problem))
-    asks, doubt = gated.ask_if if gated else None, intent.doubt and run.worker.redactor.error(intent.doubt)
+    asks, doubt = gated.ask_if if gated else None, intent.doubt and run.redactor.error(intent.doubt)
     if tool.ask_if and not gated:
         try:
             asks = _read_ask_if(await _call_user_code(run, tool.ask_if, ctx, **values))
         except Exception as error:
-            return Invalid(
-                await screened(f'The ask_if of "{name}" raised {run.worker.redactor.describe(error)}')
-            )
+            return Invalid(await screened(f'The ask_if of "{name}" raised {run.redactor.describe(error)}'))
     doubt = doubt and await screened(doubt)
     key = call_key(name, text) if run.denials or run.doubts or tool.must_not_repeat else ""
     facts = Facts(
@@ -153,7 +151,7 @@ def _read_ask_if(said: object) -> bool | Approval:
 
 
 def _invalid(run: RunContext, error: Exception) -> Invalid:
-    redactor = run.worker.redactor
+    redactor = run.redactor
     if isinstance(error, InvalidInput | ToolError):
         return Invalid(redactor.problem(scrub(str(error))), malformed=isinstance(error, MalformedArguments))
     return Invalid(f"{UNEXAMINED} {redactor.describe(error)}")
@@ -197,9 +195,9 @@ async def preview(run: RunContext, valid: Valid) -> str | None:
     if not valid.intent.preview:
         return None
     try:
-        text = run.worker.redactor.result(scrub(await _call_user_code(run, valid.intent.preview)))
+        text = run.redactor.result(scrub(await _call_user_code(run, valid.intent.preview)))
     except Exception as error:
-        text = f"There is no preview: {run.worker.redactor.describe(error)}"
+        text = f"There is no preview: {run.redactor.describe(error)}"
     return head_and_tail(
         await _screened(run, valid.number, valid.tool.name, valid.values, text), _MAX_PREVIEW
     )
@@ -207,6 +205,6 @@ async def preview(run: RunContext, valid: Valid) -> str | None:
 
 async def _call_user_code(run: RunContext, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """A sync function, such as a validator, runs in a thread, so that a slow one holds up no other run."""
-    with redacted_logs(run.worker.redactor):
+    with redacted_logs(run.redactor):
         task = asyncio.ensure_future(call_function(function, *args, **kwargs))
     return await run.worker.steps.within(task, _USER_CODE_SECONDS)

@@ -6,10 +6,21 @@ from dataclasses import replace
 
 import pytest
 
-from outlast import Agent, Budget, InvalidInput, ModelSettings, Policy, Runs, ToolContext, tool
+from outlast import (
+    Agent,
+    Blocked,
+    Budget,
+    Guards,
+    InvalidInput,
+    ModelSettings,
+    Policy,
+    Runs,
+    ToolContext,
+    tool,
+)
 from outlast.checks import CheckContext
-from outlast.toolkit import Toolset, files
-from support import MODEL, call, error, eventually, histories, kinds, next_request, say, turns
+from outlast.toolkit import Intent, Toolset, files
+from support import MODEL, call, calls, error, eventually, histories, kinds, next_request, say, turns
 
 KEYS = {"acme": "acme-4f9a81c07be2", "bolt": "bolt-77d03e5a19cc"}
 
@@ -82,6 +93,35 @@ async def test_a_bad_key_stalls_only_its_tenant_until_it_is_rotated_and_is_kept_
     kept += [each.model_dump_json().encode() for each in await runs.store.entries(run.id)]
     kept += [event.SerializeToString() for each in await histories(client, run.id) for event in each.events]
     assert not [key for key in (*KEYS.values(), keys["acme"]) if key.encode() in b"".join(kept)]
+
+
+async def test_a_tenants_key_is_hidden_in_whatever_users_code_says(serve, model_server, outlast_home):
+    def leaks(*_):
+        raise Blocked(f"Refused {KEYS['acme']}.")
+
+    class Guard:
+        on_call = leaks
+
+    tools = [
+        orders,
+        tool(refund, name="judged", ask_if=leaks),
+        tool(refund, name="inspected", intent=leaks),
+        tool(refund, name="previewed", intent=lambda ctx: Intent(preview=leaks)),
+        tool(refund, name="guided", instructions=f"Refused {KEYS['acme']}."),
+    ]
+    model_server.respond = turns(calls(*(call(each.name) for each in tools[:4])), say("Done."))
+    agent = replace(
+        support, tools=tools, hooks=Guard(), checks=[lambda ctx: leaks()], guards=Guards(check_retries=0)
+    )
+    runs = await serve(agent, deps=KEYS)
+    run = await runs.start("support", "Go.", context="acme")
+    await (await next_request(run)).deny()
+    await run.result()
+
+    entries = await runs.store.entries(run.id)
+    hiding = {each.kind for each in entries if "Refused [hidden]." in each.model_dump_json()}
+    assert hiding >= {"call", "result", "request", "instructions", "check"}
+    assert not any(KEYS["acme"].encode() in path.read_bytes() for path in outlast_home.glob("store.db*"))
 
 
 async def why_stalled(run):
