@@ -338,6 +338,7 @@ def test_what_cannot_work_is_refused_with_advice(adapt, load):
         (lambda: Agent("a", model=source), "outlast.adapters.pydantic_ai.model"),
         (lambda: adapt(load("pydantic_ai.models.fallback").FallbackModel(source, source)), "Adapt each"),
         (lambda: adapt(source, ModelSettings(base_url="https://example.com")), "takes no base_url"),
+        (lambda: Agent("a", model=adapt(source), settings=ModelSettings(api_key="k")), "takes no api_key"),
         (lambda: adapt(source, ModelSettings(fallbacks="openai:m")), "in the agent's settings"),
         (lambda: adapt(source, {"temperature": 1}), "Outlast's ModelSettings"),
         (lambda: adapt("nowhere:m"), "cannot make this model"),

@@ -87,7 +87,7 @@ class _Adapted:
         self._origin = f"pydantic-ai/{self.name}"
         self._client = getattr(self._inner, "client", None)
         self._boto = is_boto(self._client)
-        for name in ("base_url", "api_key_env", *(["body"] if self._boto else [])):
+        for name in ("base_url", "api_key", "api_key_env", *(["body"] if self._boto else [])):
             if getattr(self._settings, name):
                 raise InvalidInput(
                     f'Model "{self.name}" takes no {name} setting. Set that up in Pydantic AI.'
