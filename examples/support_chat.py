@@ -104,8 +104,8 @@ def run_id(who: dict[str, str], chat: str) -> str:
 
 
 @app.post("/api/chat", response_model=None)
-async def say(request: Request, who: Who, runs: Runs) -> ui.EventStream:
-    said, caller = ui.Incoming.read(await request.json()), {"tenant": who["tenant"], "user": who["user"]}
+async def say(body: dict[str, Any], who: Who, runs: Runs) -> ui.EventStream:
+    said, caller = ui.Incoming.read(body), {"tenant": who["tenant"], "user": who["user"]}
     message: dict[str, Any] = {
         "message_id": said.message_id,
         "attachments": said.attachments,

@@ -90,6 +90,7 @@ async def test_a_chat_goes_on_through_a_kill_while_its_refund_waits_for_finance(
     history = json.dumps((await customer.ask("GET", "chat/second")).json())
     assert ("Refund this." in history, "Read: Anyone there?" in history) == (True, True)
     assert (await other.ask("GET", "chat/first")).status_code == 404
+    assert (await other.ask("POST", "chat", content=b"{")).status_code == 422
     assert (await customer.say("second", "Still there?"))[0] == "Read: Still there?"
     (request,) = (await finance.ask("GET", "inbox")).json()
     approve = f"inbox/{request['request_id']}/approve"
