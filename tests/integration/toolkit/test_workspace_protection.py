@@ -457,16 +457,18 @@ def test_a_remembered_rule_does_not_take_away_the_chance_to_approve_a_commit(rep
     assert not command_intent(under(repo, "exec:*"), "git add .", BOX).doubt
 
 
-async def test_a_linked_worktree_works_and_the_main_checkout_is_out_of_reach(repo, tmp_path):
+async def test_a_linked_worktree_works_and_the_main_checkout_is_out_of_reach(repo, tmp_path, refusing):
     git(repo, "worktree", "add", "-q", tree := tmp_path.resolve() / "tree")
     ctx = under(tree, COMMIT)
     await works(ctx, "echo new >src/a.py; git stash -q; git stash pop -q; git commit -qam Work")
     own = f"{repo}/.git/worktrees/tree"
     targets = f".git {repo}/.git/{{HEAD,config,hooks/pre-commit}} {own}/{{commondir,config.worktree}}"
-    text = await sh(ctx, f"cat {repo}/README.md; echo planted | tee {targets} >/dev/null")
+    plant = f"mkdir -p {own}/modules/m; echo planted | tee {targets} {own}/modules/m/config >/dev/null"
+    text = await sh(ctx, f"cat {repo}/README.md; {plant}")
     assert "old" not in text.split()
     assert (changed(repo), changed(tree), git(tree, "log", "-1", "--format=%s")) == ([], [], "Work\n")
-    assert not os.path.lexists(f"{own}/config.worktree")
+    assert not any(os.path.lexists(f"{own}/{name}") for name in ("config.worktree", "modules"))
+    git(repo, "worktree", "remove", tree)
 
 
 async def test_a_rebase_goes_on_in_a_later_command_and_denying_git_hides_its_history(repo):

@@ -178,7 +178,8 @@ def git_shields(
 
 
 def _make_mount_points(repository: Repository, folder: str) -> None:
-    for name in _FOLDERS if folder == repository.common_dir else ("info", "modules"):
+    # Git refuses to move or remove a linked worktree that has "modules", even if that is empty.
+    for name in _FOLDERS if folder == repository.common_dir else ("info",):
         with suppress(OSError):
             Path(folder, name).mkdir()
     if repository.setting("extensions.worktreeconfig"):
