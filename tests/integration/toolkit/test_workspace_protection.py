@@ -389,6 +389,17 @@ async def test_git_works_around_secrets_and_commits_as_the_user(repo, put):
     assert changed(repo) == ['"new key.pem"', ".env"]
 
 
+async def test_the_model_is_told_when_a_hidden_file_stops_git(repo, put):
+    put(".env", "TOKEN=another-one\n")
+    git(repo, "commit", "-qam", "Rotate")
+    ctx = under(repo, COMMIT)
+    for line in ("git checkout @~", "git reset --hard @~"):
+        assert "[.env is hidden, so git cannot move" in await sh(ctx, line)
+    assert "[Git cannot repack" in await sh(ctx, "git gc")
+    assert await works(ctx, "git gc --auto; git archive @~ | tar xC /tmp; cat /tmp/src/a.py") == "old\n"
+    assert (changed(repo), git(repo, "log", "--format=%s")) == ([], "Rotate\nFirst\n")
+
+
 @pytest.mark.parametrize("packed", [False, True])
 async def test_no_version_of_a_committed_secret_can_be_read(repo, put, packed):
     for name, text in (

@@ -23,21 +23,38 @@ from .verifying import verification
 from .watching import Running, Watch, load, save, settle
 
 _REFUSALS = re.compile(r"Read-only file system|Device or resource busy|EROFS|EBUSY")
+# How git names a file that it would have to change, and cannot.
+_IN_THE_WAY = re.compile(r"^(?:\t|error: (?:Entry|unable to unlink old) ')([^'\n]+)", re.MULTILINE)
+_CANNOT_MOVE = (
+    "{} is hidden, so git cannot move to a commit in which it differs, and stashing does not help. "
+    "Read such a commit with `git show`, or unpack it in /tmp with `git archive`."
+)
+_CANNOT_PACK = "Git cannot repack a history that has a hidden file. Commits do not need that."
 _SHORTEST_SECRET = 8
 
 
 @dataclass
 class Protection:
-    """`mounts` are arguments for bubblewrap. Once the command has ended, `undone` says what was undone."""
+    """`mounts` are arguments for bubblewrap. Once the command has ended, `undone` says what was undone.
+
+    `unseen` has the hidden paths of each repository, from its top. With `unpack`, git's packs are read-only.
+    """
 
     mounts: list[str] = field(default_factory=list)
     undone: list[str] = field(default_factory=list)
     advice: str = ""
     secrets: set[str] = field(default_factory=set)
+    unseen: list[str] = field(default_factory=list)
+    unpack: bool = False
     judge: Admission | None = None
 
     def advice_on(self, output: str) -> list[str]:
         """What is allowed, if the output shows that a write was refused."""
+        for path in _IN_THE_WAY.findall(output) if "error: " in output else ():
+            if any(inside(path, each) for each in self.unseen):
+                return [_CANNOT_MOVE.format(path)]
+        if self.unpack and "objects/pack/tmp_pack_" in output:
+            return [_CANNOT_PACK]
         return [self.advice] if self.advice and not self.undone and _REFUSALS.search(output) else []
 
 
@@ -56,7 +73,7 @@ def protect(
             survey = state.survey(command, approved=ctx.approved)
             shields = choose_shields(survey, read_only=read_only)
             protection.advice = _advice(ctx, survey, shields, read_only=read_only)
-            first, last = _git_mounts(state, survey, shields, Path(scratch), protection.secrets)
+            first, last = _git_mounts(state, survey, shields, Path(scratch), protection)
             protection.mounts = [*first, *mounts(ctx, state.root, sandbox, read_only, shields), *last]
             if state.has_company():
                 protection.mounts[:0] = verification(shields, Path(scratch))
@@ -72,11 +89,11 @@ def protect(
 
 
 def _git_mounts(
-    state: Watch, survey: Survey, shields: Shields, scratch: Path, secrets: set[str]
+    state: Watch, survey: Survey, shields: Shields, scratch: Path, protection: Protection
 ) -> tuple[list[str], list[str]]:
     """What goes before and after the other mounts: git's settings, and what keeps hidden files from git."""
     covers: list[str] = []
-    unseen: list[str] = []
+    secrets, unseen = protection.secrets, protection.unseen
     for number, repository in enumerate(survey.repositories):
         top = repository.top
         hidden = [path[len(top) + 1 :] for path in survey.hidden if inside(path, top) and path != top]
@@ -98,7 +115,7 @@ def _git_mounts(
         ):
             covers += ["--ro-bind", str(copy), f"{repository.git_dir}/index"]
     (scratch / "git").mkdir()
-    unpack = any(each.endswith("/objects/pack") for each in covers)
+    unpack = protection.unpack = any(each.endswith("/objects/pack") for each in covers)
     write_settings(
         scratch / "git", next(iter(survey.repositories), None), state.ctx.agent, unseen, unpack=unpack
     )
