@@ -143,6 +143,19 @@ async def test_ignored_files_can_be_made_and_a_program_cannot_ignore_more(repo):
     assert not (repo / "no.log").exists()
 
 
+async def test_a_redirect_to_an_ignored_file_needs_no_rule_where_any_program_may_run(repo, put):
+    def judged(runs):
+        ctx = under(repo, runs, "write:src/**", deny="write:no.log", ask="write:ask.log")
+        line = "; ".join(f"make >{path}" for path in (*free, *bound))
+        return [each.target for each in command_intent(ctx, line, BOX).subjects if each.act == "write"]
+
+    free = ["a.log", "docs/build/x/out", ".cache/out"]
+    bound = ["kept.log", "no.log", "ask.log", "build/.env", "docs/new.md"]
+    assert (judged("exec:*"), judged("exec:make *")) == (bound, free + bound)
+    await works(under(repo), "echo '*.md' >>.gitignore")
+    assert judged("exec:*") == bound
+
+
 async def test_a_denied_path_is_protected_before_it_exists(root, put, refusing):
     put("real/b/x")
     put("real/c/d/y")

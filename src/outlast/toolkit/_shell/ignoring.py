@@ -36,6 +36,16 @@ class Ignored:
                     self.learn(each, repository if each == folder else None)
                 return
 
+    def has_file(self, root: str, path: str) -> bool:
+        """Whether one path of the workspace is ignored and not tracked, with no survey of the rest."""
+        self.learn_above(root)
+        place, last = root, f"{root}/{path}"
+        for name in path.split("/"):
+            self.learn(place, Repository.at(place))
+            if self.matches(place := f"{place}/{name}", folder=place != last):
+                return last not in self.tracked
+        return False
+
     def matches(self, path: str, *, folder: bool) -> bool:
         return path.rpartition("/")[2] in CACHES or is_ignored(self._above(path), path + "/" * folder)
 

@@ -16,10 +16,12 @@ from .access import approval_opens, needs_approval_for_git
 from .mounts import reserved_paths
 from .parsing import parse
 from .sandbox import Sandbox, find_bubblewrap
+from .watching import Watch
 
 MAX_COMMAND = 64 * 1024
 MAX_SUBJECTS = 500
 _STREAMS = re.compile(r"/dev/(null|zero|u?random|stdin|stdout|stderr|fd/[012])")
+_ANY_PROGRAM = Subject(act="exec", target="$program", unseen="it is any program")
 
 
 def check_command(command: str) -> None:
@@ -58,6 +60,8 @@ def command_intent(ctx: ToolContext, command: str, sandbox: Sandbox, read_only: 
         for act, path in files
         if not _STREAMS.fullmatch(path) and not (has_scratch and _is_scratch(ctx, workspace.root, path))
     ]
+    if confined:
+        subjects = _less_ignored(ctx, subjects)
     unknown = [] if confined else [*line.doubts, *line.computed][:1]
     doubts = [*(f"the command cannot be judged: {why}" for why in unknown), *filter(None, [shortfall])]
     opens = approval_opens(ctx, command) if confined and not reads else None
@@ -69,6 +73,20 @@ def command_intent(ctx: ToolContext, command: str, sandbox: Sandbox, read_only: 
         preview=(lambda: opens) if opens else None,
         read_only=reads,
     )
+
+
+def _less_ignored(ctx: ToolContext, subjects: list[Subject]) -> list[Subject]:
+    """Where any program may run, and so write an ignored file, a redirect to one needs no rule either."""
+
+    def lacks_rule(subject: Subject) -> bool:
+        return (ruling := ctx.gate.judge_subject(subject)).effect == "ask" and not ruling.rule
+
+    writes = [each for each in subjects if each.act == "write" and lacks_rule(each)]
+    if not writes or ctx.gate.judge_subject(_ANY_PROGRAM).effect != "allow":
+        return subjects
+    state = Watch(ctx)
+    free = {each for each in writes if state.ignored.has_file(state.root, each.target)}
+    return [each for each in subjects if each not in free]
 
 
 def _is_scratch(ctx: ToolContext, root: str, path: str) -> bool:

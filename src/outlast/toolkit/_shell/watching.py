@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -118,7 +118,6 @@ class Watch:
 
     def __init__(self, ctx: ToolContext) -> None:
         self.ctx, self.root, self.folder = ctx, Workspace(ctx).root, command_state(ctx)
-        self._ignored: Ignored | None = None
         # The baseline of the last comparison, and the protected files that it saw and left.
         self._compared: tuple[Baseline, set[str]] | None = None
 
@@ -148,16 +147,18 @@ class Watch:
         with suppress(ValueError):
             self._running.remove(running)
 
+    @cached_property
+    def ignored(self) -> Ignored:
+        saved = load(self.folder / "ignored")
+        return Ignored(saved[0], set(saved[1]), complete=True) if saved else Ignored()
+
     def survey(self, command: str = "", *, approved: bool, hooks: Sequence[str] = ()) -> Survey:
-        if self._ignored is None:
-            saved = load(self.folder / "ignored")
-            self._ignored = Ignored(saved[0], set(saved[1]), complete=True) if saved else Ignored()
-        known, reserved = self._ignored.complete, [*reserved_paths(self.ctx), str(settings.home().resolve())]
+        known, reserved = self.ignored.complete, [*reserved_paths(self.ctx), str(settings.home().resolve())]
         access = Access(replace(self.ctx, approved=approved), command)
         access.add_hooks(set(hooks))
-        survey = Survey(self.root, access, self._ignored, reserved)
+        survey = Survey(self.root, access, self.ignored, reserved)
         if not known:
-            save(self.folder / "ignored", [self._ignored.patterns, list(self._ignored.tracked)])
+            save(self.folder / "ignored", [self.ignored.patterns, list(self.ignored.tracked)])
         return survey
 
     def _watch(self, survey: Survey, shields: Shields, running: list[Running]) -> None:
