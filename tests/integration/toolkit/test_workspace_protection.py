@@ -143,6 +143,19 @@ async def test_ignored_files_can_be_made_and_a_program_cannot_ignore_more(repo):
     assert not (repo / "no.log").exists()
 
 
+async def test_a_redirect_to_an_ignored_file_needs_no_rule_where_any_program_may_run(repo, put):
+    def judged(runs):
+        ctx = under(repo, runs, "write:src/**", deny="write:no.log", ask="write:ask.log")
+        line = "; ".join(f"make >{path}" for path in (*free, *bound))
+        return [each.target for each in command_intent(ctx, line, BOX).subjects if each.act == "write"]
+
+    free = ["a.log", "docs/build/x/out", ".cache/out"]
+    bound = ["kept.log", "no.log", "ask.log", "build/.env", "docs/new.md"]
+    assert (judged("exec:*"), judged("exec:make *")) == (bound, free + bound)
+    await works(under(repo), "echo '*.md' >>.gitignore")
+    assert judged("exec:*") == bound
+
+
 async def test_a_denied_path_is_protected_before_it_exists(root, put, refusing):
     put("real/b/x")
     put("real/c/d/y")
@@ -389,6 +402,17 @@ async def test_git_works_around_secrets_and_commits_as_the_user(repo, put):
     assert changed(repo) == ['"new key.pem"', ".env"]
 
 
+async def test_the_model_is_told_when_a_hidden_file_stops_git(repo, put):
+    put(".env", "TOKEN=another-one\n")
+    git(repo, "commit", "-qam", "Rotate")
+    ctx = under(repo, COMMIT)
+    for line in ("git checkout @~", "git reset --hard @~"):
+        assert "[.env is hidden, so git cannot move" in await sh(ctx, line)
+    assert "[Git cannot repack" in await sh(ctx, "git gc")
+    assert await works(ctx, "git gc --auto; git archive @~ | tar xC /tmp; cat /tmp/src/a.py") == "old\n"
+    assert (changed(repo), git(repo, "log", "--format=%s")) == ([], "Rotate\nFirst\n")
+
+
 @pytest.mark.parametrize("packed", [False, True])
 async def test_no_version_of_a_committed_secret_can_be_read(repo, put, packed):
     for name, text in (
@@ -457,16 +481,18 @@ def test_a_remembered_rule_does_not_take_away_the_chance_to_approve_a_commit(rep
     assert not command_intent(under(repo, "exec:*"), "git add .", BOX).doubt
 
 
-async def test_a_linked_worktree_works_and_the_main_checkout_is_out_of_reach(repo, tmp_path):
+async def test_a_linked_worktree_works_and_the_main_checkout_is_out_of_reach(repo, tmp_path, refusing):
     git(repo, "worktree", "add", "-q", tree := tmp_path.resolve() / "tree")
     ctx = under(tree, COMMIT)
     await works(ctx, "echo new >src/a.py; git stash -q; git stash pop -q; git commit -qam Work")
     own = f"{repo}/.git/worktrees/tree"
     targets = f".git {repo}/.git/{{HEAD,config,hooks/pre-commit}} {own}/{{commondir,config.worktree}}"
-    text = await sh(ctx, f"cat {repo}/README.md; echo planted | tee {targets} >/dev/null")
+    plant = f"mkdir -p {own}/modules/m; echo planted | tee {targets} {own}/modules/m/config >/dev/null"
+    text = await sh(ctx, f"cat {repo}/README.md; {plant}")
     assert "old" not in text.split()
     assert (changed(repo), changed(tree), git(tree, "log", "-1", "--format=%s")) == ([], [], "Work\n")
-    assert not os.path.lexists(f"{own}/config.worktree")
+    assert not any(os.path.lexists(f"{own}/{name}") for name in ("config.worktree", "modules"))
+    git(repo, "worktree", "remove", tree)
 
 
 async def test_a_rebase_goes_on_in_a_later_command_and_denying_git_hides_its_history(repo):
