@@ -4,11 +4,12 @@ import asyncio
 import json
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import count
 from typing import TypeVar
 
-from outlast.base.errors import InvalidInput
+from outlast.base.errors import InvalidInput, RunNotFound
 from outlast.base.records import InputModel
 from outlast.base.text import digest
 from outlast.core.log.state import RunState
@@ -49,6 +50,7 @@ class Attempt:
     inflight: StepInFlight
     reset: bool
     name: str = ""
+    _births: set[datetime] = field(default_factory=set, init=False)
 
     def key(self, step: str, *parts: str) -> StepKey:
         return StepKey(self.segment, step, digest(*parts or (self.input,))[:16])
@@ -70,15 +72,27 @@ class Attempt:
         return RunContext.of(self.worker, state, call)
 
     async def peek(self, function: Callable[[RunState], T]) -> T:
-        return await self.worker.store.journal.peek(self.run_id, function)
+        return await self.worker.store.journal.peek(self.run_id, lambda state: function(self._same(state)))
 
     async def transact(self, function: Callable[[Transaction], T | StepError]) -> T:
+        def checked(tx: Transaction) -> T | StepError:
+            if tx.begun:
+                self._same(tx.state)
+            return function(tx)
+
         result = await self.worker.store.journal.transact(
-            self.run_id, function, step=(self.segment, self.name)
+            self.run_id, checked, step=(self.segment, self.name)
         )
         if isinstance(result, StepError):
             raise result
         return result
+
+    def _same(self, state: RunState) -> RunState:
+        """Once a run is erased or pruned, another may take its id. Nothing may pass between the two."""
+        self._births.add(state.born)
+        if len(self._births) > 1:
+            raise RunNotFound(self.run_id)
+        return state
 
     async def commit(self, function: Callable[[Transaction], T | StepError]) -> T:
         """Record work that is done. An outage is waited out here, since a retry would do the work again."""

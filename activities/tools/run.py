@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from outlast.activities.runtime.run import RunContext
 from outlast.activities.runtime.sandboxes import SandboxCall, SandboxOwner
 from outlast.activities.runtime.stalls import stall
 from outlast.activities.runtime.streaming import LiveOutput
-from outlast.base.errors import InDoubt, NotReady, Unreachable
+from outlast.base.errors import InDoubt, NotReady, RunNotFound, Unreachable
 from outlast.base.text import clip
 from outlast.core.context.file_versions import FileUse
 from outlast.core.context.sandbox import SandboxState
@@ -298,8 +298,9 @@ class _CallStep:
 
     async def _await_late(self, claim: e.Dispatched, task: asyncio.Task[Result]) -> None:
         result = await task
-        await checkpoint(self.attempt, self.writes_in, after_call=True)
-        await record_late(self.attempt, claim, result)
+        with suppress(RunNotFound):
+            await checkpoint(self.attempt, self.writes_in, after_call=True)
+            await record_late(self.attempt, claim, result)
 
 
 def _deaths(call: OpenCall) -> int:

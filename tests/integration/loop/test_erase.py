@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sqlite3
+import threading
 from contextlib import closing
 
 import pytest
@@ -10,6 +11,7 @@ from temporalio.worker import Worker
 
 import outlast
 from outlast import Agent, Budget, InvalidInput, OutlastPlugin, Policy, RunNotFound, Webhook
+from outlast.activities.tools.recover import record_late
 from outlast.cli.agents.saved_options import PrivateQueue
 from outlast.core.protocol.steps import WORKFLOW
 from outlast.embedded import temporal_client
@@ -106,6 +108,9 @@ async def test_a_tenants_runs_leave_no_bytes_and_others_stay(
         await client.start_workflow(
             WORKFLOW, {"agent": "plain", "task": "Hi."}, id="bare", task_queue="unserved"
         )
+        assert (await runs.erase("bare", dry_run=True)).removed == ["bare"]
+        with pytest.raises(InvalidInput, match="labels are text"):
+            await runs.erase(labels={"tenant": 1})
         erased = await runs.erase([other.id, "bare", "unknown"])
         assert (erased.removed, list(erased.kept), erased.forks) == (
             [other.id, "bare"],
@@ -113,3 +118,30 @@ async def test_a_tenants_runs_leave_no_bytes_and_others_stay(
             {fork.id: other.id},
         )
     plugin.store.close()
+
+
+async def test_a_late_result_of_an_erased_run_does_not_reach_the_next_with_its_id(serve, monkeypatch):
+    began, go, handled = threading.Event(), threading.Event(), asyncio.Event()
+
+    def slow() -> str:
+        began.set()
+        go.wait(60)
+        return "ZEBRA"
+
+    async def watched(*given):
+        try:
+            await record_late(*given)
+        finally:
+            handled.set()
+
+    monkeypatch.setattr("outlast.activities.tools.run.record_late", watched)
+    first = Agent("first", model=ScriptedModel(call(slow)), tools=[slow], policy=Policy(allow=["tool:slow"]))
+    second = Agent("second", model=ScriptedModel("Hi."))
+    runs = await serve(first, second)
+    old = await runs.start(first, "Go.", labels={"tenant": "acme"})
+    await asyncio.to_thread(began.wait)
+    await runs.erase(old.id)
+    await (await runs.start(second, "Hi.", id=old.id, labels={"tenant": "globex"})).result()
+    go.set()
+    await handled.wait()
+    assert "ZEBRA" not in repr(await runs.store.entries(old.id))
