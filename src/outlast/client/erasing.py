@@ -53,16 +53,17 @@ class Erased(Record):
     forks: dict[str, str]
 
 
-async def select(
-    store: Store, ids: Iterable[str] | str | None, labels: Mapping[str, str] | None
+async def _select(
+    connection: Connection, ids: Iterable[str] | str | None, labels: Mapping[str, str] | None
 ) -> tuple[list[RunInfo], dict[str, str]]:
     """The root runs to erase, and why any other that was named cannot be."""
     if ids is None and not labels:
         raise InvalidInput("Say which runs to erase: give their ids, labels, or both.")
     if ids is None:
-        return await store.runs(RunFilter(labels=labels), limit=None), {}
+        return await connection.store.runs(RunFilter(labels=labels), limit=None), {}
     wanted = list(dict.fromkeys([ids] if isinstance(ids, str) else ids))
-    found = await store.infos(wanted)
+    await _each(partial(_list_if_queued, connection), wanted)
+    found = await connection.store.infos(wanted)
     kept = {run_id: why for run_id in wanted if (why := _why_not(found.get(run_id), labels or {}))}
     return [found[run_id] for run_id in wanted if run_id not in kept], kept
 
@@ -76,16 +77,19 @@ def _why_not(info: RunInfo | None, labels: Mapping[str, str]) -> str | None:
 
 
 async def erase(
-    connection: Connection, ids: Iterable[str] | str | None, labels: Mapping[str, str] | None
+    connection: Connection,
+    ids: Iterable[str] | str | None,
+    labels: Mapping[str, str] | None,
+    *,
+    dry_run: bool,
 ) -> Erased:
     from outlast.embedded.wiping import wipe
     from outlast.toolkit.leftovers import remove_leftovers
 
     store, client = connection.store, connection.client
-    if ids is not None:
-        ids = [ids] if isinstance(ids, str) else list(ids)
-        await _each(partial(_list_if_queued, connection), ids)
-    roots, kept = await select(store, ids, labels)
+    roots, kept = await _select(connection, ids, labels)
+    if dry_run:
+        return Erased(removed=[root.run_id for root in roots], kept=kept, forks={})
     run_ids: set[str] = set()
     deleted: list[Execution] = []
     for batch in _batches(roots):

@@ -205,13 +205,18 @@ class Runs:
         return Run(self._connection, run_id)
 
     async def erase(
-        self, ids: Iterable[str] | str | None = None, *, labels: Mapping[str, str] | None = None
+        self,
+        ids: Iterable[str] | str | None = None,
+        *,
+        labels: Mapping[str, str] | None = None,
+        dry_run: bool = False,
     ) -> Erased:
         """Remove runs and their sub-agents from the store and from Temporal, for good. Live ones are stopped.
 
         Give ids, or labels that a run must all have, or both. What they spent still counts against caps.
+        With `dry_run`, it only says which runs would be removed and kept.
         """
-        return await erase(self._connection, ids, labels)
+        return await erase(self._connection, ids, labels, dry_run=dry_run)
 
     async def reconcile(self, run_ids: Collection[str]) -> bool:
         """Record the endings of those live runs that Temporal has closed, and say whether there were any."""

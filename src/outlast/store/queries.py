@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from outlast.base.errors import RunNotFound
+from outlast.base.errors import InvalidInput, RunNotFound
 from outlast.core.log import entries as e
 from outlast.core.protocol.lineage import MAX_DEPTH
 from outlast.core.protocol.outcomes import Halt, Own
@@ -118,6 +118,8 @@ class RunFilter:
 
 
 def labelled(run_id: sa.ColumnElement[str], wanted: Labels) -> list[sa.ColumnElement[bool]]:
+    if not all(isinstance(part, str) for pair in (wanted or {}).items() for part in pair):
+        raise InvalidInput('The keys and values of labels are text, as in {"tenant": "42"}.')
     return [
         run_id.in_(
             sa.select(labels.c.run_id).where(labels.c.key == storable(key), labels.c.value == storable(value))

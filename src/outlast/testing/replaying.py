@@ -92,7 +92,7 @@ async def replay(
     agents: list[Agent],
 ) -> Recording:
     recording = saved if isinstance(saved, Recording) else Recording.load(saved)
-    if why := why_no_baseline(recording.result):
+    if why := why_no_baseline(recording.result, recording.entries):
         raise InvalidInput(f'Run "{recording.run_id}" cannot be replayed. {why}')
     window = next((each.window for each in recording.of_kind(e.ModelCalled)), None)
 

@@ -36,20 +36,20 @@ async def erase(
     run_ids: Sequence[str] | None, labels: Mapping[str, str] | None, *, yes: bool, json: bool
 ) -> Exit:
     from outlast.cli.live.keyboard import at_terminal
-    from outlast.client.erasing import select
 
     from .signals import connected
 
-    store = Store()
-    roots, kept = await select(store, run_ids, labels)
-    chosen = [info.run_id for info in roots]
-    if chosen and not yes:
-        if json or not at_terminal():
-            raise InvalidInput(f"This would erase {count(len(chosen), 'run')} for good. Add --yes to do it.")
-        _print("Would erase", chosen, kept)
-        if not await asyncio.to_thread(confirm, "Erase for good?"):
-            return Exit.ERROR
-    async with connected(store) as runs:
+    async with connected(Store()) as runs:
+        planned = await runs.erase(run_ids, labels=labels, dry_run=True)
+        chosen, kept = planned.removed, planned.kept
+        if chosen and not yes:
+            if json or not at_terminal():
+                raise InvalidInput(
+                    f"This would erase {count(len(chosen), 'run')} for good. Add --yes to do it."
+                )
+            _print("Would erase", chosen, kept)
+            if not await asyncio.to_thread(confirm, "Erase for good?"):
+                return Exit.ERROR
         erased = await runs.erase(chosen)
     if json:
         out.json(erased.replace(kept=kept | erased.kept))
