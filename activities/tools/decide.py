@@ -20,7 +20,7 @@ from outlast.store.journal import Transaction
 
 from .gate import ask_approval, for_history
 from .judge import Invalid, Judged
-from .recheck import Rechecked
+from .recheck import Rechecked, arguments_meant
 from .recover import LATE_RESULT_VIA
 
 Told = tuple[e.CallStatus, str]
@@ -87,7 +87,7 @@ class Deciding:
         """The edited call gets a request of its own, unless the editor has seen all and is enough."""
         facts, required = edit.valid.facts, edit.ruling.required
         changes = {
-            "arguments": read_arguments(canonical(given.arguments)),
+            "arguments": read_arguments(arguments_meant(request, given)),
             "ask_if": facts.ask_if,
             "required": required,
         }

@@ -1,7 +1,11 @@
 """Looking at a call again when someone approves it: it may be edited, or its agent redeployed."""
 
+import json
 from dataclasses import replace
+from itertools import chain, repeat
 from typing import NamedTuple
+
+from pydantic import JsonValue
 
 from outlast.activities.runtime.agents import UnknownAgent
 from outlast.activities.runtime.attempts import Attempt
@@ -33,8 +37,8 @@ async def recheck(attempt: Attempt, given: Decision) -> Rechecked:
     seen = await attempt.peek(look) if given.decision == "approve" else None
     if seen is None or (request := seen[0]).kind != "approval":
         return Rechecked()
-    text = canonical(request.arguments if given.arguments is None else given.arguments)
-    edited = text != canonical(request.arguments)
+    text = arguments_meant(request, given)
+    edited = given.arguments is not None and canonical(given.arguments) != canonical(request.arguments)
     try:
         run = await attempt.peek(
             lambda state: attempt.run_context(state, state.transcript.calls.get(request.call))
@@ -50,6 +54,20 @@ async def recheck(attempt: Attempt, given: Decision) -> Rechecked:
         return Rechecked(found, edited)
     judged = Judged.of(run, found, request.taint)
     return Rechecked(replace(judged, shown=await preview(run, found)) if edited else judged, edited)
+
+
+def arguments_meant(request: Request, given: Decision) -> str:
+    """Keys keep the model's order. It can matter, as in a sort, and an edit loses it on its way here."""
+    meant = request.arguments if given.arguments is None else _in_order(given.arguments, request.arguments)
+    return json.dumps(meant, separators=(",", ":"), ensure_ascii=False)
+
+
+def _in_order(new: JsonValue, old: JsonValue) -> JsonValue:
+    if isinstance(new, dict) and isinstance(old, dict):
+        return {key: _in_order(new[key], old.get(key)) for key in old | new if key in new}
+    if isinstance(new, list) and isinstance(old, list):
+        return list(map(_in_order, new, chain(old, repeat(None))))
+    return new
 
 
 async def _away_from_workspace(run: RunContext, request: Request, text: str, *, edited: bool) -> Rechecked:

@@ -1,5 +1,6 @@
 """In a real browser, the inbox decides only what a person meant, and tells them what became of it."""
 
+import json
 from typing import Any
 
 from playwright.async_api import expect
@@ -64,7 +65,7 @@ async def test_no_typed_prose_decides_and_j_visits_every_request(serve, model_se
 async def test_no_double_tap_decides_and_an_edit_keeps_the_other_digits(
     serve, model_server, console, browser
 ):
-    more = '{"id":9223372036854775807,"rate":1.0}'
+    more = '{"rate":1.0,"id":9223372036854775807,"sort":[{"z":1,"2":1,"constructor":1}]}'
     model_server.respond = turns(raw_call("refund", f'{{"cents":1026,"more":{more}}}'), say("Done."))
     runs = await serve(clerk())
     request = await next_request(run := await runs.start("clerk", "Refund."))
@@ -99,7 +100,8 @@ async def test_no_double_tap_decides_and_an_edit_keeps_the_other_digits(
     await page.keyboard.press("Control+Enter")
     assert (await run.result()).ok
     (edit,) = [entry.arguments for entry in await runs.store.entries(run.id) if entry.kind == "decision"]
-    assert repr(edit) == repr({"cents": 5, "more": {"id": 9223372036854775807, "rate": 1.0}})
+    assert repr(edit) == repr({"cents": 5, "more": json.loads(more)})
+    await expect(page.locator("article .note.good")).to_contain_text("Approved by ana")
 
 
 async def test_a_queued_decision_shows_to_all_and_its_loser_is_told_on_another_page(

@@ -41,7 +41,7 @@ export function checksum(whole) {
   function normal(name, value) {
     const given = this[name];
     if (given instanceof Digits) return /^-?\d+$/.test(given.text) ? value : Number(given.text);
-    return given?.constructor === Object ? Object.fromEntries(Object.entries(given).sort(([a], [b]) => (a < b ? -1 : 1))) : value;
+    return given && Object.getPrototypeOf(given) === Object.prototype ? Object.fromEntries(Object.entries(given).sort(([a], [b]) => (a < b ? -1 : 1))) : value;
   }
   let sum = 0;
   for (const character of JSON.stringify(whole, normal).replace(MARKED, "$1")) sum = (sum * 131 + character.codePointAt(0)) % 68_719_476_731;
