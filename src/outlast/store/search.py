@@ -19,7 +19,7 @@ from .database import insert_new, storable
 from .schema import words
 from .sealed import search_keys
 
-KINDS = ("started", "steer")
+KINDS = ("started", "steer", "decision")
 MAX_INDEXED = 1_000_000
 MAX_TERMS = 200
 _MAX_FILTERING = 8
@@ -57,6 +57,8 @@ def index(connection: sa.Connection, run_id: str, entry: e.Entry) -> None:
         index_first(connection, run_id, entry.agent, entry.task, *earlier)
     elif isinstance(entry, e.Started | e.Steered):
         add(connection, run_id, entry.seq, entry.task if isinstance(entry, e.Started) else entry.text)
+    elif isinstance(entry, e.Decided) and entry.decision in ("answer", "revise"):
+        add(connection, run_id, entry.seq, entry.text or "")
 
 
 def add(connection: sa.Connection, run_id: str, seq: int, *texts: str) -> None:

@@ -6,10 +6,12 @@ import unicodedata
 import pytest
 import sqlalchemy as sa
 
-from outlast import InvalidInput, Store
+from outlast import Agent, InvalidInput, Store
 from outlast.core.log import entries as e
 from outlast.core.protocol.inputs import RunInput
 from outlast.store import RunFilter, bloom, queries, search
+from outlast.toolkit import ask_user
+from support import MODEL, call, next_request, say
 from support.records import end, start
 
 TASKS = {
@@ -96,6 +98,17 @@ async def test_few_encrypted_words_are_read_whichever_key_they_were_written_unde
         assert await read(store, "uplicat") >= first
         assert await read(store, "票") >= second
         assert await read(stores["both"], "no-message-has-this") == {"long", "new-1", "new-2"}
+
+
+async def test_an_answer_is_found_like_any_message_and_in_a_fork(serve, model_server):
+    model_server.script(call("ask_user", question="Which order?"), say("Done."))
+    runs = await serve(Agent("a", model=MODEL, tools=[ask_user()]))
+    run = await runs.start("a", "Refund it.")
+    await (await next_request(run)).answer("The one for Zanzibar.")
+    await run.result()
+    await (fork := await runs.fork(run.id, "Again.")).result()
+
+    assert await found(runs.store, "zanzibar refund") == [fork.id, run.id]
 
 
 def test_equal_texts_have_unrelated_filters():

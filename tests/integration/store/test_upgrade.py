@@ -9,7 +9,6 @@ import sqlalchemy as sa
 from compatibility import saved
 from outlast import Store
 from outlast.store import HealthQuery, RunFilter
-from outlast.store.search import KINDS
 from support.records import end, start
 
 
@@ -36,7 +35,9 @@ async def test_saved_runs_have_true_figures_and_are_found_by_their_words(store):
         live += sum(each.cost_usd or 0 for each in bills if each.seq > ended)
         errors += sum(each.kind == "result" and each.status == "error" for each in entries[copied:ended])
         assert (info.forked_from is not None) == bool(copied)
-        said = [each.task if each.kind == "started" else each.text for each in entries if each.kind in KINDS]
+        said = [each.task for each in entries if each.kind == "started"]
+        said += [each.text for each in entries if each.kind == "steer"]
+        said += [each.text for each in entries if each.kind == "decision" and each.decision == "answer"]
         words = " ".join(word.upper() for text in reversed(said) for word in text.split()[-2:])
         assert info in await store.runs(RunFilter(search=words, root=info.root_id))
 
