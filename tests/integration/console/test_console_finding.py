@@ -68,6 +68,8 @@ async def test_runs_are_found_and_the_list_and_the_forms_tell_the_truth(
     await expect(holds).to_contain_text("50 turns. The agent's own budget is not on record yet.")
     await form.get_by_label("Deadline").fill("soon")
     await expect(holds).to_contain_text('text such as "45s", "1h30m" or "7d"')
+    await form.get_by_label("Deadline").fill("1d90s")
+    await expect(holds).to_contain_text("50 turns, 1d 1m 30s.")
     await form.get_by_label("Deadline").fill("1h30m")
     await form.get_by_label("Agent").fill("capped")
     await expect(holds).to_have_text("Limits that will hold: any number of turns, $3.00, 1h 30m.")

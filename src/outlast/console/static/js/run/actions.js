@@ -71,7 +71,7 @@ export function actions(current, api, refresh) {
 
   function fork() {
     const turn = h("input", { name: "turn", type: "number", min: 0, max: current().info.turns, placeholder: "The latest" });
-    const hint = "A fork copies the record. It does not rewind files or undo side effects.";
+    const hint = "A fork copies the record, and gets that turn's files in a folder of its own. It undoes no other side effect.";
     ask("Fork the run", { body: [field("After turn", turn, hint), message(), budgetFields(current().info.run_id)], action: "Fork", submit: forkWith });
   }
 

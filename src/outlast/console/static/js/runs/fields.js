@@ -2,7 +2,7 @@
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { TYPING_MS } from "../lib/filters.js";
-import { count, duration, moment, money } from "../lib/format.js";
+import { count, moment, money } from "../lib/format.js";
 import { field } from "../lib/forms.js";
 import { me } from "../lib/session.js";
 
@@ -10,8 +10,14 @@ const amount = (name, more) => h("input", { name, type: "number", min: 1, ...mor
 
 const HINT = "An empty field leaves the agent's limit, or the one that this run was last given.";
 
+/** A limit is not rounded, as other durations are. */
+function exactly(seconds) {
+  const parts = [[Math.floor(seconds / 86400), "d"], [Math.floor(seconds / 3600) % 24, "h"], [Math.floor(seconds / 60) % 60, "m"], [+(seconds % 60).toFixed(6), "s"]];
+  return parts.filter(([size]) => size).map((part) => part.join("")).join(" ");
+}
+
 function inWords({ budget: { turns, tokens, usd, deadline }, agent_known: known }) {
-  const time = typeof deadline === "number" ? duration(deadline) : deadline && `until ${moment(deadline)}`;
+  const time = typeof deadline === "number" ? exactly(deadline) : deadline && `until ${moment(deadline)}`;
   const limits = [turns ? count(turns, "turn") : "any number of turns", tokens && count(tokens, "token"), usd && money(usd), time];
   const unknown = known ? "" : " The agent's own budget is not on record yet. If it has one, that fills the empty fields instead.";
   return `Limits that will hold: ${limits.filter(Boolean).join(", ")}.${unknown}`;
