@@ -56,7 +56,7 @@ class Replies:
             since = await (self._heard(sent) if sent else self._latest())
         if since is None:
             return
-        cursor, waits = Cursor(self.run_id, since - 1), None
+        cursor, waits, answered, followed = Cursor(self.run_id, since - 1), None, False, False
         async for info in self.polls():
             at_rest = await self._at_rest(info)
             while events := await cursor.read(self.store):
@@ -64,6 +64,18 @@ class Replies:
                     # What is recorded together with a request or a sleep still belongs to the reply.
                     if waits and getattr(event, "at", None) != waits.at:
                         return
+                    match event:
+                        case e.Heard() if once and answered and followed:
+                            # The run goes straight on to a later message, which has its own reply.
+                            return
+                        case e.Heard():
+                            answered = followed = False
+                        case e.Checked(sent_back=True):
+                            answered = False
+                        case e.Replied(purpose="turn"):
+                            answered = event.whole and not event.first_call
+                        case e.Steered(message_id=str()):
+                            followed = True
                     yield event
                     if once and isinstance(event, e.Answered | e.Ended):
                         return

@@ -388,3 +388,5 @@ async def test_an_answer_that_follows_a_message_during_a_check_is_checked_itself
 
     result = await run.result()
     assert (seen, result.text, result.ok) == (["Read: First.", "Read: Second.", "Third."], "Third.", False)
+    first = await run.reply()
+    assert (first.text, first.result) == ("Read: First.", None)
