@@ -194,6 +194,12 @@ class _Opening:
         deadlines = filter(None, (budget.deadline_from(tx.now), child.deadline_at if child else None))
         handed_to = tx.state.agent if before and tx.state.agent != name else None
         holder = agents.get(handed_to or name)
+        labels = {**(tx.state.labels if before else {}), **(given.labels or {})}
+        task = "" if before and (child or not given.task.strip()) else given.task
+        sent = (given.message_id and not given.resume) or (before and tx.state.has_message)
+        if before and task and tx.state.steering:
+            # What the last segment left unheard was said before this task.
+            tx.append(e.Heard())
         started = e.Started(
             segment=before.started.segment + 1 if before else 1,
             execution=self.step.execution,
@@ -202,7 +208,7 @@ class _Opening:
             agent=name,
             handed_to=handed_to,
             model=holder and holder.model_name,
-            task="" if before and (child or not given.task.strip()) else given.task,
+            task=task,
             images=given.images,
             attachments=given.attachments,
             history=() if before else given.history,
@@ -216,14 +222,13 @@ class _Opening:
             deadline_at=min(deadlines, default=None),
             policy=given.policy,
             context=tx.state.context if before and given.context is None else given.context,
-            labels={**(tx.state.labels if before else {}), **(given.labels or {})},
+            labels=labels,
             lineage=child and child.lineage,
         )
         tx.append(started)
         spoke_last = tx.state.transcript.view()[-1].role == "assistant" and not tx.state.steering
         if before and (before.wound_up or spoke_last):
             tx.append(e.Noticed(guard="resumed", text=_GO_ON))
-        sent = (given.message_id and not given.resume) or tx.state.has_message
         if sent and tx.state.transcript.unfinished():
             tell_model(tx)
         if self.blocked is not None:

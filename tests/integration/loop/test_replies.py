@@ -98,7 +98,9 @@ async def test_a_decision_during_another_reply_gets_its_own_answer(chat):
     assert "Paid 1." in (await latest).text
 
 
-async def test_a_paused_run_that_still_waits_for_a_person_is_at_rest_and_a_cancel_ends_a_reply(chat):
+async def test_a_paused_run_that_still_waits_for_a_person_is_at_rest_and_a_cancel_ends_a_reply(
+    chat, model_server
+):
     run = await chat.send("Both.")
     await (await next_request(run)).approve()
     await run.pause()
@@ -112,3 +114,7 @@ async def test_a_paused_run_that_still_waits_for_a_person_is_at_rest_and_a_cance
     assert [each.result.outcome.kind for each in (await unheard.reply(), await chat.latest())] == [
         "cancelled"
     ] * 2
+
+    await chat.say("Never mind.")
+    said = [each["content"] for each in model_server.requests[-1].messages if each["role"] == "user"]
+    assert said[-2:] == ["There?", "Never mind."]
