@@ -111,8 +111,9 @@ class ModelCall:
                 refusal = await run.hooks.screen("on_output", run.tool_context(), reply.refusal)
                 reply = reply.replace(refusal=refusal, echo=None)
         except Blocked as blocked:
+            # A reply's `refusal` is shown as the model's words, so the reason goes only in the notice.
             self._blocked = blocked.reason
-            return reply.replace(text="", calls=(), echo=None, stop="refusal", refusal=blocked.reason)
+            return reply.replace(text="", calls=(), echo=None, stop="refusal", refusal=None)
         if (text, calls) == (reply.text, reply.calls):
             return reply
         return reply.replace(text=text if text.strip() or calls else REMOVED, calls=calls, echo=None)

@@ -9,6 +9,7 @@ from pydantic import JsonValue
 from outlast.base.errors import InvalidInput
 from outlast.base.media import Media
 from outlast.core.log.state import RunState
+from outlast.core.protocol.chat import Message
 from outlast.core.protocol.inputs import RunInput
 from outlast.core.protocol.signals import Decision, Signed, Steer
 from outlast.hooks import Blocked
@@ -34,14 +35,18 @@ class Screen:
     asked: JsonValue = None
 
     async def apply(self, given: T) -> tuple[T, str | None]:
-        """What to use, and why it was blocked if it was. Nothing is left of one that was."""
+        """What to use, and why it was blocked if it was. All that is left then is a history that passed."""
         if not self.hooks.has("on_input"):
             return given, None
+        passed: dict[str, object] = {}
         try:
-            left = await (self._input(given) if isinstance(given, RunInput) else self._signal(given))
+            if not isinstance(given, RunInput):
+                return cast(T, await self._signal(given)), None
+            # No later message can import it.
+            passed["history"] = await self._history(given)
+            return cast(T, (await self._task(given)).replace(**passed)), None
         except Blocked as blocked:
-            return emptied(given), blocked.reason
-        return cast(T, left), None
+            return cast(T, emptied(given).replace(**passed)), blocked.reason
 
     async def _signal(self, given: Signed) -> Signed:
         if given.reason:
@@ -50,8 +55,8 @@ class Screen:
             given = given.replace(text=await self._text(given.text))
         if isinstance(given, Steer) and given.input:
             # Its text is the message's, which is screened once.
-            rest = await self._input(given.input.replace(task=""))
-            return given.replace(input=rest.replace(task=given.text))
+            history, rest = await self._history(given.input), await self._task(given.input.replace(task=""))
+            return given.replace(input=rest.replace(task=given.text, history=history))
         if isinstance(given, Decision):
             # A redacted edit would be a call that nobody has approved.
             for text in _texts(given.arguments) - _texts(self.asked):
@@ -59,13 +64,16 @@ class Screen:
                     raise Blocked(_EDIT)
         return given
 
-    async def _input(self, given: RunInput) -> RunInput:
+    async def _history(self, given: RunInput) -> tuple[Message, ...]:
         history = [
             said.replace(text=await self._text(said.text), attachments=await self._files(said.attachments))
             for said in given.history
         ]
+        return tuple(history)
+
+    async def _task(self, given: RunInput) -> RunInput:
         task, attachments = await self._text(given.task), await self._files(given.attachments)
-        return given.replace(task=task, attachments=attachments, history=tuple(history))
+        return given.replace(task=task, attachments=attachments)
 
     async def _text(self, text: str) -> str:
         screened = await self.hooks.screen("on_input", self.ctx, text)

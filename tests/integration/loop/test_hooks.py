@@ -8,7 +8,7 @@ import PIL.Image
 import pytest
 from temporalio.worker import Worker
 
-from outlast import Agent, Blocked, Image, InvalidInput, Media, OutlastPlugin, Policy, ToolError, tool
+from outlast import Agent, Blocked, Image, InvalidInput, Media, OutlastPlugin, Policy, ToolError, tool, ui
 from outlast.core.protocol.inputs import RunInput
 from outlast.core.protocol.signals import Steer
 from outlast.executions import payload_of
@@ -261,6 +261,8 @@ async def test_no_output_streams_before_it_has_passed_and_blocked_output_is_a_re
     assert (streamed, request.text) == ("I see [card].", "Is it [card]?")
     assert (result.ok, result.text, result.stats.stop_cause) == (False, "", "refused")
     assert (result.stats.refusal, result.stats.cost_usd > 0) == ("Not for ana.", True)
+    assert (await run.messages())[-1].text == "Yes."
+    assert "Not for" not in "".join([each.decode() async for each in ui.vercel(run)])
     assert CARD.encode() not in stored(runs)
 
 
@@ -272,14 +274,19 @@ async def test_blocked_input_ends_the_segment_with_no_model_call_and_the_chat_ca
     )
     runs = await serve(Agent("a", model=MODEL, tools=[ask_user()], hooks=[Redact()]))
 
+    history = [{"role": "user", "text": f"My card is {CARD}."}]
     answers = [
-        await (await runs.send("a", text, id=task_queue, context="ana")).reply()
+        await (await runs.send("a", text, id=task_queue, context="ana", history=history)).reply()
         for text in ("forbidden", "Ask.", "forbidden", "Hello.")
     ]
 
     endings = [each.result and (each.result.stats.stop_cause, each.result.stats.refusal) for each in answers]
     assert endings == [("refused", "Not for ana."), None, ("refused", "Not for ana."), ("completed", None)]
     assert (model_server.count, b"forbidden" in stored(runs)) == (2, False)
+    assert (b"My card is [card]." in model_server.requests[0].raw, CARD.encode() in stored(runs)) == (
+        True,
+        False,
+    )
 
 
 async def test_a_hook_that_blocks_raises_or_returns_nothing_lets_nothing_through(serve, model_server):
