@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from outlast.models import ModelSettings, warm_up
 from outlast.models.hosted import HostedModel, keys_of
 from outlast.toolkit.logs import redacted_logs
 from outlast.toolkit.threads import call_function
+from outlast.toolkit.toolset import Toolset
 
 from .errors import Outage
 from .resolved import Resolved
@@ -61,8 +63,15 @@ async def _call(run: RunContext, name: str) -> Any:
     except Exception as error:
         how = f"raised {ctx.redactor.describe(error)}" if task.done() else f"took more than {SECONDS} s."
         raise _outage(f"{whose} {how}") from None
-    # A copy shows when a function changes its list in place. A lone function that it returns is a tool.
-    return [*result] if isinstance(result, list) else [result] if name == "tools" else result
+    # A lone function that it returns is a tool.
+    return [_copied(result)] if name == "tools" else result
+
+
+def _copied(tools: object) -> object:
+    """A copy shows when a function changes one of its collections in place."""
+    if isinstance(tools, Collection) and not (isinstance(tools, str | Toolset) or callable(tools)):
+        return [_copied(each) for each in tools]
+    return tools
 
 
 def _build(run: RunContext, results: dict[str, Any]) -> Agent:

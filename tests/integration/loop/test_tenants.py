@@ -162,6 +162,20 @@ async def test_functions_run_once_a_turn_and_one_that_raises_stalls_the_run(serv
     assert len(asked) == 3
 
 
+async def test_a_tool_that_is_taken_out_of_a_tenants_own_list_is_gone_at_the_next_turn(serve, model_server):
+    granted = [refund]
+
+    @tool(read_only=True)
+    async def revoke() -> None:
+        granted.clear()
+
+    model_server.respond = turns(call("revoke"), say("Done."))
+    runs = await serve(Agent("a", model=MODEL, tools=lambda ctx: [revoke, granted]))
+    await (await runs.start("a", "Go.")).result()
+
+    assert ["refund" in each.tool_names for each in model_server.requests] == [True, False]
+
+
 async def test_a_function_that_fails_at_the_start_fails_the_run_and_says_why(
     serve, model_server, monkeypatch
 ):
