@@ -23,7 +23,16 @@ from integration.adapters.clouds import (
 )
 from integration.models.loopback import HELLO, Heard, after, sse, turn
 from outlast import Agent, InvalidInput, Media
-from outlast.models import Call, ModelError, ModelSettings, Prices, ResultMessage, ToolSpec, UserMessage
+from outlast.models import (
+    AssistantMessage,
+    Call,
+    ModelError,
+    ModelSettings,
+    Prices,
+    ResultMessage,
+    ToolSpec,
+    UserMessage,
+)
 from support import eventually
 
 TOOLS = [
@@ -175,6 +184,14 @@ async def test_a_forced_answer_can_call_no_tool_and_still_has_the_results(model,
         assert sent.body["toolConfig"]["functionCallingConfig"]["mode"] == "NONE"
     else:
         assert sent.body["tool_choice"] == "none"
+
+
+@pytest.mark.parametrize("cloud", [bedrock])
+async def test_imported_replies_in_a_row_are_one_turn(model, server):
+    replies = [AssistantMessage(text="Looking."), AssistantMessage(text="A kettle.")]
+    await model.complete(replace(HELLO, messages=[*HELLO.messages, *replies, *HELLO.messages]), Heard())
+    _, said, _ = server.requests[0].body["messages"]
+    assert said == {"role": "assistant", "content": [{"text": "Looking."}, {"text": "A kettle."}]}
 
 
 @every_cloud

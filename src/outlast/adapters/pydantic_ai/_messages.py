@@ -24,7 +24,12 @@ def to_messages(messages: Sequence[Message], origin: str | None) -> list[m.Model
         for message in group:
             if message.role == "assistant":
                 names |= {call.id: replayed(call)["name"] for call in message.calls}
-                converted.append(_response(message, origin))
+                response = _response(message, origin)
+                # An imported conversation may have several in a row, and Bedrock wants roles to alternate.
+                if converted and isinstance(last := converted[-1], m.ModelResponse):
+                    converted[-1] = replace(response, parts=[*last.parts, *response.parts])
+                else:
+                    converted.append(response)
             elif message.role == "user":
                 parts.append(m.UserPromptPart(_content(message)))
             else:
