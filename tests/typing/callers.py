@@ -38,6 +38,7 @@ assert_type(clerk, Agent[Shop, Invoice])
 assert_type(Agent("plain", model="a:b"), Agent[Any, Any])
 assert_type(Agent("many", model="a:b", output=list[Invoice]), Agent[Any, list[Invoice]])
 Agent("vote", model="a:b", output=Literal["yes", "no"])
+assert_type(Agent[Any, Shop | Invoice]("or", model="a:b", output=Shop | Invoice), Agent[Any, Shop | Invoice])
 Agent[Shop]("shop", model="a:b", instructions=lambda ctx: assert_type(ctx.deps, Shop).prompt)
 Agent[Invoice]("wrong", model="a:b", instructions=prompt)  # type: ignore[arg-type]
 served: list[Agent] = [clerk]
