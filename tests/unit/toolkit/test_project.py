@@ -36,6 +36,37 @@ def test_imports_are_followed_once_and_not_from_code(ctx, put):
     assert [told(ctx).count(word) for word in ("See", "Alpha", "Gamma", "hidden")] == [1, 1, 1, 0]
 
 
+@pytest.mark.parametrize(
+    ("text", "imported"),
+    [
+        ("See **@a.md**.", True),
+        ('The rules ("@a.md")', True),
+        ("@a.md#setup", True),
+        ("@my\\ notes.md", True),
+        ("Fence code with ```.\n@a.md", True),
+        ("```x``` is code.\n@a.md", True),
+        ("1. ```sh\n   x\n   ```\n@a.md", True),
+        ("~~~\n@a.md\n~~~", False),
+        ("````md\n```\n@a.md\n```\n````", False),
+        ("<!-- Not now:\n@a.md\n-->", False),
+    ],
+)
+def test_imports_are_found_in_markdown_as_people_write_it(ctx, put, text, imported):
+    put("CLAUDE.md", text)
+    put("a.md", "Alpha")
+    put("my notes.md", "Alpha")
+    assert ("Alpha" in told(ctx)) == imported
+
+
+@pytest.mark.parametrize(
+    "value", ['"Deploy" it', "'It's due'", "\n  Use when: asked", "\n  Use when: asked\n  twice", "\tA tab"]
+)
+def test_a_value_that_yaml_refuses_stands_as_written_and_spoils_no_other(value):
+    header = f"name: 'a' # Quoted.\ndescription: {value}\n# A comment.\nlicense: MIT"
+    assert read_front_matter(skill(header), "b") == ("a", " ".join(value.split()), "b")
+    assert read_front_matter(skill(f"{header}\ndisable-model-invocation: true # By hand."), "b") is None
+
+
 def test_nothing_outside_secret_or_denied_is_read(context, put, root, outside):
     put(".env")
     put("private/AGENTS.md")
@@ -68,7 +99,7 @@ def test_skills_are_listed_and_a_malformed_one_is_left_out_with_a_warning(ctx, p
         "\ufeff" + skill("name: a\ndescription: >\n  One\n  two.").replace("\n", "\r\n"),
     )
     put(".agents/skills/b/SKILL.md", skill("description: Use when: asked\nargument-hint: [x] [y]"))
-    put(".agents/skills/bad/SKILL.md", skill('description: "open'))
+    put(".agents/skills/bad/SKILL.md", skill("- not a mapping"))
     put(".agents/skills/bare/SKILL.md", "No header.")
     put(".agents/skills/mute/SKILL.md", skill("name: mute"))
     put(".agents/skills/README.md")

@@ -19,8 +19,9 @@ logger = logging.getLogger("outlast")
 _NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")
 _MAX_FILES = 50
 _SEARCH_SECONDS = 5
-_CODE_SPAN = re.compile(r"`[^`\n]*`")
-_IMPORT = re.compile(r"(?<!\S)@(\S+)")
+_FENCED = re.compile(r"^[ \t>*+\d.-]*(`{3,}(?![^\n]*`)|~{3,}).*?(?:^[ \t>]*\1|\Z)", re.MULTILINE | re.DOTALL)
+_CODE_SPAN_OR_COMMENT = re.compile(r"`[^`\n]*`|<!--(?s:.*?)-->")
+_IMPORT = re.compile(r"""(?<![^\s*(\["'])@((?:\\ |[^\s#*\]])+)""")
 
 
 def first_page(ctx: ToolContext, path: str) -> tuple[str, str] | None:
@@ -61,9 +62,9 @@ def project_instructions(ctx: ToolContext) -> Iterator[str]:
 
 
 def _imports(text: str) -> list[str]:
-    """Each `@path` that is not in code."""
-    prose = _CODE_SPAN.sub("", "\n".join(text.split("```")[::2]))
-    return list(dict.fromkeys(name.rstrip(".,;:!?)") for name in _IMPORT.findall(prose)))
+    """Each `@path` that is not in code or a comment."""
+    names = _IMPORT.findall(_CODE_SPAN_OR_COMMENT.sub("", _FENCED.sub("", text)))
+    return list(dict.fromkeys(name.rstrip(".,;:!?)\"'").replace("\\ ", " ") for name in names))
 
 
 def _in_subfolders(ctx: ToolContext) -> list[str]:

@@ -22,7 +22,7 @@ _MAX_SKILLS = 500
 # The format's own limits.
 _MAX_NAME, _MAX_DESCRIPTION = 64, 1024
 _DELIMITER = re.compile(r"^---[ \t]*$", re.MULTILINE)
-_PLAIN_VALUE = re.compile(r"""^([\w-]+): +(?=[^\s"'|>])""", re.MULTILINE)
+_ENTRY = re.compile(r"^([\w-]+):(.*(?:\n(?![\w-]+:|#).*)*)", re.MULTILINE)
 
 
 class Skill(NamedTuple):
@@ -61,18 +61,22 @@ def read_front_matter(text: str, folder: str) -> Skill | None:
 
 
 def _fields(header: str) -> dict[str, str]:
-    """The keys whose values are text, each on one line."""
-    # Other agents take `description: Use when: ...`, so people write it. As a block, it is valid YAML.
-    for spelling in (header, _PLAIN_VALUE.sub(r"\1: >-\n ", header)):
-        # This loader makes nothing but text, lists and mappings.
-        with suppress(yaml.YAMLError, RecursionError, ValueError, OverflowError):
-            if isinstance(fields := yaml.load(spelling, yaml.BaseLoader), dict):
-                return {
-                    key: " ".join(scrub(text).split())
-                    for key, text in fields.items()
-                    if isinstance(text, str)
-                }
-    raise ValueError("its front matter is not a YAML mapping")
+    """Each key's value as text, on one line."""
+    fields = _texts(header)
+    # Other agents take `description: Use when: ...`, so people write it. What YAML refuses stands as written.
+    for entry in _ENTRY.finditer(header):
+        if entry[1] not in fields:
+            fields[entry[1]] = _texts(entry[0]).get(entry[1], entry[2])
+    return {key: " ".join(scrub(text).split()) for key, text in fields.items()}
+
+
+def _texts(source: str) -> dict[str, str]:
+    """The keys whose values are text, if it is a YAML mapping."""
+    # This loader makes nothing but text, lists and mappings.
+    with suppress(yaml.YAMLError, RecursionError, ValueError, OverflowError):
+        if isinstance(fields := yaml.load(source, yaml.BaseLoader), dict):
+            return {key: text for key, text in fields.items() if isinstance(text, str)}
+    return {}
 
 
 def _folders(ctx: ToolContext) -> Iterator[str]:
