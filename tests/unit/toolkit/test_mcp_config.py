@@ -37,6 +37,13 @@ def test_a_file_is_read_as_people_save_it_and_variables_are_filled_on_connecting
     )
 
 
+def test_a_program_with_a_space_is_found_from_the_files_folder_and_variables_may_have_dots(put):
+    put("my tools/serve")
+    entry = {"command": "./my tools/serve", "env": {"log.level": "warn", "api-version": "2"}}
+    target = mcp_config(put(".mcp.json", json.dumps({"a": entry})))[0].server.target()
+    assert (target.words, target.env) == ([entry["command"]], entry["env"])
+
+
 def test_odd_names_get_distinct_prefixes_and_a_spelled_out_secret_is_hidden(put):
     names = ["a.b", "a b", "日本", "", "github.com/example/" + "x" * 200]
     servers = {name: {"command": "serve", "env": {"API_TOKEN": "spelled-out"}} for name in names}

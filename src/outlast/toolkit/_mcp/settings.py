@@ -81,7 +81,7 @@ class Server(InputModel):
             raise ValueError("the command needs a program, and cannot hold a NUL character")
         elif re.match(r"\w+=", self.words[0]):
             raise ValueError("no shell runs the command, so give its variables as env")
-        if not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in self.env):
+        if not all(re.fullmatch(r"[A-Za-z_][\w.-]*", name, re.ASCII) for name in self.env):
             raise ValueError("env takes names alone, or names with their values as a mapping")
         if not all(re.fullmatch(r"[\w.-]+", name, re.ASCII) for name in self.headers):
             raise ValueError('the name of a header has only letters, digits, "-", "_" and "."')
@@ -92,7 +92,7 @@ class Server(InputModel):
         """A command that stands alone is split as a shell would, unless it is the path of a file."""
         if not isinstance(self.command, str):
             return [*(self.command or ()), *(self.args or ())]
-        if self.args is not None or os.path.isfile(self.command):  # noqa: PTH113
+        if self.args is not None or os.path.isfile(Path(self.cwd or "", self.command)):  # noqa: PTH113
             return [self.command, *(self.args or ())]
         return shlex.split(self.command)
 
