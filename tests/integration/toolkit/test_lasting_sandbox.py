@@ -126,6 +126,14 @@ async def test_a_read_only_line_has_no_network_leaves_nothing_and_does_not_send(
         assert (await shell(each).inspect(ctx, {"command": "ls", "read_only": True})).read_only == offline
 
 
+async def test_a_read_only_line_finds_files_in_tmp_and_follows_no_link_out(start_shell, tmp_path):
+    (unseen := tmp_path / "unseen").write_text("unseen")
+    sh = start_shell()
+    await sh(f"mkdir /tmp/d; echo a >/tmp/d/a.xml; echo b >/tmp/b.xml; ln -s {unseen} /tmp/link")
+    line = "find /tmp/d /tmp/b.xml -type f; cat /tmp/link 2>&-; touch /tmp/d/c 2>&- || echo kept"
+    assert await sh(line, read_only=True) == "/tmp/d/a.xml\n/tmp/b.xml\nkept\n"
+
+
 async def test_a_read_only_line_cannot_talk_to_a_job_through_tmp(start_shell):
     sh, bind = start_shell(), "import socket; socket.socket(socket.AF_UNIX).bind('/tmp/d/socket')"
     await sh("mkdir /tmp/d; echo a >/tmp/d/file; mkfifo /tmp/d/pipe $XDG_CACHE_HOME/pipe")

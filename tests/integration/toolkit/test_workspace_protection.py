@@ -382,7 +382,7 @@ async def test_a_read_only_line_changes_nothing_and_git_reads_on(repo):
     text = await sh(
         ctx, f"{WRITE_ALL}; git branch x; mkdir build; echo ok >/tmp/t && cat /tmp/t", read_only=True
     )
-    assert text.endswith("ok\n[This call is read-only, so it can write only in /tmp.]")
+    assert text.endswith("ok\n[This call is read-only, so it can only add new names to /tmp.]")
     assert await sh(ctx, "git status -s; git diff; git branch", read_only=True) == "* main\n"
     assert changed(repo) == []
 

@@ -70,7 +70,7 @@ class Job:
         self.patrol: Callable[[], None] = lambda: None
         self._patrol_due = 0.0
         self.started = time.monotonic()
-        self._seconds, self._keeper, self.background = seconds, keeper, background
+        self._seconds, self.keeper, self.background = seconds, keeper, background
         self._stop: str | None = None
 
     def start(self, processes: AbstractContextManager[Processes]) -> None:
@@ -132,7 +132,7 @@ class Job:
                     return None
                 elif (said := (said + more)[:16]).strip().isdigit() and self.exit_code is None:
                     self.exit_code = int(said)
-                    if not self._keeper or not processes.any_left():
+                    if not self.keeper or not processes.any_left():
                         return None
                     due = time.monotonic() + _LINGER_SECONDS
                     deadline = deadline if self.background else math.inf
@@ -149,8 +149,8 @@ class Job:
             if why := summons() or self._excess(processes):
                 return why
             due = time.monotonic() + _MEASURE_SECONDS
-            if self._keeper and not self.in_background and (self.background or self.exit_code is not None):
-                summons, self.in_background = self._keeper.adopt(self, kept), True
+            if self.keeper and not self.in_background and (self.background or self.exit_code is not None):
+                summons, self.in_background = self.keeper.adopt(self, kept), True
                 self._patrol()
                 self.returned.set_result(None)
             elif self.in_background and time.monotonic() > self._patrol_due:
@@ -174,7 +174,7 @@ class Job:
         """The jobs of a run share its limits, and the one that uses most gives way."""
         if processes.box is None:
             return None
-        limit, others = processes.box.limit, self._keeper.others(self) if self._keeper else []
+        limit, others = processes.box.limit, self.keeper.others(self) if self.keeper else []
         memory, count = [each.memory for each in others], [each.processes for each in others]
         room = Usage(limit.memory - sum(memory), limit.processes - sum(count))
         self.usage = used = processes.usage(room)

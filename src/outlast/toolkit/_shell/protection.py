@@ -129,7 +129,7 @@ def _git_mounts(
 
 def _advice(ctx: ToolContext, survey: Survey, shields: Shields, *, read_only: bool) -> str:
     if read_only:
-        return "This call is read-only, so it can write only in /tmp."
+        return "This call is read-only, so it can only add new names to /tmp."
     if ctx.gate.lists_writes:
         advice = f"{ctx.gate.what_is_allowed('write')} Commands may also write ignored files and /tmp."
     else:

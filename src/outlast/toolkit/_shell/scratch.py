@@ -12,7 +12,7 @@ from outlast.toolkit._jobs.folders import remove, stop_jobs
 from outlast.toolkit._jobs.session import Session
 
 _CACHE, _LASTING_TMP = "/.outlast/cache", "/.outlast/tmp"
-_MAX_LINKS = 1000
+_MAX_LINKS, _MAX_MOUNTS = 1000, 64
 
 
 def scratch_mounts(
@@ -63,17 +63,26 @@ def _mount_points(session: Session, names: set[str]) -> Iterator[str]:
 
 
 def _read_only_view(stack: ExitStack, session: Session, taken: set[str]) -> list[str]:
-    """A /tmp of the line's own, with links to what the run's has. So it reads those, and leaves nothing."""
+    """A /tmp of the line's own, which shows what the run's has. So it reads those, and leaves nothing."""
     source, cache = session.tmp, ["--ro-bind-try", str(session.cache), _CACHE]
     source.chmod(0o700)
-    if any(job.in_background for job in session.running()):
+    if any(job.keeper for job in session.running()):
         # A read-only mount would still let it talk to them, through their sockets and named pipes.
+        # And they could swap a name for a link, which bubblewrap would follow as it mounts that name.
         source, cache = Path(tempfile.mkdtemp(dir=session.folder)), []
         stack.callback(remove, source)
         _link_files(session.tmp, source)
     names = sorted({entry.name for entry in source.iterdir()} - taken)[:_MAX_LINKS]
-    links = [word for name in names for word in ("--symlink", f"{_LASTING_TMP}/{name}", f"/tmp/{name}")]
-    return ["--ro-bind", str(source), _LASTING_TMP, *cache, "--tmpfs", "/tmp", *links]
+    # `find` and `grep -r` pass over links, so folders and the newest files get mounts, which are slower.
+    found = {name: (source / name).lstat() for name in names}
+    plain = [name for name in names if stat.S_IFMT(found[name].st_mode) in (stat.S_IFDIR, stat.S_IFREG)]
+    plain.sort(key=lambda name: (stat.S_ISDIR(found[name].st_mode), found[name].st_mtime))
+    mounted = plain[-_MAX_MOUNTS:]
+    view = ["--ro-bind", str(source), _LASTING_TMP, *cache, "--tmpfs", "/tmp"]
+    for name in names:
+        option, folder = ("--ro-bind", source) if name in mounted else ("--symlink", _LASTING_TMP)
+        view += [option, f"{folder}/{name}", f"/tmp/{name}"]
+    return view
 
 
 def _link_files(source: Path, copy: Path) -> None:
