@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeAlias, TypeVar, cast
 from typing_extensions import TypeForm
 
 from .base.errors import InvalidInput
+from .base.text import scrub
 from .checks import Check
 from .core.guards.settings import Guards
 from .core.policy.policy import Policy
@@ -206,7 +207,7 @@ class Agent(Generic[Deps, Output]):
         has_tools = bool(self.tools or self.subagents or self.handoffs)
         typed = self.answer_type.instructions(has_tools=has_tools) if self.answer_type else ""
         return "\n\n".join(
-            filter(None, [self.instructions if isinstance(self.instructions, str) else "", typed])
+            filter(None, [scrub(self.instructions) if isinstance(self.instructions, str) else "", typed])
         )
 
     @cached_property

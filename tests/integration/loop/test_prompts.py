@@ -15,6 +15,7 @@ from outlast.core.log.prompts import RecordedPrompt, turn_served
 from outlast.models import connections, resolve
 from outlast.store import HealthQuery, schema
 from outlast.store.errors import DamagedRecord
+from outlast.testing import ScriptedModel
 from support import MODEL, call, error, kinds, next_request, reaches, say, turns
 
 CLAUDE, GPT = "anthropic:claude-sonnet-5-5", "openai:gpt-6.1-sol"
@@ -301,3 +302,11 @@ async def test_lists_and_health_name_every_model_and_compare_versions(serve, mod
     for wanted in ({"version": "v1"}, {"version": one}, {"version": one[3:]}, {"model": MODEL}):
         assert await health(**wanted) == {(one, MODEL): 1, **mixed}
     assert await health(version="V1") == await health(model=MODEL[:-1]) == {}
+
+
+async def test_instructions_with_half_a_character_still_run(serve):
+    runs = await serve(Agent("a", model=ScriptedModel("Hi."), instructions=lambda ctx: "Be kind \ud83d"))
+    run = await runs.start("a", "Hi.")
+
+    assert (await run.result()).ok
+    assert (await run.prompt(1)).instructions.startswith("Be kind \ufffd")
