@@ -131,7 +131,9 @@ class RunContext:
             idempotency_key=digest(self.run_id, self.origin, str(call))[:32],
             context=deepcopy(self.context),
             approved_by=approved.approved_by if approved else (),
-            files=FileVersions(self.files, dict(approved.versions) if approved else {}),
+            files=FileVersions(self.files, approved.diffed, dict(approved.versions))
+            if approved
+            else FileVersions(self.files),
             deps=self.worker.deps,
             judge=judge_more,
             denied=self.gate.denied,

@@ -6,7 +6,7 @@ import pytest
 
 from outlast import Agent, Approval, Policy, tool
 from outlast.testing import ScriptedModel, call
-from outlast.toolkit import files
+from outlast.toolkit import ask_user, files
 from support import eventually, next_request
 
 READ = call("read_file", path="a.txt")
@@ -72,6 +72,17 @@ async def test_a_turns_own_edits_of_one_file_all_go_through(start, file):
         await request.approve()
 
     assert ([status for status, _ in await results(run)], file.read_text()) == (["ok"] * 3, "ONE\nTWO\n")
+
+
+async def test_a_write_does_not_erase_an_edit_of_its_own_turn_that_its_diff_never_showed(start, file):
+    run = await start(READ, [call("edit_file", path="a.txt", old_text="one", new_text="zero\none"), WRITE])
+    await next_request(run)
+
+    for request in await start.runs.inbox():
+        await request.approve()
+
+    assert [status for status, _ in await results(run)] == ["ok", "ok", "error"]
+    assert file.read_text() == "zero\none\ntwo\n"
 
 
 async def test_an_edited_path_shows_that_files_diff_first(start, file):
@@ -154,3 +165,24 @@ async def test_a_denial_lapses_with_the_next_message(start, file):
     await (await next_request(run)).approve()
 
     assert [status for status, _ in await results(run)] == ["denied", "denied", "ok"]
+
+
+async def test_a_denial_lapses_with_an_answer(start, file):
+    run = await start(WRITE, call("ask_user", question="Which receipt?"), WRITE, more=[ask_user()])
+    await (await next_request(run)).deny("need a receipt")
+    await (await next_request(run)).answer("Number 7.")
+    await (await next_request(run)).approve()
+
+    assert [status for status, _ in await results(run)] == ["denied", "ok", "ok"]
+
+
+async def test_an_edit_keeps_the_order_of_keys(start):
+    @tool
+    def drop(limit: int, sort: dict[str, int]) -> str:
+        return " ".join(sort)
+
+    run = await start(call("drop", limit=9, sort={"date": 1, "amount": 1}), more=[drop])
+    request = await next_request(run)
+    await request.approve(arguments={**request.arguments, "limit": 1})
+
+    assert (await results(run))[0][1].endswith("date amount")

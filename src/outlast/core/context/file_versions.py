@@ -24,11 +24,13 @@ class FileVersions:
     Attributes:
         read: What the model last saw.
         shown: What the diff that a person approved was made from.
+        followed: The same, after the run's own changes since.
         used: What this call has found and left.
     """
 
     read: Mapping[str, str] = field(default_factory=dict)
     shown: Mapping[str, str] = field(default_factory=dict)
+    followed: Mapping[str, str] = field(default_factory=dict)
     used: dict[str, FileUse] = field(default_factory=dict)
 
 

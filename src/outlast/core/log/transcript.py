@@ -1,5 +1,6 @@
 """What the model sees of a run."""
 
+import json
 import math
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -40,7 +41,7 @@ class OpenCall:
         approvers: Who has approved its latest request.
         approved_by: The names of all who let it run.
         inherited: The denials that its sub-agent began with.
-        versions: The files that its approved diff was made from.
+        diffed, versions: The files that its diff was made from, and the same after the run's own changes.
         asked_at: When a person was last asked about it.
     """
 
@@ -57,6 +58,7 @@ class OpenCall:
     approvers: list[Approver] = field(default_factory=list)
     approved_by: tuple[str, ...] = ()
     inherited: frozenset[str] = frozenset()
+    diffed: dict[str, str] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     may_send: bool = False
     running: Dispatched | None = None
@@ -87,7 +89,8 @@ class OpenCall:
     def ask(self, request: Request, at: datetime) -> None:
         self.request, self.asked_at, self.approvers = request, at, []
         if request.kind != "recovery":
-            self.required, self.versions = request.required, dict(request.versions)
+            self.required, self.diffed = request.required, request.versions
+            self.versions = dict(request.versions)
 
     def count(self, request: Request, entry: Approved) -> Request:
         """The request, with one more approval."""
@@ -101,7 +104,8 @@ class OpenCall:
     def decide(self, request: Request, entry: Decided) -> None:
         self.request = None
         if entry.arguments is not None:
-            self.arguments, self.approvers = canonical(entry.arguments), []
+            self.arguments = json.dumps(entry.arguments, separators=(",", ":"), ensure_ascii=False)
+            self.approvers = []
             self.required = entry.required
             self.gated = self.gated and self.gated.replace(ask_if=entry.ask_if)
         if entry.decision in ("approve", "retry") and entry.by:

@@ -18,7 +18,7 @@ def note(ctx: ToolContext, target: str, old: bytes, new: bytes, *, whole: bool) 
 def check_unchanged(ctx: ToolContext, target: str, old: bytes, *, replacing: bool) -> None:
     """An edit names the text that it removes, so the model must know all of a file only when `replacing`."""
     now = _version(old)
-    if ctx.files.shown.get(target, now) != now:
+    if (ctx.files.shown if replacing else ctx.files.followed).get(target, now) != now:
         since = "its diff was shown for approval"
     elif replacing and old and ctx.files.read.get(target, now) != now and _can_read(ctx, target):
         since = "you last saw it"

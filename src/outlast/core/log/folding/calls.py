@@ -81,6 +81,8 @@ def apply_request(state: RunState, entry: e.Requested | e.Decided) -> None:
     state.remember(entry.remember)
     if entry.decision == "deny":
         state.denials |= dict.fromkeys(call.keys, entry.reason or "")
+    elif entry.decision == "answer":
+        state.denials = {}
 
 
 def learn_late(state: RunState, entry: e.LateResult, call: OpenCall) -> None:
