@@ -52,6 +52,9 @@ class Given:
     def __init__(self, *events):
         self.events = events
 
+    async def begun(self):
+        pass
+
     async def messages(self, **_):
         return [Message(role="user", text="Hi.", id="1.0")]
 

@@ -111,12 +111,16 @@ class Replies:
                 raise InvalidInput(f'Run "{self.run_id}" has had no message with the id "{sent.message_id}".')
         return ended if came else None
 
-    async def _latest(self) -> int | None:
-        """Where the reply that is under way begins, or else the last one."""
+    async def begun(self) -> RunInfo:
         async for info in self.polls():
             # The store shows the last ending until a worker begins the segment that is to follow it.
             if info.state == "ended" or (info.seq and (await self.store.info(self.run_id)).state != "ended"):
                 break
+        return info
+
+    async def _latest(self) -> int | None:
+        """Where the reply that is under way begins, or else the last one."""
+        info = await self.begun()
         said = await self._last(("started", "steer"))
         while isinstance(said, e.Steered) and not said.message_id:
             said = await self._last(("started", "steer"), said.seq)

@@ -34,7 +34,7 @@ _REFUSALS = ("invalid_input", "wrong_store", "run_exists")
 
 
 class Run(SignalMethods, Generic[Output]):
-    """Get one from `Runs`. Only `result` and the decisions need a worker to be up.
+    """Get one from `Runs`. Only the decisions, and what waits for the run, need a worker to be up.
 
     Every signal but `cancel` raises `RunEnded` if the run has ended.
     """
@@ -80,6 +80,10 @@ class Run(SignalMethods, Generic[Output]):
             pending=pending,
             why=info.why,
         )
+
+    async def begun(self) -> None:
+        """Wait until a worker has recorded the run's start, fork or resume. An ended run returns at once."""
+        await self._replies().begun()
 
     async def result(self) -> RunResult[Output]:
         """Wait for the run to end. Every ending is a result, a failure or a cancellation too."""
@@ -153,10 +157,8 @@ class Run(SignalMethods, Generic[Output]):
         for. Any other handle gives the run's latest reply, which may follow a decision or a sleep.
         With `since`, it is everything from the entry with that `seq` until the run has ended or waits now.
         """
-        # A message can reopen a run that the store shows as ended.
-        polls = Run(self._connection, self.id, reopened=True)._polls
         sent = self._sent if message_id in (None, self.message_id) else Sent(message_id or "")
-        return Replies(self._store, polls, self.id).events(sent, since)
+        return self._replies().events(sent, since)
 
     async def reply(self, message_id: str | None = None) -> Answer[Output]:
         """Wait for the reply that `reply_events` streams."""
@@ -186,6 +188,10 @@ class Run(SignalMethods, Generic[Output]):
     async def decide(self, request_id: str, choice: Choice, **details: Unpack[DecisionDetails]) -> Ack:
         """Decide one of the run's open requests, and say whether this decision won."""
         return await self._connection.decide(self.id, request_id, choice, details)
+
+    def _replies(self) -> Replies:
+        # A message can reopen a run that the store shows as ended.
+        return Replies(self._store, Run(self._connection, self.id, reopened=True)._polls, self.id)
 
     def _typed(self, result: RunResult, info: RunInfo) -> RunResult:
         return with_typed_output(

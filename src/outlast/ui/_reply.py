@@ -135,6 +135,7 @@ class Reply(ABC):
         """The reply's events, or one None if it has none. `since` is set before the first."""
         keeps, new = self.keeps, True
         if since is None and keeps is None and not self.run.message_id:
+            await self.run.begun()
             since = await self._last_message(None)
         self.since = self.start = self._claim = since or 0
         empty = True

@@ -1,10 +1,11 @@
 """`reply()` ends when the run has nothing more to say, and no sooner."""
 
 import asyncio
+import re
 
 import pytest
 
-from outlast import Agent, InvalidInput, NotReady, tool
+from outlast import Agent, InvalidInput, NotReady, tool, ui
 from support import MODEL, call, calls, next_request, reaches, say
 
 pytestmark = pytest.mark.usefixtures("patient_deciders")
@@ -118,3 +119,26 @@ async def test_a_paused_run_that_still_waits_for_a_person_is_at_rest_and_a_cance
     await chat.say("Never mind.")
     said = [each["content"] for each in model_server.requests[-1].messages if each["role"] == "user"]
     assert said[-2:] == ["There?", "Never mind."]
+
+
+@pytest.mark.parametrize("stream", [ui.vercel, ui.ag_ui])
+@pytest.mark.parametrize("action", ["resume", "fork"])
+async def test_a_stream_that_opens_before_its_segment_has_begun_has_only_the_new_reply(
+    serve, model_server, action, stream
+):
+    opened = asyncio.Event()
+
+    class Held:
+        async def on_input(self, ctx, text):
+            if text == "Second.":
+                await opened.wait()
+            return text
+
+    model_server.respond = lambda asked: say(asked.last_text.upper())
+    runs = await serve(Agent("a", model=MODEL, hooks=[Held()]))
+    await (first := await runs.start("a", "First.")).result()
+    run = await getattr(runs, action)(first.id, "Second.")
+    asyncio.get_running_loop().call_later(0.3, opened.set)
+
+    shown = b"".join([chunk async for chunk in stream(run)]).decode()
+    assert "".join(re.findall(r'"delta": "(.*?)"', shown)) == "SECOND."
