@@ -63,7 +63,7 @@ def test_imports_are_found_in_markdown_as_people_write_it(ctx, put, text, import
 )
 def test_a_value_that_yaml_refuses_stands_as_written_and_spoils_no_other(value):
     header = f"name: 'a' # Quoted.\ndescription: {value}\n# A comment.\nlicense: MIT"
-    assert read_front_matter(skill(header), "b") == ("a", " ".join(value.split()), "b")
+    assert read_front_matter(skill(header), "b")[:3] == ("a", " ".join(value.split()), "b")
     assert read_front_matter(skill(f"{header}\ndisable-model-invocation: true # By hand."), "b") is None
 
 
@@ -109,6 +109,15 @@ def test_skills_are_listed_and_a_malformed_one_is_left_out_with_a_warning(ctx, p
     (root / ".claude/skills/linked").symlink_to("../../shared")
     assert told(ctx).endswith("read_skill first.\n- a: One two.\n- b: Use when: asked\n- 2024: no")
     assert [record.args[0].rpartition("/")[2] for record in caplog.records] == ["bad", "bare", "mute"]
+
+
+def test_a_skill_is_found_in_a_group_and_under_a_name_in_any_case(ctx, put, root):
+    put(".claude/skills/office/pdf/SKILL.md", skill("description: PDFs."))
+    put(".claude/skills/office/pdf/examples/SKILL.md", skill("description: Part of a skill."))
+    put(".claude/skills/quiet/skill.md", skill("description: Lower case."))
+    (root / ".claude/skills/office/loop").symlink_to("..")
+    assert told(ctx).endswith("read_skill first.\n- quiet: Lower case.\n- pdf: PDFs.")
+    assert read_skill(ctx, "quiet").endswith("The body.\n")
 
 
 def test_a_skill_and_its_files_are_loaded_on_demand(ctx, put):

@@ -18,7 +18,7 @@ from .agents_md import first_page
 
 SKILL_FILE = "SKILL.md"
 _FOLDERS = (".agents/skills", ".claude/skills")
-_MAX_SKILLS = 500
+_MAX_FOLDERS = 500
 # The format's own limits.
 _MAX_NAME, _MAX_DESCRIPTION = 64, 1024
 _DELIMITER = re.compile(r"^---[ \t]*$", re.MULTILINE)
@@ -29,6 +29,7 @@ class Skill(NamedTuple):
     name: str
     description: str
     folder: str
+    file: str = SKILL_FILE
 
 
 def find_skills(
@@ -36,11 +37,11 @@ def find_skills(
 ) -> dict[str, Skill]:
     """Those that the model may use, by name. `malformed` is told each other's folder, and what is wrong."""
     skills: dict[str, Skill] = {}
-    for folder in _folders(ctx):
-        if page := first_page(ctx, f"{folder}/{SKILL_FILE}"):
+    for folder, file in (found for top in _FOLDERS for found in _skill_files(ctx, top)):
+        if page := first_page(ctx, f"{folder}/{file}"):
             try:
                 if skill := read_front_matter(page[1], folder):
-                    skills.setdefault(skill.name, skill)
+                    skills.setdefault(skill.name, skill._replace(file=file))
             except ValueError as error:
                 malformed(folder, str(error))
     return skills
@@ -79,11 +80,18 @@ def _texts(source: str) -> dict[str, str]:
     return {}
 
 
-def _folders(ctx: ToolContext) -> Iterator[str]:
-    for parent in _FOLDERS:
+def _skill_files(ctx: ToolContext, top: str) -> Iterator[tuple[str, str]]:
+    """Each skill's folder and file, the least deep first. A folder that has none may group others."""
+    folders, seen = [top], set()
+    for path in folders:
         try:
-            with open_folder(Workspace(ctx).root, permitted(ctx, "read", path=parent)) as folder:
-                names = sorted(os.listdir(folder))  # noqa: PTH208
+            target = permitted(ctx, "read", path=path)
+            with open_folder(Workspace(ctx).root, target) as folder:
+                names = [] if target in seen else sorted(os.listdir(folder))  # noqa: PTH208
         except (ToolError, OSError):
             continue
-        yield from (f"{parent}/{name}" for name in names[:_MAX_SKILLS])
+        seen.add(target)
+        if path != top and (files := [name for name in names if name.lower() == SKILL_FILE.lower()]):
+            yield path, files[0]
+        else:
+            folders += [f"{path}/{name}" for name in names[: _MAX_FOLDERS + 1 - len(folders)]]

@@ -48,7 +48,7 @@ def read_skill(
         raise ToolError(f'There is no skill "{clip(name, 80)}". {suggest(name, skills)}')
     if file.startswith("/") or ".." in PurePosixPath(file).parts:
         raise ToolError(f'"{clip(file, 200)}" is not in the skill\'s folder.')
-    folder = skills[name].folder
+    folder, file = skills[name].folder, skills[name].file if file == SKILL_FILE else file
     page = read_file(ctx, f"{folder}/{file}", offset=offset, column=column)
     return f"[The skill's paths are from {shown(folder)}/.]\n{page}" if isinstance(page, str) else page
 
