@@ -61,6 +61,16 @@ async def test_no_typed_prose_decides_and_j_visits_every_request(serve, model_se
     await button(page, "Deny").click()
     await expect(page.get_by_label("Reason")).to_have_value("already refunded")
 
+    # The form outlasts a visit to the run's page, and still decides.
+    await card.locator("header a").click()
+    await expect(page.locator(".inbox-page")).to_have_count(0)
+    await page.go_back()
+    await expect(page.get_by_label("Reason")).to_have_value("already refunded")
+    await button(page, "Deny").click()
+    await expect(page.locator(".queue .closed")).to_contain_text("Denied")
+    await button(page, "Next request").click()
+    await expect(card.locator(".block dd")).to_have_text("2")
+
 
 async def test_no_double_tap_decides_and_an_edit_keeps_the_other_digits(
     serve, model_server, console, browser
@@ -70,6 +80,8 @@ async def test_no_double_tap_decides_and_an_edit_keeps_the_other_digits(
     runs = await serve(clerk())
     request = await next_request(run := await runs.start("clerk", "Refund."))
     page = await browser.open(console.approver, f"/inbox/{request.id}", viewport=PHONE, has_touch=True)
+    # A reload any sooner would lose the link's token, which is kept only once it is accepted.
+    await expect(page.get_by_role("article")).to_be_visible()
     await page.add_init_script("delete JSON.rawJSON")
     await page.reload()
     await expect(page.get_by_role("article")).to_contain_text("9223372036854775807")

@@ -1,6 +1,6 @@
 // Signs in, then shows the page that the address names.
 import { healthPage } from "./health/page.js";
-import { inboxPage } from "./inbox/page.js";
+import { drafts, inboxPage } from "./inbox/page.js";
 import { accepts, get } from "./lib/api.js";
 import { fill, h } from "./lib/dom.js";
 import { live } from "./lib/live.js";
@@ -52,6 +52,7 @@ function navigate() {
 function reset() {
   session?.abort();
   leave();
+  drafts.clear();
   showIdentity((signedIn = false));
   showCount(0);
 }

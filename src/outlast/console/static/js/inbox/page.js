@@ -15,6 +15,9 @@ const narrow = matchMedia("(max-width: 760px)");
 const MINE = "outlast.mine";
 const inCallOrder = (a, b) => Date.parse(a.opened_at) - Date.parse(b.opened_at) || (a.run_id === b.run_id ? a.call - b.call : 0);
 
+/** The requests that were left with a form begun, by id. They outlast the page, but not the sign-in. */
+export const drafts = new Map();
+
 async function loadInbox(pages, mine) {
   let inbox = await get("inbox", { mine });
   for (let page = 1; page < pages && inbox.next; page++) {
@@ -32,8 +35,6 @@ export function inboxPage(route, signal) {
   const mine = h("input", { type: "checkbox", checked: canAct() && sessionStorage.getItem(MINE) === "true", onchange: filter });
   const tools = h(".row", canAct() && h("label.row", mine, "Waiting for me"), button("Keyboard shortcuts", showKeys, ".quiet.wide-only"));
   const node = h(".inbox-page", h(".page-head", h("div", h("h1", "Inbox"), summary), tools), content);
-  // The requests that were left with a form begun, by id.
-  const drafts = new Map();
   let inbox = null;
   let pages = 1;
   let chosen = null;
@@ -72,11 +73,12 @@ export function inboxPage(route, signal) {
   }
 
   function showCard(view, request) {
-    view.request = request;
-    const next = () => button("Next request", () => move(1, true), ".next");
-    const show = (id, why) => (go(id), toast(why));
+    // A draft's card may come from an earlier visit to the inbox, so it acts through its view.
+    Object.assign(view, { request, go, move, reload: () => sync(view).then(() => void refresh()) });
+    const next = () => button("Next request", () => view.move(1, true), ".next");
+    const show = (id, why) => (view.go(id), toast(why));
     if (view.card) view.card.update(request);
-    else view.card = requestCard(request, { refresh: () => sync(view).then(() => void refresh()), show, next });
+    else view.card = requestCard(request, { refresh: () => view.reload(), show, next });
     if (view !== chosen || pane.contains(view.card.node)) return;
     fill(pane, view.card.node);
     view.card.settle();
@@ -97,10 +99,14 @@ export function inboxPage(route, signal) {
     drawList();
   }
 
+  function keepDraft() {
+    if (chosen?.card?.hasDraft()) drafts.set(chosen.id, chosen);
+  }
+
   function choose(id, focus) {
     node.classList.toggle("reading", Boolean(id));
     if (id && id === chosen?.id) return;
-    if (chosen?.card?.hasDraft()) drafts.set(chosen.id, chosen);
+    keepDraft();
     chosen = id ? Object.assign(drafts.get(id) ?? { id }, { focus }) : null;
     drafts.delete(id);
     fill(pane, id && loading());
@@ -146,6 +152,7 @@ export function inboxPage(route, signal) {
 
   const refresh = live({ load: () => loadInbox(pages, mine.checked || null), draw, fail: (error) => fill(content, failure(error)), signal });
   listen({ move, press: (key) => chosen?.card?.press(key), disarm: () => chosen?.card?.disarm(), signal });
+  signal.addEventListener("abort", () => (keepDraft(), (chosen = null)));
   choose(route.id);
   return { node, update };
 }
