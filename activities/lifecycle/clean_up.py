@@ -16,7 +16,7 @@ from outlast.core.protocol.steps import CLEAN_UP_ACTIVITY, WATCH_WORKFLOW, Watch
 from outlast.executions import OPEN, closed, describe, if_there
 from outlast.store.endings import end_abandoned
 
-from .finish import tell_ending
+from .on_end import tell_ending
 
 _UNWATCHED = Error(kind="rollover", message="The run goes on, and has yet to start its next watch.")
 

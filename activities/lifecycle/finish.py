@@ -5,15 +5,13 @@ from functools import partial
 
 from outlast.activities.runtime.agents import UnknownAgent
 from outlast.activities.runtime.attempts import RESET, Attempt
-from outlast.activities.runtime.errors import Retry, StepError
+from outlast.activities.runtime.errors import StepError
 from outlast.activities.runtime.run import RunContext
 from outlast.activities.runtime.worker import WorkerContext
 from outlast.base.errors import ToolError
 from outlast.core.log.state import RunState
 from outlast.core.protocol.outcomes import Error, RunResult
 from outlast.core.protocol.steps import Finish, FinishResult
-from outlast.core.replies.answers import with_typed_output
-from outlast.hooks import Blocked
 from outlast.store.endings import check_seals, end
 from outlast.store.errors import StepConflict
 from outlast.store.journal import Transaction
@@ -22,9 +20,8 @@ from outlast.toolkit.threads import call_function
 
 from .checkpoints import place_of, record
 from .homeostat import measure_conditions
+from .on_end import tell_ending
 from .workspace import needs_preparing
-
-_END_TRIES = 5
 
 
 async def finish(attempt: Attempt, step: Finish) -> FinishResult:
@@ -53,7 +50,7 @@ async def finish(attempt: Attempt, step: Finish) -> FinishResult:
     if await attempt.peek(
         lambda state: attempt.current(state) and not (step.cause == "completed" and state.steering)
     ):
-        await close_sandbox(attempt.worker, attempt.run_id, step.segment)
+        await _close_sandbox(attempt.worker, attempt.run_id, step.segment)
         await check_seals(attempt.worker.store.journal, attempt.run_id, step.segment, attempt.worker.host)
     await _last_checkpoint(attempt)
     done = await attempt.transact(finished)
@@ -62,7 +59,7 @@ async def finish(attempt: Attempt, step: Finish) -> FinishResult:
     return done
 
 
-async def close_sandbox(worker: WorkerContext, run_id: str, segment: int) -> None:
+async def _close_sandbox(worker: WorkerContext, run_id: str, segment: int) -> None:
     """Kill the run's jobs on this worker, and undo what they and its commands wrote against the policy."""
     await worker.sandboxes.end(run_id, segment)
     with contextlib.suppress(UnknownAgent, ToolError):
@@ -72,31 +69,6 @@ async def close_sandbox(worker: WorkerContext, run_id: str, segment: int) -> Non
             from outlast.toolkit._shell.watching import release
 
             await call_function(release, ctx)
-
-
-async def tell_ending(worker: WorkerContext, run_id: str, segment: int, tries: int) -> None:
-    """Run the `on_end` hooks. One that raises has a few more tries, and cannot change the ending."""
-
-    def look(tx: Transaction) -> tuple[RunContext, RunResult] | None:
-        run = RunContext.of(worker, tx.state)
-        results = (
-            each.result
-            for each in (tx.endings() if run.hooks.has("on_end") else ())
-            if each.segment == segment
-        )
-        return (run, result) if (result := next(results, None)) else None
-
-    if not worker.agents.have_hook("on_end"):
-        return
-    try:
-        if found := await worker.store.journal.transact(run_id, look):
-            run, result = found
-            await run.hooks.tell(
-                "on_end", run.tool_context(-segment), with_typed_output(result, run.agent.output)
-            )
-    except (Blocked, UnknownAgent) as error:
-        if tries < _END_TRIES:
-            raise Retry(Error(kind="hook", message=str(error)), benign=True) from None
 
 
 async def _last_checkpoint(attempt: Attempt) -> None:

@@ -1,0 +1,38 @@
+"""Telling a run's hooks of its ending."""
+
+
+from outlast.activities.runtime.agents import UnknownAgent
+from outlast.activities.runtime.errors import Retry
+from outlast.activities.runtime.run import RunContext
+from outlast.activities.runtime.worker import WorkerContext
+from outlast.core.protocol.outcomes import Error, RunResult
+from outlast.core.replies.answers import with_typed_output
+from outlast.hooks import Blocked
+from outlast.store.journal import Transaction
+
+_END_TRIES = 5
+
+
+async def tell_ending(worker: WorkerContext, run_id: str, segment: int, tries: int) -> None:
+    """Run the `on_end` hooks. One that raises has a few more tries, and cannot change the ending."""
+
+    def look(tx: Transaction) -> tuple[RunContext, RunResult] | None:
+        run = RunContext.of(worker, tx.state)
+        results = (
+            each.result
+            for each in (tx.endings() if run.hooks.has("on_end") else ())
+            if each.segment == segment
+        )
+        return (run, result) if (result := next(results, None)) else None
+
+    if not worker.agents.have_hook("on_end"):
+        return
+    try:
+        if found := await worker.store.journal.transact(run_id, look):
+            run, result = found
+            await run.hooks.tell(
+                "on_end", run.tool_context(-segment), with_typed_output(result, run.agent.output)
+            )
+    except (Blocked, UnknownAgent) as error:
+        if tries < _END_TRIES:
+            raise Retry(Error(kind="hook", message=str(error)), benign=True) from None
