@@ -1,4 +1,4 @@
-"""Reading what a turn's model was given, and what turns used."""
+"""Reading what a turn's model was given, what turns used, and how a run stood at an ending."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -40,6 +40,13 @@ def read_turns(connection: sa.Connection, run_id: str, first: int = 1, last: int
     rows = read_rows(connection, run_id, (low or 1) - 1, *of_kinds(KINDS), entries.c.seq <= (high or 0))
     found = turns_of(codec.decode_entry(row.body) for row in rows)
     return [each for each in found if first <= each.turn <= last]
+
+
+def state_at_ending(connection: sa.Connection, run_id: str, segment: int) -> RunState | None:
+    for entry, state in _folding(connection, run_id):
+        if isinstance(entry, e.Ended) and entry.segment == segment:
+            return state
+    return None
 
 
 def _folding(connection: sa.Connection, run_id: str) -> Iterator[tuple[e.Entry, RunState]]:

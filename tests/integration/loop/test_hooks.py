@@ -9,6 +9,7 @@ import pytest
 from temporalio.worker import Worker
 
 from outlast import Agent, Blocked, Image, InvalidInput, Media, OutlastPlugin, Policy, ToolError, tool, ui
+from outlast.activities.lifecycle.on_end import tell_ending
 from outlast.core.protocol.inputs import RunInput
 from outlast.core.protocol.signals import Steer
 from outlast.executions import payload_of
@@ -353,6 +354,24 @@ async def test_on_end_is_tried_again_and_hears_of_a_terminated_run(serve, model_
         (cut.id, "failed"),
     )
     assert len(await kinds(runs, done, "ended")) == 1
+
+
+async def test_on_end_gets_the_context_that_its_segment_ended_with(serve, model_server, task_queue):
+    heard = set()
+
+    class Account:
+        def on_end(self, ctx, result):
+            heard.add((ctx.context, result.text))
+
+    model_server.respond = lambda asked: say(asked.last_text)
+    runs = await serve(agent := Agent("a", model=MODEL, hooks=[Account()]))
+    for user in ("first", "second"):
+        await (await runs.send("a", user, id=task_queue, context=user)).result()
+    heard.clear()
+    # As when the watch of the first segment comes late.
+    await tell_ending(OutlastPlugin(agent, store=runs.store)._worker, task_queue, 1, 1)
+
+    assert heard - {("second", "second")} == {("first", "first")}
 
 
 @pytest.mark.parametrize(
