@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from pydantic import JsonValue
 from temporalio.api.history.v1 import HistoryEvent
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecutionDescription
 
 from outlast.base.errors import InvalidInput
 from outlast.base.records import Record
@@ -37,11 +37,8 @@ async def queued_for(client: Client, store: Store, info: RunInfo) -> list[Queued
     described = await describe(client, info.run_id)
     if described is None or described.close_time:
         return []
-    found, raw = [], described.raw_description
-    if info.state == "ended" and info.execution != described.raw_info.first_run_id:
-        found.append(Queued(signal="resume", at=described.start_time))
-    recording = any(each.activity_type.name == RecordSignals.activity for each in raw.pending_activities)
-    if not (recording or raw.HasField("pending_workflow_task") or not info.seq or found):
+    found = [Queued(signal="resume", at=described.start_time)] if _reopening(described, info) else []
+    if not _is_behind(described, info):
         return found
     history = await client.get_workflow_handle(info.run_id, run_id=described.run_id).fetch_history()
     for event in _unrecorded(list(history.events)):
@@ -56,6 +53,24 @@ async def queued_for(client: Client, store: Store, info: RunInfo) -> list[Queued
                 given = given.replace(arguments=None)
             found.append(Queued.of(signal.signal_name, event.event_time.ToDatetime(UTC), given))
     return found
+
+
+async def may_have_queued(client: Client, store: Store, run_id: str) -> bool:
+    """False only if all that has been sent to the run is on its record. It reads no history."""
+    described = await describe(client, run_id)
+    return (
+        described is not None and not described.close_time and _is_behind(described, await store.info(run_id))
+    )
+
+
+def _reopening(described: WorkflowExecutionDescription, info: RunInfo) -> bool:
+    return info.state == "ended" and info.execution != described.raw_info.first_run_id
+
+
+def _is_behind(described: WorkflowExecutionDescription, info: RunInfo) -> bool:
+    raw = described.raw_description
+    recording = any(each.activity_type.name == RecordSignals.activity for each in raw.pending_activities)
+    return recording or raw.HasField("pending_workflow_task") or not info.seq or _reopening(described, info)
 
 
 def _unrecorded(events: list[HistoryEvent]) -> list[HistoryEvent]:

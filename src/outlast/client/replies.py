@@ -1,6 +1,6 @@
 """One reply of a run: from a message, or from the end of a wait, until the model has answered or waits."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Generic, NamedTuple
@@ -47,6 +47,7 @@ class Replies:
     store: Store
     polls: Polls
     run_id: str
+    may_have_queued: Callable[[], Awaitable[bool]]
     _looked: tuple[int, list[set[str]] | None] = (0, None)
 
     async def events(self, sent: Sent | None, since: int | None) -> AsyncIterator[Event]:
@@ -91,7 +92,8 @@ class Replies:
     async def _heard(self, sent: Sent, seq: int = 0) -> int | None:
         """The entry after `seq` with which the message reached the model, or the ending that came first."""
         came, ended, kinds = False, None, ("started", "steer", "heard", "ignored_signal", "ended")
-        async for _ in self.polls():
+        unsent = False
+        async for info in self.polls():
             while entries := await self.store.entries_if_any(self.run_id, seq, _BATCH, kinds):
                 for entry in entries:
                     seq = entry.seq
@@ -106,9 +108,13 @@ class Replies:
                             raise InvalidInput(entry.reason)
                         case e.Ended():
                             ended = seq
-            # Only its sender knows that a message is on its way.
+            # Its sender knows that a message is on its way. Anyone else asks Temporal, and then looks again.
             if not came and not sent.signal_id:
-                raise InvalidInput(f'Run "{self.run_id}" has had no message with the id "{sent.message_id}".')
+                if unsent or info.state == "ended":
+                    raise InvalidInput(
+                        f'Run "{self.run_id}" has had no message with the id "{sent.message_id}".'
+                    )
+                unsent = not await self.may_have_queued()
         return ended if came else None
 
     async def begun(self) -> RunInfo:

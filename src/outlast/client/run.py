@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any, Generic, Unpack
 
 from outlast.base.errors import OutlastError, RunEnded, RunLive
@@ -24,6 +25,7 @@ from outlast.store import RunInfo, ToolCall
 from .connection import Connection
 from .events import Cursor, Event
 from .messages import read_messages
+from .queued import may_have_queued
 from .replies import Answer, Replies, Sent
 from .requests import OpenRequest
 
@@ -170,6 +172,9 @@ class Run(SignalMethods, Generic[Output]):
             result = self._typed(event.result, await self._store.info(self.id))
         elif event is None and (await self.info()).state == "ended":
             result = await self.result()
+            if result.ok:
+                why = "its workflow was closed first. Send it again."
+                raise OutlastError(f'Run "{self.id}" never read the message, since {why}')
         requests = [OpenRequest.of(self._connection, each) for each in await self._store.requests(self.id)]
         return Answer(text, requests, result)
 
@@ -191,7 +196,9 @@ class Run(SignalMethods, Generic[Output]):
 
     def _replies(self) -> Replies:
         # A message can reopen a run that the store shows as ended.
-        return Replies(self._store, Run(self._connection, self.id, reopened=True)._polls, self.id)
+        polls = Run(self._connection, self.id, reopened=True)._polls
+        queued = partial(may_have_queued, self._connection.client, self._store, self.id)
+        return Replies(self._store, polls, self.id, queued)
 
     def _typed(self, result: RunResult, info: RunInfo) -> RunResult:
         return with_typed_output(

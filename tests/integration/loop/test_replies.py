@@ -4,8 +4,9 @@ import asyncio
 import re
 
 import pytest
+from temporalio.worker import Worker
 
-from outlast import Agent, InvalidInput, NotReady, tool, ui
+from outlast import Agent, InvalidInput, NotReady, OutlastError, OutlastPlugin, Runs, tool, ui
 from support import MODEL, call, calls, next_request, reaches, say
 
 pytestmark = pytest.mark.usefixtures("patient_deciders")
@@ -142,3 +143,26 @@ async def test_a_stream_that_opens_before_its_segment_has_begun_has_only_the_new
 
     shown = b"".join([chunk async for chunk in stream(run)]).decode()
     assert "".join(re.findall(r'"delta": "(.*?)"', shown)) == "SECOND."
+
+
+async def test_a_reply_is_read_by_its_id_before_a_worker_has_the_message(
+    serve, model_server, client, task_queue
+):
+    model_server.respond = lambda asked: say(asked.last_text.upper())
+    runs = await serve(agent := Agent("a", model=MODEL))
+    await serve.stop()
+    runs = Runs(client, store=runs.store, task_queue=f"{task_queue}-later")
+    lost = await runs.send("a", "Lost.", id=task_queue)
+    await client.get_workflow_handle(task_queue).terminate()
+
+    for text in ("First.", "Second."):
+        await runs.send("a", text, id=task_queue, message_id=text)
+        reply = asyncio.create_task((await runs.get(task_queue)).reply(text))
+        assert not (await asyncio.wait([reply], timeout=0.2))[0]
+        plugin = OutlastPlugin(agent, store=runs.store)
+        async with Worker(client, task_queue=runs.task_queue, plugins=[plugin], max_cached_workflows=0):
+            assert (await reply).text == text.upper()
+            await (await runs.get(task_queue)).result()
+
+    with pytest.raises(OutlastError, match="never read the message"):
+        await lost.reply()
