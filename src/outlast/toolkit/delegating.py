@@ -1,10 +1,9 @@
 """The tools through which a model hands a task to a sub-agent, or its whole run to another agent."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field
-
+from .people import Text
 from .tool import Tool, tool, valid_name
 
 
@@ -25,7 +24,7 @@ class Handoff:
 def delegate_to(name: str, description: str) -> Tool[..., Any]:
     """It counts as a read: all that the sub-agent does is judged by the policy of the runs above it."""
 
-    async def delegate(task: Annotated[str, Field(pattern=r"\S")]) -> Delegation:
+    async def delegate(task: Text) -> Delegation:
         return Delegation(name, task)
 
     delegate.__doc__ = (

@@ -2,13 +2,14 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from outlast.core.policy.gate import PLAN_TOOL
 
 from .tool import Tool, tool
 
-Text = Annotated[str, Field(pattern=r"\S")]
+# The pattern stays out of the schema, since llama.cpp would refuse the request.
+Text = Annotated[str, Field(pattern=r"\S"), WithJsonSchema({"type": "string"})]
 
 
 async def _ask_user(question: Text) -> str:
