@@ -52,6 +52,7 @@ class Facts:
         needs_responses: Whether the server sends its Chat Completions requests to Responses.
         drops_thinking: Whether the server can be asked to drop stale thoughts.
         takes_echoes: Whether the server takes its reasoning back.
+        takes_patterns: Whether the server can turn the patterns in tools' schemas into its grammar.
         checks_images: Whether the server refuses an image whose header cannot be read.
         refused: The hashes of schemas, and of files in results, that the server refuses.
         tier: The service tier that a request which names none is served at.
@@ -79,6 +80,7 @@ class Facts:
     needs_responses: bool = False
     drops_thinking: bool = True
     takes_echoes: bool = True
+    takes_patterns: bool = True
     checks_images: bool = False
     refused: frozenset[int] = frozenset()
     tier: str | None = None

@@ -86,6 +86,8 @@ def _change_form(said: str, request: Request) -> Facts:
         return replace(facts, completion_limit=True)
     if facts.loads_tools and request.loads_tools and _LOADING.search(said):
         return replace(facts, loads_tools=False)
+    if "schema conversion failed" in said and "pattern" in said:
+        return replace(facts, takes_patterns=False)
     if "v1/responses" in said:
         return replace(facts, needs_responses=True)
     return replace(facts, takes_echoes=False) if _ECHO.search(said) else facts

@@ -1,8 +1,9 @@
 """A prompt as one request, cut to what the model and its server take."""
 
+import json
 from dataclasses import dataclass, replace
 
-from outlast.core.context.messages import Prompt, size_of
+from outlast.core.context.messages import Prompt, ToolSpec, size_of
 
 from ._wire.base import Target, Wire, encode
 from ._wire.dialects import Dialect, Json
@@ -40,6 +41,8 @@ async def prepare(
     wire, dialect = vendor.wire, vendor.dialect if as_at_home else vendor.elsewhere or vendor.dialect
     if prompt.forbid_tools and not dialect.forbids_tools:
         prompt = replace(prompt, tools=())
+    if not facts.takes_patterns:
+        prompt = replace(prompt, tools=[_without_patterns(tool) for tool in prompt.tools])
     output_format, schema = _output_format(prompt, wire, facts)
     if output_format and facts.schema != "with_tools":
         prompt = replace(prompt, tools=())
@@ -80,6 +83,19 @@ async def prepare(
         if not media or request.size <= most:
             return request
         room //= 2
+
+
+def _without_patterns(tool: ToolSpec) -> ToolSpec:
+    """The model is told of each pattern in words, and the tool still checks it."""
+
+    def in_words(node: Json) -> Json:
+        if "type" in node and isinstance(node.get("pattern"), str):
+            rule = f"It must match the pattern {node.pop('pattern')}"
+            node["description"] = f"{node.get('description', '')} {rule}".lstrip()
+        return node
+
+    parameters = json.loads(json.dumps(tool.parameters), object_hook=in_words)
+    return ToolSpec(name=tool.name, description=tool.description, parameters=parameters)
 
 
 def _output_format(prompt: Prompt, wire: Wire, facts: Facts) -> tuple[Json | None, int | None]:

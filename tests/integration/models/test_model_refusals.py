@@ -16,7 +16,7 @@ from integration.models.loopback import (
     sse,
     text_block,
 )
-from outlast.models import ModelError
+from outlast.models import ModelError, ToolSpec
 
 CHAT = "openai-chat"
 LONG = replace(HELLO, max_output_tokens=128_000)
@@ -88,6 +88,18 @@ async def test_a_server_that_is_never_satisfied_is_asked_a_few_times_and_teaches
     with pytest.raises(ModelError, match="must be"):
         await send(CHAT, LONG)
     assert (len(server.requests), server.model(CHAT).max_output_tokens) == (10, None)
+
+
+@pytest.mark.parametrize("name", [CHAT, "openai", "anthropic"])
+async def test_a_pattern_that_llama_cpp_refuses_is_stated_in_words(server, send, name):
+    said = "JSON schema conversion failed: Pattern must start with '^' and end with '$'"
+    server.refuse = lambda request: b'"pattern":"' in request.raw and (400, said)
+    parameters = {"type": "object", "properties": {"pattern": {"type": "string", "pattern": "a+"}}}
+    prompt = replace(HELLO, tools=[ToolSpec(name="find", description="Find.", parameters=parameters)])
+    await send(name, prompt)
+    sent = await send(name, prompt)
+    assert b'"pattern":{"type":"string","description":"It must match the pattern a+"}' in sent.raw
+    assert len(server.requests) == 3
 
 
 async def test_a_reply_that_has_begun_is_never_asked_for_again(server):
