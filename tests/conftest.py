@@ -5,6 +5,7 @@ import gc
 import os
 import re
 import shutil
+import signal
 import sqlite3
 import sys
 import uuid
@@ -37,6 +38,11 @@ MODULES = pytest.StashKey[int]()
 PERSONAL = re.compile(
     r"TEMPORAL_.*|OTEL_.*|OUTLAST_(WEBHOOK_.*|STORE|MODEL|HOST|PAYLOAD_CODEC)|(?!OUTLAST_).*_(API_KEY|BASE_URL|AUTH_TOKEN)"
 )
+
+
+def pytest_configure():
+    """A shell's background job ignores SIGINT, and so would every process that a test interrupts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
