@@ -25,6 +25,9 @@ _SPARE_BYTES = 256 << 20
 _NOT_FOR_A_COPY = re.compile(
     r"(.*/)?\.git/((modules/.+/)?(worktrees|commondir|rebase-merge|sequencer)|.+\.lock)"
 )
+# What a linked worktree needs of the data that all worktrees share, and of its own.
+_SHARED = "config|hooks|info|lfs|objects|packed-refs|refs|reftable|shallow"
+_OWN = r"HEAD|index|sharedindex\..+|config\.worktree|modules"
 _LINK_IN_GIT = re.compile(r"(^|/)\.git($|/(?!hooks\b))")
 
 
@@ -41,9 +44,9 @@ def copy_workspace(source: str, target: str, leave: Container[str]) -> None:
     for path in files if environments else ():
         if any(path.startswith(each) and _ENVIRONMENT.fullmatch(path, len(each)) for each in environments):
             _repoint(path, source, target)
-    if Path(target, ".git/config").is_file():
-        _set_config(target, "--unset-all", "core.worktree")
-        _set_config(target, "core.bare", "false")
+    for config in (f"{target}/.git/config", f"{target}/.git/config.worktree"):
+        _set_config(config, "--unset-all", "core.worktree")
+        _set_config(config, "core.bare", "false")
 
 
 def _copy(source: str, target: str, prefix: str, leave: Container[str]) -> list[str]:
@@ -90,15 +93,22 @@ def _separate(old: str, new: str, source: str, target: str) -> None:
     if inside(named := Repository.named_at(new).git_dir, target) and Path(named).is_dir():
         return
     Path(new, ".git").unlink()
-    if old == source and (repository := Repository.at(source)):
-        own, common = repository.git_dir, repository.common_dir
-        data = ("config", "hooks", "info", "lfs", "objects", "packed-refs", "refs", "reftable", "shallow")
-        _copy(
-            common, target, ".git/", {str(each) for each in Path(common).iterdir() if each.name not in data}
-        )
-        for name in ("HEAD", "index"):
-            with suppress(FileNotFoundError), open_folder(own, "") as folder, open_in(folder, name) as file:
-                replace_file(target, f".git/{name}", file.read())
+    if not (repository := Repository.at(source)):
+        return
+    own, common = repository.git_dir, repository.common_dir
+    if old == source:
+        _copy(common, target, ".git/", {*_all_but(common, _SHARED), f"{common}/info/sparse-checkout"})
+        _copy(own, target, ".git/", _all_but(own, _OWN))
+        _copy(f"{own}/info", target, ".git/info/", _all_but(f"{own}/info", "sparse-checkout"))
+    elif inside(named := Repository.named_at(old).git_dir, f"{own}/modules"):
+        module = f"{target}/.git{named.removeprefix(own)}"
+        replace_file(new, ".git", os.fsencode(f"gitdir: {os.path.relpath(module, new)}\n"))
+        for config in (f"{module}/config", f"{module}/config.worktree"):
+            _set_config(config, "core.worktree", os.path.relpath(new, module))
+
+
+def _all_but(folder: str, names: str) -> set[str]:
+    return {str(each) for each in Path(folder).glob("*") if not re.fullmatch(names, each.name)}
 
 
 def _repoint(path: str, source: str, target: str) -> None:
@@ -110,7 +120,8 @@ def _repoint(path: str, source: str, target: str) -> None:
                 replace_file(target, path, new)
 
 
-def _set_config(target: str, *change: str) -> None:
-    command = ["git", "config", "--file", f"{target}/.git/config", *change]
-    with suppress(OSError, subprocess.SubprocessError):
-        subprocess.run(command, cwd="/", capture_output=True, timeout=10, check=False)
+def _set_config(file: str, *change: str) -> None:
+    if Path(file).is_file():
+        with suppress(OSError, subprocess.SubprocessError):
+            command = ["git", "config", "--file", file, *change]
+            subprocess.run(command, cwd="/", capture_output=True, timeout=10, check=False)

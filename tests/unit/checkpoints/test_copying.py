@@ -32,6 +32,27 @@ def test_a_commit_in_the_copy_leaves_the_sources_repository_alone(tmp_path, kind
     assert (everything(main), everything(tmp_path / "linked")) == before
 
 
+@pytest.mark.parametrize("setting", ["update-index --split-index", "sparse-checkout set kept"])
+def test_a_linked_worktrees_submodule_and_index_work_in_the_copy(tmp_path, setting):
+    main, local = write(tmp_path / "main", {"kept/a": "1", "other/b": "1"}), "-c protocol.file.allow=always"
+    for repo in (write(tmp_path / "lib", {"c": "1"}), main):
+        for command in ("init -b main", "add .", "commit -m First"):
+            git(repo, *command.split())
+    for command in (f"{local} submodule add ../lib kept/lib", "commit -m Second", "worktree add ../linked"):
+        git(main, *command.split())
+    for command in (f"{local} submodule update --init", setting):
+        git(linked := tmp_path / "linked", *command.split())
+    before = everything(main), everything(linked)
+
+    fork = copied(linked)
+
+    assert git(fork, "status", "--porcelain") == b""
+    git(write(fork / "kept/lib", {"c": "2"}), "commit", "-am", "Third")
+    git(fork, "commit", "-am", "Fourth")
+    assert git(fork, "show", "--name-only", "--format=") == b"kept/lib\n"
+    assert (everything(main), everything(linked)) == before
+
+
 def test_an_environment_and_links_lead_to_the_copy_and_outlasts_data_stays_behind(tmp_path):
     source, site = tmp_path / "app", ".venv/lib/python3.12/site-packages"
     files = {".venv/pyvenv.cfg": "", ".venv/bin/pytest": f"#!{source}/.venv/bin/python", "store.db": ""}
