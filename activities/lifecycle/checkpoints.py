@@ -68,7 +68,7 @@ class Place:
     @property
     def private(self) -> Private:
         denied = tuple(rule for rule in self.run.gate.denied if rule.act == "read")
-        return Private(denied, self.run.worker.reserved, self.run.worker.redactor)
+        return Private(denied, self.run.worker.reserved, self.run.worker.redactor, self.ownership.named)
 
     @property
     def here(self) -> bool:

@@ -23,22 +23,26 @@ class Ignores:
 
     Attributes:
         everything: The folder is ignored itself, and is entered only for what is tracked in it.
+        copy: A folder, and the one whose rules hold in it.
     """
 
     patterns: Patterns
     tracked: Names = field(default_factory=dict)
     everything: bool = False
+    copy: tuple[str, str] = ("", "")
 
     @classmethod
     def fresh(cls, folder: str) -> "Ignores":
         return cls(((folder, _ALWAYS),))
 
     @classmethod
-    def above(cls, root: str) -> "Ignores":
-        """From the repository that the workspace is in, unless that ignores the whole of it."""
+    def above(cls, root: str, origin: str | None = None) -> "Ignores":
+        """From the repository that the workspace is in, or else its `origin`, unless that ignores it all."""
         top = next(
             (each for each in (Path(root), *Path(root).parents) if os.path.lexists(each / ".git")), None
         )
+        if origin and not top:
+            return replace(cls.above(origin := origin.rstrip("/") + "/"), copy=(root, origin))
         ignores, folder = cls.fresh(root), f"{top}/".replace("//", "/")
         for name in Path(root).relative_to(top).parts if top else ():
             ignores = ignores.entering(
@@ -53,14 +57,17 @@ class Ignores:
     def entering(self, folder: str, names: Iterable[str]) -> "Ignores":
         ignores = _of_repository(folder) if ".git" in names else self
         if ".gitignore" in names and (text := read_rules(f"{folder}.gitignore")):
-            return replace(ignores, patterns=((folder, text), *ignores.patterns))
+            return replace(ignores, patterns=((ignores._judged(folder), text), *ignores.patterns))
         return ignores
 
     def tracked_in(self, folder: str) -> frozenset[str]:
-        return self.tracked.get(folder, _NONE)
+        return self.tracked.get(self._judged(folder), _NONE)
 
     def match(self, path: str, *, is_folder: bool) -> bool:
-        return self.everything or is_ignored(self.patterns, path + "/" * is_folder)
+        return self.everything or is_ignored(self.patterns, self._judged(path) + "/" * is_folder)
+
+    def _judged(self, path: str) -> str:
+        return self.copy[1] + path.removeprefix(self.copy[0])
 
 
 def by_folder(root: str, paths: Iterable[str]) -> Names:

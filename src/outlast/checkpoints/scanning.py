@@ -39,11 +39,13 @@ class Private:
     Attributes:
         reserved: Outlast's own data.
         redactor: Knows the worker's secrets. A file that has one in it is left out.
+        origin: The folder that the workspace may be a copy of. What git ignores there is left out.
     """
 
     denied: tuple[Rule, ...] = ()
     reserved: tuple[Path, ...] = ()
     redactor: Redactor | None = None
+    origin: str | None = None
 
     @property
     def reserved_files(self) -> set[str]:
@@ -99,7 +101,7 @@ class Scan:
         self._settled = time.time_ns() - SETTLED_NS
         self._wanted = wanted or {}
         self._reserved, self._denied = private.reserved_files, denies(private.denied)
-        self.top = self._visit(os.open(root, FOLDER), "", Ignores.above(self.root), previous)
+        self.top = self._visit(os.open(root, FOLDER), "", Ignores.above(self.root, private.origin), previous)
 
     def _visit(self, handle: int, prefix: str, ignores: Ignores, old: Folder | None) -> Folder:
         try:

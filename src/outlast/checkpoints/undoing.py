@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,8 +12,19 @@ from outlast.base.errors import InvalidInput, OutlastError, RunLive
 from outlast.base.records import Record
 from outlast.base.redaction import Redactor, in_environment, is_distinctive
 from outlast.core.log import entries as e
-from outlast.core.log.checkpoints import History, Net, first_names
-from outlast.core.log.trees import Change, Status, Tree, build, legible, paths_in
+from outlast.core.log.checkpoints import History, Net, first_names, listed, lost_in
+from outlast.core.log.trees import (
+    LEFT_OUT,
+    Change,
+    File,
+    Status,
+    Tree,
+    build,
+    compare,
+    legible,
+    mark,
+    paths_in,
+)
 from outlast.store import Store
 from outlast.store.journal import Transaction
 from outlast.store.objects import Objects
@@ -20,8 +32,12 @@ from outlast.store.objects import Objects
 from . import files
 from .recording import save_most
 from .reviewing import history_of, notes_on, why_unrecorded
+from .scanning import SETTLED_NS
 
 EDITED = "someone else has changed it too"
+UNWATCHED = "it is now ignored or private, so someone else may have changed it"
+MOVED_IN = "it may be a file of yours that was ignored, and that the run moved here"
+FORCEABLE = {EDITED, UNWATCHED, MOVED_IN}
 
 
 class Undo(Record):
@@ -87,6 +103,29 @@ class Plan:
         yield from trees.items()
 
 
+@dataclass(frozen=True, slots=True)
+class _Base:
+    """The checkpoint that an undo goes back to. It tells a file that the run made from one that it moved in.
+
+    Attributes:
+        lost: The marks of the names that it left out, and that are no longer in their place.
+    """
+
+    paths: set[str]
+    digests: set[str]
+    lost: set[str]
+    taken_ns: float
+
+    def may_lack(self, root: str, path: str, file: File) -> bool:
+        """A move keeps a file's time, and most keep its name or that of a folder above it."""
+        if file.digest in self.digests:
+            return False
+        with suppress(OSError):
+            if os.lstat(f"{root}/{path}").st_mtime_ns < self.taken_ns - SETTLED_NS:
+                return True
+        return not self.lost.isdisjoint(map(mark, path.split("/")))
+
+
 async def plan_undo(store: Store, run_id: str, turn: int | None, *, redo: bool, force: bool) -> Plan:
     if redo and turn is not None:
         raise InvalidInput("A redo reverses the last undo, so it takes no turn.")
@@ -102,18 +141,28 @@ async def plan_undo(store: Store, run_id: str, turn: int | None, *, redo: bool, 
         steps, how = [each for each in history.steps if each.undo][-1:], "as they were before the last undo"
         if not steps:
             raise InvalidInput(f'Run "{run_id}" has not been undone, so there is nothing to redo.')
-    whole = [each.tree for each in history.up_to(info.turns if redo else turn or 0) if each.tree]
+    whole = [each for each in history.up_to(info.turns if redo else turn or 0) if each.tree]
+    last = whole[-1] if whole else next(each for each in history.checkpoints if each.tree)
 
-    def look(objects: Objects) -> tuple[Net, set[str]]:
-        return history.net(objects.tree, steps), {
-            path for tree in whole[-1:] for path in paths_in(objects.tree, tree)
-        }
+    def look(objects: Objects) -> tuple[Net, _Base, set[str]]:
+        lost = lost_in(objects.tree, steps)
+        base = _Base(
+            paths=set(paths_in(objects.tree, last.tree or "")),
+            digests={each.new.digest for _, each in compare(objects.tree, None, last.tree) if each.new},
+            lost={name for _, name in lost},
+            taken_ns=last.at.timestamp() * 1e9,
+        )
+        return history.net(objects.tree, steps), base, {folder or "./" for folder, _ in lost}
 
-    net, folders = await store.read_objects(look)
-    changes, kept = await asyncio.to_thread(_against_folder, root, net, force=force)
+    net, base, emptier = await store.read_objects(look)
+    changes, kept = await asyncio.to_thread(_against_folder, root, net, base, force=force)
+    notes = notes_on(history)
+    if emptier:
+        names = listed(first_names(emptier), len(emptier))
+        notes.append(f"The run moved or deleted ignored or private files in {names}. They are not put back.")
     statuses = {legible(path): each.status for path, each in changes.items()}
-    shown = Undo(workspace=root, files=statuses, kept=kept, notes=notes_on(history))
-    return Plan(store, run_id, info.seq, how, changes, folders, shown)
+    shown = Undo(workspace=root, files=statuses, kept=kept, notes=notes)
+    return Plan(store, run_id, info.seq, how, changes, base.paths, shown)
 
 
 def _folder(run_id: str, history: History) -> str:
@@ -133,7 +182,9 @@ def _folder(run_id: str, history: History) -> str:
     return place.workspace
 
 
-def _against_folder(root: str, net: Net, *, force: bool) -> tuple[dict[str, Change], dict[str, str]]:
+def _against_folder(
+    root: str, net: Net, base: _Base, *, force: bool
+) -> tuple[dict[str, Change], dict[str, str]]:
     changes, kept = {}, {}
     redactor = Redactor(filter(is_distinctive, in_environment(os.environ)))
     for path, (wanted, expected) in sorted(net.changes.items()):
@@ -142,10 +193,12 @@ def _against_folder(root: str, net: Net, *, force: bool) -> tuple[dict[str, Chan
         ours = now in net.undone.get(path, (expected,)) and path not in net.mixed
         if now == wanted or (wanted == expected and not ours and not force):
             continue
-        if why := why_unrecorded(Change(wanted, expected)) or why_unrecorded(Change(now, wanted)):
+        if why := why_unrecorded(Change(now, wanted)):
             kept[legible(path)] = f"there is no copy, as {why}"
         elif not (ours or force):
-            kept[legible(path)] = EDITED
+            kept[legible(path)] = UNWATCHED if expected == LEFT_OUT else EDITED
+        elif now and not (wanted or force) and base.may_lack(root, path, now):
+            kept[legible(path)] = MOVED_IN
         elif not ours and redactor.data(data) != data:
             kept[legible(path)] = "it now holds a secret, so no copy of it can be kept"
         else:

@@ -11,6 +11,7 @@ from outlast import Agent, InvalidInput, Policy, RunLive, Store, ToolContext, to
 from outlast.activities.runtime.agents import Agents
 from outlast.checkpoints import files, scanning
 from outlast.checkpoints.reviewing import folder_differences
+from outlast.checkpoints.undoing import MOVED_IN, UNWATCHED
 from outlast.store import schema
 from support import MODEL, call, kinds, next_request, turns
 from support.folders import DONE, everything, git, puts, texts, write, writer
@@ -154,6 +155,58 @@ async def test_what_has_no_copy_is_never_shown_or_undone(serve, model_server, tm
     assert (await run.receipt()).files.too_large == ["grows"]
     assert (list(undo.files), list(undo.kept)) == ([".gitignore"], ["grows", "huge"])
     assert [(root / name).read_text() for name in private] == ["new", "new", "old"]
+
+
+async def test_an_ignored_file_that_the_run_moved_is_not_taken_for_a_new_one(serve, model_server, tmp_path):
+    start = {".gitignore": "/app/data/\n*.db", "app/main": "1", "app/data/rows": "mine", "old.db": "mine too"}
+    root = write(tmp_path, start)
+    for name in start:
+        os.utime(root / name, (0, 0))
+
+    @tool
+    def move() -> str:
+        """Rename things."""
+        (root / "app").rename(root / "src")
+        (root / "old.db").rename(root / "backup")
+        write(root, {"src/data/rows": "mine, and more", "old.db": "", "new": "1"})
+        return "Moved."
+
+    model_server.respond = turns(call("move"), DONE)
+    agent = Agent("a", model=MODEL, tools=[move], workspace=root, policy=Policy(allow=["tool:move"]))
+    run = await finished((await serve(agent)).start("a", "Go."))
+
+    undo = await run.undo()
+    assert undo.files == {"app/main": "added", "new": "deleted", "src/main": "deleted"}
+    assert undo.kept == dict.fromkeys(["backup", "src/data/rows"], MOVED_IN)
+    assert undo.notes == [
+        'The run moved or deleted ignored or private files in "app/". They are not put back.'
+    ]
+    assert (texts(root)["src/data/rows"], texts(root)["backup"]) == ("mine, and more", "mine too")
+    assert (await run.undo(force=True)).files == dict.fromkeys(undo.kept, "deleted")
+
+
+async def test_a_file_that_the_run_made_git_ignore_can_be_put_back(serve, model_server, tmp_path):
+    root = write(tmp_path, {"local": "mine"})
+    model_server.respond = turns(call("put", files={".gitignore": "local", "local": "changed"}), DONE)
+    run = await finished((await serve(writer(root))).start("writer", "Go."))
+
+    assert (await run.undo()).kept == {"local": UNWATCHED}
+    assert ((await run.undo(force=True)).kept, texts(root)) == ({}, {"local": "mine"})
+    await run.undo(redo=True)
+    assert texts(root) == {"local": "changed"}
+
+
+async def test_a_fork_of_a_repositorys_subfolder_keeps_its_ignore_rules(serve, model_server, tmp_path):
+    files = {".gitignore": "/app/out/\n*.log", "app/.gitignore": "/own", "app/a": "0", "app/out/mine": "0"}
+    git(repo := write(tmp_path / "repo", files), "init")
+    later = call("put", files=dict.fromkeys(["a", "b.log", "out/c", "own"], "2"))
+    model_server.respond = turns(puts(a="1"), DONE, later, DONE)
+    runs = await serve(writer(repo / "app"))
+    source = await finished(runs.start("writer", "Go."))
+
+    fork = await finished(runs.fork(source.id, "Go on."))
+
+    assert statuses(await fork.diff(turn=3)) == {"a": "modified"}
 
 
 async def test_a_workspace_over_the_limit_says_so_and_the_run_goes_on(

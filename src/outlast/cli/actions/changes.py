@@ -7,7 +7,7 @@ from typer import confirm
 
 from outlast.base.errors import InvalidInput
 from outlast.checkpoints import reviewing
-from outlast.checkpoints.undoing import EDITED, Undo, plan_undo
+from outlast.checkpoints.undoing import FORCEABLE, Undo, plan_undo
 from outlast.cli.exits import Exit
 from outlast.cli.terminal import Line, err, out, quoted
 from outlast.presentation import count
@@ -60,8 +60,8 @@ def _plan_lines(undo: Undo, how: str) -> list[Line]:
     )
     lines += ([f"  {_VERBS[status]:<8}", path] for path, status in undo.files.items())
     lines += (_kept(path, why) for path, why in undo.kept.items())
-    if EDITED in undo.kept.values():
-        lines.append(["With --force, files that someone else changed are put back too, and a copy is kept."])
+    if FORCEABLE.intersection(undo.kept.values()):
+        lines.append(["With --force, files that may be someone else's are changed too, and a copy is kept."])
     return [*lines, *([(note, "yellow")] for note in undo.notes)]
 
 

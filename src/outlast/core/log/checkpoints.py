@@ -10,7 +10,7 @@ from outlast.core.policy.rule_sets import RuleSet
 from outlast.core.policy.rules import Rule, Subject
 
 from . import entries as e
-from .trees import Change, Load, compare, legible
+from .trees import Change, Load, compare, legible, vanished
 
 KINDS = ("started", "prepared", "checkpoint", "undo")
 NAMED = 20
@@ -113,6 +113,11 @@ class History:
         steps = [each for each in self.work if turn is None or (each.turn == turn and not each.undo)]
         found = self.net(load, steps).changes
         return {path: found[path] for path in sorted(found) if found[path].old != found[path].new}
+
+
+def lost_in(load: Load, steps: Sequence[Step]) -> set[tuple[str, str]]:
+    """What has `vanished` by the run's work."""
+    return {each for step in _joined(steps) if not step.undo for each in vanished(load, step.old, step.new)}
 
 
 def _joined(steps: Iterable[Step]) -> list[Step]:

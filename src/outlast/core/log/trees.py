@@ -100,6 +100,18 @@ def compare(load: Load, old: str | None, new: str | None, prefix: str = "") -> I
             yield from ((path, each._replace(new=LEFT_OUT) if lost else each) for path, each in inside)
 
 
+def vanished(load: Load, old: str, new: str | None, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """The folder and the `mark` of each name that was left out, and has since been moved or deleted."""
+    if old == new:
+        return
+    before, after = load(old), load(new) if new else Tree()
+    if gone := before.left_out - after.left_out:
+        yield from ((prefix, each) for each in gone.difference(map(mark, (*after.files, *after.folders))))
+    for name, child in before.folders.items():
+        if after.file(name) != LEFT_OUT:
+            yield from vanished(load, child, after.folders.get(name), f"{prefix}{name}/")
+
+
 def paths_in(load: Load, digest: str, prefix: str = "") -> Iterator[str]:
     """Every file and folder. A folder's path ends with a slash."""
     tree = load(digest)
