@@ -100,6 +100,10 @@ def test_a_detached_run_in_a_worktree_outlives_its_terminals(
         subprocess.run(command.replace(" commit", " commit -m Work"), shell=True, check=True)
     assert Path("a").read_text() == "a"
     assert "is gone. If it has moved, give --workspace" in cli("resume").stderr
+    Path("a").write_text("later")
+    model_server.script(call("read_file", path="a"), say("Forked."))
+    assert cli("fork", task_queue, "Again", "--turn", 1, "--id", f"{task_queue}-2").stdout == "Forked.\n"
+    assert model_server.requests[-1].last_text == "a"
     monkeypatch.chdir(repo.parent)
     assert f"The last run anywhere is {task_queue}" in cli("resume").stderr
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from outlast.base.errors import InvalidInput, RunEnded
 from outlast.cli.agents.options import AgentOptions
-from outlast.cli.agents.places import last_run, moved
+from outlast.cli.agents.places import last_run, moved, without_worktree
 from outlast.cli.agents.saved_options import PrivateQueue
 from outlast.cli.detached import let_worker_leave
 from outlast.cli.exits import Exit
@@ -102,7 +102,7 @@ async def fork(
     if new_id is not None:
         check_run_id(new_id)
     source = PrivateQueue.of(info)
-    options = _options(source, given.model).replace(worktree=None) if source else None
+    options = without_worktree(_options(source, given.model)) if source else None
     queue = source and PrivateQueue.new()
     async with _runs(store, queue, options, following, new=True) as runs:
         run = await runs.fork(info.run_id, message, turn=turn, id=new_id, budget=budget, labels=labels)

@@ -32,6 +32,13 @@ def worktree_for(agent: Agent, run_id: str | None) -> Worktree:
     return worktree
 
 
+def without_worktree(options: AgentOptions) -> AgentOptions:
+    """The options of a fork. If the run's worktree has been removed, it begins from the repository."""
+    if (made := options.worktree) and not made.workspace.is_dir():
+        options = options.replace(workspace=made.repository / made.workspace.relative_to(made.folder))
+    return options.replace(worktree=None)
+
+
 def moved(options: AgentOptions, old: Path | None, new: Path | None) -> AgentOptions:
     """The options of a run that last worked in `old`. Files that went with it to `new` are found there."""
     if new is None:

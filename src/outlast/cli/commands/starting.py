@@ -176,7 +176,7 @@ def fork(
 ) -> Work:
     """Start a new run from one of a run's turns.
 
-    It shares the workspace, whose files are not wound back. Ctrl-C and the exit codes are as for run.
+    It gets that turn's files in a folder of its own. Ctrl-C and the exit codes are as for run.
     """
     budget = {"turns": turns, "tokens": tokens, "usd": usd, "deadline": deadline}
     given = actions.resume.ResumeOptions(run, message, model, budget)
