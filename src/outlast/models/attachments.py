@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 from outlast.base.media import Media
@@ -24,13 +25,22 @@ _SCALER = ThreadPoolExecutor(1, thread_name_prefix="outlast-images")
 """One image is decoded at a time, which bounds the memory."""
 
 
-def with_media(messages: Sequence[Message]) -> dict[int, Holder]:
-    """The messages that have images or PDFs, by their place."""
-    return {
-        at: each
-        for at, each in enumerate(messages)
-        if each.role != "assistant" and (each.images or each.documents)
-    }
+@dataclass(frozen=True, slots=True)
+class Fitted:
+    """A prompt's messages as they are sent, and those of them that still have images or PDFs.
+
+    Attributes:
+        needed: A person's latest message. To answer it without its files would mislead them.
+        spare: The others. The last is the likeliest cause of a refusal.
+    """
+
+    messages: Sequence[Message]
+    needed: Holder | None = None
+    spare: Sequence[Holder] = ()
+
+    @property
+    def has_media(self) -> bool:
+        return bool(self.needed or self.spare)
 
 
 def unreadable(message: Holder, reason: str) -> ModelError:
@@ -43,22 +53,48 @@ def unreadable(message: Holder, reason: str) -> ModelError:
     )
 
 
-async def fit(held: dict[int, Holder], limits: MediaLimits, facts: Facts, room: int) -> dict[int, Holder]:
+async def fit(messages: Sequence[Message], limits: MediaLimits, facts: Facts, room: int) -> Fitted:
     """The same messages, with at most `room` bytes of media once that is encoded."""
+    held = {
+        at: each
+        for at, each in enumerate(messages)
+        if each.role != "assistant" and (each.images or each.documents)
+    }
+    if not held:
+        return Fitted(messages)
+    latest, unanswered = _from_people(messages)
     many = sum(len(each.images) for each in held.values()) > _MANY_IMAGES
     side = limits.side_of_many if many else limits.side
     shown: dict[int, list[Media | str]] = {}
     for at, message in held.items():
-        if message.role == "user" and message.documents and not facts.documents:
+        if at == latest and message.documents and not facts.documents:
             raise unreadable(message, "This model or its provider takes none.")
         images = await _scaled(message, side, limits.image_bytes, check=facts.checks_images)
         documents = [each if facts.documents else _NO_PDFS for each in message.documents]
         shown[at] = [*images, *documents]
-        for place, each in enumerate(shown[at] if facts.refused and message.role == "tool" else ()):
+        for place, each in enumerate(shown[at] if facts.refused and at != latest else ()):
             if isinstance(each, Media) and hash(each.data) in facts.refused:
                 shown[at][place] = _NO_IMAGES if place < len(images) else _NO_PDFS
     _leave_out_oldest(held, shown, limits.images, room)
-    return {at: _showing(message, shown[at]) for at, message in held.items()}
+    sent = {at: _showing(message, shown[at]) for at, message in held.items()}
+    left = {at: each for at, each in sent.items() if each.images or each.documents}
+    return Fitted(
+        messages=[sent.get(at, each) for at, each in enumerate(messages)],
+        needed=left.pop(latest, None),
+        spare=[left[at] for at in sorted(left, key=unanswered.__contains__)],
+    )
+
+
+def _from_people(messages: Sequence[Message]) -> tuple[int, set[int]]:
+    """The place of a person's latest message, and of their earlier ones that got no reply."""
+    latest, waits, unanswered = -1, False, set()
+    for at, each in enumerate(messages):
+        if each.role == "user" and each.origin in ("task", "person"):
+            unanswered |= {latest} if waits else set()
+            latest, waits = at, True
+        elif each.role == "assistant":
+            waits = False
+    return latest, unanswered
 
 
 async def _scaled(message: Holder, side: int, size: int, *, check: bool) -> list[Media | str]:

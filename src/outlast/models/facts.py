@@ -54,7 +54,7 @@ class Facts:
         takes_echoes: Whether the server takes its reasoning back.
         takes_patterns: Whether the server can turn the patterns in tools' schemas into its grammar.
         checks_images: Whether the server refuses an image whose header cannot be read.
-        refused: The hashes of schemas, and of files in results, that the server refuses.
+        refused: The hashes of schemas and files that the server refuses.
         tier: The service tier that a request which names none is served at.
         room: The output limit that fits the prompt in hand. It is not remembered.
         file_left_out: Whether a file of the prompt in hand has been refused. It is not remembered.

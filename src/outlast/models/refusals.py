@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from .attachments import unreadable
+from .attachments import Fitted, unreadable
 from .facts import Facts
 from .protocol import ModelError
 from .request import Request
@@ -33,15 +33,12 @@ _ECHO = re.compile(r"\breasoning(?:_content)?\W.{0,40}(?:unsupported|not permitt
 
 
 def adapt(error: ModelError, request: Request) -> Facts | None:
-    """The facts under which the request may pass, or None if the error stands.
-
-    Raises `ModelError` where the server refuses a PDF that a person gave.
-    """
+    """The facts under which the request may pass, or None if the error stands."""
     facts, said = request.target.facts, str(error)[:_SEARCHED].lower()
     if request.target.limit and (lowered := _lower_limit(error, said, request.target.limit, facts)):
         return lowered
     if error.kind == "too_large":
-        in_bytes = request.media and not _GROQ_TOTAL.search(said)
+        in_bytes = request.fitted.has_media and not _GROQ_TOTAL.search(said)
         return replace(facts, request_bytes=max(request.size // 2, 1)) if in_bytes else None
     # llama.cpp answers 500, and OpenRouter 404, to what they do not support.
     unsupported = error.kind in ("server", "not_found") and re.search("support|grammar", said)
@@ -98,18 +95,21 @@ def _leave_out(error: ModelError, said: str, request: Request) -> Facts | None:
     facts = request.target.facts
     if request.schema is not None and _SCHEMA.search(said):
         return replace(facts, refused=facts.refused | {request.schema})
-    holders = [each for each in request.media if each.documents]
-    images = "image" in said and any(each.images for each in request.media)
-    if holders and (_PDF.search(said) or (not images and _FILE.search(said))):
-        if not (suspects := [each.documents for each in holders if each.role == "tool"]):
+    return leave_out_file(error, request.fitted, facts)
+
+
+def leave_out_file(error: ModelError, sent: Fitted, facts: Facts) -> Facts | None:
+    """Raises `ModelError` where only a PDF in a person's latest message can be at fault."""
+    said, holders = str(error)[:_SEARCHED].lower(), [*sent.spare, *filter(None, [sent.needed])]
+    images = "image" in said and any(each.images for each in holders)
+    if any(each.documents for each in holders) and (_PDF.search(said) or (not images and _FILE.search(said))):
+        if not (suspects := [each.documents for each in sent.spare if each.documents]):
             raise unreadable(holders[-1], f"The server said: {error}")
     elif images and not facts.checks_images:
         return replace(facts, checks_images=True)
-    elif not (
-        suspects := [each.images for each in request.media if images and each.role == "tool" and each.images]
-    ):
+    elif not (suspects := [each.images for each in sent.spare if images and each.images]):
         return None
-    # The newest is the likely cause. If that was left out already, the server may take none.
+    # If the likeliest cause was left out already, the server may take none.
     suspects = suspects if facts.file_left_out else suspects[-1:]
     refused = facts.refused | {hash(each.data) for media in suspects for each in media}
     return replace(facts, refused=refused, file_left_out=True)

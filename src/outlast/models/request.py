@@ -7,7 +7,7 @@ from outlast.core.context.messages import Prompt, ToolSpec, size_of
 
 from ._wire.base import Target, Wire, encode
 from ._wire.dialects import Dialect, Json
-from .attachments import Holder, fit, with_media
+from .attachments import Fitted, fit
 from .endpoint import Endpoint
 from .facts import Facts
 from .settings import ModelSettings
@@ -18,14 +18,11 @@ _LEAST_IMAGE_BYTES = 50_000
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
-    """`media` has the messages that still carry some, and `schema` is the hash of a schema that is sent.
-
-    `loads_tools` says that the prompt's tools can grow.
-    """
+    """`schema` is the hash of a schema that is sent. `loads_tools` says that the prompt's tools can grow."""
 
     target: Target
     body: list[bytes]
-    media: list[Holder]
+    fitted: Fitted
     schema: int | None
     loads_tools: bool
 
@@ -55,15 +52,6 @@ async def prepare(
         facts=facts,
         output_format=output_format,
     )
-    if not (held := with_media(prompt.messages)):
-        return Request(
-            target=target,
-            body=wire.body(prompt, target),
-            media=[],
-            schema=schema,
-            loads_tools=prompt.loads_tools,
-        )
-
     limits = facts.media or dialect.media
     most = min(facts.request_bytes or limits.request_bytes, limits.request_bytes)
     if facts.request_bytes:
@@ -73,14 +61,12 @@ async def prepare(
     # The room is a fixed share, so that growing text does not change which media fit at every turn.
     room = most * 3 // 4
     while True:
-        fitted = await fit(held, limits, facts, room)
-        messages = [fitted.get(at, each) for at, each in enumerate(prompt.messages)]
-        media = [each for each in fitted.values() if each.images or each.documents]
-        body = wire.body(replace(prompt, messages=messages), target)
+        fitted = await fit(prompt.messages, limits, facts, room)
+        body = wire.body(replace(prompt, messages=fitted.messages), target)
         request = Request(
-            target=target, body=body, media=media, schema=schema, loads_tools=prompt.loads_tools
+            target=target, body=body, fitted=fitted, schema=schema, loads_tools=prompt.loads_tools
         )
-        if not media or request.size <= most:
+        if not fitted.has_media or request.size <= most:
             return request
         room //= 2
 

@@ -141,6 +141,15 @@ async def test_azures_encrypted_reasoning_goes_back_before_the_item_that_followe
     assert (sent_thought, sent_use, result["call_id"]) == (thought, use, "c")
 
 
+@pytest.mark.parametrize("cloud", [bedrock, vertex])
+async def test_a_refused_pdf_fails_its_own_message_and_no_later_one(model, server):
+    server.refuse = lambda request: PDF.base64.encode() in request.raw and (400, "The document is not valid.")
+    messages = [UserMessage(text="Read.", documents=(PDF,)), UserMessage(text="Never mind.")]
+
+    assert 'the PDF "report.pdf"' in str(await failure(model, replace(HELLO, messages=messages[:1])))
+    assert b"is left out" in await sent_for(model, server, replace(HELLO, messages=messages))
+
+
 @every_cloud
 async def test_images_and_pdfs_are_sent_from_messages_and_from_results(model, server, cloud):
     asked, other = turn(Call(id="c", name="orders", arguments="not JSON"))[0], Media(data=b"GIF87a")

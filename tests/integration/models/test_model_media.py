@@ -11,6 +11,7 @@ from PIL import Image as Pillow
 
 from integration.models.loopback import HELLO, PICTURE
 from outlast.models import AssistantMessage, Call, Media, ModelError, ResultMessage, UserMessage, attachments
+from outlast.models.hosted import LEARNED
 from support import Request
 
 PDF = Media(data=b"%PDF-1.7 report", media_type="application/pdf", name="report.pdf")
@@ -170,3 +171,25 @@ async def test_one_refused_pdf_does_not_keep_others_out(server, send):
     server.refuse = lambda request: bad.base64.encode() in request.raw and (400, "The PDF is not valid.")
     assert PDF.base64.encode() in (await send("anthropic", results(PDF, bad, field="documents"))).raw
     assert PDF.base64.encode() in (await send("anthropic", ATTACHED)).raw
+
+
+@pytest.mark.parametrize(
+    ("field", "good", "bad"),
+    [
+        ("documents", PDF, Media(data=b"%PDF-locked", name="locked.pdf")),
+        ("images", picture(8, 8), picture(9, 9)),
+    ],
+    ids=["pdf", "image"],
+)
+async def test_a_refused_file_fails_its_own_message_and_no_later_one(server, send, field, good, bad):
+    why = "The PDF is not valid." if bad.is_pdf else "Could not process image"
+    server.refuse = lambda request: bad.base64.encode() in request.raw and (400, why)
+    fine, broken = (UserMessage(text="Read.", **{field: (each,)}) for each in (good, bad))
+    read_it = [fine, AssistantMessage(text="Read it.")]
+    with pytest.raises(ModelError, match='"locked.pdf"' if bad.is_pdf else why):
+        await send("anthropic", replace(HELLO, messages=[*read_it, broken]))
+
+    for later in ([fine], [*read_it, UserMessage(text="Thanks.")]):
+        raw = (await send("anthropic", replace(HELLO, messages=[broken, *later]))).raw
+        assert (good.base64.encode() in raw, raw.count(b"is left out")) == (True, 1)
+        LEARNED.clear()

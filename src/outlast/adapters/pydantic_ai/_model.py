@@ -20,10 +20,11 @@ from outlast.core.spending.usage import Prices
 from outlast.models._wire.base import encode
 from outlast.models._wire.draft import Draft
 from outlast.models._wire.schemas import anthropic_format, tool_parameters
-from outlast.models.attachments import fit, with_media
+from outlast.models.attachments import fit
 from outlast.models.catalog import look_up, prices_of
 from outlast.models.facts import MediaLimits, facts_of
 from outlast.models.protocol import Model, ModelError, Stream
+from outlast.models.refusals import leave_out_file
 from outlast.models.settings import ModelSettings
 
 from ._clients import is_boto, one_request
@@ -135,27 +136,34 @@ class _Adapted:
         )
 
     async def complete(self, prompt: Prompt, stream: Stream) -> Reply:
-        """A request that is refused for its old reasoning or for its schema is sent again without that."""
-        prompt = await self._fitted(prompt)
+        """A request that is refused for old reasoning, a schema or a file is sent again without that."""
+        facts = self._facts if self._reads_pdfs() else replace(self._facts, documents=False)
+        limits = replace(facts.media or MediaLimits(), images=_MOST_IMAGES)
         echoes = any(each.role == "assistant" and each.echo for each in prompt.messages)
         native = self._takes_schema(prompt)
         while True:
-            draft = Draft(stream, None)
+            draft, fitted = Draft(stream, None), await fit(prompt.messages, limits, facts, _MEDIA_BYTES)
+            sent = replace(prompt, messages=fitted.messages)
+            if prompt.forbid_tools and self._boto:
+                # Bedrock cannot forbid the tools that it is given, and must be given those of past calls.
+                sent = replace(prompt, messages=without_calls(fitted.messages), tools=())
             try:
-                return await self._request(prompt, draft, echoes=echoes, native=native)
+                return await self._request(sent, draft, echoes=echoes, native=native)
             except ContentFilterError as refusal:
                 return Reply(
                     stop="refusal", stop_reason="content_filter", refusal=self._clean(refusal.message)
                 )
             except Exception as raised:
                 error = raised if isinstance(raised, ModelError) else to_model_error(raised)
-            mendable = error.kind == "bad_request" and not draft.begun
-            if mendable and echoes and _STALE_REASONING.search(str(error)):
+            mendable, said = error.kind == "bad_request" and not draft.begun, str(error)
+            error.args, error.__context__ = (f"{self.name}: {self._clean(said)}",), None
+            if mendable and echoes and _STALE_REASONING.search(said):
                 echoes = False
-            elif mendable and native and _REFUSED_SCHEMA.search(str(error)):
+            elif mendable and native and _REFUSED_SCHEMA.search(said):
                 native = False
+            elif mendable and (fewer := leave_out_file(error, fitted, facts)):
+                facts = fewer
             else:
-                error.args, error.__context__ = (f"{self.name}: {self._clean(str(error))}",), None
                 raise error
 
     def _clean(self, text: str) -> str:
@@ -168,23 +176,12 @@ class _Adapted:
         ]
         return clip(" ".join(scrub(redactor_for(self._client, added).error(text)).split()), 1000)
 
-    async def _fitted(self, prompt: Prompt) -> Prompt:
-        limits = replace(self._facts.media or MediaLimits(), images=_MOST_IMAGES)
+    def _reads_pdfs(self) -> bool:
         profile: Any = self._source.profile
         flags = ["supports_document_input"]
         if any(kind.__name__ == "OpenAIChatModel" for kind in type(self._inner).__mro__):
             flags.append("openai_chat_supports_document_input")
-        facts = (
-            self._facts
-            if all(profile.get(flag, True) for flag in flags)
-            else replace(self._facts, documents=False)
-        )
-        fitted = await fit(with_media(prompt.messages), limits, facts, _MEDIA_BYTES)
-        messages = [fitted.get(at, each) for at, each in enumerate(prompt.messages)]
-        if prompt.forbid_tools and self._boto:
-            # Bedrock cannot forbid the tools that it is given, and must be given those of past calls.
-            return replace(prompt, messages=without_calls(messages), tools=())
-        return replace(prompt, messages=messages)
+        return all(profile.get(flag, True) for flag in flags)
 
     def _takes_schema(self, prompt: Prompt) -> bool:
         """Otherwise the instructions state the schema, and the loop checks the answer."""
