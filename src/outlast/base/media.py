@@ -121,12 +121,15 @@ class Image(Media):
 
 
 def _readable(media: Media) -> Media:
-    if not (media.is_image or media.is_pdf or media.text is not None):
+    if media.is_image or media.is_pdf or media.text is not None:
+        return media
+    # Browsers type a file by its name, so a CSV may come as Excel's and source code as bytes or video.
+    if media.media_type.startswith(("image/", PDF)) or _as_text(media.data) is None:
         raise ValueError(
             f"{media.name or 'it'} is not a PNG, JPEG, GIF or WebP image, a PDF, or text in UTF-8. "
             "Save it as one of those"
         )
-    return media
+    return media.replace(media_type="text/plain")
 
 
 Attachment = Annotated[Media, AfterValidator(_readable)]

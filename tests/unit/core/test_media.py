@@ -29,6 +29,17 @@ def test_a_file_that_no_model_takes_is_media_but_not_an_image_or_an_attachment(t
         RunInput.parse({"agent": "a", "task": "Read.", "attachments": [media]}, "The input")
 
 
+@pytest.mark.parametrize("kind", ["application/vnd.ms-excel", "application/octet-stream", "video/mp2t"])
+def test_text_that_a_browser_has_mistyped_is_attached_as_text(kind):
+    def attached(kind):
+        given = {"agent": "a", "task": "Read.", "attachments": [Media(data=b"a,b", media_type=kind)]}
+        return RunInput.parse(given, "The input").attachments[0]
+
+    assert attached(kind).text == "a,b"
+    with pytest.raises(InvalidInput, match="a PDF, or text in UTF-8"):
+        attached("application/pdf")
+
+
 @pytest.mark.parametrize(
     "data", [b"a,\xc3\xa9\n1,2", b"\xef\xbb\xbfa,\xc3\xa9\r\n1,2"], ids=["clean", "windows"]
 )
