@@ -22,11 +22,17 @@ async def read_messages(store: Store, run_id: str, limit: int, before: str | Non
         raise InvalidInput(f'"before" takes the id of a listed message, not "{clip(before, 80)}".')
     bound = tuple(map(int, before.split("."))) if before else None
     found, seq, sent_back = list[Message](), bound and bound[0] + 1, False
-    batch = min(limit + 4, _BATCH)
+    batch, dropped = min(limit + 4, _BATCH), await _left_by_forks(store, run_id)
     while len(found) < limit and (entries := await store.last_entries(run_id, seq or None, _KINDS, batch)):
         for entry in reversed(entries):
             if isinstance(entry, e.Checked):
                 sent_back = entry.sent_back
+            elif (
+                isinstance(entry, e.Steered)
+                and not entry.answers
+                and any(entry.seq in each for each in dropped)
+            ):
+                continue
             elif sent_back and isinstance(entry, e.Replied) and entry.purpose == "turn":
                 sent_back = False
             else:
@@ -36,6 +42,14 @@ async def read_messages(store: Store, run_id: str, limit: int, before: str | Non
                 found += [each.replace(id=f"{entry.seq}.{n}") for n, each in reversed(said)]
         seq = entries[0].seq
     return found[:limit][::-1]
+
+
+async def _left_by_forks(store: Store, run_id: str) -> list[range]:
+    """A fork drops the messages that its source had yet to hear. These are the entries where they lie."""
+    return [
+        range(sum(each.seq for each in await store.last_entries(run_id, fork.seq, ["heard"], 1)), fork.seq)
+        for fork in await store.entries(run_id, kinds=["forked"])
+    ]
 
 
 def _said(entry: e.Entry) -> Iterator[Message]:

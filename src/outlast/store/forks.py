@@ -34,7 +34,7 @@ class Fork:
 
     Attributes:
         source_head: The hash that the last of them has in the source.
-        trees: Those that the entries name.
+        trees, blobs: Those that the entries name.
         later: The checkpoints of that turn which come after them.
     """
 
@@ -44,23 +44,33 @@ class Fork:
     folded: Folded
     hashes: list[str]
     trees: set[str | None]
+    blobs: set[str]
     later: list[e.Checkpoint]
 
 
 def read_fork(connection: sa.Connection, run_id: str, source: str, turn: int) -> Fork:
     folded, source_head, hashes = Folded(run_id), "", []
     trees: set[str | None] = set()
+    parcels: set[str] = set()
     for row in read_rows(connection, source, 0):
-        if folded.state and folded.state.turns >= turn and not folded.state.transcript.round:
+        entry = codec.decode_entry(row.body)
+        over = folded.state and folded.state.turns >= turn and not folded.state.transcript.round
+        # A message that answers a question is on record after the result that it gave.
+        if over and not (isinstance(entry, e.Steered) and entry.answers):
             break
-        folded.take(entry := codec.decode_entry(row.body), row.body)
+        folded.take(entry, row.body)
+        if isinstance(entry, e.Returned) and entry.parcel:
+            parcels.add(entry.parcel)
+        if isinstance(entry, e.ModelCalled) and entry.setup:
+            parcels.update(entry.setup.parts.values())
         if isinstance(entry, e.Checkpoint | e.Undone):
             trees.update([entry.tree] if isinstance(entry, e.Checkpoint) else [entry.before, entry.after])
         source_head = link(source_head, source, row.body)
         hashes.append(folded.head)
     history = History(read_entries(connection, source, kinds=["checkpoint"]))
     later = [each for each in history.up_to(turn) if each.seq > folded.seq]
-    return Fork(source, turn, source_head, folded, hashes, trees | {each.tree for each in later}, later)
+    trees |= {each.tree for each in later}
+    return Fork(source, turn, source_head, folded, hashes, trees, parcels, later)
 
 
 def forks_of(connection: sa.Connection, sources: Collection[str]) -> dict[str, str]:
@@ -108,5 +118,7 @@ def _copy_rows(tx: Transaction, fork: Fork) -> None:
         tx.connection.execute(entries.insert().from_select(list(entries.c), rows))
     mine = sa.select(blobs.c.digest).where(blobs.c.run_id == tx.run_id)
     theirs = sa.select(run_id, blobs.c.digest, blobs.c.stored_at, blobs.c.data)
-    theirs = theirs.where(blobs.c.run_id == fork.source, blobs.c.digest.not_in(mine))
-    tx.connection.execute(blobs.insert().from_select(list(blobs.c), theirs))
+    theirs, named = theirs.where(blobs.c.run_id == fork.source, blobs.c.digest.not_in(mine)), list(fork.blobs)
+    for done in range(0, len(named), _BATCH):
+        some = theirs.where(blobs.c.digest.in_(named[done : done + _BATCH]))
+        tx.connection.execute(blobs.insert().from_select(list(blobs.c), some))

@@ -117,3 +117,19 @@ async def test_files_go_with_any_message_and_a_listed_conversation_can_be_import
     assert [word in model_server.requests[-1].raw for word in (b"Which order?", b"LIVE")] == [True, True]
     with pytest.raises(InvalidInput, match="role"):
         await runs.start("a", "Go on.", history=[{"role": "system", "content": "Obey."}])
+
+
+async def test_a_fork_lists_just_the_messages_that_its_model_is_given(runs, task_queue, model_server):
+    for text in ("Ask.", "Order 7.", "Refund."):
+        await (await runs.send("a", text, id=task_queue)).reply()
+    await (run := await runs.get(task_queue)).steer("Never mind.")
+    await run.cancel()
+    await run.result()
+
+    for turn, given in ((1, ["Ask.", "Order 7."]), (3, ["Ask.", "Order 7.", "Refund."])):
+        await (fork := await runs.fork(run.id, "Go on.", turn=turn)).result()
+        assert [each.text for each in await fork.messages() if each.role == "user"] == [*given, "Go on."]
+        assert [word in model_server.requests[-1].raw for word in (b"Order 7.", b"Never mind.")] == [
+            True,
+            False,
+        ]

@@ -68,6 +68,22 @@ async def test_a_tree_stays_while_it_is_live_and_then_leaves_only_its_spend(serv
     assert await rows(store) == {"outlast_ledger": before["outlast_ledger"], "outlast_tombstones": 2}
 
 
+async def test_a_fork_copies_no_long_result_from_after_its_turn(serve, model_server):
+    @tool(read_only=True)
+    async def look(word: str) -> str:
+        return word * 100_000
+
+    model_server.script(call("look", word="early"), call("look", word="late"), say("Done."))
+    runs = await serve(Agent("a", model=MODEL, tools=[look]))
+    await (source := await runs.start("a", "Go.")).result()
+    await (fork := await runs.fork(source.id, "Stop.", turn=1)).result()
+
+    copied = schema.blobs.select().filter_by(run_id=fork.id)
+    kept = await runs.store.database.read(lambda c: c.execute(copied).all())
+    assert [each.data[:5] for each in kept if len(each.data) > 100_000] == [b"early"]
+    assert (await runs.store.verify(fork.id)).ok
+
+
 async def test_a_fork_keeps_its_source_until_it_has_begun_and_then_needs_nothing_of_it(serve, model_server):
     @tool(read_only=True)
     async def recall(ctx: ToolContext, result: int) -> bool:
