@@ -17,7 +17,7 @@ from outlast.core.log.state import RunState
 from outlast.core.protocol.outcomes import Done
 
 from .database import storable
-from .queries import labelled
+from .queries import is_stalled, labelled
 from .schema import COUNTED, ENDING, GUARDS, OUTCOMES, health, runs
 
 Period = Literal["hour", "day", "week", "month"]
@@ -202,7 +202,7 @@ def _start_of(bucket: int, period: Period) -> datetime:
 
 def _stalls(wanted: HealthQuery) -> sa.Select[*tuple[Any, ...]]:
     query = sa.select(*(runs.c[name] for name in wanted.by), runs.c.retrying)
-    return query.where(runs.c.state == "stalled", *_matching(runs, wanted))
+    return query.where(is_stalled(runs), *_matching(runs, wanted))
 
 
 def _matching(table: sa.Table, wanted: HealthQuery) -> list[sa.ColumnElement[bool]]:

@@ -54,7 +54,8 @@ def _unbegun(run_id: str) -> sa.Update:
 
 def run_row(state: RunState) -> dict[str, Any]:
     segment, started, ended = state.segment, state.segment.started, state.segment.ended
-    failure = segment.stall or (segment.failures[-1] if segment.failures else None)
+    # A waiting run's state cannot say that it is stalled, so there `retrying` means that it is.
+    failure = segment.stall or (segment.failures[-1] if segment.failures and not state.requests else None)
     return {
         "stop": None if ended else segment.stop,
         "segment": started.segment,

@@ -44,6 +44,11 @@ _links = sa.table(
 _below, _child = _links.alias("below"), _links.alias("child")
 
 
+def is_stalled(table: sa.FromClause) -> sa.ColumnElement[bool]:
+    """A conversation goes on while calls wait, so a waiting run can stall too."""
+    return sa.and_(table.c.state.in_(["stalled", "waiting"]), table.c.retrying.is_not(None))
+
+
 def _below_in(state: str) -> sa.Select[str]:
     """The first of a run's sub-agents, at any depth, that is in the state."""
     above: list[sa.ColumnElement[Any]] = [_below.c.parent_id]
@@ -52,7 +57,7 @@ def _below_in(state: str) -> sa.Select[str]:
         above.append(step.correlate_except(up).scalar_subquery())
     query = sa.select(_below.c.agent).where(
         _below.c.root_id == sa.func.coalesce(runs.c.root_id, runs.c.run_id),
-        _below.c.state == state,
+        is_stalled(_below) if state == "stalled" else _below.c.state == state,
         sa.or_(runs.c.root_id.is_(None), runs.c.run_id.in_(above)),
     )
     return query.correlate(runs).order_by(_below.c.run_id).limit(1)
@@ -73,14 +78,15 @@ _ASLEEP = sa.and_(
     runs.c.retrying.is_(None), _SLEEPER.is_not(None), ~_below_in("working").where(~_DELEGATES).exists()
 )
 _WORKING = runs.c.state == "working"
+_ABOVE_A_STALL = sa.and_(runs.c.state.in_(["working", "waiting"]), ~is_stalled(runs))
 _WHY = sa.case(
-    (runs.c.state == "stalled", runs.c.retrying),
-    (_WORKING, _STALLED_BELOW.with_only_columns(_below.c.retrying).scalar_subquery()),
+    (is_stalled(runs), runs.c.retrying),
+    (_ABOVE_A_STALL, _STALLED_BELOW.with_only_columns(_below.c.retrying).scalar_subquery()),
 )
-_WHOSE = sa.case((_WORKING, _STALLED_BELOW.with_only_columns(_below.c.agent).scalar_subquery()))
+_WHOSE = sa.case((_ABOVE_A_STALL, _STALLED_BELOW.with_only_columns(_below.c.agent).scalar_subquery()))
 _STATE = sa.case(
     (sa.and_(_WORKING, _ASKS), "waiting"),
-    (_WHY.is_not(None), "stalled"),
+    (sa.and_(_WORKING, _STALLED_BELOW.exists()), "stalled"),
     (sa.and_(_WORKING, _ASLEEP), "sleeping"),
     else_=runs.c.state,
 )

@@ -55,6 +55,26 @@ async def test_an_outage_after_a_reply_stalls_the_run_until_it_is_mended(serve, 
     assert (await runs.store.verify(run.id)).ok
 
 
+async def test_a_stall_shows_while_a_request_is_open(serve, model_server, task_queue):
+    @tool
+    async def refund() -> str:
+        return "Paid."
+
+    model_server.script(call("refund"), OUTAGES["auth"])
+    runs = await serve(Agent("a", model=MODEL, tools=[refund]))
+    await next_request(run := await runs.send("a", "Refund.", id=task_queue))
+    await runs.send("a", "Anyone there?", id=task_queue)
+    await reaches(runs, run, "stalled", 1)
+
+    status, (health,) = await run.status(), await runs.store.health()
+    assert (status.state, "Key revoked" in status.why, health.stalled) == ("waiting", True, {status.why: 1})
+    model_server.script(say("Yes."))
+    await run.wake()
+    await reaches(runs, run, "reply", 2)
+    assert (await run.status()).why is None
+    await run.cancel()
+
+
 async def test_tries_grow_further_apart_wake_tries_now_and_a_rollover_loses_nothing(serve, model_server):
     model_server.script(call("look"), OUTAGES["auth"])
     runs = await serve(Agent("a", model=MODEL, tools=[look]), rollover_events=20)
