@@ -72,7 +72,7 @@ def _execute(work: Work, **_: object) -> None:
     from .execute import execute
 
     gc.freeze()
-    gc.set_threshold(100_000)
+    gc.set_threshold(100_000, 1, 1)
     gc.enable()
     execute(work)
 

@@ -40,8 +40,9 @@ async def serve(
         async with worker:
             await polling(worker)
             # What is loaded by now stays. Python's usual pace of collecting would take a tenth of the time.
+            # Full collections keep about that pace, as only they free the runs that Temporal has evicted.
             gc.freeze()
-            gc.set_threshold(20_000)
+            gc.set_threshold(20_000, 1, 1)
             names = ", ".join(agent.name for agent in agents)
             address = client.service_client.config.target_host
             out.line(f'Serving {names} on task queue "{task_queue}" at {address}')
