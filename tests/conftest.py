@@ -34,6 +34,7 @@ settings.register_profile(
 )
 settings.load_profile("outlast")
 
+GC_PACE = (20_000, 10, 10)
 MODULES = pytest.StashKey[int]()
 PERSONAL = re.compile(
     r"TEMPORAL_.*|OTEL_.*|OUTLAST_(WEBHOOK_.*|STORE|MODEL|HOST|PAYLOAD_CODEC)|(?!OUTLAST_).*_(API_KEY|BASE_URL|AUTH_TOKEN)"
@@ -54,11 +55,12 @@ def pytest_collection_finish():
     """A collection of all that is imported can take so long that Temporal takes a workflow for deadlocked."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(*GC_PACE)
 
 
 def pytest_runtest_teardown(item):
-    """The adapters' tests import large packages late."""
+    """A command in this process sets its own pace. The adapters' tests import large packages late."""
+    gc.set_threshold(*GC_PACE)
     if len(sys.modules) > item.config.stash.get(MODULES, 0) + 200:
         item.config.stash[MODULES] = len(sys.modules)
         pytest_collection_finish()
