@@ -446,6 +446,42 @@ async def test_no_version_of_a_committed_secret_can_be_read(repo, put, packed):
     git(repo, "fsck", "--full", "--strict")
 
 
+@pytest.mark.parametrize("packed", [False, True])
+async def test_a_secret_that_has_left_the_workspace_cannot_be_read_from_history(repo, put, packed):
+    for name in (".aws/config", "private/plan.md", "docs/é.key", "node_modules/a/ca.pem", "gone.md"):
+        put(name, f"text of {name}\n")
+    git(repo, "add", "-Af")
+    git(repo, "commit", "-qm", "Add")
+    git(repo, "rm", "-rq", ".env", ".aws", "private", "docs/é.key", "node_modules", "gone.md")
+    git(repo, "commit", "-qm", "Remove")
+    put("staged.pem", "text of staged.pem\n")
+    git(repo, "add", "staged.pem")
+    (repo / "staged.pem").unlink()
+    if packed:
+        git(repo, "gc", "-q")
+    ctx = under(repo, COMMIT, deny=["read:private/**"])
+    text = await works(ctx, "git show @~:.env @~:.aws/config @~:private/plan.md @~:docs/é.key :staged.pem")
+    assert text.count("may hold secrets") == len(text.splitlines()) == 5
+    text = await works(ctx, "git show @~:gone.md @~:node_modules/a/ca.pem @~:.env.example")
+    assert text == "text of gone.md\ntext of node_modules/a/ca.pem\nold\n"
+    await works(ctx, "git commit -qm Next --allow-empty")
+    assert git(repo, "show", "@~2:.env") == SECRET
+    git(repo, "fsck")
+
+
+async def test_the_copy_that_git_lfs_keeps_of_a_secret_is_hidden(repo, put):
+    for name, oid in (("app.p12", "a" * 64), ("logo.png", "b" * 64)):
+        put(name, f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize 9\n")
+        put(f".git/lfs/objects/{oid[:2]}/{oid[2:4]}/{oid}", f"text of {name}\n")
+    git(repo, "add", "-A")
+    git(repo, "commit", "-qm", "Add")
+    for ctx in (under(repo), under(repo, COMMIT)):
+        text = await sh(ctx, "mv .git/lfs/objects/aa .git/lfs/objects/cc; cat .git/lfs/objects/*/*/*")
+        assert "text of logo.png" in text
+        assert "text of app.p12" not in text
+    assert (repo / ".git/lfs/objects/aa/aa" / ("a" * 64)).read_text() == "text of app.p12\n"
+
+
 async def test_git_works_in_a_clone_that_lacks_old_trees_and_its_secret_is_hidden(repo, put, tmp_path):
     for text in ("TOKEN=second\n", "TOKEN=third\n"):
         put(".env", text)

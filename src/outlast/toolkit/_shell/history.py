@@ -18,24 +18,33 @@ from outlast.git.repository import Repository, inside, read_text, version_of
 
 from .git import Tracked, git_output, in_index
 from .shielding import MAX_HIDDEN, Shields
+from .surveying import Survey
 
 _SECONDS = 600
 _CHANGE = re.compile(r"\s*:(\d{6}) (\d{6}) (\w+) (\w+) \w+")
 _LOG = ("log", "--all", "--reflog", "--ignore-missing", "--full-history", "-m", "--root", "--no-renames")
-_PRESENT = ("rev-list", "--all", "--reflog", "--objects", "--missing=allow-any", "--filter=object:type=blob")
+_PRESENT = ("rev-list", "--all", "--reflog", "--indexed-objects", "--ignore-missing", "--missing=allow-any")
+_POINTER = re.compile(r"^oid sha256:([0-9a-f]{64})$", re.MULTILINE)
+_MAX_POINTER = 1024
 _RAW = ("--raw", "--no-abbrev", "-z", "--format=", "--no-follow", "--no-show-signature", "--no-color")
 
 
 def cover_history(
-    repository: Repository, hidden: list[str], tracked: list[Tracked], shields: Shields, kept: Path
+    repository: Repository,
+    survey: Survey,
+    hidden: list[str],
+    tracked: list[Tracked],
+    shields: Shields,
+    kept: Path,
 ) -> list[str]:
     """Gives arguments for bubblewrap, to go after those of `shields`. `kept` is a folder of the run's own."""
     objects, folder = Path(repository.common_dir, "objects"), kept / digest(ascii(repository.git_dir))[:16]
     if objects.is_symlink() or not objects.is_dir() or shields.hides(str(objects)):
         return []
     try:
-        if not (blobs := _secret_blobs(repository, hidden, tracked, folder)):
+        if not (blobs := _secret_blobs(repository, survey, hidden, tracked, folder)):
             return []
+        _hide_lfs_copies(repository, blobs, shields, folder)
         packs = sorted(objects.glob("pack/*.idx"))
         # A job may still have an earlier view mounted, so each stays until the run ends.
         if not (view := folder / digest(*sorted(blobs), ascii(packs))[:16]).exists():
@@ -62,16 +71,16 @@ def cover_history(
 
 
 def _secret_blobs(
-    repository: Repository, hidden: list[str], tracked: list[Tracked], folder: Path
+    repository: Repository, survey: Survey, hidden: list[str], tracked: list[Tracked], folder: Path
 ) -> set[str]:
-    """Every version that the paths have had. One that is found stays hidden, whatever a command does next."""
+    """Every version of each path that is or would be hidden. One that is found stays hidden for the run."""
     known = set((folder / "blobs").read_text().split() if (folder / "blobs").exists() else ())
     staged = {each.blob for each in tracked if each.mode.startswith("100")}
     # History is read again only when it may have gained a version, and no command can commit one.
     signs = [version_of(f"{repository.common_dir}/{name}") for name in ("FETCH_HEAD", "logs/refs/stash")]
-    if not hidden or (read := folder / digest(ascii([sorted(hidden), sorted(staged), signs]))).exists():
+    if (read := folder / digest(ascii([sorted(hidden), sorted(staged), signs]))).exists():
         return known
-    found = staged | _versions(repository, hidden)
+    found = staged | _versions(repository, hidden) | _named_as_hidden(repository, survey, hidden)
     known |= found.difference(_plain_blobs(repository, hidden, found) if found - known else found)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "draft").write_text("\n".join(known))
@@ -81,17 +90,46 @@ def _secret_blobs(
 
 
 def _versions(repository: Repository, hidden: list[str]) -> set[str]:
+    if not hidden:
+        return set()
     try:
         log = git_output(repository, "--literal-pathspecs", *_LOG, *_RAW, "--", *hidden, seconds=_SECONDS)
     except subprocess.CalledProcessError:
         if not any(Path(repository.common_dir).glob("objects/pack/*.promisor")):
             raise
-        # A partial clone can lack the trees that a log compares. This names each blob by one of its paths.
-        listed = git_output(repository, *_PRESENT, seconds=_SECONDS).split("\n")
-        tops = tuple(f"{path}/" for path in hidden)
-        return {line.partition(" ")[0] for line in listed if f"{line.partition(' ')[2]}/".startswith(tops)}
+        return set()  # A partial clone can lack the trees that a log compares.
     changes = filter(None, map(_CHANGE.fullmatch, log.split("\0")))
     return {each[side + 2] for each in changes for side in (1, 2) if each[side].startswith("100")}
+
+
+def _named_as_hidden(repository: Repository, survey: Survey, hidden: list[str]) -> set[str]:
+    """This finds paths that have left the workspace too, but knows each blob by only one of its paths."""
+    listed = git_output(repository, *_PRESENT, "--objects", "--filter=object:type=blob", seconds=_SECONDS)
+    tops = tuple(f"{path}/" for path in hidden)
+    found = {
+        blob
+        for blob, _, path in (line.partition(" ") for line in listed.split("\n"))
+        if path and (f"{path}/".startswith(tops) or survey.would_hide(f"{repository.top}/{path}"))
+    }
+    links = (each.blob for each in in_index(repository, ["."] if found else []) if each.mode == "120000")
+    return found.difference(links)
+
+
+def _hide_lfs_copies(repository: Repository, blobs: set[str], shields: Shields, folder: Path) -> None:
+    """With Git LFS, a blob only points to the file's content, which is in a folder of its own."""
+    if not (copies := Path(repository.common_dir, "lfs/objects")).is_dir() or shields.hides(str(copies)):
+        return
+    if not (pointers := folder / f"lfs-{digest(*sorted(blobs))[:16]}").exists():
+        # Asking for a blob by name would have a partial clone fetch it.
+        sizes = git_output(repository, "cat-file", "--batch-all-objects", "--batch-check", seconds=_SECONDS)
+        rows = map(str.split, sizes.splitlines())
+        small = "".join(f"{name}\n" for name, _, size in rows if name in blobs and int(size) < _MAX_POINTER)
+        texts = git_output(repository, "cat-file", "--batch", data=small.encode(), seconds=_SECONDS)
+        (folder / "draft").write_text("\n".join(_POINTER.findall(texts)))
+        (folder / "draft").replace(pointers)
+    places = (copies / oid[:2] / oid[2:4] / oid for oid in pointers.read_text().split())
+    there = [str(place) for place in places if place.is_file() and not shields.hides(str(place))]
+    shields.hide(there if len(there) <= MAX_HIDDEN else [str(copies)])
 
 
 def _plain_blobs(repository: Repository, hidden: list[str], blobs: set[str]) -> Iterable[str]:

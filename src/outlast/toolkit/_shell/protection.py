@@ -99,7 +99,7 @@ def _git_mounts(
         hidden = [path[len(top) + 1 :] for path in survey.hidden if inside(path, top) and path != top]
         unseen += hidden
         listed = in_index(repository, hidden)
-        covers += cover_history(repository, hidden, listed, shields, state.folder / "history")
+        covers += cover_history(repository, survey, hidden, listed, shields, state.folder / "history")
         for path in filter(is_secret, (each.path for each in listed)):
             if not Path(top, path).is_symlink():
                 lines = map(str.strip, scrub(read_text(f"{top}/{path}")[:65536]).splitlines())

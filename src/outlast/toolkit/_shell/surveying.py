@@ -42,6 +42,7 @@ class Survey:
     def __init__(self, root: str, access: Access, ignored: Ignored, reserved: list[str]) -> None:
         self.root, self.access, self._ignored, self._reserved = root, access, ignored, set(reserved)
         self.hidden: list[str] = []
+        self._hidden_folders: dict[str, bool] = {}
         self.unlistable: list[str] = []
         self.repositories: list[Repository] = []
         self.folders = [Folder("", None, access.write(ANY_NAME) or "denied")]
@@ -92,6 +93,20 @@ class Survey:
         special = self.access.singled_out(folder.child(name), name, library=folder.library)
         write = self._write(folder, name, special=special, is_folder=False)
         return write if self._forbids(folder, name, write) else None
+
+    def would_hide(self, place: str, *, folder: bool = False) -> bool:
+        """Whether it would be hidden if it were there, as a path in git's history may not be."""
+        above, _, name = place.rpartition("/")
+        if not inside(above, self.root):
+            return False
+        if (within := self._hidden_folders.get(above)) is None:
+            within = self._hidden_folders[above] = self.would_hide(above, folder=True)
+        path = place[len(self.root) + 1 :]
+        library = any(part in _LIBRARIES for part in path.split("/")[:-1])
+        return within or (
+            self.access.singled_out(path, name, library=library)
+            and self.access.hidden(path, folder=folder, library=library)
+        )
 
     def may_write_git(self, repository: Repository, path: str) -> bool:
         """A submodule's data is in the git folder of the checkout around it, whose rule covers both."""
